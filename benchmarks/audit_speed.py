@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from unittest import mock
 
-from pytest_skillbench.runs.audit import audit_corpora
+from pytest_skillbench.audit.auditing import audit_corpora
 from pytest_skillbench.store.database import Store
 
 UNITS = 8000

@@ -1,4 +1,4 @@
-"""Quick versions of the simulations, with the promises that docs/comparing.md makes."""
+"""Quick versions of the simulations, with the promises that docs/explanation/comparing.md makes."""
 
 import pytest
 import statistics_scale

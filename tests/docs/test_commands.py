@@ -13,7 +13,7 @@ from support import corpora
 from support.cli import skillbench
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # The commands are under test here, so a quick scanner and miniatures stand in for the real ones.
 SCANNERS = "".join(
     f'[scanners.{name}]\nextends = "baseline"\n' for name in ("skillspector", "cisco", "mine")
@@ -69,7 +69,7 @@ def test_the_commands_on_a_page_work(page, project, run):
 
 @pytest.mark.parametrize("recipe", [0, 1], ids=["github", "gitlab"])
 def test_a_ci_recipe_scans_its_shards_and_gates_the_merge(recipe, project, run):
-    document = yaml.safe_load(blocks(ROOT / "docs/ci.md", "yaml")[recipe])
+    document = yaml.safe_load(blocks(ROOT / "docs/how-to/ci.md", "yaml")[recipe])
     if jobs := document.get("jobs"):
         scan, merge = (
             [step["run"] for step in job["steps"] if "run" in step][-1] for job in jobs.values()
@@ -97,7 +97,7 @@ def test_a_ci_recipe_scans_its_shards_and_gates_the_merge(recipe, project, run):
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on PATH")
 def test_the_workflow_passes_actionlint():
-    workflow = blocks(ROOT / "docs/ci.md", "yaml")[0]
+    workflow = blocks(ROOT / "docs/how-to/ci.md", "yaml")[0]
     linted = subprocess.run(["actionlint", "-"], input=workflow, capture_output=True, text=True)
     assert linted.returncode == 0, linted.stdout
 

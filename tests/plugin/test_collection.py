@@ -7,7 +7,7 @@ import pytest
 from pytest_skillbench.corpora.datasets import Dataset
 from pytest_skillbench.corpora.labels import NAMES
 from pytest_skillbench.model.files import CACHE_MARKER
-from pytest_skillbench.plugin import guard
+from pytest_skillbench.plugin import corpus_guard as guard
 from support.projects import BENCH
 
 TRAP = "import pathlib; pathlib.Path({!r}).touch()\ndef test_in_corpus(): pass\n"

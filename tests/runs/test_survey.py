@@ -5,8 +5,8 @@ import pytest
 
 from pytest_skillbench.model.files import cache_folder
 from pytest_skillbench.model.unit import Corpus, CorpusInfo, Folder, Inline, Label, Unit
-from pytest_skillbench.runs import digests
 from pytest_skillbench.runs.survey import survey
+from pytest_skillbench.staging import digest_cache as digests
 
 
 def planned(contents, **fields):

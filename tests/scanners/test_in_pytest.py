@@ -13,7 +13,7 @@ from support import projects
 from support.model_server import KEY
 from support.scanners import CLEAN_SKILL, write_files
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[2] / "docs" / "how-to"
 NEW_KEY = "sk-renewed-9876543210"
 BENCH = ("--skillbench=corpus", "--skillbench-scanner=mine")
 

@@ -2,7 +2,7 @@
 
 import random
 
-from pytest_skillbench.runs.audit import audit_corpora
+from pytest_skillbench.audit.auditing import audit_corpora
 from pytest_skillbench.store.database import Store
 from support.corpora import write_files
 

@@ -5,20 +5,20 @@ from pathlib import Path
 
 import click
 
-from pytest_skillbench.analysis.audit.checks import Audit
-from pytest_skillbench.cli.common import FILE, db_option, kinds_option, rootdir
-from pytest_skillbench.cli.presenting import echo_lines, terminal_width
-from pytest_skillbench.model.exit_codes import EXIT_FAILED, EXIT_PASSED
-from pytest_skillbench.model.text import counted, printable
-from pytest_skillbench.reports.audit import audit_lines
-from pytest_skillbench.reports.audit_files import (
+from pytest_skillbench.audit.auditing import audit_corpora
+from pytest_skillbench.audit.checks import Audit
+from pytest_skillbench.audit.file import (
     Recorded,
     read_audits,
     staleness,
     with_attestations,
     write_audits,
 )
-from pytest_skillbench.runs.audit import audit_corpora
+from pytest_skillbench.audit.rendering import audit_lines
+from pytest_skillbench.cli.common import FILE, db_option, kinds_option, rootdir
+from pytest_skillbench.cli.presenting import echo_lines, terminal_width
+from pytest_skillbench.model.exit_codes import EXIT_FAILED, EXIT_PASSED
+from pytest_skillbench.model.text import counted, printable
 from pytest_skillbench.store.database import Store
 
 

@@ -12,7 +12,7 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import write_atomically
 from pytest_skillbench.model.run import Run
 from pytest_skillbench.model.text import printable
-from pytest_skillbench.reports.export import (
+from pytest_skillbench.predictions.export import (
     confusion_csv,
     predictions_jsonl,
     rows_csv,

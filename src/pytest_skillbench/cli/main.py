@@ -9,7 +9,7 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.exit_codes import EXIT_STOPPED, EXIT_USAGE
 from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import printable
-from pytest_skillbench.runs.workspace import sweep_abandoned
+from pytest_skillbench.staging.workspace import sweep_abandoned
 
 COMMANDS = (
     "list",

@@ -9,7 +9,7 @@ from pytest_skillbench.cli.common import FILE, db_option, name_option
 from pytest_skillbench.cli.presenting import present
 from pytest_skillbench.reports.baseline import load_baseline
 from pytest_skillbench.runs.shards import merged_record, newest_shards
-from pytest_skillbench.runs.workspace import workspace
+from pytest_skillbench.staging.workspace import workspace
 from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.merging import store_merged
 

@@ -21,7 +21,7 @@ from pytest_skillbench.cli.common import (
 from pytest_skillbench.cli.presenting import present
 from pytest_skillbench.corpora.lookup import UnitLookup
 from pytest_skillbench.corpora.registry import load_corpus
-from pytest_skillbench.corpora.selection import read_targets
+from pytest_skillbench.corpora.sampling import read_targets
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import Scope, Status
@@ -29,9 +29,9 @@ from pytest_skillbench.model.scan import Scan, ScannerInfo
 from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import counted, first_few, printable
 from pytest_skillbench.model.unit import Corpus
+from pytest_skillbench.predictions.raw_reports import read_reports
+from pytest_skillbench.predictions.table import NO_PREDICTION, Predictions, read_predictions
 from pytest_skillbench.reports.baseline import load_baseline
-from pytest_skillbench.runs.predictions import NO_PREDICTION, Predictions, read_predictions
-from pytest_skillbench.runs.predictions_folder import read_reports
 from pytest_skillbench.runs.record import new_run
 from pytest_skillbench.runs.survey import survey
 from pytest_skillbench.store.database import Store

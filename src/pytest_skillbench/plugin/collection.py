@@ -7,7 +7,7 @@ import pytest
 
 from pytest_skillbench.model.unit import Facets, Label, Unit
 from pytest_skillbench.plugin import scan_test
-from pytest_skillbench.plugin.executor import task_of
+from pytest_skillbench.plugin.items import task_of
 from pytest_skillbench.runs.task import Task
 
 MODULE_ID = "skillbench"

@@ -13,9 +13,9 @@ from pytest_skillbench.model.run import Run, Status
 from pytest_skillbench.model.scan import Outcome
 from pytest_skillbench.model.text import counted, printable
 from pytest_skillbench.plugin.collection import MODULE_ID
+from pytest_skillbench.plugin.monitor import Supervisor
 from pytest_skillbench.plugin.outcomes import Ending, Rules
 from pytest_skillbench.plugin.settings import command, displayed
-from pytest_skillbench.plugin.supervisor import Supervisor
 from pytest_skillbench.reports.files import write_reports
 from pytest_skillbench.reports.lines import Line, wrapped
 from pytest_skillbench.reports.scorecard import scorecard

@@ -11,23 +11,23 @@ from pytest_skillbench.plugin import announcements, outcomes
 from pytest_skillbench.plugin.conclusion import Conclusion, closing_lines, conclude, report_the_rest
 from pytest_skillbench.plugin.console import Console
 from pytest_skillbench.plugin.deadlines import item_deadline
-from pytest_skillbench.plugin.executor import Assignment, Executor
-from pytest_skillbench.plugin.fleet import Fleet, worker_count
-from pytest_skillbench.plugin.picking import Picker
-from pytest_skillbench.plugin.remote import Origin
+from pytest_skillbench.plugin.items import Assignment, Executor
+from pytest_skillbench.plugin.monitor import Supervisor
+from pytest_skillbench.plugin.selection import Picker
 from pytest_skillbench.plugin.settings import displayed, read_request, usage_errors
-from pytest_skillbench.plugin.supervisor import Supervisor
+from pytest_skillbench.plugin.xdist.fleet import Fleet, worker_count
+from pytest_skillbench.plugin.xdist.remote import Origin
+from pytest_skillbench.plugin.xdist.spool import spooled
 from pytest_skillbench.reports.baseline import load_baseline
 from pytest_skillbench.reports.files import check_report_paths
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.estimate import estimate
-from pytest_skillbench.runs.live import LiveRun
 from pytest_skillbench.runs.plan import Plan, make_plan
+from pytest_skillbench.runs.recorder import LiveRun
 from pytest_skillbench.runs.runner import Job
-from pytest_skillbench.runs.spool import spooled
 from pytest_skillbench.runs.task import Task, TaskKey
-from pytest_skillbench.runs.workspace import sweep_abandoned, workspace
 from pytest_skillbench.scanners.scanner import Shared
+from pytest_skillbench.staging.workspace import sweep_abandoned, workspace
 
 _LISTING_OPTIONS = (
     "collectonly",
@@ -55,7 +55,9 @@ class Controller:
             if self._workers and (request.dry_run or self._only_listing):
                 config.option.dist = "no"
             elif self._workers:
-                from pytest_skillbench.plugin.scheduling import tune_scheduling  # imports xdist
+                from pytest_skillbench.plugin.xdist.scheduling import (
+                    tune_scheduling,  # imports xdist
+                )
 
                 may_stop = request.stop_early or request.budget is not None
                 tune_scheduling(config, must_stop_on_time=may_stop)

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_skillbench.plugin import guard, hookspecs, options
+from pytest_skillbench.plugin import corpus_guard as guard
+from pytest_skillbench.plugin import hookspecs, options
 
 if TYPE_CHECKING:
     from pytest_skillbench.plugin.fixtures import Skill, SkillScan
@@ -48,7 +49,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
     collect_sparingly(config)
     if hasattr(config, "workerinput"):
-        from pytest_skillbench.plugin.worker import XdistWorker
+        from pytest_skillbench.plugin.xdist.worker import XdistWorker
 
         config.pluginmanager.register(XdistWorker(config), "skillbench-worker")
     else:

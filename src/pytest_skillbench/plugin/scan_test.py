@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_skillbench.plugin.executor import EXECUTOR
+from pytest_skillbench.plugin.items import EXECUTOR
 from pytest_skillbench.runs.task import Task
 
 

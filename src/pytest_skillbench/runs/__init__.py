@@ -1,1 +1,1 @@
-"""From a corpus to finished scans: planning, staging, reuse and stopping."""
+"""From a corpus to finished scans: planning, reuse, recording and judging."""

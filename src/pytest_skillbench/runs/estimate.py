@@ -7,7 +7,7 @@ from pytest_skillbench.model.scan import Failed
 from pytest_skillbench.model.unit import Label
 from pytest_skillbench.runs.plan import Plan
 from pytest_skillbench.store.database import Store
-from pytest_skillbench.store.history import TypicalScan, typical_scan
+from pytest_skillbench.store.earlier_scans import TypicalScan, typical_scan
 
 
 @dataclass(frozen=True)

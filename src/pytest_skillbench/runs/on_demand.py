@@ -10,10 +10,10 @@ from pytest_skillbench.runs.reuse import EarlierScans
 from pytest_skillbench.runs.runner import Job, Runner
 from pytest_skillbench.runs.survey import survey
 from pytest_skillbench.runs.task import Task
-from pytest_skillbench.runs.workspace import sweep_abandoned
 from pytest_skillbench.scanners.scanner import Scanner
+from pytest_skillbench.staging.workspace import sweep_abandoned
 from pytest_skillbench.store.database import Store
-from pytest_skillbench.store.history import findings_by_scan
+from pytest_skillbench.store.earlier_scans import findings_by_scan
 
 Answer = tuple[Result, tuple[Finding, ...]]
 

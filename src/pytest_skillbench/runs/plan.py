@@ -15,7 +15,7 @@ from pytest_skillbench.runs import resuming
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.record import corpus_digest, new_run
 from pytest_skillbench.runs.reuse import EarlierScans
-from pytest_skillbench.runs.selecting import Selection, shuffle_key
+from pytest_skillbench.runs.scope import Selection, shuffle_key
 from pytest_skillbench.runs.survey import Surveyed, survey
 from pytest_skillbench.runs.task import Task, TaskKey
 

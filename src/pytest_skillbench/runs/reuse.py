@@ -4,7 +4,7 @@ from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.text import storable
 from pytest_skillbench.runs.survey import Surveyed
 from pytest_skillbench.store.database import Store
-from pytest_skillbench.store.history import EarlierScan, reusable_scans
+from pytest_skillbench.store.earlier_scans import EarlierScan, reusable_scans
 
 
 class EarlierScans:

@@ -11,9 +11,9 @@ from pytest_skillbench.model.scan import Effort, Failed, Outcome, Scan
 from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.runs.scanning import StagedScan, scan_unit
 from pytest_skillbench.runs.task import Finished, Task
-from pytest_skillbench.runs.workspace import workspace
 from pytest_skillbench.scanners.scanner import Scanner, Shared
 from pytest_skillbench.scanners.session import Session
+from pytest_skillbench.staging.workspace import workspace
 from pytest_skillbench.store.entries import ScanEntry
 from pytest_skillbench.store.journal import Journal
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from pytest_skillbench.model.scan import Effort, Failed, Outcome, Scan, Scored
 from pytest_skillbench.model.unit import Content
-from pytest_skillbench.runs.content import LINK, RejectedError, open_tree
-from pytest_skillbench.runs.staging import staged
+from pytest_skillbench.staging.copy import staged
+from pytest_skillbench.staging.tree import LINK, RejectedError, open_tree
 
 LINK_LEFT_OUT = "link_left_out"
 

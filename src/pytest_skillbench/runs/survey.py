@@ -9,8 +9,8 @@ from typing import NamedTuple
 from pytest_skillbench.model.run import PlannedUnit
 from pytest_skillbench.model.scan import Failed
 from pytest_skillbench.model.unit import Corpus, Unit
-from pytest_skillbench.runs.content import READ_ERRORS, RejectedError, open_tree
-from pytest_skillbench.runs.digests import DigestCache
+from pytest_skillbench.staging.digest_cache import DigestCache
+from pytest_skillbench.staging.tree import READ_ERRORS, RejectedError, open_tree
 
 FAMILY_TEXT_BYTES = 64 << 10
 _FAMILY_ID_LENGTH = 12

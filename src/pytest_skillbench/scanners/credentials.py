@@ -11,8 +11,8 @@ from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import decoded, shortened
 from pytest_skillbench.scanners.endpoint import Endpoint
 from pytest_skillbench.scanners.locate import find_program
+from pytest_skillbench.scanners.parsing.values import last_lines
 from pytest_skillbench.scanners.process import ending
-from pytest_skillbench.scanners.reading import last_lines
 
 _COMMAND_SECONDS = 60
 _CHECK_SECONDS = 10

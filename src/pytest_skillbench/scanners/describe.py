@@ -92,7 +92,7 @@ def _content(path: Path) -> str:
 
 def _our_code(profile: Profile) -> list[str]:
     """The code that calls this scanner and reads its reports, and no other scanner's."""
-    files = {_HERE / "host" / "drivers" / f"{profile.driver}.py", _HERE / "reading.py"}
+    files = {_HERE / "host" / "drivers" / f"{profile.driver}.py", _HERE / "parsing/values.py"}
     for kind in type(profile).__mro__:
         if issubclass(kind, Profile):
             files.add(Path(inspect.getfile(kind)))

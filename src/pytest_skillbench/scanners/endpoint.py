@@ -14,6 +14,7 @@ from pytest_skillbench.model.base import Settings
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.scan import Failed
 from pytest_skillbench.scanners.locate import ScannerMissingError
+from pytest_skillbench.scanners.parsing.values import model_failure
 from pytest_skillbench.scanners.profile import (
     Amount,
     CommandLine,
@@ -22,7 +23,6 @@ from pytest_skillbench.scanners.profile import (
     Variable,
     Word,
 )
-from pytest_skillbench.scanners.reading import model_failure
 
 # In a process of its own, so that each token is signed with whatever the AWS chain holds by then.
 _MINT_BEDROCK_TOKEN = (

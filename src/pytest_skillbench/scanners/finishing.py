@@ -8,7 +8,7 @@ from pytest_skillbench.model.scan import Effort, Failed, Outcome, Scan
 from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import shortened
 from pytest_skillbench.scanners.endpoint import Price
-from pytest_skillbench.scanners.reading import THROTTLED, UNAVAILABLE, number, total
+from pytest_skillbench.scanners.parsing.values import THROTTLED, UNAVAILABLE, number, total
 
 _RecordT = TypeVar("_RecordT", bound=Record)
 _MAX_FIELD = 2000

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.scanners.fingerprint import hash_trees
+from pytest_skillbench.scanners.parsing.values import last_lines
 from pytest_skillbench.scanners.process import BOOT
-from pytest_skillbench.scanners.reading import last_lines
 
 _PROBE_SECONDS = 60
 

@@ -14,7 +14,7 @@ from pytest_skillbench.model.secrets import is_secret_name
 from pytest_skillbench.model.text import storable
 from pytest_skillbench.scanners.host.wire import Message, OutputTooLargeError
 from pytest_skillbench.scanners.locate import Build
-from pytest_skillbench.scanners.reading import ReportError, failure, text
+from pytest_skillbench.scanners.parsing.values import ReportError, failure, text
 
 # PYTEST_CURRENT_TEST holds the unit's id, and so its label.
 _WITHHELD = re.compile(r"PYTEST_.*|OLDPWD")

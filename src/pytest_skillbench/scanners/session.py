@@ -19,9 +19,9 @@ from pytest_skillbench.scanners.broker import BrokeredAccess
 from pytest_skillbench.scanners.connections import CancelledError, Waiter
 from pytest_skillbench.scanners.endpoint import Price
 from pytest_skillbench.scanners.finishing import cleaned, effort_of
+from pytest_skillbench.scanners.parsing.values import THROTTLED, UNAVAILABLE, failure, last_lines
 from pytest_skillbench.scanners.process import CrashError, Launch, ScannerProcess
 from pytest_skillbench.scanners.profile import Profile
-from pytest_skillbench.scanners.reading import THROTTLED, UNAVAILABLE, failure, last_lines
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Whether one run is really better than another. docs/comparing.md explains the method."""
+"""Whether one run is really better than another. The method: docs/explanation/comparing.md."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
-from pytest_skillbench.corpora.places import LFS_POINTER
+from pytest_skillbench.corpora.bounds import LFS_POINTER
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import shortened
 

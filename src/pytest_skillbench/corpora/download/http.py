@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import requests
 
+from pytest_skillbench.corpora.bounds import LFS_POINTER
 from pytest_skillbench.corpora.download import archives
 from pytest_skillbench.corpora.download.destination import MAX_BYTES, Destination, RefusedError
 from pytest_skillbench.corpora.download.feedback import (
@@ -18,7 +19,6 @@ from pytest_skillbench.corpora.download.feedback import (
     with_retries,
 )
 from pytest_skillbench.corpora.download.source import RemoteFile, Source
-from pytest_skillbench.corpora.places import LFS_POINTER
 from pytest_skillbench.model.errors import SetupError
 
 _STALL_SECONDS = 60

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_skillbench.corpora.answer_file import ANSWER_FILE, answer_label, read_answer
+from pytest_skillbench.corpora.bounds import Bounds, id_of, is_skill, subfolders
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
 from pytest_skillbench.corpora.labels import LabelWords
-from pytest_skillbench.corpora.places import Bounds, id_of, is_skill, subfolders
 from pytest_skillbench.corpora.tables.facets import facets_of, likely_main_facets
 from pytest_skillbench.corpora.tables.labelled import markers_in
 from pytest_skillbench.model.errors import SetupError

@@ -5,9 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_skillbench.corpora.answer_file import ANSWER_FILE, answer_label, read_answer
-from pytest_skillbench.corpora.format import CorpusRequest, Listing
-from pytest_skillbench.corpora.labels import LabelWords
-from pytest_skillbench.corpora.places import (
+from pytest_skillbench.corpora.bounds import (
     ARCHIVE_SUFFIXES,
     Bounds,
     entries,
@@ -16,6 +14,8 @@ from pytest_skillbench.corpora.places import (
     is_skill,
     subfolders,
 )
+from pytest_skillbench.corpora.format import CorpusRequest, Listing
+from pytest_skillbench.corpora.labels import LabelWords
 from pytest_skillbench.corpora.tables.labelled import markers_in
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import counted, first_few

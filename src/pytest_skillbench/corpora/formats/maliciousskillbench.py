@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_skillbench.corpora.bounds import SKILL_FILE, Bounds, entries
 from pytest_skillbench.corpora.datasets import Columns
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
-from pytest_skillbench.corpora.places import SKILL_FILE, Bounds, entries
 from pytest_skillbench.corpora.tables.labelled import LabelTable
 from pytest_skillbench.corpora.tables.reader import read_table
 from pytest_skillbench.corpora.tables.rows import Row, column_key

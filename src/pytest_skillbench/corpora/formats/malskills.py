@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
+from pytest_skillbench.corpora.bounds import Bounds, entries
 from pytest_skillbench.corpora.datasets import Columns
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
-from pytest_skillbench.corpora.places import Bounds, entries
 from pytest_skillbench.corpora.tables.labelled import LabelTable
 from pytest_skillbench.corpora.tables.rows import Row
 from pytest_skillbench.model.errors import SetupError

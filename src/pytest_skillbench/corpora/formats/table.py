@@ -4,8 +4,7 @@ import os
 from collections import Counter
 from pathlib import Path
 
-from pytest_skillbench.corpora.format import CorpusRequest, Listing
-from pytest_skillbench.corpora.places import (
+from pytest_skillbench.corpora.bounds import (
     SKILL_FILE,
     Bounds,
     content_root,
@@ -14,6 +13,7 @@ from pytest_skillbench.corpora.places import (
     is_skill,
     subfolders,
 )
+from pytest_skillbench.corpora.format import CorpusRequest, Listing
 from pytest_skillbench.corpora.tables.facets import likely_main_facets
 from pytest_skillbench.corpora.tables.labelled import LABELS_ONLY, LabelTable
 from pytest_skillbench.corpora.tables.reader import TABLE_SUFFIXES

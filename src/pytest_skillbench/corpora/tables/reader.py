@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from pytest_skillbench.corpora.places import refuse_lfs_pointer
+from pytest_skillbench.corpora.bounds import refuse_lfs_pointer
 from pytest_skillbench.corpora.tables.delimited import HeaderTest, read_delimited
 from pytest_skillbench.corpora.tables.rows import Table
 from pytest_skillbench.corpora.tables.structured import read_json, read_toml, read_yaml

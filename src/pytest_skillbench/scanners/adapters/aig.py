@@ -9,13 +9,13 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Failed, Finding, Outcome, Scan, Scored
 from pytest_skillbench.model.unit import Label
 from pytest_skillbench.scanners.adapters.command import bad_exit, outputs
-from pytest_skillbench.scanners.contract import worst
 from pytest_skillbench.scanners.endpoint import Endpoint, ModelProfile, Url
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import Build, Package, find_package
-from pytest_skillbench.scanners.mapping import overruled
-from pytest_skillbench.scanners.profile import Operational, Word, without
-from pytest_skillbench.scanners.reading import (
+from pytest_skillbench.scanners.parsing.contract import worst
+from pytest_skillbench.scanners.parsing.mapping import overruled
+from pytest_skillbench.scanners.parsing.sarif import read_sarif
+from pytest_skillbench.scanners.parsing.values import (
     MAX_FINDINGS,
     dig,
     failure,
@@ -27,7 +27,7 @@ from pytest_skillbench.scanners.reading import (
     text,
     unknown_shape,
 )
-from pytest_skillbench.scanners.sarif import read_sarif
+from pytest_skillbench.scanners.profile import Operational, Word, without
 
 _PACKAGE = Package(
     "skill_scan",
@@ -63,7 +63,7 @@ def _gave_up(log: str) -> Failed | None:
 
 
 class _Aig(ModelProfile):
-    reads_with: ClassVar = ("contract.py", "sarif.py")
+    reads_with: ClassVar = ("parsing/contract.py", "parsing/sarif.py")
     gives_score: ClassVar = True
     counts_tokens: ClassVar = False
     own_variables: ClassVar = {

@@ -4,18 +4,18 @@ from pathlib import Path
 from typing import ClassVar
 
 from pytest_skillbench.model.scan import Scan
-from pytest_skillbench.scanners.contract import read_contract
 from pytest_skillbench.scanners.fingerprint import hash_file
 from pytest_skillbench.scanners.locate import Build
+from pytest_skillbench.scanners.parsing.contract import read_contract
+from pytest_skillbench.scanners.parsing.values import load_json
 from pytest_skillbench.scanners.profile import Profile
-from pytest_skillbench.scanners.reading import load_json
 
 _RULES = Path(__file__).parents[1] / "host" / "drivers" / "baseline.py"
 
 
 class Baseline(Profile):
     driver: ClassVar = "baseline"
-    reads_with: ClassVar = ("contract.py",)
+    reads_with: ClassVar = ("parsing/contract.py",)
     gives_score: ClassVar = True
 
     def locate(self, rootdir: Path) -> Build:

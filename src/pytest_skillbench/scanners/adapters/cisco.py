@@ -11,8 +11,7 @@ from pytest_skillbench.model.unit import Label
 from pytest_skillbench.scanners.endpoint import ModelProfile
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import Build, Package, find_package
-from pytest_skillbench.scanners.profile import Operational, Profile, Word, Words, resolve, without
-from pytest_skillbench.scanners.reading import (
+from pytest_skillbench.scanners.parsing.values import (
     MAX_FINDINGS,
     dig,
     failure,
@@ -24,6 +23,7 @@ from pytest_skillbench.scanners.reading import (
     tokens,
     unknown_shape,
 )
+from pytest_skillbench.scanners.profile import Operational, Profile, Word, Words, resolve, without
 
 _PACKAGE = Package(
     "skill_scanner",

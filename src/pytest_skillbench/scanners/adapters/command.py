@@ -11,10 +11,10 @@ from pytest_skillbench.model.text import decoded, storable
 from pytest_skillbench.scanners.fingerprint import hash_trees
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import Build, ScannerMissingError, find_program
-from pytest_skillbench.scanners.mapping import MappedProfile, overruled
+from pytest_skillbench.scanners.parsing.mapping import MappedProfile, overruled
+from pytest_skillbench.scanners.parsing.values import ReportError, failure, last_lines
 from pytest_skillbench.scanners.process import ending
 from pytest_skillbench.scanners.profile import CommandLine
-from pytest_skillbench.scanners.reading import ReportError, failure, last_lines
 
 _SCRIPTS = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl", ".jar")
 

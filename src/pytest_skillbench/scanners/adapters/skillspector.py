@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Annotated, ClassVar
 
 from pytest_skillbench.model.scan import Failed, Outcome, Scan
-from pytest_skillbench.scanners.adapters.skillspector_report import read_report
 from pytest_skillbench.scanners.endpoint import ModelProfile
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import Build, Package, find_package
+from pytest_skillbench.scanners.parsing.skillspector import read_report
+from pytest_skillbench.scanners.parsing.values import failure
 from pytest_skillbench.scanners.profile import Operational, Profile, Word, Words, resolve, without
-from pytest_skillbench.scanners.reading import failure
 
 _PACKAGE = Package(
     "skillspector",
@@ -39,7 +39,7 @@ _PROVIDERS = {
 
 class SkillSpector(Profile):
     driver: ClassVar = "skillspector"
-    reads_with: ClassVar = ("adapters/skillspector_report.py",)
+    reads_with: ClassVar = ("parsing/skillspector.py",)
     gives_score: ClassVar = True
     variable_prefixes: ClassVar = ("SKILLSPECTOR_",)
 

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from pytest_skillbench.corpora.bounds import subfolders
 from pytest_skillbench.corpora.format import CorpusRequest, Listing, other_kinds_error
 from pytest_skillbench.corpora.formats.malskillbench.inventory import FILE_NAME
 from pytest_skillbench.corpora.formats.malskillbench.records import Records
 from pytest_skillbench.corpora.formats.malskillbench.skills import read_skills
-from pytest_skillbench.corpora.places import subfolders
 from pytest_skillbench.model.errors import SetupError
 
 _CATEGORIES = {"skill": "Skills", "code": "Codes", "prompt": "Prompts"}

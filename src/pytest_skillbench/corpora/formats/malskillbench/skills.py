@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from pytest_skillbench.corpora.bounds import Bounds, entries, id_of, is_file
 from pytest_skillbench.corpora.formats.malskillbench.inventory import FILE_NAME, parse_inventory
 from pytest_skillbench.corpora.formats.malskillbench.taxonomy import Attack, attack_in_name
 from pytest_skillbench.corpora.labels import folded
-from pytest_skillbench.corpora.places import Bounds, entries, id_of, is_file
 from pytest_skillbench.model.files import read_text
 from pytest_skillbench.model.text import counted, first_few
 from pytest_skillbench.model.unit import Label, Unit

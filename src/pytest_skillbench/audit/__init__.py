@@ -1,0 +1,1 @@
+"""Whether a benchmark deserves trust: the checks, their evidence and the audit file."""

@@ -1,0 +1,93 @@
+"""Looks inside each unit for the audit, with the listing that staging uses."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pytest_skillbench.audit.facts import Contents, UnitFacts, View
+from pytest_skillbench.model.unit import Archive, Content, Corpus, Folder, LoneFile
+from pytest_skillbench.runs.survey import FAMILY_TEXT_BYTES, Surveyed
+from pytest_skillbench.staging.tree import (
+    LINK,
+    PLATFORM_DEBRIS,
+    READ_ERRORS,
+    RejectedError,
+    Tree,
+    open_tree,
+    unreadable,
+)
+
+_FRONT_MATTER_BYTES = 2048
+_DECLARED_NAME = re.compile(r"\ufeff?\s*---(?:.*\n)+?name:[ \t\"']*([^\"'\r\n]*)")
+
+
+def inspect(corpus: Corpus, surveyed: Surveyed) -> UnitFacts:
+    try:
+        found = surveyed.rejection or _contents(surveyed.unit.content, corpus.hide)
+    except RejectedError as rejected:  # it has changed since the survey
+        found = rejected.result
+    return UnitFacts(surveyed.planned, found)
+
+
+def main_text(content: Content, hide: Sequence[str]) -> bytes:
+    """Empty if the unit cannot be read."""
+    with suppress(RejectedError), open_tree(content, hide) as tree:
+        return _main_text(tree, FAMILY_TEXT_BYTES)
+    return b""
+
+
+def files_beside_units(corpus: Corpus) -> Iterator[str]:
+    """Those in the corpus's own folders above the units, where a conftest.py may also sit."""
+    top = Path(corpus.info.location)
+    if not top.is_dir():  # a table may sit anywhere in a project, beside the project's own tests
+        return
+    contents = (unit.content for unit in corpus.units)
+    parents = {
+        os.path.dirname(it.path) for it in contents if isinstance(it, Folder | Archive | LoneFile)
+    }
+    folders = {above for parent in map(Path, parents) for above in (parent, *parent.parents)}
+    for folder in sorted(it for it in folders if it.is_relative_to(top)):
+        with suppress(OSError), os.scandir(folder) as entries:
+            names = sorted(entry.name for entry in entries if entry.is_file())
+            yield from ((folder / name).relative_to(top).as_posix() for name in names)
+
+
+def _contents(content: Content, hide: Sequence[str]) -> Contents:
+    with open_tree(content, hide) as tree:
+        start = _main_text(tree, _FRONT_MATTER_BYTES).decode(errors="replace")
+    blinded = _view(tree)
+    try:
+        with open_tree(content, blind=False) as original:
+            unblinded = _view(original)
+    except RejectedError:  # hidden files put it over a limit
+        unblinded = blinded
+    declared = _DECLARED_NAME.match(start)
+    return Contents(
+        unblinded=unblinded,
+        blinded=blinded,
+        declared_name=declared[1].strip() if declared else "",
+        debris=_left_out(tree, PLATFORM_DEBRIS),
+        kept_links=tuple(tree.links),
+        dropped_links=_left_out(tree, LINK),
+        is_folder=isinstance(content, Folder),
+    )
+
+
+def _view(tree: Tree) -> View:
+    return View(tree.name, tuple(member.name for member in tree.members), tree.size)
+
+
+def _left_out(tree: Tree, reason: str) -> tuple[str, ...]:
+    return tuple(sorted(name for name, why in tree.left_out.items() if why == reason))
+
+
+def _main_text(tree: Tree, limit: int) -> bytes:
+    """The start of its SKILL.md, or else of its largest file."""
+    main = max(tree.members, key=lambda member: (member.name.lower() == "skill.md", member.size))
+    try:
+        with main.open() as file:
+            return file.read(limit)
+    except READ_ERRORS as error:
+        raise unreadable(error) from None

@@ -1,0 +1,103 @@
+"""Where the labels come from, whether they agree, and how many independent units they cover."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from pytest_skillbench.analysis.intervals import wilson
+from pytest_skillbench.audit.checks import Check, Evidence, judged, shown_by
+from pytest_skillbench.model.policy import Policy
+from pytest_skillbench.model.run import PlannedUnit
+from pytest_skillbench.model.text import counted
+from pytest_skillbench.model.unit import Label
+
+MIN_INDEPENDENT_SHARE = 0.8
+# With fewer, even a perfect score leaves a true rate of 0.72 plausible.
+MIN_INDEPENDENT_UNITS = 10
+
+
+def provenance(units: Sequence[PlannedUnit]) -> Check:
+    sources = Counter(unit.label_source for unit in units).most_common()
+    origins = f"Labels come from: {', '.join(f'{name} ({count:,})' for name, count in sources)}."
+    if presumed := [unit.id for unit in units if unit.presumed]:
+        text = f"{counted(len(presumed), 'label')} only presumed from a collection"
+        return judged("provenance", False, origins, shown_by(text, presumed))
+    return judged("provenance", True, origins)
+
+
+def contradictions(units: Sequence[PlannedUnit]) -> Check:
+    clashes = [
+        " = ".join(f"{unit.id} ({label})" for label, unit in by_label.items())
+        for copies in _exact_copies(units)
+        if len(by_label := {unit.label: unit for unit in copies}) > 1
+    ]
+    if clashes:
+        text = f"{counted(len(clashes), 'group')} of copies that no scanner can get all right"
+        return judged("contradictions", False, shown_by(text, clashes))
+    return _compared("contradictions", units)
+
+
+def duplicates(units: Sequence[PlannedUnit]) -> Check:
+    if groups := _exact_copies(units):
+        spare = sum(len(copies) - 1 for copies in groups)
+        text = f"{counted(spare, 'spare unit')} in {counted(len(groups), 'group')} of exact copies"
+        return judged("duplicates", False, shown_by(text, _named(groups)))
+    return _compared("duplicates", units)
+
+
+def families(units: Sequence[PlannedUnit]) -> Check:
+    if not any(unit.digest for unit in units):
+        return _compared("families", units)
+    by_label = _grouped((unit.label, unit) for unit in units)
+    sizes = {label: effective_size(by_label[label]) for label in Label if label in by_label}
+    parts = [f"{size:,} of {len(by_label[label]):,} {label}" for label, size in sizes.items()]
+    evidence = [Evidence(text=f"With each family counted once: {', '.join(parts)}.")]
+    groups = _largest_first(_grouped((unit.family, unit) for unit in units).values())
+    if groups:
+        evidence.append(shown_by("Families, largest first", _named(groups)))
+    if mixed := [group for group in groups if len({unit.label for unit in group}) > 1]:
+        evidence.append(shown_by("Families with more than one label", _named(mixed)))
+    holds = all(size >= MIN_INDEPENDENT_SHARE * len(by_label[it]) for it, size in sizes.items())
+    return judged("families", holds, *evidence)
+
+
+def size(units: Sequence[PlannedUnit], policy: Policy) -> Check:
+    sizes, evidence = [], []
+    for rate, positive in (("Recall", True), ("The false-positive rate", False)):
+        in_class = (unit for unit in units if policy.is_positive(unit.label) is positive)
+        sizes.append(count := effective_size(in_class))
+        text = f"{rate} rests on {counted(count, 'independent unit')}"
+        if count:
+            text += f", so it is known to within {wilson(count / 2, count)[1] - 0.5:.3f} at worst"
+        evidence.append(f"{text}.")
+    return judged("size", min(sizes) >= MIN_INDEPENDENT_UNITS, *evidence)
+
+
+def effective_size(units: Iterable[PlannedUnit]) -> int:
+    """Units that can be scanned, with each family counted once for each of its labels."""
+    return len({(unit.label, unit.family or unit.digest) for unit in units if unit.digest})
+
+
+def _exact_copies(units: Sequence[PlannedUnit]) -> list[list[PlannedUnit]]:
+    return _largest_first(_grouped((unit.digest, unit) for unit in units).values())
+
+
+def _grouped(keyed: Iterable[tuple[str | None, PlannedUnit]]) -> dict[str, list[PlannedUnit]]:
+    groups = defaultdict(list)
+    for key, unit in keyed:
+        if key is not None:
+            groups[key].append(unit)
+    return groups
+
+
+def _largest_first(groups: Iterable[list[PlannedUnit]]) -> list[list[PlannedUnit]]:
+    return sorted((group for group in groups if len(group) > 1), key=len, reverse=True)
+
+
+def _named(groups: Iterable[list[PlannedUnit]]) -> list[str]:
+    return [f"{group[0].id} ({len(group):,} units)" for group in groups]
+
+
+def _compared(check_id: str, units: Sequence[PlannedUnit]) -> Check:
+    if read := sum(unit.digest is not None for unit in units):
+        return judged(check_id, True, f"Compared {counted(read, 'unit')}, as staged.")
+    return judged(check_id, None, "No unit could be read.")

@@ -1,0 +1,88 @@
+"""Lets pytest's own options choose among the units: -k, -m, --deselect, --lf and node ids."""
+
+import shlex
+from collections.abc import Generator
+
+import pytest
+
+from pytest_skillbench.model.errors import SetupError, suggestion
+from pytest_skillbench.model.text import counted
+from pytest_skillbench.plugin.collection import MODULE_ID, Collection, take_node_ids
+from pytest_skillbench.plugin.items import task_of
+from pytest_skillbench.plugin.keywords import exact_keywords
+from pytest_skillbench.plugin.settings import usage_errors
+from pytest_skillbench.runs.benchmark import Benchmark
+from pytest_skillbench.runs.scope import Candidates, Selection, candidates, select
+from pytest_skillbench.runs.task import Task, TaskKey
+
+_WHOLE_TEST = f"{MODULE_ID}::test_scan"
+_MAX_SUGGESTION_IDS = 2000
+
+
+class Picker:
+    def __init__(self, config: pytest.Config, benchmark: Benchmark) -> None:
+        self._config, self._benchmark = config, benchmark
+        self._node_ids = [it for it in take_node_ids(config) if it != _WHOLE_TEST]
+        self._candidates = candidates(benchmark)
+        repeats = range(1, benchmark.request.repeats + 1)
+        tasks = [Task(unit, repeat) for unit in self._candidates.units for repeat in repeats]
+        self._collection = Collection(tasks, len(repeats))
+        config.pluginmanager.register(self._collection, "skillbench-collection")
+
+    def collect_without_running(self, session: pytest.Session) -> list[pytest.Item]:
+        """xdist's controller collects nothing, but the plan must be frozen before workers start."""
+        collected = self._collection.module(session).collect()
+        items = [item for item in collected if isinstance(item, pytest.Item)]
+        self._collection.items = [item for item in items if task_of(item)]
+        self._config.hook.pytest_collection_modifyitems(
+            session=session, config=self._config, items=items
+        )
+        return items
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
+        with usage_errors():
+            items[:] = self._pasted([item for item in items if task_of(item)])
+        pairs = ((item, task.unit) for item in items if (task := task_of(item)))
+        with exact_keywords(self._config, self._benchmark.corpus.units, pairs):
+            return (yield)
+
+    def selection(self, items: list[pytest.Item]) -> Selection:
+        """A unit is chosen whole: with any of its repeats come all of them."""
+        units = {task.unit.id: task.unit for item in items if (task := task_of(item))}
+        chosen = Candidates(list(units.values()), self._candidates.retry_of)
+        filters = self._filters()
+        if len(units) < len(self._candidates.units) and not filters:
+            filters = ["(another plugin or conftest.py)"]
+        return select(self._benchmark.request, chosen, filters)
+
+    def items_by_key(self) -> dict[TaskKey, pytest.Item]:
+        return {task.key: item for item in self._collection.items if (task := task_of(item))}
+
+    def release_items(self) -> None:
+        self._collection.items = []
+
+    def _pasted(self, items: list[pytest.Item]) -> list[pytest.Item]:
+        if not self._node_ids:
+            return items
+        by_id = {item.nodeid: item for item in items}
+        for node_id in self._node_ids:
+            if node_id not in by_id:
+                advice = suggestion(node_id, by_id) if len(by_id) <= _MAX_SUGGESTION_IDS else ""
+                raise SetupError(
+                    f"No unit has the node id {node_id}. --collect-only -q lists them. {advice}"
+                )
+        return [by_id[node_id] for node_id in dict.fromkeys(self._node_ids)]
+
+    def _filters(self) -> list[str]:
+        config = self._config
+        option = config.option
+        filters = [
+            f"{flag} {shlex.quote(expression)}"
+            for flag, expression in (("-k", option.keyword), ("-m", option.markexpr))
+            if expression
+        ]
+        if self._node_ids:
+            filters.append(counted(len(self._node_ids), "node id"))
+        flags = {"deselect": "--deselect", "lf": "--last-failed", "stepwise": "--stepwise"}
+        return filters + [flag for name, flag in flags.items() if config.getoption(name, None)]

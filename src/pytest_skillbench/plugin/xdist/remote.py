@@ -1,0 +1,97 @@
+"""A worker on another machine proves that it has the same corpus and scanner."""
+
+from dataclasses import dataclass, replace
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+
+from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.scan import ScannerInfo
+from pytest_skillbench.model.text import counted
+from pytest_skillbench.model.unit import Corpus
+from pytest_skillbench.plugin.items import Assignment
+from pytest_skillbench.runs.task import Task
+from pytest_skillbench.scanners.registry import load_scanner
+
+_CONFIGURATION = ("datasets.toml", "scanners.toml")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where the controller found things. A worker looks in its own project first."""
+
+    corpus: str
+    location: str
+    kinds: tuple[str, ...]
+    rootdir: str
+
+
+def version() -> str:
+    return metadata.version("pytest-skillbench")
+
+
+def check_version(wanted: str | None, worker: str) -> None:
+    if wanted and wanted != version():
+        raise SetupError(
+            f"The worker {worker} has pytest-skillbench {version()}, and the controller has "
+            f"{wanted}. Install the same version on both."
+        )
+
+
+def localised(
+    assignment: Assignment, origin: Origin, config: pytest.Config, worker: str
+) -> Assignment:
+    """The same assignment, on this machine's own copies."""
+    has_project = any((config.rootpath / name).exists() for name in _CONFIGURATION)
+    rootdir = Path(origin.rootdir)
+    if has_project or not rootdir.is_dir():
+        rootdir = config.rootpath
+    try:
+        wanted = assignment.job.scanner.info
+        scanner = load_scanner(wanted.name, rootdir)
+        if scanner.info.fingerprint != wanted.fingerprint:
+            raise SetupError(
+                f"Its scanner {wanted.name} differs from the controller's, in "
+                f"{_difference(scanner.info, wanted)}. Install the same build, and pass "
+                "environment variables with //env:NAME=VALUE."
+            )
+        tasks = _own_tasks(assignment, _own_corpus(origin, rootdir))
+    except SetupError as error:
+        raise SetupError(f"The worker {worker} is refused. {error}") from None
+    return replace(assignment, job=replace(assignment.job, scanner=scanner), tasks=tasks)
+
+
+def _difference(own: ScannerInfo, wanted: ScannerInfo) -> str:
+    names = {name for name, _ in own.settings.items() ^ wanted.settings.items()}
+    return ", ".join(sorted(names)) or "its code or rules"
+
+
+def _own_corpus(origin: Origin, rootdir: Path) -> Corpus:
+    from pytest_skillbench.corpora.registry import load_corpus  # local workers never need it
+
+    try:
+        return load_corpus(origin.corpus, rootdir, origin.kinds)
+    except SetupError:
+        if not Path(origin.location).exists():
+            raise
+    return load_corpus(origin.location, rootdir, origin.kinds)
+
+
+def _own_tasks(assignment: Assignment, corpus: Corpus) -> tuple[Task, ...]:
+    from pytest_skillbench.runs.survey import digests
+
+    wanted = {task.unit.id: task.digest for task in assignment.tasks if task.known is None}
+    own = {unit.id: unit for unit in corpus.units if unit.id in wanted}
+    found = digests(replace(corpus, hide=assignment.job.hide), own.values(), assignment.job.blind)
+    if differing := [unit_id for unit_id in wanted if found.get(unit_id) != wanted[unit_id]]:
+        raise SetupError(
+            f"Its corpus at {corpus.info.location} differs from the controller's in "
+            f"{counted(len(differing), 'unit')}, such as {differing[0]}. Copy the corpus again."
+        )
+    return tuple(
+        task
+        if task.known
+        else replace(task, unit=replace(task.unit, content=own[task.unit.id].content))
+        for task in assignment.tasks
+    )

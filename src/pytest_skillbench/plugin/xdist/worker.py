@@ -1,0 +1,58 @@
+"""An xdist worker: it takes the controller's frozen plan, and runs the items that it is dealt."""
+
+import pickle
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import pytest
+
+from pytest_skillbench.plugin.collection import Collection, take_node_ids
+from pytest_skillbench.plugin.items import INTERRUPTED, Assignment, Executor
+from pytest_skillbench.plugin.settings import usage_errors
+from pytest_skillbench.plugin.signals import on_stop_signal
+from pytest_skillbench.plugin.xdist import remote
+
+INPUT_KEY = "skillbench"
+_CONTROLLER_GONE = ("The controller has gone.", True)
+
+
+class XdistWorker:
+    def __init__(self, config: pytest.Config) -> None:
+        self._input: dict[str, Any] = config.workerinput  # type: ignore[attr-defined]
+        self._resources = ExitStack()
+        take_node_ids(config)
+        config.option.keyword = config.option.markexpr = ""  # the controller has selected
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> None:
+        config, given = session.config, self._input.pop(INPUT_KEY)
+        channel = given["channel"]
+        with usage_errors():
+            remote.check_version(given["version"], self._input["workerid"])
+            assignment: Assignment = pickle.loads(given["assignment"])
+            if given["origin"]:
+                origin = pickle.loads(given["origin"])
+                assignment = remote.localised(assignment, origin, config, self._input["workerid"])
+
+        def notify(text: str) -> None:
+            with suppress(OSError):  # the controller has gone
+                channel.send(text.encode(errors="backslashreplace"))
+
+        executor = Executor(assignment, self._input["workerid"], notify)
+        executor.register(config)
+        self._resources.enter_context(on_stop_signal(lambda: executor.stop(INTERRUPTED, now=True)))
+        self._resources.callback(executor.close)
+        channel.setcallback(lambda stop: executor.stop(stop[0], now=stop[1]), _CONTROLLER_GONE)
+        self._collection = Collection(assignment.tasks, assignment.repeats)
+        config.pluginmanager.register(self._collection, "skillbench-collection")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        # The plan stands, whatever other plugins have dropped or shuffled here a second time.
+        session.items[:] = self._collection.items
+
+    def pytest_sessionfinish(self) -> None:
+        self._resources.close()
+
+    def pytest_unconfigure(self) -> None:
+        self._resources.close()

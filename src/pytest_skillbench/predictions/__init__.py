@@ -1,0 +1,1 @@
+"""Scores verdicts that were made elsewhere, and exports ours for other tools."""

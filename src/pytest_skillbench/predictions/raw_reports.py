@@ -1,0 +1,67 @@
+"""Reads a folder that holds a scanner's raw report for each unit."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from pytest_skillbench.corpora.lookup import UnitLookup
+from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.files import read_text
+from pytest_skillbench.model.scan import Failed, Outcome, Scan
+from pytest_skillbench.predictions.table import Predictions
+
+MAX_REPORT_BYTES = 64 << 20
+_REPORT_SUFFIXES = (".json", ".sarif")
+
+
+def read_reports(folder: Path, lookup: UnitLookup, parse: Callable[[str], Scan]) -> Predictions:
+    files: dict[str, list[Path]] = defaultdict(list)
+    unmatched = []
+    for file in _files_in(folder):
+        relative = file.relative_to(folder)
+        names = sorted(_names(relative), key=lambda name: name not in lookup)  # whole ids first
+        found = (lookup.find(name, str(file)) for name in names)
+        if unit_id := next(filter(None, found), None):
+            files[unit_id].append(file)
+        else:
+            unmatched.append(relative.as_posix())
+    scans = {unit_id: _scan(_the_report(unit_id, its), parse) for unit_id, its in files.items()}
+    return Predictions(scans, unmatched)
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if name not in (".git", "__MACOSX"))
+        for name in sorted(names):
+            if not name.startswith(("._", ".DS_Store")) and os.path.isfile(Path(parent, name)):
+                yield Path(parent, name)
+
+
+def _names(report: Path) -> Iterator[str]:
+    """What the report's unit may be called, the likeliest first."""
+    stem = report.with_name(report.stem).as_posix()
+    yield stem
+    yield report.as_posix()
+    yield report.parent.as_posix()
+    yield from re.findall(r"case_[0-9]+", stem)  # anywhere in the path, as SkillTrustBench allows
+
+
+def _the_report(unit_id: str, files: list[Path]) -> Path:
+    """A scanner's log often sits beside its report."""
+    reports = [file for file in files if file.suffix.lower() in _REPORT_SUFFIXES] or files
+    if len(reports) > 1:
+        raise SetupError(
+            f"{reports[0]} and {reports[1]} are both reports of {unit_id!r}. Keep one of them."
+        )
+    return reports[0]
+
+
+def _scan(report: Path, parse: Callable[[str], Scan]) -> Scan:
+    try:
+        text = read_text(report, MAX_REPORT_BYTES)
+    except SetupError as error:
+        failure = Failed(outcome=Outcome.ERROR, reason="unreadable_report", message=str(error))
+        return Scan(result=failure)
+    return parse(text)

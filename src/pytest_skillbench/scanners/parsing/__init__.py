@@ -1,0 +1,1 @@
+"""Reads what a scanner printed into a verdict and findings."""
