@@ -56,7 +56,7 @@ def test_a_count_that_differs_is_a_warning(corpus, tmp_path):
 def test_a_datasets_path_keeps_what_it_hides_and_forbids(corpus, tmp_path, place):
     load_dataset(tmp_path, "path = 'corpus'\nhide = ['answers.txt']\nallow_upload = false")
     loaded = load_corpus(str(corpus / place), tmp_path)
-    assert (loaded.hide, loaded.allow_upload) == (("answers.txt",), False)
+    assert (loaded.units[0].hide, loaded.allow_upload) == (("answers.txt",), False)
 
 
 def test_a_missing_download_gives_the_command_that_gets_it(tmp_path):

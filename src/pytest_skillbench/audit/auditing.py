@@ -133,9 +133,7 @@ def _comparable(subjects: Sequence[_Subject]) -> dict[str, list[Comparable]]:
 
     keyed = {
         subject.name: [
-            (it.planned, text_key(it, subject.corpus.hide))
-            for it in subject.surveyed
-            if not it.rejection
+            (it.planned, text_key(it, it.unit.hide)) for it in subject.surveyed if not it.rejection
         ]
         for subject in subjects
     }

@@ -25,7 +25,7 @@ _DECLARED_NAME = re.compile(r"\ufeff?\s*---(?:.*\n)+?name:[ \t\"']*([^\"'\r\n]*)
 
 def inspect(corpus: Corpus, surveyed: Surveyed) -> UnitFacts:
     try:
-        found = surveyed.rejection or _contents(surveyed.unit.content, corpus.hide)
+        found = surveyed.rejection or _contents(surveyed.unit.content, surveyed.unit.hide)
     except RejectedError as rejected:  # it has changed since the survey
         found = rejected.result
     return UnitFacts(surveyed.planned, found)

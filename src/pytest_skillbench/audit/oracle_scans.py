@@ -42,7 +42,7 @@ def oracle_checks(corpus: Corpus, surveyed: Sequence[Surveyed], policy: Policy) 
     try:
         with workspace() as folder:
             scans = [
-                scan_unit(it.unit.content, recognise, folder, hide=corpus.hide) for it in chosen
+                scan_unit(it.unit.content, recognise, folder, hide=it.unit.hide) for it in chosen
             ]
     except RunStoppedError as error:
         raise SetupError(str(error)) from None

@@ -56,8 +56,9 @@ def load_corpus(
         three_way=listing.three_way,
         warnings=tuple(map(printable, warnings)),
     )
-    hide = tuple(dict.fromkeys(listing.hide + dataset.hide))
-    return Corpus(info, units, hide, dataset.allow_upload)
+    if hide := tuple(dict.fromkeys(listing.hide + dataset.hide)):
+        units = tuple(replace(unit, hide=unit.hide + hide) for unit in units)
+    return Corpus(info, units, dataset.allow_upload)
 
 
 def _located(name: str, dataset: Dataset, may_fetch: bool) -> Path:

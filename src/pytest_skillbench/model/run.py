@@ -55,6 +55,8 @@ class RunInfo(Record):
     name: Text | None = None
     status: Status = Status.RUNNING
     stop_reason: Text | None = None
+    voided: Text | None = None
+    """Why its figures prove nothing, as when the scanner changed halfway. It can never pass."""
     started_at: datetime
     finished_at: datetime | None = None
     corpus: CorpusInfo
@@ -77,6 +79,8 @@ class RunInfo(Record):
     workers: int = 1
     command: Text = ""
     git_commit: str | None = None
+    git_dirty: bool | None = None
+    """There were edits that the commit does not hold."""
     host: Text = ""
     as_root: bool | None = None
     loopback_only: bool | None = None
@@ -125,7 +129,7 @@ class Run:
     rows: tuple[Row, ...]
     """By unit id and repeat, with results that the policy has settled."""
     replaced: tuple[Effort, ...] = ()
-    """Failed scans that a resume tried again. They were paid for too."""
+    """Failed scans that a resume or a rerun plugin tried again. They were paid for too."""
     scorecard: Path | None = None
     """The file that it was read from, if it is not a stored run."""
 

@@ -78,6 +78,9 @@ class Unit:
     """The dataset's own id for a group of near-copies."""
     expect: tuple[str, ...] = ()
     """Markers that its findings must match for a catch to be for the right reason."""
+    hide: tuple[str, ...] = ()
+    """Answer files besides ``_expected.json``, as glob patterns. One without a slash matches a
+    file or folder name at any depth; one with a slash matches the path inside the unit."""
 
 
 class CorpusInfo(Record):
@@ -102,7 +105,4 @@ class Corpus:
     info: CorpusInfo
     units: tuple[Unit, ...]
     """Sorted by id."""
-    hide: tuple[str, ...] = ()
-    """Answer files besides ``_expected.json``, as glob patterns. One without a slash matches a
-    file or folder name at any depth; one with a slash matches the path inside the unit."""
     allow_upload: bool = True

@@ -209,9 +209,7 @@ class Controller:
         self, run_id: str | None, tasks: Sequence[Task], shared: Shared | None
     ) -> Fleet | Executor:
         request, benchmark, corpus = self._request, self._benchmark, self._benchmark.corpus
-        job = Job(
-            run_id, benchmark.scanner, shared, corpus.hide, request.blind, benchmark.store.path
-        )
+        job = Job(run_id, benchmark.scanner, shared, request.blind, benchmark.store.path)
         assignment = Assignment(job, tuple(tasks), request.repeats, self._rules, request.deadline)
         if self._workers:
             light = spooled(tasks, self._resources.enter_context(workspace()))

@@ -37,9 +37,7 @@ class OnDemandScans:
         self._answers: dict[str, Answer] = {}
         self._stop_reason: str | None = None
         self._fingerprint = scanner.info.fingerprint
-        self._runner = Runner(
-            Job(None, scanner, None, corpus.hide, True, store.path), "tests", notify
-        )
+        self._runner = Runner(Job(None, scanner, None, True, store.path), "tests", notify)
 
     def scan(self, unit: Unit, deadline: float | None) -> Answer:
         if unit.id not in self._answers:

@@ -28,7 +28,6 @@ class Job:
     run_id: str | None
     scanner: Scanner
     shared: Shared | None
-    hide: tuple[str, ...]
     blind: bool
     database: Path | None
     """None on another machine: results then travel on the reports."""
@@ -52,7 +51,7 @@ class Runner:
                 task.unit.content,
                 partial(session.scan, deadline=deadline),
                 folder,
-                hide=job.hide,
+                hide=task.unit.hide,
                 blind=job.blind,
                 planned_digest=task.digest,
             )

@@ -34,9 +34,9 @@ class _Measured(NamedTuple):
 
 def survey(corpus: Corpus, units: Sequence[Unit], blind: bool = True) -> list[Surveyed]:
     cache = DigestCache(corpus, blind)
-    measured = [(unit, _measure(unit, corpus, blind, cache)) for unit in units]
+    measured = [(unit, _measure(unit, blind, cache)) for unit in units]
     ungrouped = [(it.digest, unit) for unit, it in measured if it.digest and not unit.family]
-    families = _families(ungrouped, corpus, blind, cache)
+    families = _families(ungrouped, blind, cache)
     cache.save()
     return [
         Surveyed(
@@ -63,29 +63,27 @@ def survey(corpus: Corpus, units: Sequence[Unit], blind: bool = True) -> list[Su
 def digests(corpus: Corpus, units: Iterable[Unit], blind: bool = True) -> dict[str, str | None]:
     """By unit id."""
     cache = DigestCache(corpus, blind)
-    found = {unit.id: _measure(unit, corpus, blind, cache).digest for unit in units}
+    found = {unit.id: _measure(unit, blind, cache).digest for unit in units}
     cache.save()
     return found
 
 
-def _measure(unit: Unit, corpus: Corpus, blind: bool, cache: DigestCache) -> _Measured:
+def _measure(unit: Unit, blind: bool, cache: DigestCache) -> _Measured:
     try:
-        with open_tree(unit.content, corpus.hide, blind) as tree:
+        with open_tree(unit.content, unit.hide, blind) as tree:
             return _Measured(cache.digest(unit.id, tree), len(tree.members), tree.size, tree.name)
     except RejectedError as rejected:
         return _Measured(rejection=rejected.result)
 
 
-def _families(
-    units: list[tuple[str, Unit]], corpus: Corpus, blind: bool, cache: DigestCache
-) -> dict[str, str]:
+def _families(units: list[tuple[str, Unit]], blind: bool, cache: DigestCache) -> dict[str, str]:
     """The family of each digest that has an exact or a near copy."""
     by_digest = dict(units)
 
     def group_near_copies() -> dict[str, str]:
         from pytest_skillbench.analysis.families import group
 
-        return group(list(by_digest), lambda digest: _text(by_digest[digest], corpus, blind))
+        return group(list(by_digest), lambda digest: _text(by_digest[digest], blind))
 
     near = cache.families(by_digest, group_near_copies) if len(by_digest) > 1 else {}
     copies = Counter(digest for digest, _ in units)
@@ -93,10 +91,10 @@ def _families(
     return {digest: first[:_FAMILY_ID_LENGTH] for digest, first in (exact | near).items()}
 
 
-def _text(unit: Unit, corpus: Corpus, blind: bool) -> bytes:
+def _text(unit: Unit, blind: bool) -> bytes:
     text = b""
     # A unit that has just become unreadable stands alone, and its scan says why.
-    with suppress(RejectedError, *READ_ERRORS), open_tree(unit.content, corpus.hide, blind) as tree:
+    with suppress(RejectedError, *READ_ERRORS), open_tree(unit.content, unit.hide, blind) as tree:
         for member in sorted(tree.members, key=lambda member: member.name.lower() != "skill.md"):
             with member.open() as file:
                 text += file.read(FAMILY_TEXT_BYTES - len(text)) + b"\n"

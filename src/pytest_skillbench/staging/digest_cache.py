@@ -23,7 +23,7 @@ class DigestCache:
     """Only ever a shortcut: a cache that is missing, damaged or read-only changes no result."""
 
     def __init__(self, corpus: Corpus, blind: bool) -> None:
-        key = _hashed(repr((_VERSION, corpus.info.location, corpus.hide, blind)))
+        key = _hashed(repr((_VERSION, corpus.info.location, blind)))
         self._path = cache_folder() / "digests" / f"{key}.json"
         self._settled_before = time.time_ns() - _SETTLED_NS
         self._changed = False

@@ -62,7 +62,7 @@ def test_the_repository_and_its_two_folders_are_the_same_corpus(repo, place):
     corpus = load(repo / place, KINDS)
     assert (corpus.info.format, len(corpus.units)) == ("malskillbench", 19)
     assert corpus.units == load(repo, KINDS).units
-    assert {"_meta.json", ".clawhub"} <= set(corpus.hide)
+    assert {"_meta.json", ".clawhub"} <= set(corpus.units[0].hide)
 
 
 def test_skills_copied_out_under_another_name_keep_their_inventory(repo, tmp_path):

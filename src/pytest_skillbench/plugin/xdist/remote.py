@@ -83,7 +83,9 @@ def _own_tasks(assignment: Assignment, corpus: Corpus) -> tuple[Task, ...]:
 
     wanted = {task.unit.id: task.digest for task in assignment.tasks if task.known is None}
     own = {unit.id: unit for unit in corpus.units if unit.id in wanted}
-    found = digests(replace(corpus, hide=assignment.job.hide), own.values(), assignment.job.blind)
+    hide = {task.unit.id: task.unit.hide for task in assignment.tasks}
+    as_planned = (replace(unit, hide=hide[unit.id]) for unit in own.values())
+    found = digests(corpus, as_planned, assignment.job.blind)
     if differing := [unit_id for unit_id in wanted if found.get(unit_id) != wanted[unit_id]]:
         raise SetupError(
             f"Its corpus at {corpus.info.location} differs from the controller's in "
