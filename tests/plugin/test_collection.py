@@ -103,7 +103,7 @@ def test_own(skill):
     assert not [m for m in sys.modules if m.startswith("pytest_skillbench.runs")]
 """,
     )
-    session = project.pytest("--strict-markers", "-W", "error")
+    session = project.pytest("--strict-markers", "-W", "error", cold=True)
     assert session.code == 0, session.out
     assert not (project.path / ".skillbench").exists()
 

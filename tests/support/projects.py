@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 import psutil
 
 from pytest_skillbench.store.database import Store
+from support.warm_sessions import run_pytest
 
 SCRIPTED = '[scanners.scripted]\ncallable = "scripted:scan"\ndeterministic = true\n'
 WATCHED = SCRIPTED + 'watch = ["scripted.py"]\n'
@@ -94,9 +95,13 @@ class Project:
                 if process.poll() is None:
                     os.killpg(process.pid, 9)
 
-    def pytest(self, *args, **options):
-        with self.start(*args, **options) as process:
-            return finish(process)
+    def pytest(self, *args, cwd=".", cold=False, **options):
+        """``cold`` starts a new interpreter, for tests of what a session imports or inherits."""
+        if cold or options:
+            with self.start(*args, cwd=cwd, **options) as process:
+                return finish(process)
+        words = list(map(str, args))
+        return Session(*run_pytest(words, self.path / cwd, self.full_environment(), PATIENCE))
 
     def bench(self, *args, **options):
         return self.pytest(*BENCH, *args, **options)
