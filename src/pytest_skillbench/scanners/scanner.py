@@ -3,8 +3,9 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Scan, ScannerInfo
@@ -42,6 +43,8 @@ class Scanner:
     rootdir: Path
     python: str
     endpoint: Endpoint | None
+    sources: Any = field(default=None, compare=False)
+    """The files that the fingerprint covers."""
 
     @property
     def secret_variables(self) -> tuple[str, ...]:
