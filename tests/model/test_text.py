@@ -31,3 +31,36 @@ def test_a_secret_is_masked_as_it_is_in_json_and_in_a_url_but_a_switch_is_not(mo
     monkeypatch.setenv("USE_TOKEN", "true")
     said = 'ab/"cdef ab/\\"cdef ab%2F%22cdef named-value true'
     assert Secrets(["NAMED"]).mask(said) == "*** *** *** *** true"
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("id;label\nµ™-1;safe\n§±;safe\n", "cp1252"),
+        ("ÀÉÎ€\n\N{EN DASH}ß“q”\n", "cp1252"),
+        ("é\n", "cp1252"),
+        ("─────\u200bÜnï€\x1b[31m\n", "utf-8"),
+        ("id,text\na,\0b\n", "utf-8"),
+        ("# coding: latin-1\nnaïve\n", "utf-8"),
+        ("id,label\n技能,safe\nスキル,safe\n", "utf-16-be"),
+        ("id,label\na\x81,safe\n", "latin-1"),
+        ("", "utf-8"),
+    ],
+)
+def test_a_file_that_looks_nothing_like_prose_is_read_rightly(text, encoding):
+    assert decoded(text.encode(encoding)) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16-le", "cp1252"])
+def test_the_only_accent_of_a_large_file_may_be_at_its_end(encoding):
+    text = "3f8a1c,benign\n" * 800_000 + "café €,safe\n"
+    assert decoded(text.encode(encoding))[-30:] == text[-30:]
+
+
+def test_every_line_ending_becomes_a_newline():
+    assert decoded(b"a\r\nb\rc\n") == "a\nb\nc\n"
+
+
+@given(st.binary())
+def test_any_bytes_give_text_that_can_be_stored(data):
+    assert len(decoded(data).encode()) <= 3 * len(data)

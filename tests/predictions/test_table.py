@@ -5,7 +5,7 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Scan, Scored
 from pytest_skillbench.model.unit import Inline, Label, Unit
 from pytest_skillbench.predictions.raw_reports import read_reports
-from pytest_skillbench.predictions.table import read_predictions
+from pytest_skillbench.predictions.table import NO_PREDICTION, read_predictions
 from support.corpora import jsonl, refusal, write_files
 from support.fuzzing import damaged
 
@@ -94,3 +94,11 @@ def test_a_reports_path_names_its_unit(tmp_path, report, unit_id):
     write_files(tmp_path, {report: "benign"})
     scans = read_reports(tmp_path, LOOKUP, lambda text: Scan(result=Scored(verdict=text))).scans
     assert list(scans) == [unit_id]
+
+
+@pytest.mark.parametrize("mark", [b"", b"\xef\xbb\xbf"])
+@pytest.mark.parametrize("stray", [b"\xff", b"\x81", b"\xe9\xe9"])
+def test_a_stray_byte_spoils_nothing_else_in_a_report(tmp_path, mark, stray):
+    write_files(tmp_path, {"a.json": mark + "技能 café ".encode() + stray})
+    found = read_reports(tmp_path, LOOKUP, lambda text: Scan(result=NO_PREDICTION, report=text))
+    assert found.scans["a"].report == "技能 café " + "\ufffd" * len(stray)

@@ -1,7 +1,6 @@
 """Reading files that users write, and writing files that must never be seen half done."""
 
 import os
-import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -23,16 +22,20 @@ def cache_folder() -> Path:
 
 
 def read_text(path: Path, max_bytes: int = 1 << 30) -> str:
+    return decoded(read_bytes(path, max_bytes))
+
+
+def read_bytes(path: Path, max_bytes: int) -> bytes:
     try:
         if path.stat().st_size > max_bytes:
             raise SetupError(f"{path} is over the limit of {max_bytes >> 20:,} MB. Split it.")
-        return decoded(path.read_bytes())
+        return path.read_bytes()
     except OSError as error:
         raise SetupError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    text = re.sub(r"\r\n?", "\n", read_text(path))
+    text = read_text(path)
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:

@@ -1,10 +1,14 @@
 """Keeps text from users, skills and scanners harmless, storable and short."""
 
 import codecs
+import io
+import math
 import re
 from collections.abc import Sequence
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+# In order of preference. Latin-1 is there for the five bytes that Windows-1252 leaves undefined.
+_ENCODINGS = ["utf_8", "cp1252", "latin_1", "utf_16", "utf_32", "utf_16_le", "utf_16_be"]
 
 
 def _escaped(character: str) -> str:
@@ -52,20 +56,22 @@ def dollars(amount: float) -> str:
     return f"${amount:,.{4 if 0 < amount < 0.1 else 2}f}"
 
 
-def decoded(data: bytes) -> str:
-    """A file's text, however an editor, a shell or a spreadsheet saved it."""
-    for marks, encoding in (
-        ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-        ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-    ):
-        if data.startswith(marks):
-            return data.decode(encoding, errors="replace")
-    head = data[:512]
-    for start, encoding in ((1, "utf-16-le"), (0, "utf-16-be")):
-        if head[start::2].count(0) > len(head) // 4:  # UTF-16 without a byte-order mark
-            return data.decode(encoding, errors="replace")
+def encoding_of(data: bytes) -> str:
+    """Which of the encodings that we promise to read an editor, a shell or a spreadsheet used."""
+    from charset_normalizer import from_bytes  # here, because plain pytest loads this module
+
+    def preference(encoding: str) -> tuple[int, int]:
+        head = data[:4096].decode(encoding, "ignore")
+        plain = len(head.encode("ascii", "ignore")) - 4 * head.count("\0")
+        return -plain, _ENCODINGS.index(encoding)
+
+    # The library ranks by how much a reading looks like prose, and so takes some tables of ids
+    # for Chinese. The files that we read are held together by ASCII, so we rank by that.
+    fits = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    return min((name for fit in fits for name in fit.could_be_from_charset), key=preference)
+
+
+def decoded(data: bytes, encoding: str | None = None) -> str:
+    """A saved file's text, with one kind of line ending and no byte-order mark."""
     data = data.removeprefix(codecs.BOM_UTF8)
-    try:
-        return data.decode("utf-8")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+    return io.TextIOWrapper(io.BytesIO(data), encoding or encoding_of(data), "replace").read()

@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pytest_skillbench.corpora.lookup import UnitLookup
+from pytest_skillbench.model.debris import has_debris_name
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.files import read_text
+from pytest_skillbench.model.files import read_bytes
 from pytest_skillbench.model.scan import Failed, Outcome, Scan
+from pytest_skillbench.model.text import decoded, encoding_of
 from pytest_skillbench.predictions.table import Predictions
 
 MAX_REPORT_BYTES = 64 << 20
@@ -33,9 +35,11 @@ def read_reports(folder: Path, lookup: UnitLookup, parse: Callable[[str], Scan])
 
 def _files_in(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if name not in (".git", "__MACOSX"))
+        folders[:] = sorted(
+            name for name in folders if name != ".git" and not has_debris_name(name)
+        )
         for name in sorted(names):
-            if not name.startswith(("._", ".DS_Store")) and os.path.isfile(Path(parent, name)):
+            if not has_debris_name(name) and os.path.isfile(Path(parent, name)):
                 yield Path(parent, name)
 
 
@@ -60,8 +64,11 @@ def _the_report(unit_id: str, files: list[Path]) -> Path:
 
 def _scan(report: Path, parse: Callable[[str], Scan]) -> Scan:
     try:
-        text = read_text(report, MAX_REPORT_BYTES)
+        data = read_bytes(report, MAX_REPORT_BYTES)
     except SetupError as error:
         failure = Failed(outcome=Outcome.ERROR, reason="unreadable_report", message=str(error))
         return Scan(result=failure)
-    return parse(text)
+    # A scanner writes UTF-8, so a stray byte is damage and no sign of another code page. Only a
+    # shell that saved the output, such as PowerShell, makes it UTF-16.
+    encoding = encoding_of(data)
+    return parse(decoded(data, encoding if encoding.startswith("utf") else "utf_8"))
