@@ -1,5 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# uv installs in seconds what takes pip minutes.
+ifneq ($(shell command -v uv),)
+install = uv pip install --quiet --compile-bytecode --python $(1)/python
+BUILD := --installer=uv
+else
+install = $(1)/python -m pip install --quiet
+endif
 
 .PHONY: demo test lint wheel-check
 
@@ -19,9 +26,9 @@ lint: .venv/dev-installed
 # pytest loads our conftest files, and then from an empty folder.
 wheel-check: .venv/dev-installed
 	set -e; work=$$(mktemp -d); trap 'rm -rf "$$work"' EXIT; \
-	$(BIN)/python -m build --outdir "$$work" . >/dev/null; \
+	$(BIN)/python -m build $(BUILD) --outdir "$$work" . >/dev/null; \
 	$(BIN)/python -m venv "$$work/venv"; \
-	"$$work/venv/bin/pip" install --quiet "$$work"/*.whl; \
+	$(call install,"$$work/venv/bin") "$$work"/*.whl; \
 	"$$work/venv/bin/pytest" --skillbench=demo --skillbench-db="$$work/here.duckdb" -q >/dev/null; \
 	mkdir "$$work/empty"; cd "$$work/empty"; \
 	../venv/bin/pytest --skillbench=demo -n 2 --skillbench-report=report.html; \
@@ -32,9 +39,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/demo-installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[cisco,charts]"
+	$(call install,$(BIN)) --editable ".[cisco,charts]"
 	@touch $@
 
 .venv/dev-installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[cisco,charts,bedrock,dev]"
+	$(call install,$(BIN)) --editable ".[cisco,charts,bedrock,dev]"
 	@touch $@
