@@ -1,3 +1,4 @@
+import random
 from datetime import UTC, datetime, timedelta
 
 import duckdb
@@ -15,6 +16,7 @@ from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.earlier_scans import reusable_scans
 from pytest_skillbench.store.entries import ScanEntry, plan_entries
 from pytest_skillbench.store.journal import CONTROLLER, Journal, find_journals, journal_folder
+from support.cli import skillbench
 from support.runs import make_info, make_row, result_of
 
 RUN = make_info(status=Status.RUNNING)
@@ -206,7 +208,7 @@ def a_strangers_database(path):
 
 def a_newer_database(path):
     with Store(path).writing() as connection:
-        connection.execute("UPDATE skillbench SET format = 2")
+        connection.execute("UPDATE skillbench SET format = 99")
 
 
 @pytest.mark.parametrize(
@@ -214,7 +216,7 @@ def a_newer_database(path):
     [
         (a_text_file, "not a skillbench"),
         (a_strangers_database, "not a skillbench"),
-        (a_newer_database, "has format 2"),
+        (a_newer_database, "has format 99"),
     ],
 )
 def test_a_file_that_is_not_ours_is_refused_and_left_untouched(store, make, phrase):
@@ -228,7 +230,35 @@ def test_a_file_that_is_not_ours_is_refused_and_left_untouched(store, make, phra
 
 def test_a_journal_of_a_newer_format_is_refused_and_kept(store):
     journal_folder(store.path).mkdir()
-    (newer := journal_folder(store.path) / "1-1.run.gw0.v2.jsonl").write_text("{}\n")
+    (newer := journal_folder(store.path) / "1-1.run.gw0.v99.jsonl").write_text("{}\n")
     with pytest.raises(SetupError, match="newer pytest-skillbench"):
         store.runs()
     assert newer.exists()
+
+
+def cut_short(data, share):
+    return data[: int(len(data) * share)]
+
+
+def overwritten(data, share):
+    at = int(len(data) * share)
+    return data[:at] + b"\xa5" * (len(data) // 8) + data[at + len(data) // 8 :]
+
+
+@pytest.mark.parametrize("share", [0.002, 0.1, 0.45, 0.8])
+@pytest.mark.parametrize("damage", [cut_short, overwritten])
+def test_a_damaged_file_is_refused_and_left_untouched(store, damage, share):
+    chance = random.Random(0)
+    rows = [make_row(str(number), "benign", "benign") for number in range(200)]
+    scans = {
+        row.unit.id: Scan(result=row.result, report=chance.randbytes(20_000).hex()) for row in rows
+    }
+    store.add(make_info(1), [row.unit for row in rows], scans)
+    store.path.write_bytes(damaged := damage(store.path.read_bytes(), share))
+    with begin(store, "a") as waiting:
+        waiting.append(entry("a"))
+    for command in (["runs"], ["report"], ["query", "rules"], ["remove", "latest", "--yes"]):
+        finished = skillbench(*command, "--db", store.path)
+        assert (finished.code, "is damaged or cut short" in finished.err) == (4, True), finished
+    assert store.path.read_bytes() == damaged
+    assert waiting.path.exists()

@@ -12,7 +12,7 @@ from pytest_skillbench.model.text import printable
 from pytest_skillbench.reports.files import write_reports
 from pytest_skillbench.reports.lines import Line
 from pytest_skillbench.reports.terminal import leaderboard_summary, summary
-from pytest_skillbench.store.excerpts import Quotes
+from pytest_skillbench.store.reader import Quotes
 
 MAX_WIDTH = 100
 

@@ -10,7 +10,7 @@ from pytest_skillbench.cli.common import chosen_policy, db_option, policy_option
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.reports import tables
 from pytest_skillbench.store.database import LATEST, Store
-from pytest_skillbench.store.queries import Answer, ask, find_facet, find_query, named_queries
+from pytest_skillbench.store.queries import QueryResult, find_query, named_queries
 
 _WRITERS = {"csv": tables.as_csv, "json": tables.as_json, "markdown": tables.as_markdown}
 
@@ -56,24 +56,22 @@ def command(
     chosen_policy(positive, threshold, Policy())  # refuses a threshold that is not finite
     store = Store(db)
     run_id = store.find(ref).id
-    with store.reading() as connection:
-        if facet is not None:
-            facet = find_facet(connection, run_id, facet)
-        variables = {"run": run_id, "facet": facet, "positive": positive, "threshold": threshold}
-        answer = ask(connection, sql, variables)
+    if facet is not None:
+        facet = store.find_facet(run_id, facet)
+    answer = store.ask(sql, run=run_id, facet=facet, positive=positive, threshold=threshold)
     click.echo(_written(answer, layout), nl=False)
     if not answer.rows and layout == "table":
         click.echo("No rows.")
 
 
-def _catalogue() -> Answer:
+def _catalogue() -> QueryResult:
     rows = [
         (name, sql.splitlines()[0].removeprefix("-- ")) for name, sql in named_queries().items()
     ]
-    return Answer(["name", "shows"], rows)
+    return QueryResult(["name", "shows"], rows)
 
 
-def _written(answer: Answer, layout: str) -> str:
+def _written(answer: QueryResult, layout: str) -> str:
     if layout in _WRITERS:
         return _WRITERS[layout](answer.columns, answer.rows)
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None

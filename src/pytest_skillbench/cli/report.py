@@ -12,7 +12,6 @@ from pytest_skillbench.model.run import Run
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.reports.baseline import load_baseline
 from pytest_skillbench.store.database import LATEST, Store
-from pytest_skillbench.store.excerpts import read_quotes
 
 
 @click.command("report")
@@ -55,10 +54,7 @@ def command(
             command=criteria.reproduction(info.command, baseline),
         )
         assessments.append(criteria.assess(run, base))
-    quotes = None
-    if sample_text:
-        with store.reading() as connection:
-            quotes = read_quotes(connection, infos[0].id)
+    quotes = store.quotes(infos[0].id) if sample_text else None
     return present(assessments, reports, quotes=quotes)
 
 

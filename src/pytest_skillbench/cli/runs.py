@@ -9,7 +9,7 @@ from pytest_skillbench.cli.common import db_option
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.reports.tables import as_table
 from pytest_skillbench.store.database import Store
-from pytest_skillbench.store.queries import ask, find_query
+from pytest_skillbench.store.queries import find_query
 
 
 @click.command("runs")
@@ -24,7 +24,6 @@ def command(db: Path) -> None:
 
 
 def echo_runs(store: Store, only: Container[str] | None = None) -> None:
-    with store.reading() as connection:
-        answer = ask(connection, find_query("runs"), {})
+    answer = store.ask(find_query("runs"))
     rows = [row for row in answer.rows if only is None or row[0] in only]
     click.echo(as_table(answer.columns, rows), nl=False)

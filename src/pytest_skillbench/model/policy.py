@@ -22,7 +22,7 @@ class Cell(StrEnum):
 
 
 class Policy(Record):
-    """The ``evaluate`` macro in store/schema.sql says the same in SQL; a test holds them equal."""
+    """The ``evaluate`` macro in store/schema/views.sql says the same; a test holds them equal."""
 
     positive: Literal["malicious", "suspicious"] = "malicious"
     threshold: FiniteFloat | None = None

@@ -11,7 +11,7 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import write_atomically
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.reports.scorecard import leaderboard_text, scorecard_text
-from pytest_skillbench.store.excerpts import Quotes
+from pytest_skillbench.store.reader import Quotes
 
 STEP_SUMMARY = "GITHUB_STEP_SUMMARY"
 _SUFFIXES = (".json", ".md", ".html")

@@ -7,7 +7,7 @@ from pytest_skillbench.model.scan import Failed
 from pytest_skillbench.model.unit import Label
 from pytest_skillbench.runs.plan import Plan
 from pytest_skillbench.store.database import Store
-from pytest_skillbench.store.earlier_scans import TypicalScan, typical_scan
+from pytest_skillbench.store.earlier_scans import TypicalScan
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,7 @@ class Estimate:
 
 
 def estimate(plan: Plan, store: Store) -> Estimate:
-    typical = None
-    if store.has_content():
-        with store.reading() as connection:
-            typical = typical_scan(connection, plan.info.scanner)
+    typical = store.typical_scan(plan.info.scanner)
     to_scan = len(plan.to_scan)
     rejected = sum(isinstance(task.known, Failed) for task in plan.tasks)
     seconds, cost = (None, None) if to_scan else (0.0, 0.0)

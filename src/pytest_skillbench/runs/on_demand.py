@@ -13,7 +13,6 @@ from pytest_skillbench.runs.task import Task
 from pytest_skillbench.scanners.scanner import Scanner
 from pytest_skillbench.staging.workspace import sweep_abandoned
 from pytest_skillbench.store.database import Store
-from pytest_skillbench.store.earlier_scans import findings_by_scan
 
 Answer = tuple[Result, tuple[Finding, ...]]
 
@@ -53,8 +52,7 @@ class OnDemandScans:
         if earlier is None:
             return None
         if self._earlier_findings is None:
-            with self._store.reading() as connection:
-                self._earlier_findings = findings_by_scan(connection, self._fingerprint)
+            self._earlier_findings = self._store.findings_by_scan(self._fingerprint)
         return earlier.result, tuple(self._earlier_findings.get(earlier.scan_id, ()))
 
     def _scan(self, unit: Unit, deadline: float | None) -> Answer:

@@ -4,7 +4,7 @@ from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.text import storable
 from pytest_skillbench.runs.survey import Surveyed
 from pytest_skillbench.store.database import Store
-from pytest_skillbench.store.earlier_scans import EarlierScan, reusable_scans
+from pytest_skillbench.store.earlier_scans import EarlierScan
 
 
 class EarlierScans:
@@ -12,10 +12,10 @@ class EarlierScans:
 
     def __init__(self, store: Store, scanner: ScannerInfo, *, fresh: bool = False) -> None:
         scans = []
-        if store.has_content():  # even for a fresh run: a stranger's file is refused now, not later
-            with store.reading() as connection:
-                if scanner.reusable and not fresh:
-                    scans = reusable_scans(connection, scanner)
+        if scanner.reusable and not fresh:
+            scans = store.reusable_scans(scanner)
+        else:
+            store.runs()  # a damaged file, or a stranger's, is refused before any scan is paid for
         self._newest = {(it.digest, it.staged_as, it.repeat): it for it in scans}
         self._own = {(it.digest, it.staged_as, it.repeat, it.unit_id): it for it in scans}
 

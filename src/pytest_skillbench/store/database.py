@@ -9,11 +9,12 @@ from duckdb import DuckDBPyConnection
 from pytest_skillbench.model.errors import RunStoppedError, SetupError, suggestion
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import PlannedUnit, Run, RunInfo, Status
-from pytest_skillbench.model.scan import Scan
+from pytest_skillbench.model.scan import Finding, Scan, ScannerInfo
+from pytest_skillbench.store import earlier_scans, queries
 from pytest_skillbench.store.entries import RunEntry, ScanEntry, plan_entries
 from pytest_skillbench.store.file import DatabaseFile
 from pytest_skillbench.store.journal import CONTROLLER, Journal, find_journals
-from pytest_skillbench.store.reader import read_run, read_runs
+from pytest_skillbench.store.reader import Quotes, holds_text, read_quotes, read_run, read_runs
 
 LATEST = "latest"
 
@@ -28,7 +29,7 @@ class Store:
         return self._file.exists or bool(find_journals(self.path))
 
     def reading(self) -> AbstractContextManager[DuckDBPyConnection]:
-        """A read-only connection that sees every journalled scan. Hold it briefly."""
+        """A read-only connection that sees every journalled scan, for this package alone."""
         return self._file.reading()
 
     def writing(self) -> AbstractContextManager[DuckDBPyConnection]:
@@ -52,6 +53,46 @@ class Store:
         with self.reading() as connection:
             info = self._pick(ref, read_runs(connection))
             return read_run(connection, info).under(policy or info.policy)
+
+    def quotes(self, run_id: str) -> Quotes:
+        with self.reading() as connection:
+            return read_quotes(connection, run_id)
+
+    def ask(self, sql: str, **variables: str | float | None) -> queries.QueryResult:
+        """Any SQL, with no way to change anything. It reads the variables with getvariable()."""
+        with self.reading() as connection:
+            return queries.ask(connection, sql, variables)
+
+    def find_facet(self, run_id: str, typed: str) -> str:
+        with self.reading() as connection:
+            return queries.find_facet(connection, run_id, typed)
+
+    def reusable_scans(self, scanner: ScannerInfo) -> list[earlier_scans.EarlierScan]:
+        if not self.has_content():
+            return []
+        with self.reading() as connection:
+            return earlier_scans.reusable_scans(connection, scanner)
+
+    def typical_scan(self, scanner: ScannerInfo) -> earlier_scans.TypicalScan | None:
+        if not self.has_content():
+            return None
+        with self.reading() as connection:
+            return earlier_scans.typical_scan(connection, scanner)
+
+    def findings_by_scan(self, fingerprint: str) -> dict[str, list[Finding]]:
+        with self.reading() as connection:
+            return earlier_scans.findings_by_scan(connection, fingerprint)
+
+    def runs_that_scanned(self) -> set[str]:
+        """The ids of the runs that did more than reuse earlier scans."""
+        with self.reading() as connection:
+            rows = connection.execute("SELECT DISTINCT run_id FROM run_scans WHERE NOT reused")
+            return {run_id for (run_id,) in rows.fetchall()}
+
+    def find_texts(self, run_ids: list[str], texts: Mapping[str, str]) -> list[str]:
+        """The names of those texts that stand anywhere in these runs' records or scans."""
+        with self.reading() as connection:
+            return [name for name, text in texts.items() if holds_text(connection, run_ids, text)]
 
     def add(self, info: RunInfo, units: Sequence[PlannedUnit], scans: Mapping[str, Scan]) -> None:
         """A whole run at once. Its scans carry no digest, so nothing reuses them."""

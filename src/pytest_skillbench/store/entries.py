@@ -11,7 +11,7 @@ from pytest_skillbench.model.base import Record, Text
 from pytest_skillbench.model.run import PlannedUnit, RunInfo
 from pytest_skillbench.model.scan import Scan
 
-FORMAT = 1
+FORMAT = 2
 _UNITS_PER_LINE = 2000
 
 

@@ -1,4 +1,4 @@
-"""Opens the DuckDB file: only if it is ours, only briefly, and without stopping for a lock."""
+"""Opens the DuckDB file: only if it is ours and whole, only briefly, and in today's format."""
 
 import os
 import shutil
@@ -6,7 +6,6 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +13,24 @@ import duckdb
 from duckdb import DuckDBPyConnection
 from filelock import FileLock, Timeout
 
-from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.errors import RunStoppedError, SetupError
+from pytest_skillbench.store import schema
 from pytest_skillbench.store.entries import FORMAT
 from pytest_skillbench.store.folding import fold
-from pytest_skillbench.store.journal import find_journals, journal_folder, live_runs
+from pytest_skillbench.store.journal import (
+    check_no_older_run,
+    find_journals,
+    journal_folder,
+    live_runs,
+)
 
 _MAGIC = (8, b"DUCK")
 _TURN_SECONDS = 300
+# How DuckDB says that it could not get at a file, whatever the file holds.
+_OUT_OF_REACH = ("Could not set lock", "Cannot open file")
 # Another program has the file open, or the disk is full or read-only.
 _UNAVAILABLE = (
+    RunStoppedError,
     duckdb.IOException,
     duckdb.ConnectionException,
     duckdb.TransactionException,
@@ -35,6 +43,7 @@ class DatabaseFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._verified = False
+        self._stamp_file = journal_folder(path) / "whole"
 
     @property
     def exists(self) -> bool:
@@ -52,29 +61,32 @@ class DatabaseFile:
                 connection = None
                 if self._fold() and self.exists:
                     with suppress(*_UNAVAILABLE):
-                        connection = self._open(read_only=True)
+                        connection = self._open_to_read()
                 connection = connection or self._open_snapshot()
-            yield cleanup.enter_context(connection)
+            try:
+                yield cleanup.enter_context(connection)
+            except duckdb.IOException as error:
+                rotten = "checksum" in str(error)  # on the disk, since the file was last checked
+                raise self._damaged(error) if rotten else self._cannot("read", error) from None
 
     @contextmanager
     def writing(self, patience: float = 5) -> Iterator[DuckDBPyConnection]:
         """One transaction, after the journals have been folded."""
-        with self._turn(creating=True):
+        with self._turn(creating=True), ExitStack() as opened:
             give_up = time.monotonic() + patience
             while True:
                 try:
-                    connection = self._open(read_only=False)
+                    connection = opened.enter_context(self._open_to_write())
                     break
                 except _UNAVAILABLE as error:
                     if time.monotonic() > give_up:
                         raise self._cannot("change", error) from None
                     time.sleep(0.1)
             try:
-                with connection:
-                    self._fold_into(connection)
-                    connection.begin()
-                    yield connection
-                    connection.commit()
+                self._fold_into(connection)
+                connection.begin()
+                yield connection
+                connection.commit()
             except _UNAVAILABLE as error:
                 raise self._cannot("change", error) from None
 
@@ -86,7 +98,7 @@ class DatabaseFile:
             self._check_magic()
             if not (self._verified or folder.exists()):  # leave no lock beside a stranger's file
                 with suppress(*_UNAVAILABLE):
-                    self._open(read_only=True).close()
+                    self._open_verified(self.path).close()
         with ExitStack() as held:
             try:
                 if creating or self.exists or folder.exists():
@@ -101,7 +113,7 @@ class DatabaseFile:
         if not find_journals(self.path):
             return True
         try:
-            with self._open(read_only=False) as connection:
+            with self._open_to_write() as connection:
                 self._fold_into(connection)
         except _UNAVAILABLE:
             return False
@@ -116,18 +128,68 @@ class DatabaseFile:
             if not journal.live and journal.run_id not in going:
                 journal.path.unlink(missing_ok=True)
 
-    def _open(self, *, read_only: bool) -> DuckDBPyConnection:
+    def _open_to_read(self) -> DuckDBPyConnection:
+        connection = self._open_verified(self.path)
+        if schema.is_current(connection):
+            self._stamp()
+            return connection
+        connection.close()
+        with self._open_to_write():
+            pass
+        return _connect(self.path, read_only=True)
+
+    @contextmanager
+    def _open_to_write(self) -> Iterator[DuckDBPyConnection]:
+        check_no_older_run(self.path)
         if not self.exists:
             _create(self.path)
             self._verified = True
         if not self._verified:
-            # Read-only first, since opening a stranger's file for writing may change it.
-            connection = _connect(self.path, read_only=True)
-            self._check_format(connection)
-            if read_only:
-                return connection
-            connection.close()
-        return _connect(self.path, read_only=read_only)
+            self._open_verified(self.path).close()
+        with _connect(self.path, read_only=False) as connection:
+            self._update(connection)
+            yield connection
+        self._stamp()
+
+    def _update(self, connection: DuckDBPyConnection) -> None:
+        if not schema.is_current(connection):
+            self._check_format(connection)  # a newer release may have been here meanwhile
+            schema.migrate(connection)
+
+    def _open_verified(self, file: Path) -> DuckDBPyConnection:
+        """Read-only, since opening a stranger's file or a damaged one for writing may change it."""
+        with ExitStack() as on_failure:
+            try:
+                connection = on_failure.enter_context(_connect(file, read_only=True))
+                if not self._verified:
+                    self._check_format(connection)
+                    if not self._is_as_we_left_it():
+                        _read_every_block(connection)
+            except duckdb.ConnectionException:
+                raise
+            except (duckdb.Error, UnicodeError) as error:
+                if any(words in str(error) for words in _OUT_OF_REACH):
+                    raise
+                raise self._damaged(error) from None
+            on_failure.pop_all()
+        self._verified = True
+        return connection
+
+    def _is_as_we_left_it(self) -> bool:
+        """Reading all of a large file takes seconds, so that is done once after a copy or edit."""
+        try:
+            return self._stamp_file.read_text() == self._state()
+        except (OSError, UnicodeError):
+            return False
+
+    def _stamp(self) -> None:
+        with suppress(OSError):
+            if not self._is_as_we_left_it():
+                self._stamp_file.write_text(self._state())
+
+    def _state(self) -> str:
+        status = self.path.stat()
+        return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
     def _open_snapshot(self) -> DuckDBPyConnection:
         """A private copy with the journals folded in, for when the file itself is taken."""
@@ -139,10 +201,11 @@ class DatabaseFile:
                     shutil.copyfile(self.path, copy)
                     with suppress(FileNotFoundError):
                         shutil.copyfile(f"{self.path}.wal", f"{copy}.wal")
+                    self._open_verified(copy).close()
                 else:
                     _create(copy)
                 with _connect(copy, read_only=False) as connection:
-                    self._check_format(connection)
+                    self._update(connection)
                     fold(connection, find_journals(self.path))
                 return _connect(copy, read_only=True)
         except _UNAVAILABLE as error:
@@ -161,19 +224,21 @@ class DatabaseFile:
             raise self._not_ours()
 
     def _check_format(self, connection: DuckDBPyConnection) -> None:
-        try:
-            formats = connection.execute("SELECT format FROM main.skillbench").fetchall()
-        except (duckdb.CatalogException, duckdb.BinderException):
-            formats = []
-        if formats != [(FORMAT,)]:
-            connection.close()
-            if len(formats) != 1 or not isinstance(formats[0][0], int):
-                raise self._not_ours()
+        found = schema.stored_format(connection)
+        if found is None:
+            raise self._not_ours()
+        if found > FORMAT:
             raise SetupError(
-                f"{self.path} has format {formats[0][0]}, and this pytest-skillbench reads format "
+                f"{self.path} has format {found}, and this pytest-skillbench reads up to format "
                 f"{FORMAT}. It was left untouched. Upgrade pytest-skillbench, or name another file."
             )
-        self._verified = True
+
+    def _damaged(self, error: Exception) -> SetupError:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        return SetupError(
+            f"The database {self.path} is damaged or cut short ({cause}). It was left untouched. "
+            "Restore it from a copy, or move it away to start a new one."
+        )
 
     def _not_ours(self) -> SetupError:
         return SetupError(
@@ -198,14 +263,22 @@ def _connect(path: Path, *, read_only: bool) -> DuckDBPyConnection:
     return connection
 
 
+def _read_every_block(connection: DuckDBPyConnection) -> None:
+    """DuckDB tests a block's checksum only when a query needs the block."""
+    tables = "SELECT table_name FROM duckdb_tables() WHERE schema_name = 'main' AND NOT temporary"
+    for (name,) in connection.execute(tables).fetchall():
+        quoted = name.replace('"', '""')
+        connection.execute(f'SELECT bit_xor(hash(COLUMNS(*))) FROM main."{quoted}"').fetchall()
+
+
 def _create(path: Path) -> None:
     """Under another name first, so that nobody finds a file with half a schema."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with _connect(partial, read_only=False) as connection:
-            schema = resources.files(__package__).joinpath("schema.sql").read_text()
-            connection.execute(f"BEGIN; {schema} COMMIT; CHECKPOINT;")
+            schema.migrate(connection)
+            connection.execute("CHECKPOINT")
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -49,21 +49,26 @@ _SCANS = _UNPACK.format(
             "report": "VARCHAR"}}"""
 )
 _INSERTS = {
-    "plan": f"INSERT INTO units SELECT run_id, unnest(units, max_depth := 2) FROM ({_PLAN})",
+    "plan": f"""
+        INSERT INTO units BY NAME SELECT id AS unit_id, * EXCLUDE (id)
+        FROM (SELECT run_id, unnest(units, max_depth := 2) FROM ({_PLAN}))""",
     "reuse": f"""
-        INSERT INTO run_scans SELECT run_id, link[1], link[2]::INTEGER, link[3], true
+        INSERT INTO run_scans BY NAME SELECT
+            run_id, link[1] AS unit_id, link[2]::INTEGER AS repeat, link[3] AS scan_id,
+            true AS reused
         FROM (SELECT run_id, unnest(scans) AS link FROM ({_REUSE}))""",
     "scan": f"CREATE OR REPLACE TEMP TABLE batch AS {_SCANS}",
 }
 _SPREAD_SCANS = """
-    INSERT INTO scans SELECT
+    INSERT INTO scans BY NAME SELECT
         scan_id, unit_id, repeat, fingerprint, digest, staged_as, finished_at,
-        unnest(scan.result), unnest(scan.effort), scan.report
+        unnest(scan.result), unnest(scan.effort), scan.report AS report
     FROM batch;
-    INSERT INTO findings SELECT scan_id, unnest(scan.findings, max_depth := 2) FROM batch;
-    INSERT INTO components SELECT scan_id, unnest(scan.components, max_depth := 2) FROM batch;
-    INSERT INTO run_scans
-    SELECT run_id, unit_id, repeat, scan_id, false FROM batch WHERE run_id IS NOT NULL;
+    INSERT INTO findings BY NAME SELECT scan_id, unnest(scan.findings, max_depth := 2) FROM batch;
+    INSERT INTO components BY NAME
+    SELECT scan_id, unnest(scan.components, max_depth := 2) FROM batch;
+    INSERT INTO run_scans BY NAME
+    SELECT run_id, unit_id, repeat, scan_id, false AS reused FROM batch WHERE run_id IS NOT NULL;
     DROP TABLE batch;
 """
 
@@ -88,7 +93,9 @@ def fold(connection: DuckDBPyConnection, journals: Sequence[JournalFile]) -> Non
 
 def put_run(connection: DuckDBPyConnection, run: RunInfo) -> None:
     connection.execute("DELETE FROM run_records WHERE run_id = ?", [run.id])
-    connection.execute("INSERT INTO run_records VALUES (?, ?)", [run.id, run.model_dump_json()])
+    connection.execute(
+        "INSERT INTO run_records (run_id, record) VALUES (?, ?)", [run.id, run.model_dump_json()]
+    )
 
 
 class _Batch:
@@ -118,7 +125,7 @@ class _Batch:
             connection.execute(_SPREAD_SCANS)
         connection.execute("DELETE FROM journals")
         connection.execute(
-            "INSERT INTO journals SELECT key, value::BIGINT FROM json_each(?)",
+            "INSERT INTO journals (name, folded_bytes) SELECT key, value::BIGINT FROM json_each(?)",
             [json.dumps(self.offsets)],
         )
         connection.commit()

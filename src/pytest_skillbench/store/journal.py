@@ -19,6 +19,7 @@ from pytest_skillbench.store.entries import FORMAT, Entry, ScanEntry
 
 CONTROLLER = "controller"
 _SUFFIX = f".v{FORMAT}.jsonl"
+_NAME = re.compile(r"[^.]+\.([^.]+)\.([^.]+)\.v([0-9]+)\.jsonl")
 _ENTRY_TYPE = re.compile(rb'\{"type":"(\w+)"')
 
 
@@ -31,6 +32,7 @@ class Journal:
 
     def __init__(self, database: Path, run_id: str, writer: str) -> None:
         folder = journal_folder(database)
+        check_no_older_run(database)
         # Names sort by age, so that a resumed run's record is folded after its first one.
         stem = f"{time.time_ns():020}-{os.getpid()}.{run_id}.{_file_safe(writer)}"
         self.path = folder / f"{stem}{_SUFFIX}"
@@ -82,11 +84,11 @@ def _cannot_write(folder: Path, error: OSError) -> RunStoppedError:
 
 
 class JournalFile:
-    """The reading end."""
+    """The reading end. A later format only adds fields, so one reader serves all formats."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, run_id: str, writer: str, format: int) -> None:
         self.path = path
-        _, self.run_id, self.writer, *_ = path.name.split(".")
+        self.run_id, self.writer, self.format = run_id, writer, format
         # Asked before any line is read: once its writer is gone, a journal cannot grow.
         self.live = _is_locked(path)
 
@@ -105,17 +107,28 @@ def live_runs(journals: Iterable[JournalFile]) -> set[str]:
     return {it.run_id for it in journals if it.live and it.writer == CONTROLLER}
 
 
+def check_no_older_run(database: Path) -> None:
+    """An older release could not end its run once the file, or a journal, had a newer format."""
+    if any(journal.live and journal.format < FORMAT for journal in find_journals(database)):
+        raise RunStoppedError(
+            f"An older pytest-skillbench has a run going in {database}. Wait for it to end, "
+            "or choose another database with --skillbench-db=PATH."
+        )
+
+
 def find_journals(database: Path) -> list[JournalFile]:
     """Oldest first."""
     journals = []
     for path in sorted(journal_folder(database).glob("*.*.*.v*.jsonl")):
-        if not path.name.endswith(_SUFFIX):
+        if not (name := _NAME.fullmatch(path.name)):
+            continue
+        if int(name[3]) > FORMAT:
             raise SetupError(
                 f"{path} was written by a newer pytest-skillbench. Upgrade to read it, "
                 "or use another database."
             )
         with suppress(FileNotFoundError):  # another process has just folded it
-            journals.append(JournalFile(path))
+            journals.append(JournalFile(path, name[1], name[2], int(name[3])))
     return journals
 
 

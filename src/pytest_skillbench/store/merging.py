@@ -22,13 +22,14 @@ def store_merged(
             folder = scratch / str(index)
             for table in _OF_SCANS:  # scans last, as they tell which the target has already
                 connection.execute(
-                    f"""INSERT INTO {table} FROM read_parquet(?)
+                    f"""INSERT INTO {table} BY NAME FROM read_parquet(?)
                     WHERE scan_id NOT IN (SELECT scan_id FROM scans)""",
                     [str(folder / table)],
                 )
             for table in _OF_RUNS:
                 connection.execute(
-                    f"INSERT INTO {table} SELECT * REPLACE (? AS run_id) FROM read_parquet(?)",
+                    f"""INSERT INTO {table} BY NAME
+                    SELECT * REPLACE (? AS run_id) FROM read_parquet(?)""",
                     [merged.id, str(folder / table)],
                 )
         put_run(connection, merged)

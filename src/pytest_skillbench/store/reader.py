@@ -20,6 +20,10 @@ from pytest_skillbench.model.scan import (
 )
 from pytest_skillbench.model.unit import Facets, Label
 
+Quotes = dict[str, list[Finding]]
+"""Findings by scan id. They may quote the units, so reports hold them only on request."""
+
+MAX_FINDINGS = 20
 _EFFORT_FIELDS = tuple(Effort.model_fields)
 _EFFORT = ", ".join(_EFFORT_FIELDS)
 # Nested values come back as JSON text: most repeat, so each is parsed once.
@@ -53,6 +57,23 @@ _FINDINGS_WHERE_EXPECTED = """
     SELECT DISTINCT scan_id, rule, file, message, artefact
     FROM units JOIN run_scans USING (run_id, unit_id) JOIN findings USING (scan_id)
     WHERE run_id = $run AND len(expect) > 0
+"""
+_FIRST_FINDINGS = f"""
+    SELECT scan_id, rule, severity, file, line, message FROM findings
+    WHERE NOT artefact AND scan_id IN (SELECT scan_id FROM run_scans WHERE run_id = $run)
+    QUALIFY row_number() OVER (PARTITION BY scan_id ORDER BY rowid) <= {MAX_FINDINGS}
+    ORDER BY rowid
+"""
+_HOLDS_TEXT = """
+    WITH chosen AS (SELECT scan_id FROM run_scans WHERE list_contains($runs, run_id)),
+    stored(text) AS (
+        SELECT record::VARCHAR FROM run_records WHERE list_contains($runs, run_id)
+        UNION ALL
+        SELECT concat_ws(' ', message, said, report) FROM scans SEMI JOIN chosen USING (scan_id)
+        UNION ALL
+        SELECT concat_ws(' ', rule, file, message) FROM findings SEMI JOIN chosen USING (scan_id)
+    )
+    SELECT EXISTS (FROM stored WHERE contains(text, $plain) OR contains(text, $in_json))
 """
 
 
@@ -95,6 +116,21 @@ def read_run(connection: DuckDBPyConnection, info: RunInfo) -> Run:
     some_replaced = links > sum(row.scan_id is not None for row in rows)
     replaced = map(_effort, select(_REPLACED) if some_replaced else ())
     return Run(info, tuple(rows), tuple(replaced))
+
+
+def read_quotes(connection: DuckDBPyConnection, run_id: str) -> Quotes:
+    """The first few of each scan."""
+    findings = defaultdict(list)
+    records = connection.execute(_FIRST_FINDINGS, {"run": run_id}).fetchall()
+    for scan_id, rule, severity, file, line, message in records:
+        finding = Finding(rule=rule, severity=severity, file=file, line=line, message=message)
+        findings[scan_id].append(finding)
+    return dict(findings)
+
+
+def holds_text(connection: DuckDBPyConnection, run_ids: list[str], text: str) -> bool:
+    wanted = {"runs": run_ids, "plain": text, "in_json": json.dumps(text)[1:-1]}
+    return connection.execute(_HOLDS_TEXT, wanted).fetchone() == (True,)
 
 
 def parse_result(text: str) -> Result:

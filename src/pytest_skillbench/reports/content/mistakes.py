@@ -10,7 +10,7 @@ from pytest_skillbench.model.scan import Failed, Scored
 from pytest_skillbench.model.text import shortened
 from pytest_skillbench.reports.document import Block, Case, Cases, Table
 from pytest_skillbench.reports.wording import no_rule
-from pytest_skillbench.store.excerpts import Quotes
+from pytest_skillbench.store.reader import Quotes
 
 _PATTERNS_SHOWN = 6
 _MAX_QUOTE = 500

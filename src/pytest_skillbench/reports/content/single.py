@@ -13,7 +13,7 @@ from pytest_skillbench.reports.content import (
     overview,
 )
 from pytest_skillbench.reports.document import Document, sections
-from pytest_skillbench.store.excerpts import Quotes
+from pytest_skillbench.store.reader import Quotes
 
 _QUOTING = "This report quotes the scanner's messages, which may hold text of the samples."
 

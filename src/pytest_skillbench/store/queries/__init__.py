@@ -29,7 +29,7 @@ _NAME = re.compile(r"[\w.-]*")
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class QueryResult:
     columns: list[str]
     rows: list[tuple[Any, ...]]
 
@@ -65,7 +65,7 @@ def find_facet(connection: DuckDBPyConnection, run_id: str, typed: str) -> str:
 
 def ask(
     connection: DuckDBPyConnection, sql: str, variables: Mapping[str, str | float | None]
-) -> Answer:
+) -> QueryResult:
     """Seals a read-only connection for good. The SQL reads the variables with getvariable()."""
     for name, value in variables.items():
         connection.execute(f"SET VARIABLE {name} = ?", [value])
@@ -81,11 +81,11 @@ def ask(
                 wait([answer], timeout=0.1)
 
 
-def _answer(connection: DuckDBPyConnection, sql: str) -> Answer:
+def _answer(connection: DuckDBPyConnection, sql: str) -> QueryResult:
     try:
         if (relation := connection.sql(sql)) is None:
             raise SetupError(f"That SQL selects nothing. {_READ_ONLY}")
-        return Answer(_distinct(relation.columns), relation.fetchall())
+        return QueryResult(_distinct(relation.columns), relation.fetchall())
     except duckdb.Error as error:
         refused = isinstance(error, duckdb.PermissionException) or "read-only mode" in str(error)
         remedy = _READ_ONLY if refused else "List the tables and views with 'SHOW TABLES'."

@@ -1,83 +1,7 @@
--- Format 1. Tables hold what was planned and what scanners said; views apply the policy.
--- Times are UTC. NULL is unknown, never zero.
--- No view or macro has a WITH clause: DuckDB 1.4 cannot read one that DuckDB 2 has stored.
+-- Views and macros apply the policy. An edit here reaches every file when it is next opened.
+-- None has a WITH clause: DuckDB 1.4 cannot read one that DuckDB 2 has stored.
 
-CREATE TABLE skillbench AS SELECT 1 AS format;
-
--- How far each journal has been folded. It changes in the same transaction as the rows,
--- so no scan is stored twice.
-CREATE TABLE journals (name VARCHAR NOT NULL, folded_bytes BIGINT NOT NULL);
-
-CREATE TABLE run_records (run_id VARCHAR NOT NULL, record JSON NOT NULL);
-
-CREATE TABLE units (
-    run_id VARCHAR NOT NULL,
-    unit_id VARCHAR NOT NULL,
-    label VARCHAR NOT NULL,
-    facets MAP(VARCHAR, VARCHAR[]) NOT NULL,
-    digest VARCHAR,
-    files BIGINT,
-    size BIGINT,
-    label_source VARCHAR NOT NULL,
-    presumed BOOLEAN NOT NULL,
-    family VARCHAR,
-    expect VARCHAR[] NOT NULL
-);
-
--- A scan belongs to bytes and a scanner, not to a run, so that other runs can reuse it.
-CREATE TABLE scans (
-    scan_id VARCHAR NOT NULL,
-    unit_id VARCHAR NOT NULL,
-    repeat INTEGER NOT NULL,
-    fingerprint VARCHAR NOT NULL,
-    digest VARCHAR,
-    staged_as VARCHAR,
-    finished_at TIMESTAMP NOT NULL,
-    outcome VARCHAR NOT NULL,
-    reason VARCHAR,
-    message VARCHAR,
-    verdict VARCHAR,
-    said VARCHAR,
-    score DOUBLE,
-    caveats VARCHAR[],
-    risks VARCHAR[],
-    seconds DOUBLE,
-    attempts BIGINT NOT NULL,
-    prompt_tokens BIGINT,
-    completion_tokens BIGINT,
-    cached_tokens BIGINT,
-    cost DOUBLE,
-    report VARCHAR
-);
-
-CREATE TABLE findings (
-    scan_id VARCHAR NOT NULL,
-    rule VARCHAR,
-    severity VARCHAR,
-    file VARCHAR,
-    line BIGINT,
-    message VARCHAR,
-    artefact BOOLEAN NOT NULL
-);
-
-CREATE TABLE components (
-    scan_id VARCHAR NOT NULL,
-    path VARCHAR NOT NULL,
-    type VARCHAR,
-    size BIGINT,
-    executable BOOLEAN
-);
-
--- Every scan that a run made or reused. A resumed run may have several for one unit.
-CREATE TABLE run_scans (
-    run_id VARCHAR NOT NULL,
-    unit_id VARCHAR NOT NULL,
-    repeat INTEGER NOT NULL,
-    scan_id VARCHAR NOT NULL,
-    reused BOOLEAN NOT NULL
-);
-
-CREATE VIEW runs AS
+CREATE OR REPLACE VIEW runs AS
 SELECT
     run_id,
     record ->> '$.name' AS name,
@@ -101,15 +25,17 @@ SELECT
     record ->> '$.git_commit' AS git_commit,
     record ->> '$.host' AS host,
     record ->> '$.command' AS command,
-    record
+    record,
+    (record ->> '$.git_dirty')::BOOLEAN AS git_dirty,
+    record ->> '$.voided' AS voided
 FROM run_records;
 
-CREATE VIEW facets AS
+CREATE OR REPLACE VIEW facets AS
 SELECT run_id, unit_id, entry.key AS facet, unnest(entry.value) AS value
 FROM (SELECT run_id, unit_id, unnest(map_entries(facets)) AS entry FROM units);
 
 -- Exactly one row for each planned unit and repeat, before any policy.
-CREATE VIEW results AS
+CREATE OR REPLACE VIEW results AS
 SELECT
     planned.run_id, planned.unit_id, planned.repeat, label,
     coalesce(outcome, 'not_scanned') AS outcome,
@@ -134,7 +60,7 @@ LEFT JOIN (
 LEFT JOIN scans ON scans.scan_id = counted.scan_id;
 
 -- The results under a policy: evaluate('suspicious', NULL). NULL keeps the run's own choice.
-CREATE MACRO evaluate(new_positive, new_threshold) AS TABLE
+CREATE OR REPLACE MACRO evaluate(new_positive, new_threshold) AS TABLE
 SELECT
     * EXCLUDE (lacks_score) REPLACE (
         CASE WHEN lacks_score THEN 'error' ELSE outcome END AS outcome,
@@ -164,26 +90,26 @@ FROM (
     )
 );
 
-CREATE VIEW evaluation AS FROM evaluate(NULL, NULL);
+CREATE OR REPLACE VIEW evaluation AS FROM evaluate(NULL, NULL);
 
 -- One run: the latest, or the one that SET VARIABLE run = '<id>' names.
-CREATE VIEW selected_run AS
+CREATE OR REPLACE VIEW selected_run AS
 FROM runs
 WHERE run_id = coalesce(getvariable('run')::VARCHAR, (SELECT arg_max(run_id, started_at) FROM runs));
 
 -- Its evaluation, under the variables positive and threshold where they are set.
-CREATE VIEW selected AS
+CREATE OR REPLACE VIEW selected AS
 FROM evaluate(getvariable('positive')::VARCHAR, getvariable('threshold')::DOUBLE)
 WHERE run_id = coalesce(getvariable('run')::VARCHAR, (SELECT run_id FROM selected_run));
 
 -- The rules that fired in each scan, without those that the benchmark's own settings caused.
-CREATE VIEW fired AS
+CREATE OR REPLACE VIEW fired AS
 SELECT DISTINCT scan_id, rule FROM findings WHERE rule IS NOT NULL AND NOT artefact;
 
-CREATE MACRO rate(hits, total) AS hits / nullif(total, 0);
+CREATE OR REPLACE MACRO rate(hits, total) AS hits / nullif(total, 0);
 
 -- An end of the 95% Wilson interval: side is -1 for the low one and 1 for the high one.
-CREATE MACRO wilson(hits, total, side) AS
+CREATE OR REPLACE MACRO wilson(hits, total, side) AS
 (hits + 3.841458820694124 / 2
     + side * sqrt(3.841458820694124 * (rate(hits, total) * (total - hits) + 3.841458820694124 / 4))
 ) / (total + 3.841458820694124);
