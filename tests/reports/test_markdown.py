@@ -9,8 +9,8 @@ from pytest_skillbench.analysis.assessment import assess
 from pytest_skillbench.model.run import Scope
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.text import printable
-from pytest_skillbench.reports.content.single import run_report
 from pytest_skillbench.reports.markdown import MAX_LENGTH, escaped, markdown
+from pytest_skillbench.reports.run_report import run_report
 from support.assessments import corpus_info, hostile_run, lifelike_run, rows_of
 from support.runs import make_row, make_run
 

@@ -1,0 +1,114 @@
+"""The written report of several runs: a leaderboard on the units that they share."""
+
+from collections.abc import Iterator, Sequence
+
+from pytest_skillbench.analysis.leaderboard import Standing
+from pytest_skillbench.analysis.metrics import Tally
+from pytest_skillbench.reports import charts, wording
+from pytest_skillbench.reports.comparison import against_baseline
+from pytest_skillbench.reports.document import Block, Chart, Document, Table, sections
+from pytest_skillbench.reports.run_report import date, footer, gate_row, method
+from pytest_skillbench.reports.wording import UNDEFINED, capital, figure
+
+Entrants = Sequence[tuple[str, Standing]]
+
+
+def leaderboard_report(standings: Sequence[Standing]) -> Document:
+    entrants = list(zip(wording.run_names(standings), standings, strict=True))
+    infos = [standing.own.run.info for standing in standings]
+    dates = sorted({date(info).split()[0] for info in infos})
+    span = " to ".join(dict.fromkeys((dates[0], dates[-1])))
+    return Document(
+        title=f"Leaderboard on {', '.join(dict.fromkeys(info.corpus.name for info in infos))}",
+        subtitle=f"{wording.shared_scope(standings)}. {span}.",
+        notices=[f"{name}: {n}" for name, each in entrants for n in wording.notices(each.own)],
+        tiles=(),
+        sections=sections(
+            ("Against the baseline", _comparisons(standings)),
+            ("Ranking", _ranking(entrants)),
+            ("Gates", _gates(entrants)),
+            ("Outcomes", _outcomes(entrants)),
+            ("Facets", _facets(entrants)),
+            ("Time and cost", _spending(entrants)),
+            ("Method", (b for name, each in entrants for b in method(each.own, name))),
+        ),
+        footer=footer(infos[0]),
+    )
+
+
+def _comparisons(standings: Sequence[Standing]) -> Iterator[Block]:
+    for standing in standings:
+        if comparison := standing.own.comparison:
+            yield from against_baseline(comparison)
+
+
+def _ranking(entrants: Entrants) -> Iterator[Block]:
+    metrics = ("recall", "fpr", "precision", "f1", "mcc", "coverage")
+    rows = []
+    for name, standing in entrants:
+        grade, rates = standing.shared.grade, standing.shared.rates
+        graded = (grade.letter, f"{grade.margin:.3f}") if grade else (UNDEFINED, UNDEFINED)
+        rows.append(
+            (f"{standing.rank}. {name}", *graded, *(figure(rates[m].value) for m in metrics))
+        )
+    header = ("Run", "Grade", "Margin", "Recall", "FPR", "Precision", "F1", "MCC", "Coverage")
+    note = (
+        "Ranked by margin: worst-case recall minus false-positive rate, which is 0 for a scanner "
+        "that flags everything. A rank is not a test: skillbench compare says if a gap is real."
+    )
+    yield Table("", header, rows, note=note)
+    for metric in ("recall", "fpr"):
+        named = [(name, each.shared.rates[metric]) for name, each in entrants]
+        if any(rate.value is not None for _, rate in named):
+            title = wording.METRIC_NAMES[metric]
+            rows = [(n, figure(r.value), wording.interval(r), figure(r.worst)) for n, r in named]
+            table = Table(capital(title), ("Run", "Value", "95% interval", "Worst case"), rows)
+            yield Chart(charts.intervals(named, f"{title} and 95% interval"), table)
+
+
+def _gates(entrants: Entrants) -> Iterator[Block]:
+    rows = [(name, *gate_row(gate)) for name, each in entrants for gate in each.own.gates]
+    if rows:
+        note = "Each run's gates are judged on all of its own units."
+        yield Table("", ("Run", "Gate", "Result", "Figure"), rows, text_columns=4, note=note)
+
+
+def _outcomes(entrants: Entrants) -> Iterator[Block]:
+    rows = [
+        (name, each.outcome.value, wording.by_label(each.labels), wording.commonest(each.reasons))
+        for name, standing in entrants
+        for each in standing.shared.failures
+    ]
+    if rows:
+        yield Table("", ("Run", "Outcome", "Unscored", "Commonest reasons"), rows, text_columns=4)
+
+
+def _facets(entrants: Entrants) -> Iterator[Block]:
+    first = entrants[0][1].shared
+    for facet in first.main_facets:
+        parts = [standing.shared.facets.get(facet, {}) for _, standing in entrants]
+        rows = [
+            (value, *(figure(each.get(value, Tally()).rate("recall").value) for each in parts))
+            for value, part in first.facets[facet].items()
+            if part.positives
+        ]
+        yield Table(f"Recall by {facet}", (facet, *(name for name, _ in entrants)), rows)
+
+
+def _spending(entrants: Entrants) -> Iterator[Block]:
+    rows = []
+    for name, standing in entrants:
+        own, spent = standing.own, standing.own.spending
+        times = (spent.timing.median, spent.timing.p95) if spent.timing else None
+        paid = (wording.tokens(spent.prompt_tokens), wording.cost(spent.cost))
+        rows.append(
+            (
+                name,
+                f"{own.fresh:,}",
+                f"{own.reused:,}",
+                *(map(wording.duration, times) if times else (UNDEFINED, UNDEFINED)),
+                *(paid if wording.uses_a_model(own.run) else (UNDEFINED, UNDEFINED)),
+            )
+        )
+    header = ("Run", "Fresh scans", "Reused", "Median scan", "P95", "Prompt tokens", "Cost")
+    yield Table("", header, rows, note="Over all of each run's units. Reused scans add nothing.")
