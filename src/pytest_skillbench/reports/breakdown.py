@@ -15,7 +15,7 @@ from pytest_skillbench.analysis.spending import scored_seconds
 from pytest_skillbench.model.scan import Scored
 from pytest_skillbench.model.text import counted
 from pytest_skillbench.reports import charts, wording
-from pytest_skillbench.reports.document import Block, Chart, Marked, Paragraph, Table
+from pytest_skillbench.reports.document import Block, Chart, Marked, Paragraph, ReportTable
 from pytest_skillbench.reports.wording import METRIC_NAMES, capital, duration, figure, interval
 
 _CHARTED_VALUES = 20
@@ -44,7 +44,7 @@ def by_facet(assessment: Assessment) -> Iterator[Block]:
             for risk, part in assessment.risks.items()
         ]
         header = ("Risk", "Planned", *(capital(METRIC_NAMES[m]) for m in RISK_METRICS))
-        yield Table("Naming the risk", header, rows)
+        yield ReportTable("Naming the risk", header, rows)
     for facet, by_value in assessment.facets.items():
         if facet.removesuffix("_name") not in main and facet not in main and len(by_value) > 1:
             yield _facet_table(f"Results by {facet}", facet, weakest_first(by_value), folded=True)
@@ -57,7 +57,7 @@ def _namer(assessment: Assessment, facet: str) -> Callable[[str], str]:
 
 def _facet_table(
     title: str, facet: str, parts: Sequence[tuple[str, Tally]], *, folded: bool
-) -> Table:
+) -> ReportTable:
     header = [facet, "Caught", "Recall", "95% interval", "Worst case"]
     has_negatives = any(part.negatives for _, part in parts)
     rows = []
@@ -68,14 +68,14 @@ def _facet_table(
         if has_negatives:
             row += [_of(part.fp, part.tn), figure(part.rate("fpr").value)]
         rows.append(row)
-    return Table(title, header + ["False alarms", "FPR"] * has_negatives, rows, folded=folded)
+    return ReportTable(title, header + ["False alarms", "FPR"] * has_negatives, rows, folded=folded)
 
 
 def _of(flagged: int, others: int) -> str:
     return f"{flagged:,} of {flagged + others:,}" if flagged + others else ""
 
 
-def _heat_map(assessment: Assessment) -> Iterator[Table]:
+def _heat_map(assessment: Assessment) -> Iterator[ReportTable]:
     """Vector by behaviour, or else the corpus's first two main facets."""
     run, pair = assessment.run, ["vector", "behavior"]
     if not all(facet in assessment.facets for facet in pair):
@@ -98,7 +98,7 @@ def _heat_map(assessment: Assessment) -> Iterator[Table]:
         for line in _in_natural_order({line for _, line in marked})
     ]
     note = "Recall, with the number scored in brackets."
-    yield Table(f"Recall by {across} and {down}", (down, *columns), rows, note=note)
+    yield ReportTable(f"Recall by {across} and {down}", (down, *columns), rows, note=note)
 
 
 def _heat(part: Tally) -> str | Marked:
@@ -125,11 +125,11 @@ def families(assessment: Assessment) -> Iterator[Block]:
         ("Each family", figure(found.by_family.value), interval(found.by_family)),
     ]
     note = "Both intervals resample whole families."
-    yield Table("", ("Counting", "Recall", "95% interval"), rows, note=note)
+    yield ReportTable("", ("Counting", "Recall", "95% interval"), rows, note=note)
     largest = [
         (family.example, f"{family.units:,}", figure(family.recall)) for family in found.groups
     ]
-    yield Table(
+    yield ReportTable(
         "Recall for each family, largest first",
         ("Family of", "Units", "Recall"),
         largest,
@@ -149,9 +149,11 @@ def repeats(assessment: Assessment) -> Iterator[Block]:
         (name, figure(share.value), interval(share)) for name, share in measures.items() if share
     ]
     note = "Every interval in this report counts units, not repeats."
-    yield Table("", ("Measure", "Share of units", "95% interval"), rows, note=note)
+    yield ReportTable("", ("Measure", "Share of units", "95% interval"), rows, note=note)
     if flipping := [(unit,) for unit in found.flipping]:
-        yield Table(f"{counted(len(flipping), 'unit')} flipped", ("Unit",), flipping, folded=True)
+        yield ReportTable(
+            f"{counted(len(flipping), 'unit')} flipped", ("Unit",), flipping, folded=True
+        )
 
 
 def scores(assessment: Assessment) -> Iterator[Block]:
@@ -179,12 +181,16 @@ def _curves(assessment: Assessment, curves: Curves) -> Iterator[Chart]:
     rows = [(f"{cut.threshold:g}", *map(figure, point(cut))) for cut in listed]
     yield Chart(
         charts.precision_recall([point(cut) for cut in charted], own),
-        Table("Precision and recall", ("Threshold", "Recall", "Precision"), rows, folded=True),
+        ReportTable(
+            "Precision and recall", ("Threshold", "Recall", "Precision"), rows, folded=True
+        ),
     )
     rows = [(f"{cut.threshold:g}", *map(figure, rates(cut))) for cut in listed]
     yield Chart(
         charts.sweep([(cut.threshold, *rates(cut)) for cut in charted]),
-        Table("Threshold sweep", ("Threshold", "Recall", "False-positive rate"), rows, folded=True),
+        ReportTable(
+            "Threshold sweep", ("Threshold", "Recall", "False-positive rate"), rows, folded=True
+        ),
     )
 
 
@@ -213,7 +219,7 @@ def _histograms(assessment: Assessment) -> Iterator[Chart]:
         rows = [(start, f"{height:,}") for start, height in zip(starts, heights, strict=True)]
         yield Chart(
             charts.histogram(starts, heights, f"score, in steps of {width:g}"),
-            Table(f"Scores of {label} units", ("Score from", "Scans"), rows, folded=True),
+            ReportTable(f"Scores of {label} units", ("Score from", "Scans"), rows, folded=True),
         )
 
 
@@ -227,7 +233,9 @@ def _bin(score: float, width: float) -> int:
 
 
 def spending(assessment: Assessment) -> Iterator[Block]:
-    yield Table("This run", ("Measure", "Value"), list(_spent(assessment)), note=_reuse(assessment))
+    yield ReportTable(
+        "This run", ("Measure", "Value"), list(_spent(assessment)), note=_reuse(assessment)
+    )
     if seconds := scored_seconds(assessment.run):
         counts = Counter(bisect_left(_TIME_EDGES, each) for each in seconds)
         bins = range(min(counts), max(counts) + 1)
@@ -236,7 +244,9 @@ def spending(assessment: Assessment) -> Iterator[Block]:
         rows = [(name, f"{height:,}") for name, height in zip(names, heights, strict=True)]
         yield Chart(
             charts.histogram(names, heights, "seconds, at most"),
-            Table("Time for each scored scan", ("Seconds, at most", "Scans"), rows, folded=True),
+            ReportTable(
+                "Time for each scored scan", ("Seconds, at most", "Scans"), rows, folded=True
+            ),
         )
 
 

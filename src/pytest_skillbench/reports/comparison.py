@@ -12,7 +12,7 @@ from pytest_skillbench.analysis.comparison.changes import (
 )
 from pytest_skillbench.analysis.comparison.evidence import JudgedChange, RateChange
 from pytest_skillbench.model.text import abridged, counted, first_few
-from pytest_skillbench.reports.document import Block, Bullets, Paragraph, Table, Tone
+from pytest_skillbench.reports.document import Block, Bullets, Paragraph, ReportTable, Tone
 from pytest_skillbench.reports.lines import Line, clipped, packed, wrapped
 from pytest_skillbench.reports.wording import UNDEFINED, figure
 
@@ -197,7 +197,7 @@ def against_baseline(comparison: Comparison) -> Iterator[Block]:
         if rate.units
     ]
     if rows:
-        yield Table("", ["Rate", *_RATE_HEADER] + ["p"] * tested, rows)
+        yield ReportTable("", ["Rate", *_RATE_HEADER] + ["p"] * tested, rows)
     rivals = rivalry(comparison.rivals, base, head) if comparison.rivals else ()
     yield Bullets([*explanation(comparison), *rivals])
     yield from (table for table in _details(comparison) if table.rows)
@@ -210,10 +210,10 @@ def _rate(rate: RateChange) -> tuple[str, ...]:
     return figure(rate.base), figure(rate.head), delta, span, *flips
 
 
-def _details(comparison: Comparison) -> Iterator[Table]:
+def _details(comparison: Comparison) -> Iterator[ReportTable]:
     yield _changes("regressed", comparison.regressed)
     yield _changes("fixed", comparison.fixed)
-    yield Table(
+    yield ReportTable(
         "Rules on those units",
         (
             "Rule",
@@ -241,19 +241,21 @@ def _details(comparison: Comparison) -> Iterator[Table]:
         if rate.fixed or rate.regressed
     ]
     note = "Facets only describe: the conclusion rests on the two overall rates."
-    yield Table("Changes by facet", ("Facet", "Rate", *_RATE_HEADER), moved, 2, note, folded=True)
+    yield ReportTable(
+        "Changes by facet", ("Facet", "Rate", *_RATE_HEADER), moved, 2, note, folded=True
+    )
     set_up = [(d.what, d.base or "none", d.head or "none") for d in comparison.differences]
-    yield Table("Differences in set-up", ("What", "Base", "Head"), set_up, 3, folded=True)
+    yield ReportTable("Differences in set-up", ("What", "Base", "Head"), set_up, 3, folded=True)
     left_out = [
         (unit, cause)
         for name, cause in UNPAIRED.items()
         for unit in getattr(comparison.unpaired, name)
     ]
     title = f"{counted(len(left_out), 'unit')} not paired"
-    yield Table(title, ("Unit", "Cause"), left_out, 2, folded=True)
+    yield ReportTable(title, ("Unit", "Cause"), left_out, 2, folded=True)
 
 
-def _changes(verb: str, changes: Sequence[Change]) -> Table:
+def _changes(verb: str, changes: Sequence[Change]) -> ReportTable:
     rows = [
         (
             each.id,
@@ -265,4 +267,6 @@ def _changes(verb: str, changes: Sequence[Change]) -> Table:
         for each in changes
     ]
     header = ("Unit", "Label", "Base", "Head", "Rules that appeared", "Rules that vanished")
-    return Table(f"{counted(len(rows), 'unit')} {verb}", header, rows, len(header), folded=True)
+    return ReportTable(
+        f"{counted(len(rows), 'unit')} {verb}", header, rows, len(header), folded=True
+    )

@@ -18,7 +18,7 @@ class Marked:
 
 
 @dataclass(frozen=True, slots=True)
-class Table:
+class ReportTable:
     title: str
     header: Sequence[str]
     """Empty for a list of names and values."""
@@ -37,7 +37,7 @@ class Chart:
     """Where it cannot be drawn, its table stands for it."""
 
     spec: dict[str, Any]
-    table: Table
+    table: ReportTable
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +74,7 @@ class Cases:
     cases: Sequence[Case]
 
 
-Block = Table | Chart | Paragraph | Bullets | Code | Cases
+Block = ReportTable | Chart | Paragraph | Bullets | Code | Cases
 
 
 @dataclass(frozen=True, slots=True)

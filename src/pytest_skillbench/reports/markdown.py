@@ -14,7 +14,7 @@ from pytest_skillbench.reports.document import (
     Document,
     Marked,
     Paragraph,
-    Table,
+    ReportTable,
 )
 
 MAX_LENGTH = 65_536
@@ -110,8 +110,8 @@ def _block(block: Block, limit: int) -> str:
         case Cases(cases):
             rows = [(c.unit, c.label, c.result, c.answer, ", ".join(c.rules)) for c in cases]
             header = ("Unit", "Label", "Result", "Answer", "Rules")
-            return _table(Table("", header, rows, len(header)), min(limit, _CASES_SHOWN))
-        case Chart(table=table) | (Table() as table):
+            return _table(ReportTable("", header, rows, len(header)), min(limit, _CASES_SHOWN))
+        case Chart(table=table) | (ReportTable() as table):
             return _table(table, limit)
 
 
@@ -119,7 +119,7 @@ def _bullets(items: Sequence[str], limit: int) -> list[str]:
     return [f"- {escaped(item)}" for item in abridged(items, limit)]
 
 
-def _table(table: Table, limit: int) -> str:
+def _table(table: ReportTable, limit: int) -> str:
     def line(cells: Sequence[str | Marked]) -> str:
         texts = (cell.text if isinstance(cell, Marked) else cell for cell in cells)
         return table_row(map(escaped, texts))

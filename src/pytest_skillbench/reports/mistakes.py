@@ -9,7 +9,7 @@ from pytest_skillbench.model.policy import Cell
 from pytest_skillbench.model.run import Row
 from pytest_skillbench.model.scan import Failed, Outcome, Scored
 from pytest_skillbench.model.text import counted, shortened
-from pytest_skillbench.reports.document import Block, Bullets, Case, Cases, Table
+from pytest_skillbench.reports.document import Block, Bullets, Case, Cases, ReportTable
 from pytest_skillbench.reports.wording import figure, no_rule
 from pytest_skillbench.store.reader import Quotes
 
@@ -152,7 +152,7 @@ def common_patterns(assessment: Assessment, found: Mapping[Cell, list[Pattern]])
         ]
         if rows:
             header = ("Pattern", name, "Catches", "Cleared")
-            yield Table(f"Among {name.lower()} ({total:,})", header, rows, wide=True)
+            yield ReportTable(f"Among {name.lower()} ({total:,})", header, rows, wide=True)
 
 
 def _described(pattern: Pattern, assessment: Assessment) -> str:

@@ -6,7 +6,7 @@ from pytest_skillbench.analysis.leaderboard import Standing
 from pytest_skillbench.analysis.metrics import Tally
 from pytest_skillbench.reports import charts, wording
 from pytest_skillbench.reports.comparison import against_baseline
-from pytest_skillbench.reports.document import Block, Chart, Document, Table, sections
+from pytest_skillbench.reports.document import Block, Chart, Document, ReportTable, sections
 from pytest_skillbench.reports.run_report import date, footer, gate_row, method
 from pytest_skillbench.reports.wording import UNDEFINED, capital, figure
 
@@ -56,13 +56,15 @@ def _ranking(entrants: Entrants) -> Iterator[Block]:
         "Ranked by margin: worst-case recall minus false-positive rate, which is 0 for a scanner "
         "that flags everything. A rank is not a test: skillbench compare says if a gap is real."
     )
-    yield Table("", header, rows, note=note)
+    yield ReportTable("", header, rows, note=note)
     for metric in ("recall", "fpr"):
         named = [(name, each.shared.rates[metric]) for name, each in entrants]
         if any(rate.value is not None for _, rate in named):
             title = wording.METRIC_NAMES[metric]
             rows = [(n, figure(r.value), wording.interval(r), figure(r.worst)) for n, r in named]
-            table = Table(capital(title), ("Run", "Value", "95% interval", "Worst case"), rows)
+            table = ReportTable(
+                capital(title), ("Run", "Value", "95% interval", "Worst case"), rows
+            )
             yield Chart(charts.intervals(named, f"{title} and 95% interval"), table)
 
 
@@ -70,7 +72,7 @@ def _gates(entrants: Entrants) -> Iterator[Block]:
     rows = [(name, *gate_row(gate)) for name, each in entrants for gate in each.own.gates]
     if rows:
         note = "Each run's gates are judged on all of its own units."
-        yield Table("", ("Run", "Gate", "Result", "Figure"), rows, text_columns=4, note=note)
+        yield ReportTable("", ("Run", "Gate", "Result", "Figure"), rows, text_columns=4, note=note)
 
 
 def _outcomes(entrants: Entrants) -> Iterator[Block]:
@@ -80,7 +82,9 @@ def _outcomes(entrants: Entrants) -> Iterator[Block]:
         for each in standing.shared.failures
     ]
     if rows:
-        yield Table("", ("Run", "Outcome", "Unscored", "Commonest reasons"), rows, text_columns=4)
+        yield ReportTable(
+            "", ("Run", "Outcome", "Unscored", "Commonest reasons"), rows, text_columns=4
+        )
 
 
 def _facets(entrants: Entrants) -> Iterator[Block]:
@@ -92,7 +96,7 @@ def _facets(entrants: Entrants) -> Iterator[Block]:
             for value, part in first.facets[facet].items()
             if part.positives
         ]
-        yield Table(f"Recall by {facet}", (facet, *(name for name, _ in entrants)), rows)
+        yield ReportTable(f"Recall by {facet}", (facet, *(name for name, _ in entrants)), rows)
 
 
 def _spending(entrants: Entrants) -> Iterator[Block]:
@@ -111,4 +115,6 @@ def _spending(entrants: Entrants) -> Iterator[Block]:
             )
         )
     header = ("Run", "Fresh scans", "Reused", "Median scan", "P95", "Prompt tokens", "Cost")
-    yield Table("", header, rows, note="Over all of each run's units. Reused scans add nothing.")
+    yield ReportTable(
+        "", header, rows, note="Over all of each run's units. Reused scans add nothing."
+    )

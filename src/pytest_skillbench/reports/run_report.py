@@ -18,7 +18,7 @@ from pytest_skillbench.reports.document import (
     Document,
     Marked,
     Paragraph,
-    Table,
+    ReportTable,
     Tile,
     sections,
 )
@@ -90,7 +90,7 @@ def results(assessment: Assessment) -> Iterator[Block]:
         "counts every unscored unit as wrong. The last column is a scanner that flags every unit."
     )
     header = ("Metric", "Value", "95% interval", "Worst case", "Flag all")
-    yield Table("", header, rows, note=note)
+    yield ReportTable("", header, rows, note=note)
     yield _confusion(assessment)
     yield _verdicts(assessment)
     if assessment.run.info.corpus.three_way:
@@ -123,7 +123,7 @@ def _shaded(count: int, total: int, *, right: bool, name: str = "") -> Marked:
     return Marked(text, "good" if right else "bad", count / total if total else 0)
 
 
-def _confusion(assessment: Assessment) -> Table:
+def _confusion(assessment: Assessment) -> ReportTable:
     whole = assessment.whole
     rows: list[Sequence[str | Marked]] = [
         (
@@ -139,10 +139,10 @@ def _confusion(assessment: Assessment) -> Table:
             f"{whole.unscored_negatives:,}",
         ),
     ]
-    return Table("Confusion matrix", ("Label", "Flagged", "Not flagged", "Unscored"), rows)
+    return ReportTable("Confusion matrix", ("Label", "Flagged", "Not flagged", "Unscored"), rows)
 
 
-def _verdicts(assessment: Assessment) -> Table:
+def _verdicts(assessment: Assessment) -> ReportTable:
     verdicts = list(reversed(OFFICIAL_WORDS))
     rows: list[Sequence[str | Marked]] = []
     for label in assessment.labels:
@@ -150,10 +150,10 @@ def _verdicts(assessment: Assessment) -> Table:
         total = sum(said.values())
         cells = (_shaded(said[OFFICIAL_WORDS[v]], total, right=v is label) for v in verdicts)
         rows.append((capital(label), *cells))
-    return Table("Verdicts for each label", ("Label", *(f"Said {v}" for v in verdicts)), rows)
+    return ReportTable("Verdicts for each label", ("Label", *(f"Said {v}" for v in verdicts)), rows)
 
 
-def _three_way(assessment: Assessment) -> Table:
+def _three_way(assessment: Assessment) -> ReportTable:
     official = assessment.three_way
     figures = {
         "Coverage": official.coverage,
@@ -164,7 +164,9 @@ def _three_way(assessment: Assessment) -> Table:
     }
     note = "As SkillTrustBench's own scorer defines them, which leaves unscored units out."
     row = [f"{value:.3f}" for value in figures.values()]
-    return Table("Official three-way metrics", list(figures), [row], text_columns=0, note=note)
+    return ReportTable(
+        "Official three-way metrics", list(figures), [row], text_columns=0, note=note
+    )
 
 
 def gate_row(gate: GateResult) -> Sequence[str | Marked]:
@@ -174,7 +176,7 @@ def gate_row(gate: GateResult) -> Sequence[str | Marked]:
 
 def gates(assessment: Assessment) -> Iterator[Block]:
     if rows := [gate_row(gate) for gate in assessment.gates]:
-        yield Table("", ("Gate", "Result", "Figure"), rows, text_columns=3)
+        yield ReportTable("", ("Gate", "Result", "Figure"), rows, text_columns=3)
 
 
 def outcomes(assessment: Assessment) -> Iterator[Block]:
@@ -196,10 +198,10 @@ def outcomes(assessment: Assessment) -> Iterator[Block]:
             "counts as a verdict, and the worst case counts each as wrong."
         )
         header = ("Outcome", "Commonest reasons", *map(capital, labels), "Total")
-        yield Table("", header, rows, text_columns=2)
+        yield ReportTable("", header, rows, text_columns=2)
     if caveats := [(wording.caveat(code), f"{n:,}") for code, n in assessment.caveats.items()]:
         note = "A caveat is a limit that a second try would meet again. Its verdict is scored."
-        yield Table("", ("Caveat", "Verdicts"), caveats, note=note)
+        yield ReportTable("", ("Caveat", "Verdicts"), caveats, note=note)
 
 
 def date(info: RunInfo) -> str:
@@ -215,7 +217,7 @@ def method(assessment: Assessment, title: str = "") -> Iterator[Block]:
     info = assessment.run.info
     facts = [*_scanner(info), *_run(assessment), *_corpus(info)]
     rows = [(name, value) for name, value in facts if value]
-    yield Table(title, (), rows, text_columns=2, folded=bool(title))
+    yield ReportTable(title, (), rows, text_columns=2, folded=bool(title))
     if info.command:
         yield Code([f"$ {line}" for line in info.command.split("\n")])
 
