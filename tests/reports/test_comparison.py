@@ -1,8 +1,8 @@
 import pytest
+from rich.cells import cell_len
 
 from pytest_skillbench.analysis.comparison import compare
 from pytest_skillbench.reports.comparison import comparison_lines
-from pytest_skillbench.reports.lines import columns
 from support.comparing import noisy, runs_of, sides, steady, with_scanner
 from support.runs import make_row, make_run
 
@@ -54,5 +54,5 @@ def test_hostile_names_stay_printable_and_within_the_width(width):
     still, extra = make_row("x", "benign", "benign"), make_row(name * 2, "benign", "benign")
     rival = with_scanner(make_run([*head, still, extra], name=name), name=name)
     lines = comparison_lines(compare(make_run([*base, still]), rival), width)
-    assert all(line.text.isprintable() and columns(line.text) <= width for line in lines)
+    assert all(line.text.isprintable() and cell_len(line.text) <= width for line in lines)
     assert any("Not paired: 1 unit only in" in line.text for line in lines)

@@ -6,8 +6,8 @@ from decimal import Decimal
 
 import pytest
 from markdown_it import MarkdownIt
+from rich.cells import cell_len
 
-from pytest_skillbench.reports.lines import columns
 from pytest_skillbench.reports.tables import as_csv, as_json, as_markdown, as_table
 
 HOSTILE = "\x1b[2J[x](http://e.example) <img src=x> *a* _b_ `c` | www.e.example &amp; \\\nnext"
@@ -67,7 +67,7 @@ def test_a_table_aligns_numbers_and_never_shows_a_small_one_as_zero():
 def test_a_narrow_table_cuts_text_and_keeps_numbers():
     rows = [["start" + "x" * 100 + "end", 123456789]]
     lines = as_table(["id", "n"], rows, width=40).splitlines()
-    assert max(map(columns, lines)) == 40
+    assert max(map(cell_len, lines)) == 40
     assert lines[2].startswith("startx")
     assert lines[2].endswith("xend  123456789")
     assert rows[0][0] in as_table(["id", "n"], rows)

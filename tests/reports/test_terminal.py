@@ -1,11 +1,12 @@
 from dataclasses import replace
 
 import pytest
+from rich.cells import cell_len
 
 from pytest_skillbench.analysis.assessment import assess
 from pytest_skillbench.model.run import Scope
 from pytest_skillbench.model.scan import Effort, Scored
-from pytest_skillbench.reports.lines import clipped, columns
+from pytest_skillbench.reports.lines import clipped
 from pytest_skillbench.reports.terminal import summary
 from pytest_skillbench.reports.wording import figure
 from pytest_skillbench.scanners.parsing.skillspector import OSV_OFF
@@ -68,7 +69,7 @@ def test_a_large_run_fits_about_one_screen():
 def test_every_line_is_printable_and_fits(text, width):
     for line in summary(assess(hostile_run(text), baseline=hostile_run(text)), width=width):
         assert line.text.isprintable()
-        assert columns(line.text) <= width
+        assert cell_len(line.text) <= width
 
 
 def test_a_long_id_keeps_both_its_ends():

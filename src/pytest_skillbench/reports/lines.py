@@ -1,8 +1,9 @@
-"""Lines of terminal output, cut or wrapped to a width."""
+"""Lines of terminal output: cut or wrapped to a width, or set in columns."""
 
-import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+
+from rich.cells import cell_len
 
 from pytest_skillbench.model.text import printable
 
@@ -15,24 +16,12 @@ class Line:
     """Empty, ``bold``, ``red``, ``green`` or ``yellow``."""
 
 
-def columns(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in text)
-
-
-def padded(text: str, width: int, right: bool = False) -> str:
-    """By columns, which ``str.ljust`` does not count."""
-    padding = " " * (width - columns(text))
-    return padding + text if right else text + padding
-
-
 def clipped(text: str, width: int) -> str:
     """Printable, and cut in the middle, since ids often differ only at their ends."""
     text = printable(text)
     keep = min(len(text), width)
     short = text
-    while columns(short) > width and keep > 0:
+    while cell_len(short) > width and keep > 0:
         keep -= 1
         short = f"{text[: keep - keep // 2]}...{text[len(text) - keep // 2 :]}"
     return short
@@ -47,12 +36,30 @@ def packed(
 ) -> list[Line]:
     """As many whole items on each line as fit. Later lines hang below the end of ``lead``."""
     lead = clipped(lead, width // 2)
-    room = width - columns(lead)
+    room = width - cell_len(lead)
     texts: list[str] = []
     for item in (clipped(each, room) for each in items):
-        if texts and columns(texts[-1] + gap + item) <= room:
+        if texts and cell_len(texts[-1] + gap + item) <= room:
             texts[-1] += gap + item
         else:
             texts.append(item)
-    hang = " " * columns(lead)
+    hang = " " * cell_len(lead)
     return [Line((hang if index else lead) + text, style) for index, text in enumerate(texts)]
+
+
+def in_columns(header: Sequence[str], rows: Iterable[Sequence[str]], width: int) -> list[Line]:
+    """A small table: names on the left, then figures. A cell that does not fit is wrapped."""
+    # Imported late: xdist's workers print no table.
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    gap = 3 if width >= 80 else 1
+    table = Table(box=None, padding=(0, gap, 0, 0), pad_edge=False)
+    # As Text, a cell is never read as rich's markup or emoji codes.
+    for index, name in enumerate(header):
+        table.add_column(Text(name), justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(clipped(cell, max(width - 46, 20))) for cell in row))
+    rendered = Console(width=width, height=1).render_lines(table, pad=False)
+    return [Line("".join(piece.text for piece in line).rstrip()) for line in rendered]

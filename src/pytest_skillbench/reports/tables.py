@@ -8,8 +8,11 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
+from rich.cells import cell_len
+from rich.text import Text
+
 from pytest_skillbench.model.text import printable
-from pytest_skillbench.reports.lines import clipped, columns, padded
+from pytest_skillbench.reports.lines import clipped
 from pytest_skillbench.reports.markdown import inline, table_row
 
 Rows = Sequence[Sequence[object]]
@@ -49,12 +52,15 @@ def as_table(names: Sequence[str], rows: Rows, width: int | None = None) -> str:
     """With a width, the longest texts are cut until the table fits. Numbers never are."""
     numeric = _numeric_columns(names, rows)
     header, *body = ([_shown(value) for value in row] for row in (names, *rows))
-    widths = [max(map(columns, column)) for column in zip(header, *body, strict=True)]
+    widths = [max(map(cell_len, column)) for column in zip(header, *body, strict=True)]
     if width:
         widths = _fitted(widths, numeric, width - len(_GAP) * (len(names) - 1))
 
+    # Cell by cell, since rich's Table would take seconds over a query's thousands of rows.
     def aligned(text: str, room: int, right: bool) -> str:
-        return padded(clipped(text, room), room, right)
+        cell = Text(clipped(text, room))
+        cell.align("right" if right else "left", room)
+        return cell.plain
 
     table = (header, ["-" * room for room in widths], *body)
     return "".join(_GAP.join(map(aligned, row, widths, numeric)).rstrip() + "\n" for row in table)

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 
 from pytest_skillbench.analysis.assessment import Assessment
@@ -14,7 +15,7 @@ from pytest_skillbench.model.scan import Outcome
 from pytest_skillbench.model.text import abridged, and_more, counted
 from pytest_skillbench.reports import wording
 from pytest_skillbench.reports.comparison import brief_comparison_lines
-from pytest_skillbench.reports.lines import Line, clipped, columns, packed, padded, wrapped
+from pytest_skillbench.reports.lines import Line, clipped, in_columns, packed, wrapped
 from pytest_skillbench.reports.wording import figure
 
 _MIN_WIDTH = 40
@@ -42,7 +43,8 @@ def summary(assessment: Assessment, *, width: int = 80) -> list[Line]:
 
 def leaderboard_summary(standings: Sequence[Standing], *, width: int = 80) -> list[Line]:
     width = max(width, _MIN_WIDTH)
-    table, remarks = [["", "grade", "recall", "FPR", "F1", "coverage"]], []
+    header = ("", "grade", "recall", "FPR", "F1", "coverage")
+    table, remarks = [], []
     for name, standing in zip(wording.run_names(standings), standings, strict=True):
         shared, own = standing.shared, standing.own
         grade = shared.grade.letter if shared.grade else wording.UNDEFINED
@@ -51,7 +53,7 @@ def leaderboard_summary(standings: Sequence[Standing], *, width: int = 80) -> li
         if lines := [*_notices(own, width), *_comparison(own, width), *gate_lines(own, width)]:
             remarks += [Line(""), *wrapped(name, width, "bold"), *lines]
     heading = wrapped(wording.shared_scope(standings), width, "bold")
-    return [*heading, *_table(table, width), *remarks]
+    return [*heading, *in_columns(header, table, width), *remarks]
 
 
 def _labelled(label: str, text: str, width: int, style: str = "") -> list[Line]:
@@ -98,17 +100,8 @@ def _rates(assessment: Assessment, width: int) -> Iterator[Line]:
             [name, figure(rate.value), wording.interval(rate), figure(rate.worst), flagging]
         )
     wanted = (True, True, True, whole.unscored > 0, whole.in_scope("f1") and width >= 80)
-    yield from _table([[c for c, w in zip(row, wanted, strict=True) if w] for row in table], width)
-
-
-def _table(rows: list[list[str]], width: int) -> Iterator[Line]:
-    """The first row is the header. Names go to the left and figures to the right."""
-    rows = [[clipped(cell, max(width - 46, 20)) for cell in row] for row in rows]
-    first, *others = (max(map(columns, column)) for column in zip(*rows, strict=True))
-    gap = " " * (3 if width >= 80 else 1)
-    for name, *cells in rows:
-        figures = (padded(cell, size, right=True) for cell, size in zip(cells, others, strict=True))
-        yield from wrapped(gap.join([padded(name, first), *figures]).rstrip(), width)
+    header, *rows = ([*compress(row, wanted)] for row in table)
+    yield from in_columns(header, rows, width)
 
 
 def _outcomes(assessment: Assessment, width: int) -> Iterator[Line]:
@@ -160,10 +153,11 @@ def _examples(assessment: Assessment, width: int) -> Iterator[Line]:
 def _risks(assessment: Assessment, width: int) -> Iterator[Line]:
     if not assessment.risks:
         return
-    table = [["risk label", *(wording.METRIC_NAMES[metric] for metric in RISK_METRICS)]]
+    header = ["risk label", *(wording.METRIC_NAMES[metric] for metric in RISK_METRICS)]
+    table = []
     for risk, part in list(assessment.risks.items())[:_MAX_RISKS]:
         table.append([risk, *(figure(part.rate(metric).value) for metric in RISK_METRICS)])
-    yield from _table(table, width)
+    yield from in_columns(header, table, width)
     yield from map(Line, and_more(len(assessment.risks) - _MAX_RISKS))
 
 
