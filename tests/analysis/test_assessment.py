@@ -8,9 +8,9 @@ import pytest
 from sklearn import metrics as oracle
 
 from pytest_skillbench.analysis.assessment import assess
+from pytest_skillbench.analysis.breakdowns import patterns
 from pytest_skillbench.analysis.context import flag_everything, precision_at
 from pytest_skillbench.analysis.metrics import Tally
-from pytest_skillbench.analysis.patterns import patterns
 from pytest_skillbench.analysis.spending import Total
 from pytest_skillbench.model.policy import Cell, Policy
 from pytest_skillbench.model.run import Scope, Status

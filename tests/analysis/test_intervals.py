@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from pytest_skillbench.analysis.intervals import f1_interval, mcc, mcc_interval, wilson
+from pytest_skillbench.analysis.metrics import f1_interval, mcc, mcc_interval, wilson
 
 counts = st.integers(0, 5000)
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from pytest_skillbench.analysis.assessment import assess
-from pytest_skillbench.analysis.intervals import wilson
+from pytest_skillbench.analysis.metrics import wilson
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import EarlyDecision, Status
 from support.assessments import rows_of

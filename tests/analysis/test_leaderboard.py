@@ -2,8 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_skillbench.analysis.assessment import assess
-from pytest_skillbench.analysis.leaderboard import leaderboard
+from pytest_skillbench.analysis.assessment import assess, leaderboard
 from pytest_skillbench.model.errors import SetupError
 from support.runs import make_row, make_run
 
@@ -31,10 +30,10 @@ def test_only_units_with_the_same_id_label_and_content_count():
         replace(edited, unit=replace(edited.unit, digest="another")),
         make_row("moved", "malicious", "benign"),
     ]
-    standings = leaderboard([first, entrant("second", "malicious", "benign", extra=others)])
-    for standing in standings:
-        assert [row.unit.id for row in standing.shared.run.rows] == ["fine", "unit-0"]
-        assert standing.rank == 1
+    placings = leaderboard([first, entrant("second", "malicious", "benign", extra=others)])
+    for placing in placings:
+        assert [row.unit.id for row in placing.shared.run.rows] == ["fine", "unit-0"]
+        assert placing.rank == 1
 
 
 def test_runs_that_share_nothing_are_refused():

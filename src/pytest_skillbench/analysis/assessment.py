@@ -1,21 +1,28 @@
-"""Every figure of a run, worked out once, so that no two reports can disagree."""
+"""Every figure of a run, worked out once so that no two reports can disagree; and rankings."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from pytest_skillbench.analysis import context
+from pytest_skillbench.analysis.breakdowns import Breakdown, break_down, main_facets, risk_tallies
 from pytest_skillbench.analysis.comparison import Comparison, compare
-from pytest_skillbench.analysis.context import DEFAULT_PREVALENCE, Curves, Grade
-from pytest_skillbench.analysis.facets import Breakdown, break_down, main_facets
-from pytest_skillbench.analysis.families import FamilyRecall, family_recall
+from pytest_skillbench.analysis.context import (
+    DEFAULT_PREVALENCE,
+    Curves,
+    Grade,
+    Repeats,
+    margin,
+    repeats,
+)
+from pytest_skillbench.analysis.families import FamilyRecall, family_intervals, family_recall
 from pytest_skillbench.analysis.judging import GateResult, judge
-from pytest_skillbench.analysis.metrics import RATES, Rate, Tally, marks, tally
-from pytest_skillbench.analysis.repeats import Repeats, repeats
-from pytest_skillbench.analysis.risks import risk_tallies
+from pytest_skillbench.analysis.metrics import RATES, Rate, RateEstimate, Tally, marks, tally
 from pytest_skillbench.analysis.spending import Spending, spending
 from pytest_skillbench.analysis.three_way import ThreeWay, three_way
+from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.exit_codes import EXIT_FAILED, EXIT_PASSED, EXIT_STOPPED
-from pytest_skillbench.model.run import Row, Run
+from pytest_skillbench.model.run import PlannedUnit, Row, Run
 from pytest_skillbench.model.scan import Outcome, Scored
 from pytest_skillbench.model.unit import Label, count_labels
 
@@ -55,6 +62,8 @@ class Assessment:
     three_way: ThreeWay
     repeats: Repeats | None
     families: FamilyRecall | None
+    family_intervals: dict[str, RateEstimate]
+    """For recall and fpr, where near-copies make the interval wider than that in ``rates``."""
     prevalence: float
     curves: Curves | None
     grade: Grade | None
@@ -62,6 +71,10 @@ class Assessment:
     baseline: Run | None
     comparison: Comparison | None
     gates: list[GateResult]
+    objections: list[str]
+    """What fails the run besides its gates, one sentence each."""
+    not_judged: list[str]
+    """For a run of format 1: what pytest judged then, and the exit code now leaves out."""
 
     @property
     def units(self) -> int:
@@ -109,6 +122,8 @@ def assess(
     marked = [marks(row, run.info.policy) for row in run.rows]
     whole = tally(marked, run.info.repeats)
     units = {row.unit.id: row.unit for row in run.rows}.values()
+    rates = {metric: whole.rate(metric) for metric in RATES}
+    has_families = any(unit.family for unit in units)
     facets = break_down(run, marked)
     comparison = compare(baseline, run) if baseline else None
     caveats = Counter(
@@ -122,7 +137,7 @@ def assess(
         labels=count_labels(unit.label for unit in units),
         presumed=sum(unit.presumed for unit in units),
         whole=whole,
-        rates={metric: whole.rate(metric) for metric in RATES},
+        rates=rates,
         failures=_failures(run),
         caveats=dict(caveats.most_common()),
         reused=sum(row.reused for row in run.rows),
@@ -133,7 +148,8 @@ def assess(
         risks=risk_tallies(run),
         three_way=three_way(run),
         repeats=repeats(run),
-        families=family_recall(run) if any(unit.family for unit in units) else None,
+        families=family_recall(run) if has_families else None,
+        family_intervals=_wider(family_intervals(run), rates) if has_families else {},
         prevalence=prevalence,
         curves=context.curves(run),
         grade=context.grade(run, whole),
@@ -141,7 +157,17 @@ def assess(
         baseline=baseline,
         comparison=comparison,
         gates=judge(run, marked, comparison),
+        objections=[],
+        not_judged=[],
     )
+
+
+def _wider(by_family: dict[str, RateEstimate], rates: dict[str, Rate]) -> dict[str, RateEstimate]:
+    return {
+        metric: wide
+        for metric, wide in by_family.items()
+        if wide.high - wide.low > (rates[metric].high or 0) - (rates[metric].low or 0)
+    }
 
 
 def _failures(run: Run) -> list[Failures]:
@@ -156,3 +182,47 @@ def _failures(run: Run) -> list[Failures]:
         for outcome, failed in labels.items()
         if failed
     ]
+
+
+@dataclass(frozen=True, slots=True)
+class Placing:
+    rank: int
+    """Runs that tie share one."""
+    shared: Assessment
+    """On the shared units, without gates."""
+    own: Assessment
+    """On all of the run's units, where its gates and its baseline are judged."""
+
+
+def leaderboard(assessments: Sequence[Assessment]) -> list[Placing]:
+    """Best first, by worst-case recall minus false-positive rate: failing more never helps."""
+    ids = _shared_ids([each.run for each in assessments])
+    if not ids:
+        raise SetupError(
+            "These runs share no unit with the same id, label and content, so they cannot be "
+            "ranked. Name runs of one corpus, blinded in the same way."
+        )
+    shared = [assess(_only(ids, each.run), prevalence=each.prevalence) for each in assessments]
+    margins = [margin(each.whole) for each in shared]
+    placings = [
+        Placing(1 + sum(other > lead for other in margins), part, own)
+        for lead, part, own in zip(margins, shared, assessments, strict=True)
+    ]
+    return sorted(placings, key=lambda placing: placing.rank)
+
+
+def _shared_ids(runs: Sequence[Run]) -> set[str]:
+    plans = [{row.unit.id: row.unit for row in run.rows} for run in runs]
+    everywhere = set(plans[0]).intersection(*plans[1:])
+    return {unit_id for unit_id in everywhere if _agree([plan[unit_id] for plan in plans])}
+
+
+def _agree(units: Sequence[PlannedUnit]) -> bool:
+    """Without a digest, as for a rejected unit or a table of predictions, the id must do."""
+    digests = {unit.digest for unit in units if unit.digest}
+    return len(digests) <= 1 and len({unit.label for unit in units}) == 1
+
+
+def _only(ids: set[str], run: Run) -> Run:
+    rows = tuple(row for row in run.rows if row.unit.id in ids)
+    return replace(run, rows=rows).with_info(gates=())

@@ -3,11 +3,10 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from pytest_skillbench.analysis.intervals import Interval, wilson
-from pytest_skillbench.analysis.metrics import Estimate
+from pytest_skillbench.analysis.metrics import Interval, RateEstimate, wilson
 from pytest_skillbench.model.base import Record
 from pytest_skillbench.model.policy import Cell
-from pytest_skillbench.model.run import Run
+from pytest_skillbench.model.run import Row, Run
 
 RESAMPLES = 2000
 
@@ -27,8 +26,8 @@ class FamilyRecall(Record):
     units: int
     families: int
     """A unit that stands alone counts as one."""
-    by_unit: Estimate
-    by_family: Estimate
+    by_unit: RateEstimate
+    by_family: RateEstimate
     """The mean of the families' own recalls."""
     groups: tuple[Family, ...]
     """Every family of two or more positive units, largest first."""
@@ -87,7 +86,28 @@ def family_recall(run: Run) -> FamilyRecall | None:
     )
 
 
-def _resampled(families: Counter[tuple[int, int]]) -> tuple[Estimate, Estimate]:
+def family_intervals(run: Run) -> dict[str, RateEstimate]:
+    """Recall and the false-positive rate, with intervals that resample whole families.
+
+    A rate is left out if no two of its scored units share a family.
+    """
+    members: dict[tuple[str, str], list[Row]] = {}
+    for row in run.rows:
+        if cell := run.cell(row):
+            metric = "recall" if cell in (Cell.TP, Cell.FN) else "fpr"
+            members.setdefault((metric, row.unit.family or f"\0{row.unit.id}"), []).append(row)
+    intervals = {}
+    for metric, flagged in (("recall", Cell.TP), ("fpr", Cell.FP)):
+        families = [rows for (of, _), rows in members.items() if of == metric]
+        if any(rows[0].unit.id != rows[-1].unit.id for rows in families):
+            counts = Counter(
+                (sum(run.cell(row) is flagged for row in rows), len(rows)) for rows in families
+            )
+            intervals[metric], _ = _resampled(counts)
+    return intervals
+
+
+def _resampled(families: Counter[tuple[int, int]]) -> tuple[RateEstimate, RateEstimate]:
     """A percentile bootstrap, from how many families have each (caught, scored)."""
     import numpy as np
 
@@ -101,10 +121,10 @@ def _resampled(families: Counter[tuple[int, int]]) -> tuple[Estimate, Estimate]:
     by_unit = (weights @ caught) / (weights @ scored)
     by_family = weights @ (caught / scored) / total
 
-    def estimate(value: float, ends: Interval) -> Estimate:
+    def estimate(value: float, ends: Interval) -> RateEstimate:
         # Where all families agree, every resample does too, which is no proof of certainty.
         low, high = wilson(value * total, total) if ends[1] - ends[0] < 1e-12 else ends
-        return Estimate(value, min(low, value), max(high, value))
+        return RateEstimate(value, min(low, value), max(high, value))
 
     first, second = (
         estimate(float(each[0]), tuple(np.quantile(each[1:], (0.025, 0.975)).tolist()))

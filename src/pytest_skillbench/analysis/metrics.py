@@ -1,10 +1,10 @@
-"""Counts, and the rates that follow from them."""
+"""Counts, the rates that follow from them, and their 95% confidence intervals."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from pytest_skillbench.analysis import intervals
 from pytest_skillbench.model.policy import Cell, Policy
 from pytest_skillbench.model.run import Row
 
@@ -16,17 +16,24 @@ RATES = (*METRICS, COVERAGE, RIGHT_REASON)
 Marks = tuple[str, ...]
 """The fields of a tally to which one row adds one."""
 
+Interval = tuple[float, float]
+
+Z95 = 1.959963984540054
+
 
 @dataclass(frozen=True, slots=True)
-class Estimate:
+class RateEstimate:
     value: float
     low: float
     high: float
 
 
-def proportion(hits: int, total: int, repeats: int = 1) -> Estimate:
+Estimate = RateEstimate
+
+
+def proportion(hits: int, total: int, repeats: int = 1) -> RateEstimate:
     """Repeats of a unit are no new evidence about other units, so the interval counts units."""
-    return Estimate(hits / total, *intervals.wilson(hits / repeats, total / repeats))
+    return RateEstimate(hits / total, *wilson(hits / repeats, total / repeats))
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +102,7 @@ class Tally:
             best=best.value if best else None,
         )
 
-    def extremes(self, metric: str) -> tuple[Estimate | None, Estimate | None]:
+    def extremes(self, metric: str) -> tuple[RateEstimate | None, RateEstimate | None]:
         """The estimate had every unscored unit gone wrong, and had every one gone right."""
         if metric == COVERAGE:
             return self.estimate(metric), self.estimate(metric)
@@ -114,7 +121,7 @@ class Tally:
         )
         return worst.estimate(metric), best.estimate(metric)
 
-    def estimate(self, metric: str) -> Estimate | None:
+    def estimate(self, metric: str) -> RateEstimate | None:
         """Over the scored units."""
         tp, fp, tn, fn = self.tp, self.fp, self.tn, self.fn
         if metric == "recall":
@@ -128,7 +135,7 @@ class Tally:
         # With one class alone, the rest would flatter: no false alarm is possible, or no miss.
         return self._of_both_classes(metric) if tp + fn and tn + fp else None
 
-    def _of_both_classes(self, metric: str) -> Estimate | None:
+    def _of_both_classes(self, metric: str) -> RateEstimate | None:
         tp, fp, tn, fn = self.tp, self.fp, self.tn, self.fn
         if metric == "precision":
             return self._share(tp, fp)
@@ -136,13 +143,13 @@ class Tally:
             return self._share(tp + tn, fp + fn)
         k = self.repeats
         if metric == "f1":
-            interval = intervals.f1_interval(tp / k, fp / k, fn / k)
-            return Estimate(2 * tp / (2 * tp + fp + fn), *interval)
-        if (mcc := intervals.mcc(tp, fp, tn, fn)) is None:
+            interval = f1_interval(tp / k, fp / k, fn / k)
+            return RateEstimate(2 * tp / (2 * tp + fp + fn), *interval)
+        if (value := mcc(tp, fp, tn, fn)) is None:
             return None
-        return Estimate(mcc, *intervals.mcc_interval(tp / k, fp / k, tn / k, fn / k))
+        return RateEstimate(value, *mcc_interval(tp / k, fp / k, tn / k, fn / k))
 
-    def _share(self, hits: int, others: int) -> Estimate | None:
+    def _share(self, hits: int, others: int) -> RateEstimate | None:
         return proportion(hits, hits + others, self.repeats) if hits + others else None
 
 
@@ -163,3 +170,51 @@ def tally(marked: Iterable[Marks], repeats: int = 1) -> Tally:
         for field in fields:
             counts[field] += rows
     return Tally(**counts, repeats=repeats)
+
+
+def wilson(hits: float, total: float) -> Interval:
+    """The Wilson score interval of a proportion. ``total`` must be above zero.
+
+    Counts may be fractions, as when repeats are scaled down to units.
+    """
+    centre = (hits + Z95**2 / 2) / (total + Z95**2)
+    half = Z95 * math.sqrt(hits * (total - hits) / total + Z95**2 / 4) / (total + Z95**2)
+    # At the ends, rounding must not leave the value outside its own interval.
+    return (centre - half if hits > 0 else 0.0, centre + half if hits < total else 1.0)
+
+
+def f1_interval(tp: float, fp: float, fn: float) -> Interval:
+    """F1 is 2J / (1 + J) for the proportion J = TP / (TP + FP + FN), so J's interval maps to it."""
+    low, high = wilson(tp, tp + fp + fn)
+    return 2 * low / (1 + low), 2 * high / (1 + high)
+
+
+def mcc(tp: float, fp: float, tn: float, fn: float) -> float | None:
+    margins = (tp + fp) * (tp + fn) * (tn + fp) * (tn + fn)
+    return (tp * tn - fp * fn) / math.sqrt(margins) if margins else None
+
+
+def mcc_interval(tp: float, fp: float, tn: float, fn: float) -> Interval:
+    """The delta method on Fisher's z, with half a unit added so that no cell is empty."""
+    observed = mcc(tp, fp, tn, fn)
+    tp, fp, tn, fn = tp + 0.5, fp + 0.5, tn + 0.5, fn + 0.5
+    flagged, cleared, positives, negatives = tp + fp, tn + fn, tp + fn, tn + fp
+    scale = math.sqrt(flagged * cleared * positives * negatives)
+    centre = (tp * tn - fp * fn) / scale
+    variance = sum(
+        count * (opposite / scale - centre / 2 * (1 / column + 1 / row)) ** 2
+        for count, opposite, column, row in (
+            (tp, tn, flagged, positives),
+            (fp, -fn, flagged, negatives),
+            (tn, tp, cleared, negatives),
+            (fn, -fp, cleared, positives),
+        )
+    )
+    half = Z95 * math.sqrt(variance) / (1 - centre**2)
+    # The half units pull the centre toward zero, so the interval also spans the value as observed.
+    centres = (centre,) if observed is None else (centre, observed)
+    return _shifted(min(centres), -half), _shifted(max(centres), half)
+
+
+def _shifted(correlation: float, z: float) -> float:
+    return math.tanh(math.atanh(correlation) + z) if abs(correlation) < 1 else correlation

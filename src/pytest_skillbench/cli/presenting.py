@@ -6,8 +6,7 @@ from pathlib import Path
 
 import click
 
-from pytest_skillbench.analysis.assessment import Assessment
-from pytest_skillbench.analysis.leaderboard import leaderboard
+from pytest_skillbench.analysis.assessment import Assessment, leaderboard
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.reports.files import write_reports
 from pytest_skillbench.reports.lines import Line

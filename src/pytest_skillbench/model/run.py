@@ -1,5 +1,6 @@
 """One session's plan and its scans."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
@@ -11,6 +12,9 @@ from pytest_skillbench.model.base import Record, Text
 from pytest_skillbench.model.policy import Cell, Policy
 from pytest_skillbench.model.scan import Effort, Result, ScannerInfo
 from pytest_skillbench.model.unit import CorpusInfo, Facets, Label
+
+FORMAT = 2
+DEFAULT_PREVALENCE = 0.01
 
 
 class Status(StrEnum):
@@ -51,6 +55,8 @@ class EarlyDecision(Record):
 
 
 class RunInfo(Record):
+    format: int = 1
+    """A record of format 1 lacks some of what decided its exit code."""
     id: str
     name: Text | None = None
     status: Status = Status.RUNNING
@@ -69,6 +75,13 @@ class RunInfo(Record):
     strict: bool = False
     baseline: Text | None = None
     """A run's id, or a scorecard's path from the rootdir."""
+    baseline_id: str | None = None
+    """The run that the baseline was then, since a scorecard can be written again."""
+    prevalence: float = DEFAULT_PREVALENCE
+    hit_maxfail: bool = False
+    """pytest's -x or --maxfail stopped it."""
+    other_failures: int = 0
+    """Test reports that failed for something other than their scan, such as a broken fixture."""
     stop_early: bool = False
     early_decisions: tuple[EarlyDecision, ...] = ()
     fresh: bool = False
@@ -86,6 +99,11 @@ class RunInfo(Record):
     loopback_only: bool | None = None
     """The host had no other network interface."""
     skillbench_version: str = ""
+
+
+def longest_deadline(deadlines: Collection[float | None]) -> float | None:
+    """None is no deadline, and so the longest of all."""
+    return None if None in deadlines else max(filter(None, deadlines))
 
 
 @dataclass(frozen=True, slots=True)

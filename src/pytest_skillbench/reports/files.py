@@ -5,8 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_skillbench.analysis.assessment import Assessment
-from pytest_skillbench.analysis.leaderboard import leaderboard
+from pytest_skillbench.analysis.assessment import Assessment, leaderboard
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import write_atomically
 from pytest_skillbench.model.text import printable
@@ -61,9 +60,9 @@ def write_reports(
 
 
 def _text(assessments: Sequence[Assessment], suffix: str, quotes: Quotes | None) -> str:
-    standings = leaderboard(assessments) if len(assessments) > 1 else None
+    placings = leaderboard(assessments) if len(assessments) > 1 else None
     if suffix == ".json":
-        return leaderboard_text(standings) if standings else scorecard_text(assessments[0])
+        return leaderboard_text(placings) if placings else scorecard_text(assessments[0])
     # Imported late: most runs write no such report, and should not wait for jinja2.
     from pytest_skillbench.reports.content.ranking import leaderboard_report
     from pytest_skillbench.reports.content.single import run_report
@@ -71,6 +70,4 @@ def _text(assessments: Sequence[Assessment], suffix: str, quotes: Quotes | None)
     from pytest_skillbench.reports.markdown import markdown
 
     render, quotes = (html, quotes) if suffix == ".html" else (markdown, None)
-    return render(
-        leaderboard_report(standings) if standings else run_report(assessments[0], quotes)
-    )
+    return render(leaderboard_report(placings) if placings else run_report(assessments[0], quotes))

@@ -8,11 +8,10 @@ from typing import Any
 
 from pydantic import Field, FiniteFloat, PositiveInt, ValidationError
 
-from pytest_skillbench.analysis.assessment import Assessment
+from pytest_skillbench.analysis.assessment import Assessment, Placing
+from pytest_skillbench.analysis.breakdowns import RISK_METRICS
 from pytest_skillbench.analysis.context import FIXED_FPR, flag_everything
-from pytest_skillbench.analysis.leaderboard import Standing
 from pytest_skillbench.analysis.metrics import COVERAGE, METRICS, RIGHT_REASON, Tally
-from pytest_skillbench.analysis.risks import RISK_METRICS
 from pytest_skillbench.model.base import Record, Text
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import read_text
@@ -103,14 +102,12 @@ def scorecard_text(assessment: Assessment) -> str:
     return f'{figures},\n  "units": [\n    {units}\n  ]\n}}\n'
 
 
-def leaderboard_text(standings: Sequence[Standing]) -> str:
+def leaderboard_text(placings: Sequence[Placing]) -> str:
     """Each run's scorecard on the shared units, less the units, with its own gates."""
     entries = []
-    for standing in standings:
-        judged = replace(
-            standing.shared, gates=standing.own.gates, comparison=standing.own.comparison
-        )
-        entry = {"rank": standing.rank, **scorecard(judged)}
+    for placing in placings:
+        judged = replace(placing.shared, gates=placing.own.gates, comparison=placing.own.comparison)
+        entry = {"rank": placing.rank, **scorecard(judged)}
         del entry["format"], entry["units"]
         entries.append(entry)
     return json.dumps({"format": FORMAT, "leaderboard": entries}, indent=2) + "\n"

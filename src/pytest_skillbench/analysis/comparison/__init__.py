@@ -4,12 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 
-from pytest_skillbench.analysis.comparison import changes, movement, pairing
+from pytest_skillbench.analysis.breakdowns import is_category
+from pytest_skillbench.analysis.comparison import changes, pairing, significance
 from pytest_skillbench.analysis.comparison.changes import Change, Rivals, RuleChange
-from pytest_skillbench.analysis.comparison.evidence import Evidence, JudgedChange, RateChange
-from pytest_skillbench.analysis.comparison.movement import Move
 from pytest_skillbench.analysis.comparison.pairing import Difference, Pair, Unpaired
-from pytest_skillbench.analysis.facets import is_category
+from pytest_skillbench.analysis.comparison.significance import (
+    ChangeTest,
+    JudgedChange,
+    Move,
+    RateChange,
+)
 from pytest_skillbench.model.base import Record
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import PlannedUnit, Run, RunInfo
@@ -83,19 +87,19 @@ def compare(base: Run, head: Run) -> Comparison:
     """Both runs are scored by the head's policy and labels."""
     pairs, unpaired = pairing.pair_up(base, head)
     declared = _is_deterministic(base.info) and _is_deterministic(head.info)
-    deterministic = declared and not movement.repeats_disagree(pairs)
-    excess = movement.excess_failures(pairs)
-    failures_count = deterministic or movement.head_fails_more(excess)
+    deterministic = declared and not significance.repeats_disagree(pairs)
+    excess = significance.excess_failures(pairs)
+    failures_count = deterministic or significance.head_fails_more(excess)
     doubts = {} if failures_count else {side: sum(more) for side, more in excess.items()}
-    moves = movement.moves_of(pairs, count_failures=failures_count)
+    moves = significance.moves_of(pairs, count_failures=failures_count)
     classes = {
         side: [move for move in moves if move.pair.positive is side] for side in (True, False)
     }
 
-    evidence = Evidence(min(base.info.repeats, head.info.repeats), deterministic)
+    test = ChangeTest(min(base.info.repeats, head.info.repeats), deterministic)
     # Luck alone improves units that were picked for being wrong, so no test can judge a retry.
     testable = not deterministic and base.info.scope.retry_of == head.info.scope.retry_of
-    judged = evidence.judge(classes, doubts, testable=testable)
+    judged = test.judge(classes, doubts, testable=testable)
     recall, fpr = judged[True], judged[False]
     conclusion = _conclusion(recall, fpr, moves, deterministic)
     flipped = [move for move in moves if move.flipped]
@@ -113,12 +117,12 @@ def compare(base: Run, head: Run) -> Comparison:
         failures_count=failures_count,
         recall=recall,
         fpr=fpr,
-        more_scans=evidence.more_scans(classes) if unsettled else None,
+        more_scans=test.more_scans(classes) if unsettled else None,
         notes=tuple(_notes(base.info, head.info, pairs, misdeclared=declared != deterministic)),
         differences=pairing.differences(base.info, head.info),
         unpaired=unpaired,
         rivals=changes.rivals_of(moves) if _are_rivals(base.info, head.info) else None,
-        facets=tuple(_by_facet(moves, evidence)),
+        facets=tuple(_by_facet(moves, test)),
         rules=changes.rule_changes(fixed, regressed),
         fixed=fixed,
         regressed=regressed,
@@ -140,7 +144,7 @@ def _conclusion(
     return Conclusion.INCONCLUSIVE
 
 
-def _by_facet(moves: Sequence[Move], evidence: Evidence) -> Iterator[FacetChange]:
+def _by_facet(moves: Sequence[Move], test: ChangeTest) -> Iterator[FacetChange]:
     parts: dict[str, dict[str, list[Move]]] = defaultdict(lambda: defaultdict(list))
     for move in moves:
         for facet, values in move.pair.unit.facets.items():
@@ -154,8 +158,8 @@ def _by_facet(moves: Sequence[Move], evidence: Evidence) -> Iterator[FacetChange
                 yield FacetChange(
                     facet=facet,
                     value=value,
-                    recall=evidence.change([move for move in part if move.pair.positive]),
-                    fpr=evidence.change([move for move in part if not move.pair.positive]),
+                    recall=test.change([move for move in part if move.pair.positive]),
+                    fpr=test.change([move for move in part if not move.pair.positive]),
                 )
 
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from pytest_skillbench.analysis.comparison.movement import Move
-from pytest_skillbench.analysis.metrics import Estimate, proportion
+from pytest_skillbench.analysis.comparison.significance import Move
+from pytest_skillbench.analysis.metrics import RateEstimate, proportion
 from pytest_skillbench.model.base import Record
 from pytest_skillbench.model.run import Row
 from pytest_skillbench.model.scan import Scored
@@ -38,8 +38,8 @@ class RuleChange(Record):
 class Together(Record):
     """Two scanners used as one."""
 
-    recall: Estimate | None
-    fpr: Estimate | None
+    recall: RateEstimate | None
+    fpr: RateEstimate | None
 
 
 class Rivals(Record):
@@ -104,7 +104,7 @@ def rivals_of(moves: Sequence[Move]) -> Rivals:
     )
 
 
-def _share(hits: int, total: int) -> Estimate | None:
+def _share(hits: int, total: int) -> RateEstimate | None:
     return proportion(hits, total) if total else None
 
 

@@ -12,7 +12,7 @@ from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.power import NormalIndPower
 
-from pytest_skillbench.analysis.comparison.paired_tests import (
+from pytest_skillbench.analysis.comparison.significance import (
     growth_needed,
     holm,
     net_interval,
