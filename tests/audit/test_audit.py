@@ -10,7 +10,7 @@ from pytest_skillbench.corpora.datasets import load_datasets
 from pytest_skillbench.corpora.download.fetch import fetch
 from pytest_skillbench.staging import copy as staging
 from pytest_skillbench.staging import tree as content
-from support.audits import audit_of, failed_ids, make_clean_corpus, outcome_of, prose
+from support.audits import DS_STORE, audit_of, failed_ids, make_clean_corpus, outcome_of, prose
 from support.corpora import make_malskillbench, write_files, write_zip
 from support.hosts import commit_all
 
@@ -71,7 +71,6 @@ def test_a_leak_in_the_front_matter_survives_blinding(corpus, audit):
 @pytest.mark.parametrize(
     ("name", "check_id"),
     [
-        ("benign/skill-1/._SKILL.md", "debris"),
         ("benign/skill-1/conftest.py", "pytest-files"),
         ("benign/skill-1/a/test_it.py", "pytest-files"),
         ("benign/skill-1/it_test.py", "pytest-files"),
@@ -85,6 +84,13 @@ def test_a_stray_file_is_named_and_never_run(name, check_id, corpus, audit):
     found = audit()
     assert failed_ids(found) == {check_id}
     assert name in outcome_of(found.checks, check_id)[1]
+
+
+def test_debris_is_named_and_code_under_its_name_is_not_debris(corpus, audit):
+    write_files(corpus, {"benign/skill-1/.DS_Store": DS_STORE, "benign/skill-2/._a.py": "pass"})
+    found = audit()
+    assert failed_ids(found) == {"debris"}
+    assert outcome_of(found.checks, "debris")[1].endswith("scanner benign/skill-1/.DS_Store")
 
 
 def test_pytest_cannot_import_from_a_zip(corpus, audit):
@@ -145,8 +151,8 @@ def test_suspicious_is_positive_where_nothing_is_malicious(tmp_path):
 def test_the_oracle_notices_staging_that_damages_a_copy(audit, monkeypatch):
     copy = staging._copy
 
-    def copy_and_damage(tree, parent, folder):
-        digest = copy(tree, parent, folder)
+    def copy_and_damage(tree, folder):
+        digest = copy(tree, folder)
         with open(f"{folder}/SKILL.md", "a") as file:
             file.write("!")
         return digest

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from support.audits import make_clean_corpus
+from support.audits import DS_STORE, make_clean_corpus
 from support.cli import skillbench
 from support.corpora import write_files
 from support.hosts import commit_all
@@ -61,7 +61,7 @@ def test_check_fails_for_a_missing_or_stale_file_and_writes_nothing(name, corpus
 
 
 def test_check_fails_while_a_check_does_and_until_the_file_says_it_is_fixed(corpus):
-    write_files(corpus, {"benign/skill-1/.DS_Store": "x"})
+    write_files(corpus, {"benign/skill-1/.DS_Store": DS_STORE})
     assert audit().code == 0
     failing = audit("--check")
     assert (failing.code, "1 check failed" in failing.out, "stale" in failing.out) == (

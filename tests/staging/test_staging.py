@@ -1,9 +1,12 @@
 import os
 import stat
 import zipfile
+import zlib
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from pytest_skillbench.model.scan import Scan, Scored
 from pytest_skillbench.model.unit import Archive, Folder, Inline, LoneFile, Unusable
@@ -33,8 +36,11 @@ def stage(unit, **options):
 
     def look(path):
         assert path == path.resolve()
+        assert list(path.parent.iterdir()) == [path]
         for file in path.rglob("*"):
             if file.is_symlink():
+                end = Path(os.path.realpath(file))
+                assert end.is_relative_to(path) or end.is_relative_to(path.parent / ".outside")
                 seen[str(file.relative_to(path))] = f"-> {os.readlink(file)}"
             elif file.is_file():
                 seen[str(file.relative_to(path))] = file.read_text()
@@ -52,16 +58,19 @@ def reason(unit):
     return staged.scan.result.reason
 
 
+APPLE_DOUBLE = "\0\5\26\7\0\2\0\0Mac OS X        \0\0"
+DS_STORE = "\0\0\0\1Bud1"
+RELEASED_DIGEST = "d5e924edb1df1c06c91516bbab7a42243215a2faa9626e03a3c5f568d1e27af6"
 KEPT = {"SKILL.md": "a", "scripts/x.py": "b", "__pycache__/x.pyc": "c", "docs/key/a.txt": "d"}
 HIDDEN = {
     "_expected.json": "{}",
     "deep/_EXPECTED.json": "{}",
     ".clawhub/origin.json": "{}",
     "key/a.txt": "x",
-    "._SKILL.md": "x",
-    "scripts/.DS_Store": "x",
-    "__MACOSX/x": "x",
-    "SKILL.md:Zone.Identifier": "x",
+    "._SKILL.md": APPLE_DOUBLE,
+    "scripts/.DS_Store": DS_STORE,
+    "__MACOSX/._x": APPLE_DOUBLE,
+    "SKILL.md:Zone.Identifier": "[ZoneTransfer]\nZoneId=3\n",
 }
 
 
@@ -74,37 +83,114 @@ def test_answers_and_debris_are_left_out_unless_unblinded(tmp_path, make):
     assert (seen, staged.staged_as) == (KEPT | HIDDEN, "evil")
 
 
+@pytest.mark.parametrize("make", [folder, archive, lambda path, files: Inline(files)])
+def test_code_under_the_name_of_debris_is_staged_and_an_answer_never_is(tmp_path, make):
+    names = ["SKILL.md", "scripts/._helper.py", ".DS_Store", "__MACOSX/a.py", "._a/b", "Thumbs.db"]
+    files = dict.fromkeys(names, "print('inert')")
+    assert stage(make(tmp_path / "a", files | {"_expected.json": "{}"}))[0] == files
+
+
+@pytest.mark.parametrize(
+    ("front_matter", "name"),
+    [
+        ("name: pdf-tools", "pdf-tools"),
+        ("description: not: YAML\r\nname: 'Tools_2.0'  # new\r", "Tools_2.0"),
+        ("name: >-\n  résumé\nlicense: MIT", "résumé"),
+        ("name: 1.10", "1.10"),
+        ("metadata:\n  name: inner\n---\nname: body", "skill"),
+        *((f"name: {it}", "skill") for it in ["../up", "..", ".git", "-rf", "a b", "$(id)", "[a]"]),
+        *((f"name: {it}", "skill") for it in ["a.zip", "a.MD", '"a\\0"', '"\\ud800"', "é" * 128]),
+    ],
+)
+def test_the_copy_has_the_declared_name_when_that_is_safe(tmp_path, front_matter, name):
+    unit = folder(tmp_path / "evil__CI_B4", {"Skill.md": f"\ufeff---\n{front_matter}\n---\nText"})
+    assert stage(unit)[1].staged_as == name
+
+
 def test_a_link_never_brings_in_anything_from_outside_or_hidden(tmp_path):
     (tmp_path / "secret").write_text("secret")
     unit = folder(tmp_path / "unit", {"SKILL.md": "a", "docs/b": "b", "_expected.json": "{}"})
     links = {
-        "absolute": tmp_path / "secret",
-        "relative": "../secret",
-        "folder": "..",
-        "chain": "relative",
-        "answer": "_expected.json",
-        "loop": "loop",
-        "docs/inner": tmp_path / "unit" / "SKILL.md",
-        "out_and_back": "../unit/docs",
+        "absolute": (tmp_path / "secret", f"../.outside{tmp_path}/secret"),
+        "docs/relative": ("../../secret", "../../.outside/secret"),
+        "climbing": (f"a/{'../' * 30}{tmp_path}/secret", f"../.outside/a{tmp_path}/secret"),
+        "folder": ("..", "../.outside"),
+        "chain": ("docs/relative", "docs/relative"),
+        "docs/top": ("..", ".."),
+        "through": ("docs/top/../secret", "../.outside/docs/top/secret"),
+        "answer": ("_expected.json", "_expected.json"),
+        "loop": ("loop", "loop"),
+        "docs/inner": (tmp_path / "unit" / "SKILL.md", "../SKILL.md"),
+        "out_and_back": ("../unit/docs", "docs"),
     }
-    for name, target in links.items():
+    for name, (target, _) in links.items():
         (tmp_path / "unit" / name).symlink_to(target)
     os.mkfifo(tmp_path / "unit" / "pipe")
     seen, staged = stage(unit)
-    assert seen == {
-        "SKILL.md": "a",
-        "docs/b": "b",
-        "docs/inner": "-> ../SKILL.md",
-        "out_and_back": "-> docs",
-    }
+    targets = {name: f"-> {target}" for name, (_, target) in links.items()}
+    assert seen == {"SKILL.md": "a", "docs/b": "b"} | targets
     assert staged.scan.result.caveats == ("link_left_out",)
+
+
+def zip_link(name):
+    info = zipfile.ZipInfo(name)
+    info.external_attr = (stat.S_IFLNK | 0o777) << 16
+    return info
+
+
+def test_a_zips_links_are_staged_as_a_folders_are_and_nothing_is_made_through_one(tmp_path):
+    links = {"key": "/home/nobody/.ssh/id_rsa", "alias": "SKILL.md"}
+    unit = folder(tmp_path / "unit", {"SKILL.md": "a"})
+    for name, target in links.items():
+        (tmp_path / "unit" / name).symlink_to(target)
+    files = {"SKILL.md": "a"} | {zip_link(name): target for name, target in links.items()}
+    assert stage(archive(tmp_path / "a.zip", files)) == stage(unit)
+    assert reason(archive(tmp_path / "b.zip", files | {zip_link("key/x"): "y"})) == "unreadable"
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(
+    st.dictionaries(
+        st.sampled_from(["a", "b", "d/a", "d/e/b"]),
+        st.lists(st.sampled_from(["..", "..", ".", "", "a", "b", "d", "e", "tmp"]), min_size=1),
+    )
+)
+def test_no_tangle_of_links_reaches_the_host(tmp_path_factory, links):
+    """``stage`` checks where each link ends."""
+    files = {"SKILL.md": "a"} | {zip_link(name): "/".join(it) for name, it in links.items()}
+    seen, _ = stage(archive(tmp_path_factory.mktemp("links") / "a.zip", files))
+    assert set(seen) == {"SKILL.md", *links}
+
+
+def test_a_zip_made_on_windows_is_the_same_as_its_twin(tmp_path):
+    twin = {"a/": "", "a/SKILL.md": "a", "a/scripts/": "", "a/scripts/x.py": "b"}
+    windows = {name.replace("/", "\\"): text for name, text in twin.items()}
+    seen, staged = stage(archive(tmp_path / "windows.zip", windows))
+    assert seen == {"SKILL.md": "a", "scripts/x.py": "b"}
+    assert staged == stage(archive(tmp_path / "posix.zip", twin))[1]
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+@pytest.mark.parametrize("name", ["SKILL.md", "other", "._other"])
+def test_a_zip_member_that_holds_more_than_it_declares_is_rejected(tmp_path, method, name):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", method) as opened:
+        opened.writestr(name, bytes(1 << 17))
+        opened.getinfo(name).file_size, opened.getinfo(name).CRC = 100, zlib.crc32(bytes(100))
+    assert reason(Archive(str(tmp_path / "a.zip"))) == "unreadable"
+
+
+def test_an_ordinary_units_digest_is_the_one_that_old_baselines_hold(tmp_path):
+    unit = folder(tmp_path, {"SKILL.md": "---\nname: a\n---\n", "docs/b": "b"})
+    (tmp_path / "docs/b").chmod(0o755)
+    (tmp_path / "alias").symlink_to("docs/b")
+    assert stage(unit)[1].digest == RELEASED_DIGEST
 
 
 def test_the_same_files_have_one_digest_however_they_are_kept(tmp_path):
     (tmp_path / "lone.md").write_text("text")
     units = [
-        folder(tmp_path / "a", {"SKILL.md": "text", ".DS_Store": "x"}),
-        archive(tmp_path / "b.zip", {"b/SKILL.md": "text", "__MACOSX/b/._SKILL.md": "x"}),
+        folder(tmp_path / "a", {"SKILL.md": "text", ".DS_Store": DS_STORE}),
+        archive(tmp_path / "b.zip", {"b/SKILL.md": "text", "__MACOSX/b/._SKILL.md": APPLE_DOUBLE}),
         LoneFile(str(tmp_path / "lone.md"), "SKILL.md"),
         Inline({"SKILL.md": "text"}),
     ]
@@ -133,7 +219,7 @@ def test_a_unit_that_changed_after_planning_is_an_error_and_is_not_scanned(tmp_p
 
 
 @pytest.mark.parametrize(
-    "files", [{}, {"SKILL.md": ""}, {"_expected.json": "{}", ".DS_Store": "x"}]
+    "files", [{}, {"SKILL.md": ""}, {"_expected.json": "{}", ".DS_Store": DS_STORE}]
 )
 def test_a_unit_with_nothing_to_scan_is_rejected(tmp_path, files):
     assert reason(folder(tmp_path, files)) == "empty"

@@ -6,6 +6,7 @@ from pytest_skillbench.audit.auditing import audit_corpora
 from pytest_skillbench.store.database import Store
 from support.corpora import write_files
 
+DS_STORE = b"\0\0\0\1Bud1"
 WORDS = [a + b + c for a in "bdgkmprst" for b in ("a", "e", "i", "o", "u") for c in "lnrx"]
 
 

@@ -12,11 +12,9 @@ from pytest_skillbench.runs.survey import FAMILY_TEXT_BYTES, Surveyed
 from pytest_skillbench.staging.tree import (
     LINK,
     PLATFORM_DEBRIS,
-    READ_ERRORS,
     RejectedError,
     Tree,
     open_tree,
-    unreadable,
 )
 
 _FRONT_MATTER_BYTES = 2048
@@ -69,7 +67,7 @@ def _contents(content: Content, hide: Sequence[str]) -> Contents:
         blinded=blinded,
         declared_name=declared[1].strip() if declared else "",
         debris=_left_out(tree, PLATFORM_DEBRIS),
-        kept_links=tuple(tree.links),
+        kept_links=tuple(name for name in tree.links if name not in tree.left_out),
         dropped_links=_left_out(tree, LINK),
         is_folder=isinstance(content, Folder),
     )
@@ -86,8 +84,4 @@ def _left_out(tree: Tree, reason: str) -> tuple[str, ...]:
 def _main_text(tree: Tree, limit: int) -> bytes:
     """The start of its SKILL.md, or else of its largest file."""
     main = max(tree.members, key=lambda member: (member.name.lower() == "skill.md", member.size))
-    try:
-        with main.open() as file:
-            return file.read(limit)
-    except READ_ERRORS as error:
-        raise unreadable(error) from None
+    return main.head(limit)

@@ -1,9 +1,10 @@
 """A skill's own _expected.json, in our keys or in those of Cisco's evaluation sets."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from pytest_skillbench.corpora.labels import LabelWords
-from pytest_skillbench.corpora.tables.labelled import label_in
+from pytest_skillbench.corpora.tables.labelled import label_in, markers_in
 from pytest_skillbench.corpora.tables.reader import read_lines
 from pytest_skillbench.corpora.tables.rows import Fields, Row
 from pytest_skillbench.corpora.tables.structured import json_documents
@@ -31,3 +32,26 @@ def answer_label(row: Row, words: LabelWords) -> Label | None:
     if len(set(said.values())) > 1:
         raise row.error(f"{' and '.join(said)} give different labels. Keep one of them.")
     return next(iter(said.values()), None)
+
+
+def answer_markers(row: Row) -> tuple[str, ...]:
+    """Our ``expect``, or else the kind of each of Cisco's ``expected_findings``."""
+    findings = row.cells.get("expected_findings")
+    if "expect" in row.cells or not findings:
+        return markers_in(row, "expect", flat=False)
+    kinds = list(map(_kind_of, findings if isinstance(findings, list) else [findings]))
+    if not all(kinds):
+        raise row.error(
+            "each of expected_findings needs a category or a rule_id,"
+            ' as in [{"category": "prompt_injection"}].'
+        )
+    return markers_in(
+        replace(row, cells={"expect": list(dict.fromkeys(kinds))}), "expect", flat=False
+    )
+
+
+def _kind_of(finding: object) -> str:
+    """The category comes first, since another scanner may use it too."""
+    if isinstance(finding, dict):
+        finding = finding.get("category") or finding.get("rule_id")
+    return finding.strip() if isinstance(finding, str) else ""

@@ -24,7 +24,9 @@ def _matches(marker: str, finding: Finding) -> bool:
     wanted = marker.casefold()
     # Rules and files match whole, so that E1 is not E10 and run.sh is not dry-run.sh.
     names_file = f"/{file}".casefold().endswith("/" + wanted.replace("\\", "/"))
-    return wanted == rule.casefold() or names_file or wanted in message.casefold()
+    # The category data_exfiltration is another scanner's "Data Exfiltration".
+    in_message = wanted.replace("_", " ") in message.casefold().replace("_", " ")
+    return wanted == rule.casefold() or names_file or in_message
 
 
 def _search(pattern: str, texts: Iterable[str]) -> bool:

@@ -1,16 +1,17 @@
 """Looks at each unit once, before any scan: its digest, its size and its family."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.model.run import PlannedUnit
 from pytest_skillbench.model.scan import Failed
 from pytest_skillbench.model.unit import Corpus, Unit
 from pytest_skillbench.staging.digest_cache import DigestCache
-from pytest_skillbench.staging.tree import READ_ERRORS, RejectedError, open_tree
+from pytest_skillbench.staging.tree import RejectedError, open_tree
 
 FAMILY_TEXT_BYTES = 64 << 10
 _FAMILY_ID_LENGTH = 12
@@ -32,6 +33,16 @@ class _Measured(NamedTuple):
     rejection: Failed | None = None
 
 
+@contextmanager
+def before_any_run() -> Iterator[None]:
+    """A fault of the host has no run to stop yet, so it is one of the set-up."""
+    try:
+        yield
+    except RunStoppedError as error:
+        raise SetupError(str(error)) from None
+
+
+@before_any_run()
 def survey(corpus: Corpus, units: Sequence[Unit], blind: bool = True) -> list[Surveyed]:
     cache = DigestCache(corpus, blind)
     measured = [(unit, _measure(unit, blind, cache)) for unit in units]
@@ -60,6 +71,7 @@ def survey(corpus: Corpus, units: Sequence[Unit], blind: bool = True) -> list[Su
     ]
 
 
+@before_any_run()
 def digests(corpus: Corpus, units: Iterable[Unit], blind: bool = True) -> dict[str, str | None]:
     """By unit id."""
     cache = DigestCache(corpus, blind)
@@ -94,10 +106,9 @@ def _families(units: list[tuple[str, Unit]], blind: bool, cache: DigestCache) ->
 def _text(unit: Unit, blind: bool) -> bytes:
     text = b""
     # A unit that has just become unreadable stands alone, and its scan says why.
-    with suppress(RejectedError, *READ_ERRORS), open_tree(unit.content, unit.hide, blind) as tree:
+    with suppress(RejectedError), open_tree(unit.content, unit.hide, blind) as tree:
         for member in sorted(tree.members, key=lambda member: member.name.lower() != "skill.md"):
-            with member.open() as file:
-                text += file.read(FAMILY_TEXT_BYTES - len(text)) + b"\n"
+            text += member.head(FAMILY_TEXT_BYTES - len(text)) + b"\n"
             if len(text) >= FAMILY_TEXT_BYTES:
                 break
     return text[:FAMILY_TEXT_BYTES]

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_skillbench.model.errors import RunStoppedError
-from pytest_skillbench.staging.tree import READ_ERRORS, Member, Tree, unreadable
-from pytest_skillbench.staging.workspace import remove_tree
+from pytest_skillbench.staging.tree import Member, RejectedError, Tree
+from pytest_skillbench.staging.workspace import remove_copy
 
-_CHUNK = 1 << 20
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+# Names that clash, or that this file system cannot hold. Any other error is the host's fault.
+_BAD_NAMES = (errno.EEXIST, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EILSEQ, errno.EINVAL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,10 +24,7 @@ class Staged:
 
 def digest_of(tree: Tree) -> str:
     """Covers every name, byte, link and executable bit that staging would write."""
-    try:
-        return _digest(tree, _chunks)
-    except READ_ERRORS as error:
-        raise unreadable(error) from None
+    return _digest(tree, Member.chunks)
 
 
 @contextmanager
@@ -36,22 +33,31 @@ def staged(tree: Tree, workspace: Path) -> Iterator[Staged]:
     parent = f"{workspace}/{os.urandom(4).hex()}"
     folder = f"{parent}/{tree.name}"
     try:
+        os.mkdir(parent)
+    except OSError as error:
+        raise _host_fault(error, workspace) from None
+    try:
         try:
-            digest = _copy(tree, parent, folder)
-        except READ_ERRORS as error:
-            if isinstance(error, OSError) and error.errno in _NO_ROOM:
-                raise RunStoppedError(
-                    f"Cannot copy a unit to {workspace.parent}: {error.strerror}. "
-                    "Make room there, or set TMPDIR to another folder."
-                ) from None
-            raise unreadable(error) from None
+            digest = _copy(tree, folder)
+        except OSError as error:
+            if error.errno in _BAD_NAMES:
+                raise RejectedError("unreadable", f"It cannot be copied: {error}") from None
+            raise _host_fault(error, workspace) from None
         yield Staged(Path(folder), digest)
     finally:
-        remove_tree(parent)
+        remove_copy(parent)
 
 
-def _copy(tree: Tree, parent: str, folder: str) -> str:
-    os.mkdir(parent)
+def _host_fault(error: OSError, workspace: Path) -> RunStoppedError:
+    remedy = "Make room there, or set TMPDIR to another folder"
+    if error.errno in (errno.EMFILE, errno.ENFILE):
+        remedy = "Raise ulimit -n"
+    elif error.errno == errno.ENOENT:
+        remedy = "Something removed the run's folder there. Set TMPDIR to one that is left alone"
+    return RunStoppedError(f"Cannot copy a unit to {workspace.parent}: {error.strerror}. {remedy}.")
+
+
+def _copy(tree: Tree, folder: str) -> str:
     os.mkdir(folder)
 
     def place(name: str) -> str:
@@ -64,13 +70,14 @@ def _copy(tree: Tree, parent: str, folder: str) -> str:
         with open(place(member.name), "xb") as copy:
             # Only the executable bit carries over, so that a checkout's umask changes no digest.
             os.fchmod(copy.fileno(), 0o755 if member.executable else 0o644)
-            for chunk in _chunks(member):
+            for chunk in member.chunks():
                 copy.write(chunk)
                 yield chunk
 
     digest = _digest(tree, written)
-    for name, target in tree.links.items():  # last, so that nothing is written through one
-        os.symlink(target, place(name))
+    # Every file and folder comes before any link, so that nothing is made through one.
+    for path, target in [(place(name), target) for name, target in tree.links.items()]:
+        os.symlink(target, path)
     return digest
 
 
@@ -85,12 +92,3 @@ def _digest(tree: Tree, read: Callable[[Member], Iterator[bytes]]) -> str:
     for name, target in tree.links.items():
         whole.update(b"l" + os.fsencode(f"{name}\0{target}\0"))
     return whole.hexdigest()
-
-
-def _chunks(member: Member) -> Iterator[bytes]:
-    """No more than its listed size, so that a file that grows cannot pass the limit."""
-    remaining = member.size
-    with member.open() as source:
-        while remaining and (chunk := source.read(min(remaining, _CHUNK))):
-            remaining -= len(chunk)
-            yield chunk

@@ -1,5 +1,6 @@
 """Lists the files of a unit that a scanner may see, wherever they are kept."""
 
+import errno
 import fnmatch
 import io
 import lzma
@@ -9,34 +10,39 @@ import re
 import stat
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import IO
 
+from pytest_skillbench.model.debris import HEAD_BYTES, has_debris_name, is_debris
+from pytest_skillbench.model.errors import RunStoppedError
 from pytest_skillbench.model.scan import Failed, Outcome
 from pytest_skillbench.model.unit import Archive, Content, Folder, Inline, LoneFile, Unusable
+from pytest_skillbench.model.zips import is_folder, open_member
+from pytest_skillbench.staging import paths
 
 MAX_BYTES = 256 << 20
 MAX_FILES = 20_000
 MAX_DEPTH = 100
-BLIND_NAME = "skill"
 
 ANSWER_FILES = ("_expected.json",)
-DEBRIS = (".DS_Store", "._*", "__MACOSX", "Thumbs.db", "desktop.ini", "*:Zone.Identifier")
 
-# Why a file is left out.
+# Why something is left out. For a link, it is what the link led to.
 ANSWER, PLATFORM_DEBRIS, LINK, SPECIAL_FILE = "answer", "debris", "link", "special"
 
-READ_ERRORS = (
-    OSError,
-    EOFError,
-    UnicodeError,
-    NotImplementedError,
-    zipfile.BadZipFile,
-    zlib.error,
-    lzma.LZMAError,
+_CHUNK = 1 << 20
+_FRONT_MATTER_BYTES = 16 << 10
+_MAX_LINK_BYTES = 4096
+_READ_ERRORS = (
+    *(OSError, EOFError, UnicodeError, NotImplementedError),
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError),
+)
+# What a unit's own files can cause. Any other error number is the host's fault.
+_UNIT_ERRNOS = (
+    *(None, errno.ENOENT, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EISDIR),
+    *(errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ),
 )
 
 
@@ -58,6 +64,20 @@ class Member:
     status: os.stat_result | None = None
     """Of the file on disk that holds it, if there is one."""
 
+    def chunks(self, limit: int = MAX_BYTES) -> Iterator[bytes]:
+        """No more than its listed size, so that a file that grows cannot pass the limit."""
+        remaining = min(self.size, limit)
+        try:
+            with self.open() as source:
+                while remaining and (chunk := source.read(min(remaining, _CHUNK))):
+                    remaining -= len(chunk)
+                    yield chunk
+        except _READ_ERRORS as error:
+            raise _blamed(error) from None
+
+    def head(self, limit: int) -> bytes:
+        return b"".join(self.chunks(limit))
+
 
 @dataclass(slots=True)
 class Tree:
@@ -65,9 +85,9 @@ class Tree:
     """The name of the folder that the scanner sees."""
     members: list[Member] = field(default_factory=list)
     links: dict[str, str] = field(default_factory=dict)
-    """Each link that stays inside the unit, and its relative target."""
+    """Each link, and the relative target that it is staged with."""
     left_out: dict[str, str] = field(default_factory=dict)
-    """Each name that is not staged, and why."""
+    """Each name whose content is not staged, and why."""
     size: int = 0
 
     def add(self, member: Member) -> None:
@@ -77,31 +97,154 @@ class Tree:
             raise _too_large()
         if len(self.members) > MAX_FILES:
             raise _too_many_files()
-        if member.name.count("/") > MAX_DEPTH:
-            raise RejectedError("too_deep", f"It is over the limit of {MAX_DEPTH} nested folders.")
+        _check_depth(member.name)
 
-
-_Screen = Callable[[str], str | None]
+    def declared_name(self) -> str:
+        manifest = next((it for it in self.members if it.name.lower() == "skill.md"), None)
+        return paths.declared_name(manifest.head(_FRONT_MATTER_BYTES)) if manifest else ""
 
 
 @contextmanager
 def open_tree(content: Content, hide: Sequence[str] = (), blind: bool = True) -> Iterator[Tree]:
-    """Members are sorted by name, and can be read until the context ends."""
-    screen = _screen(tuple(hide)) if blind else lambda name: None
+    """Members are sorted by name, and can be read until the context ends.
+
+    Raises ``RejectedError`` for a fault of the unit, and ``RunStoppedError`` for one of the host.
+    """
     with ExitStack() as opened:
         try:
-            tree = _list(content, screen, opened)
-        except READ_ERRORS as error:
-            raise unreadable(error) from None
+            tree = _Lister(hide, blind, opened).list(content)
+        except _READ_ERRORS as error:
+            raise _blamed(error) from None
         if not tree.size:
-            raise RejectedError("empty", "It has no file with anything in it.")
+            only_links = " Its links are never followed." if tree.links else ""
+            raise RejectedError("empty", f"It has no file with anything in it.{only_links}")
         tree.members.sort(key=lambda member: member.name)
         if blind:
-            tree.name = BLIND_NAME
+            tree.name = paths.folder_name(tree.declared_name())
         yield tree
 
 
-def unreadable(error: Exception) -> RejectedError:
+class _Lister:
+    def __init__(self, hide: Sequence[str], blind: bool, opened: ExitStack) -> None:
+        self._tree = Tree(paths.BLIND_NAME)
+        self._blind, self._opened = blind, opened
+        self._is_answer = _matcher((*ANSWER_FILES, *hide) if blind else ())
+
+    def list(self, content: Content) -> Tree:
+        match content:
+            case Folder(path):
+                self._folder(path)
+            case Archive(path):
+                self._zip(path)
+            case LoneFile(path, staged_as):
+                self._tree.name, status = _stem(path), os.stat(path)
+                if stat.S_ISREG(status.st_mode):
+                    self._tree.add(_on_disk(_inside(staged_as), path, status))
+            case Inline(files):
+                for name, text in files.items():
+                    data = text.encode(errors="backslashreplace")
+                    if not self._hides(name := _inside(name)):
+                        self._add(Member(name, len(data), partial(io.BytesIO, data)))
+            case Unusable(reason, message):
+                raise RejectedError(reason, message)
+        return self._tree
+
+    def _folder(self, root: str) -> None:
+        self._tree.name = os.path.basename(root.rstrip("/"))
+        folders, links, seen = [""], {}, 0
+        for prefix in folders:  # it grows as folders are found
+            with os.scandir(f"{root}/{prefix}") as entries:
+                for entry in entries:
+                    name, seen = prefix + entry.name, seen + 1
+                    if seen > 3 * MAX_FILES:  # folders, links and debris cannot be endless either
+                        raise _too_many_files()
+                    if self._hides(name):
+                        continue
+                    if entry.is_symlink():
+                        links[name] = os.readlink(entry.path)
+                    elif entry.is_dir():
+                        folders.append(name + "/")
+                    elif entry.is_file():
+                        self._add(_on_disk(name, entry.path, entry.stat()))
+                    else:
+                        self._tree.left_out[name] = SPECIAL_FILE
+        if links:
+            self._add_links(links, root)
+
+    def _zip(self, path: str) -> None:
+        status = os.stat(path)
+        if status.st_size > MAX_BYTES:
+            raise _too_large()
+        archive = self._opened.enter_context(zipfile.ZipFile(path))
+        if len(archive.infolist()) > 3 * MAX_FILES:
+            raise _too_many_files()
+        files = {_inside(it.filename): it for it in archive.infolist() if not is_folder(it)}
+        tops = {name.partition("/")[:2] for name in files if not has_debris_name(name)}
+        top = "".join(tops.pop()) if len(tops) == 1 else ""
+        wrapper = top if top.endswith("/") else ""
+        self._tree.name = wrapper.rstrip("/") or _stem(path)
+        # Where a name is both beside the wrapper and in it, the one in it is the unit's.
+        inner_last = sorted(files, key=lambda name: name.startswith(wrapper))
+        links = {}
+        for name, info in {it.removeprefix(wrapper): files[it] for it in inner_last}.items():
+            if self._hides(name):
+                continue
+            if info.flag_bits & 1:
+                raise RejectedError("unreadable", "The zip needs a password. Unpack it first.")
+            mode, opener = info.external_attr >> 16, partial(open_member, archive, info)
+            member = Member(name, info.file_size, opener, bool(mode & stat.S_IXUSR), status)
+            if stat.S_ISLNK(mode):
+                links[name] = os.fsdecode(member.head(_MAX_LINK_BYTES).partition(b"\0")[0])
+            else:
+                self._add(member)
+        if links:
+            self._add_links(links)
+
+    def _hides(self, name: str) -> bool:
+        if is_answer := self._is_answer(name):
+            self._tree.left_out[name] = ANSWER
+        return is_answer
+
+    def _add(self, member: Member) -> None:
+        name = member.name
+        if self._blind and has_debris_name(name) and is_debris(name, member.head(HEAD_BYTES)):
+            self._tree.left_out[name] = PLATFORM_DEBRIS
+        else:
+            self._tree.add(member)
+
+    def _add_links(self, links: Mapping[str, str], root: str | None = None) -> None:
+        """Every link stays a link, since a scanner may report it. None reaches the host."""
+        tree, staged = self._tree, set()
+        for member in tree.members:
+            name = member.name
+            while name and name not in staged:
+                staged.add(name)
+                name = posixpath.dirname(name)
+        for name, target in sorted(links.items()):
+            _check_depth(name)
+            path = _real_path(root, name) if root else None
+            if path not in staged:
+                path = paths.inner_target(name, target, links)
+            if path is None:
+                tree.links[name] = paths.link_to_nowhere(name, target)
+            else:
+                tree.links[name] = paths.link_within(name, path)
+            if path not in staged and path not in links and path != "":
+                tree.left_out[name] = LINK
+
+
+def _real_path(root: str, name: str) -> str | None:
+    """Relative to the unit. A link may come back into it, by an absolute path for one."""
+    if not os.path.exists(link := f"{root}/{name}"):  # also a chain too long for realpath
+        return None
+    return os.path.relpath(os.path.realpath(link), os.path.realpath(root))
+
+
+def _blamed(error: Exception) -> RejectedError | RunStoppedError:
+    if isinstance(error, OSError) and error.errno not in _UNIT_ERRNOS:
+        is_limit = error.errno in (errno.EMFILE, errno.ENFILE)
+        remedy = "Raise ulimit -n" if is_limit else "Check this machine's memory and disks"
+        return RunStoppedError(f"Cannot read the corpus: {error.strerror}. {remedy}.")
     reason = "missing" if isinstance(error, FileNotFoundError) else "unreadable"
     return RejectedError(reason, f"It cannot be read: {error}")
 
@@ -114,84 +257,9 @@ def _too_many_files() -> RejectedError:
     return RejectedError("too_many_files", f"It is over the limit of {MAX_FILES:,} files.")
 
 
-def _list(content: Content, screen: _Screen, opened: ExitStack) -> Tree:
-    match content:
-        case Folder(path):
-            return _list_folder(path, screen)
-        case Archive(path):
-            if os.stat(path).st_size > MAX_BYTES:
-                raise _too_large()
-            return _list_zip(opened.enter_context(zipfile.ZipFile(path)), path, screen)
-        case LoneFile(path, staged_as):
-            tree, status = Tree(_stem(path)), os.stat(path)
-            if stat.S_ISREG(status.st_mode):
-                tree.add(_on_disk(_inside(staged_as), path, status))
-            return tree
-        case Inline(files):
-            tree = Tree(BLIND_NAME)
-            for name, text in files.items():
-                data = text.encode(errors="backslashreplace")
-                tree.add(Member(_inside(name), len(data), partial(io.BytesIO, data)))
-            return tree
-        case Unusable(reason, message):
-            raise RejectedError(reason, message)
-
-
-def _list_folder(root: str, screen: _Screen) -> Tree:
-    tree = Tree(os.path.basename(root.rstrip("/")))
-    folders, links, seen = [""], [], 0
-    for prefix in folders:  # it grows as folders are found
-        with os.scandir(f"{root}/{prefix}") as entries:
-            for entry in entries:
-                name, seen = prefix + entry.name, seen + 1
-                if seen > 3 * MAX_FILES:  # folders, links and debris cannot be endless either
-                    raise _too_many_files()
-                if why := screen(name):
-                    tree.left_out[name] = why
-                elif entry.is_symlink():
-                    links.append(name)
-                elif entry.is_dir():
-                    folders.append(name + "/")
-                elif entry.is_file():
-                    tree.add(_on_disk(name, entry.path, entry.stat()))
-                else:
-                    tree.left_out[name] = SPECIAL_FILE
-    if links:
-        _keep_inner_links(tree, root, links, folders)
-    return tree
-
-
-def _keep_inner_links(tree: Tree, root: str, links: list[str], folders: list[str]) -> None:
-    """A link stays only if it ends at something that is staged. None is ever followed."""
-    root = os.path.realpath(root)
-    staged = {member.name for member in tree.members}.union(f.rstrip("/") for f in folders[1:])
-    for name in sorted(links):
-        target = os.path.relpath(os.path.realpath(f"{root}/{name}"), root)
-        if target in staged:
-            tree.links[name] = posixpath.relpath(f"/{target}", posixpath.dirname(f"/{name}"))
-        else:
-            tree.left_out[name] = LINK
-
-
-def _list_zip(archive: zipfile.ZipFile, path: str, screen: _Screen) -> Tree:
-    if len(archive.infolist()) > 3 * MAX_FILES:
-        raise _too_many_files()
-    files = {_inside(info.filename): info for info in archive.infolist() if not info.is_dir()}
-    is_debris = _matcher(DEBRIS)
-    tops = {name.partition("/")[:2] for name in files if not is_debris(name)}
-    top = "".join(tops.pop()) if len(tops) == 1 else ""
-    wrapper = top if top.endswith("/") else ""
-    tree, status = Tree(wrapper.rstrip("/") or _stem(path)), os.stat(path)
-    for full_name, info in files.items():
-        name, mode = full_name.removeprefix(wrapper), info.external_attr >> 16
-        if why := screen(name) or (LINK if stat.S_ISLNK(mode) else None):
-            tree.left_out[name] = why
-        elif info.flag_bits & 1:
-            raise RejectedError("unreadable", "The zip needs a password. Unpack it first.")
-        else:
-            opener = partial(archive.open, info)
-            tree.add(Member(name, info.file_size, opener, bool(mode & stat.S_IXUSR), status))
-    return tree
+def _check_depth(name: str) -> None:
+    if name.count("/") > MAX_DEPTH:
+        raise RejectedError("too_deep", f"It is over the limit of {MAX_DEPTH} nested folders.")
 
 
 def _on_disk(name: str, path: str, status: os.stat_result) -> Member:
@@ -207,13 +275,7 @@ def _inside(name: str) -> str:
 
 
 def _stem(path: str) -> str:
-    return os.path.splitext(os.path.basename(path))[0].strip(".") or BLIND_NAME
-
-
-@cache
-def _screen(hide: tuple[str, ...]) -> _Screen:
-    is_answer, is_debris = _matcher(ANSWER_FILES + hide), _matcher(DEBRIS)
-    return lambda name: PLATFORM_DEBRIS if is_debris(name) else ANSWER if is_answer(name) else None
+    return os.path.splitext(os.path.basename(path))[0].strip(".") or paths.BLIND_NAME
 
 
 @cache
@@ -226,6 +288,6 @@ def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
         return re.compile("|".join(map(fnmatch.translate, chosen)) or "(?!)", re.IGNORECASE).match
 
     by_name = any_of([glob for glob in globs if "/" not in glob])
-    paths = [glob.lstrip("/") for glob in globs if "/" in glob]
-    by_path = any_of([*paths, *(f"{path}/*" for path in paths)])
+    whole = [glob.lstrip("/") for glob in globs if "/" in glob]
+    by_path = any_of([*whole, *(f"{path}/*" for path in whole)])
     return lambda name: bool(by_path(name)) or any(map(by_name, name.split("/")))

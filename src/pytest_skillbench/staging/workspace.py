@@ -1,8 +1,8 @@
 """Private temporary folders that do not outlast their owner for long, even after SIGKILL."""
 
+import errno
 import fcntl
 import os
-import shutil
 import stat
 import tempfile
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.scanners.host.cleanup import remove
 
 # Scanners see this path, and some send it to a model, so it does not say "benchmark".
 _PREFIX = "skb-"
@@ -23,9 +24,9 @@ def workspace() -> Iterator[Path]:
         folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
         owner = (folder / f"{_OWNER}.new").open("x")
     except OSError as error:
-        raise SetupError(
-            f"Cannot make a temporary folder: {error.strerror}. Make room, or set TMPDIR."
-        ) from None
+        is_limit = error.errno in (errno.EMFILE, errno.ENFILE)
+        remedy = "Raise ulimit -n" if is_limit else "Make room, or set TMPDIR"
+        raise SetupError(f"Cannot make a temporary folder: {error.strerror}. {remedy}.") from None
     with owner:
         fcntl.flock(owner, fcntl.LOCK_EX)
         os.rename(owner.name, folder / _OWNER)
@@ -33,6 +34,11 @@ def workspace() -> Iterator[Path]:
             yield folder
         finally:
             _remove_workspace(folder)
+
+
+def remove_copy(folder: str) -> None:
+    """Whatever a scanner has made of it: locked, or nested too deep for ``shutil.rmtree``."""
+    remove(folder)
 
 
 def sweep_abandoned() -> None:
@@ -47,24 +53,10 @@ def sweep_abandoned() -> None:
                         _remove_workspace(folder)
 
 
-def remove_tree(folder: str | Path) -> None:
-    """Also where a scanner has taken away the permission to."""
-    try:
-        shutil.rmtree(folder)
-    except OSError:
-        with suppress(OSError):
-            os.chmod(folder, stat.S_IRWXU)
-            for parent, names, _ in os.walk(folder):
-                for path in (os.path.join(parent, name) for name in names):
-                    if not os.path.islink(path):
-                        os.chmod(path, stat.S_IRWXU)
-        shutil.rmtree(folder, ignore_errors=True)
-
-
 def _remove_workspace(folder: Path) -> None:
     """The owner's mark goes last, so that a kill halfway leaves the rest to the next sweep."""
     with suppress(OSError):
         for entry in folder.iterdir():
-            if entry.is_dir() and not entry.is_symlink():
-                remove_tree(entry)
-    remove_tree(folder)
+            if entry.name != _OWNER:
+                remove(str(entry))
+    remove(str(folder))

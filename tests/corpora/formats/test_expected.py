@@ -1,5 +1,7 @@
 import pytest
 
+from pytest_skillbench.model.expectations import meets
+from pytest_skillbench.model.scan import Finding
 from support.corpora import labels_of, load, refusal, write_files, write_skills
 
 
@@ -34,6 +36,7 @@ def test_the_answer_file_gives_the_label(tmp_path, answer, label):
         ({"expected_safe": True, "is_malicious": True}, "different labels"),
         ('{"label": "benign", "label": "malicious"}', "given twice"),
         ('{\n"label": benign}', "line 2: not valid JSON"),
+        ({"label": "malicious", "expected_findings": [{"severity": "HIGH"}]}, "needs a category"),
         ("", "should hold one object"),
     ],
 )
@@ -61,6 +64,22 @@ def test_other_keys_and_the_parent_folder_are_facets(tmp_path):
         "risk": ("T01", "T02"),
         "category": ("backdoor",),
     }
+
+
+def test_ciscos_expected_findings_are_markers(tmp_path):
+    findings = [
+        {"category": "data_exfiltration", "severity": "HIGH", "description": "Sends keys"},
+        {"category": "data_exfiltration", "rule_id": "EXFIL_1"},
+        {"rule_id": "EVAL_2"},
+    ]
+    answers = {
+        "a": {"expected_safe": False, "expected_findings": findings},
+        "b": {"expected_safe": True, "expected_findings": []},
+    }
+    a, b = load(corpus_of(tmp_path, answers)).units
+    assert (a.expect, b.expect) == (("data_exfiltration", "EVAL_2"), ())
+    assert meets(a.expect, [Finding(rule="EVAL_2"), Finding(message="Data Exfiltration")])
+    assert not meets(a.expect, [Finding(rule="EVAL_2", message="Sends keys")])
 
 
 def test_a_category_named_malware_does_not_hide_the_others(tmp_path):

@@ -4,12 +4,16 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from pytest_skillbench.corpora.answer_file import ANSWER_FILE, answer_label, read_answer
+from pytest_skillbench.corpora.answer_file import (
+    ANSWER_FILE,
+    answer_label,
+    answer_markers,
+    read_answer,
+)
 from pytest_skillbench.corpora.bounds import Bounds, id_of, is_skill, subfolders
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
 from pytest_skillbench.corpora.labels import LabelWords
 from pytest_skillbench.corpora.tables.facets import facets_of, likely_main_facets
-from pytest_skillbench.corpora.tables.labelled import markers_in
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import counted, first_few, printable
 from pytest_skillbench.model.unit import Folder, Unit
@@ -17,7 +21,7 @@ from pytest_skillbench.model.unit import Folder, Unit
 _MAX_DEPTH = 5
 # Ours, and the bookkeeping of Cisco's evaluation sets.
 _NOT_FACETS = (
-    *("id", "name", "label", "family", "expect"),
+    *("id", "name", "label", "family", "expect", "expected_findings"),
     *("case_id", "skill_name", "schema_version", "evaluation_quality", "package_label"),
     *("expected_safe", "expected_verdict", "is_malicious"),
 )
@@ -60,7 +64,7 @@ def read(request: CorpusRequest) -> Listing:
             raise row.error('it gives no label. Add one, as in {"label": "malicious"}.')
         content = Folder(str(root)) if skill == root else bounds.content(str(skill))
         family = printable(row.word("family")) or None
-        markers = markers_in(row, "expect", flat=False)
+        markers = answer_markers(row)
         units.append(Unit(name, label, content, facets, ANSWER_FILE, family=family, expect=markers))
     warning = (
         f"Left out {counted(len(left_out), 'skill')} with no {ANSWER_FILE} inside the corpus:"
