@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from pytest_skillbench.audit import oracle_scans as audit_oracle
+from pytest_skillbench.audit import oracle as audit_oracle
 from pytest_skillbench.corpora.datasets import load_datasets
 from pytest_skillbench.corpora.download.fetch import fetch
 from pytest_skillbench.staging import copy as staging

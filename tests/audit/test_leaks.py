@@ -3,9 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_skillbench.audit.facts import Contents, UnitFacts, View
-from pytest_skillbench.audit.features import name_parts
-from pytest_skillbench.audit.leaks import leaks
+from pytest_skillbench.audit.inspection import Contents, UnitFacts, View
+from pytest_skillbench.audit.leaks import leaks, name_parts
 from pytest_skillbench.model.run import PlannedUnit
 from pytest_skillbench.model.unit import Label
 from support.audits import WORDS, outcome_of

@@ -8,14 +8,19 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from pytest_skillbench.analysis.families import group
-from pytest_skillbench.audit import integrity, labels
+from pytest_skillbench.audit import integrity, label_checks
 from pytest_skillbench.audit.checks import TITLES, Audit, Check
-from pytest_skillbench.audit.facts import UnitFacts, policy_for
-from pytest_skillbench.audit.inspection import files_beside_units, inspect, main_text
+from pytest_skillbench.audit.inspection import (
+    UnitFacts,
+    files_beside_units,
+    inspect,
+    main_text,
+    policy_for,
+)
+from pytest_skillbench.audit.label_checks import Comparable, overlap
 from pytest_skillbench.audit.leaks import leaks
-from pytest_skillbench.audit.oracle_scans import oracle_checks
-from pytest_skillbench.audit.overlap import Comparable, overlap
-from pytest_skillbench.audit.run_finding import history_checks
+from pytest_skillbench.audit.oracle import oracle_checks
+from pytest_skillbench.audit.stored_runs import history_checks
 from pytest_skillbench.corpora.datasets import Dataset, load_datasets
 from pytest_skillbench.corpora.download.receipt import matches_receipt
 from pytest_skillbench.corpora.registry import load_corpus
@@ -80,11 +85,11 @@ def _audit(subject: _Subject, shared: Check, store: Store, commit: str | None) -
     checks = [
         *oracle_checks(corpus, subject.surveyed, policy),
         *_integrity_checks(subject, facts),
-        labels.provenance(units),
-        labels.contradictions(units),
-        labels.duplicates(units),
-        labels.families(units),
-        labels.size(units, policy),
+        label_checks.provenance(units),
+        label_checks.contradictions(units),
+        label_checks.duplicates(units),
+        label_checks.families(units),
+        label_checks.size(units, policy),
         shared,
         *leak_checks,
         *history_checks(corpus, digest, store),
@@ -98,7 +103,7 @@ def _audit(subject: _Subject, shared: Check, store: Store, commit: str | None) -
         commit=commit,
         audited_on=datetime.now(UTC).date(),
         labels=counts,
-        effective_size=labels.effective_size(units),
+        effective_size=label_checks.effective_size(units),
         guessers=tuple(guessers),
         checks=tuple(by_id[check_id] for check_id in TITLES),
     )

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from pytest_skillbench.audit.checks import Check, Evidence, judged, shown_by
-from pytest_skillbench.audit.facts import Contents, UnitFacts, usable
+from pytest_skillbench.audit.inspection import Contents, UnitFacts, usable
 from pytest_skillbench.model.scan import Failed
 from pytest_skillbench.model.text import counted
 from pytest_skillbench.model.unit import Label

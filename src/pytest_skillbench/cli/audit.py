@@ -5,16 +5,16 @@ from pathlib import Path
 
 import click
 
-from pytest_skillbench.audit.auditing import audit_corpora
-from pytest_skillbench.audit.checks import Audit
-from pytest_skillbench.audit.file import (
+from pytest_skillbench.audit.audit_file import (
     Recorded,
+    audit_lines,
     read_audits,
     staleness,
     with_attestations,
     write_audits,
 )
-from pytest_skillbench.audit.rendering import audit_lines
+from pytest_skillbench.audit.auditing import audit_corpora
+from pytest_skillbench.audit.checks import Audit
 from pytest_skillbench.cli.common import FILE, db_option, kinds_option, rootdir
 from pytest_skillbench.cli.presenting import echo_lines, terminal_width
 from pytest_skillbench.model.exit_codes import EXIT_FAILED, EXIT_PASSED
