@@ -6,8 +6,7 @@ import threading
 
 import pytest
 
-from pytest_skillbench.corpora.download.fetch import fetch, fetched_path
-from pytest_skillbench.corpora.download.receipt import matches_receipt
+from pytest_skillbench.corpora.download.fetch import fetch, fetched_path, matches_receipt
 from pytest_skillbench.corpora.download.source import Source
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import CACHE_MARKER, cache_folder

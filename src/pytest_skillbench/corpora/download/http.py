@@ -10,8 +10,13 @@ from urllib.parse import quote
 import requests
 
 from pytest_skillbench.corpora.bounds import LFS_POINTER
-from pytest_skillbench.corpora.download import archives
-from pytest_skillbench.corpora.download.destination import MAX_BYTES, Destination, RefusedError
+from pytest_skillbench.corpora.download.destination import (
+    MAX_BYTES,
+    Destination,
+    RefusedError,
+    is_archive,
+    unpack,
+)
 from pytest_skillbench.corpora.download.feedback import (
     PassingError,
     progress_bar,
@@ -36,8 +41,8 @@ def download_files(source: Source, destination: Destination, scratch: Path) -> N
             url = f"{_base_url(source)}/{quote(file.path)}"
             with_retries(partial(_download, session, url, file, download))
             _verify(file, download)
-            if archives.is_archive(file.path):
-                archives.unpack(download, file.path, destination)
+            if is_archive(file.path):
+                unpack(download, file.path, destination)
             else:
                 size = download.stat().st_size
                 destination.reserve(files=1, size=size)
