@@ -7,10 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from pytest_skillbench.analysis.assessment import Assessment
+from pytest_skillbench.analysis.breakdowns import RISK_METRICS, value_names, weakest_first
 from pytest_skillbench.analysis.context import FIXED_FPR, Curves, Cut
-from pytest_skillbench.analysis.facets import value_names, weakest_first
 from pytest_skillbench.analysis.metrics import Marks, Tally, marks, tally
-from pytest_skillbench.analysis.risks import RISK_METRICS
 from pytest_skillbench.analysis.spending import scored_seconds
 from pytest_skillbench.model.scan import Scored
 from pytest_skillbench.model.text import counted

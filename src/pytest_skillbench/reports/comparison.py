@@ -10,7 +10,7 @@ from pytest_skillbench.analysis.comparison.changes import (
     RuleChange,
     Together,
 )
-from pytest_skillbench.analysis.comparison.evidence import JudgedChange, RateChange
+from pytest_skillbench.analysis.comparison.significance import JudgedChange, RateChange
 from pytest_skillbench.model.text import abridged, counted, first_few
 from pytest_skillbench.reports.document import Block, Bullets, Paragraph, ReportTable, Tone
 from pytest_skillbench.reports.lines import Line, clipped, packed, wrapped

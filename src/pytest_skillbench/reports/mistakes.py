@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from pytest_skillbench.analysis.assessment import Assessment
+from pytest_skillbench.analysis.breakdowns import Pattern
 from pytest_skillbench.analysis.context import Cut
-from pytest_skillbench.analysis.patterns import Pattern
 from pytest_skillbench.model.policy import Cell
 from pytest_skillbench.model.run import Row
 from pytest_skillbench.model.scan import Failed, Outcome, Scored

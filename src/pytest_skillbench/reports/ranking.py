@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from pytest_skillbench.analysis.leaderboard import Standing
+from pytest_skillbench.analysis.assessment import Placing
 from pytest_skillbench.analysis.metrics import Tally
 from pytest_skillbench.reports import charts, wording
 from pytest_skillbench.reports.comparison import against_baseline
@@ -10,21 +10,21 @@ from pytest_skillbench.reports.document import Block, Chart, Document, ReportTab
 from pytest_skillbench.reports.run_report import date, footer, gate_row, method
 from pytest_skillbench.reports.wording import UNDEFINED, capital, figure
 
-Entrants = Sequence[tuple[str, Standing]]
+Entrants = Sequence[tuple[str, Placing]]
 
 
-def leaderboard_report(standings: Sequence[Standing]) -> Document:
-    entrants = list(zip(wording.run_names(standings), standings, strict=True))
-    infos = [standing.own.run.info for standing in standings]
+def leaderboard_report(placings: Sequence[Placing]) -> Document:
+    entrants = list(zip(wording.run_names(placings), placings, strict=True))
+    infos = [placing.own.run.info for placing in placings]
     dates = sorted({date(info).split()[0] for info in infos})
     span = " to ".join(dict.fromkeys((dates[0], dates[-1])))
     return Document(
         title=f"Leaderboard on {', '.join(dict.fromkeys(info.corpus.name for info in infos))}",
-        subtitle=f"{wording.shared_scope(standings)}. {span}.",
+        subtitle=f"{wording.shared_scope(placings)}. {span}.",
         notices=[f"{name}: {n}" for name, each in entrants for n in wording.notices(each.own)],
         tiles=(),
         sections=sections(
-            ("Against the baseline", _comparisons(standings)),
+            ("Against the baseline", _comparisons(placings)),
             ("Ranking", _ranking(entrants)),
             ("Gates", _gates(entrants)),
             ("Outcomes", _outcomes(entrants)),
@@ -36,20 +36,20 @@ def leaderboard_report(standings: Sequence[Standing]) -> Document:
     )
 
 
-def _comparisons(standings: Sequence[Standing]) -> Iterator[Block]:
-    for standing in standings:
-        if comparison := standing.own.comparison:
+def _comparisons(placings: Sequence[Placing]) -> Iterator[Block]:
+    for placing in placings:
+        if comparison := placing.own.comparison:
             yield from against_baseline(comparison)
 
 
 def _ranking(entrants: Entrants) -> Iterator[Block]:
     metrics = ("recall", "fpr", "precision", "f1", "mcc", "coverage")
     rows = []
-    for name, standing in entrants:
-        grade, rates = standing.shared.grade, standing.shared.rates
+    for name, placing in entrants:
+        grade, rates = placing.shared.grade, placing.shared.rates
         graded = (grade.letter, f"{grade.margin:.3f}") if grade else (UNDEFINED, UNDEFINED)
         rows.append(
-            (f"{standing.rank}. {name}", *graded, *(figure(rates[m].value) for m in metrics))
+            (f"{placing.rank}. {name}", *graded, *(figure(rates[m].value) for m in metrics))
         )
     header = ("Run", "Grade", "Margin", "Recall", "FPR", "Precision", "F1", "MCC", "Coverage")
     note = (
@@ -78,8 +78,8 @@ def _gates(entrants: Entrants) -> Iterator[Block]:
 def _outcomes(entrants: Entrants) -> Iterator[Block]:
     rows = [
         (name, each.outcome.value, wording.by_label(each.labels), wording.commonest(each.reasons))
-        for name, standing in entrants
-        for each in standing.shared.failures
+        for name, placing in entrants
+        for each in placing.shared.failures
     ]
     if rows:
         yield ReportTable(
@@ -90,7 +90,7 @@ def _outcomes(entrants: Entrants) -> Iterator[Block]:
 def _facets(entrants: Entrants) -> Iterator[Block]:
     first = entrants[0][1].shared
     for facet in first.main_facets:
-        parts = [standing.shared.facets.get(facet, {}) for _, standing in entrants]
+        parts = [placing.shared.facets.get(facet, {}) for _, placing in entrants]
         rows = [
             (value, *(figure(each.get(value, Tally()).rate("recall").value) for each in parts))
             for value, part in first.facets[facet].items()
@@ -101,8 +101,8 @@ def _facets(entrants: Entrants) -> Iterator[Block]:
 
 def _spending(entrants: Entrants) -> Iterator[Block]:
     rows = []
-    for name, standing in entrants:
-        own, spent = standing.own, standing.own.spending
+    for name, placing in entrants:
+        own, spent = placing.own, placing.own.spending
         times = (spent.timing.median, spent.timing.p95) if spent.timing else None
         paid = (wording.tokens(spent.prompt_tokens), wording.cost(spent.cost))
         rows.append(

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC
 
 from pytest_skillbench.analysis.assessment import Assessment
+from pytest_skillbench.analysis.breakdowns import patterns
 from pytest_skillbench.analysis.context import flag_everything
 from pytest_skillbench.analysis.judging import GateResult
-from pytest_skillbench.analysis.patterns import patterns
 from pytest_skillbench.analysis.three_way import OFFICIAL_WORDS
 from pytest_skillbench.model.run import RunInfo
 from pytest_skillbench.model.scan import Outcome

@@ -5,11 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import compress
 from pathlib import Path
 
-from pytest_skillbench.analysis.assessment import Assessment
+from pytest_skillbench.analysis.assessment import Assessment, Placing
+from pytest_skillbench.analysis.breakdowns import RISK_METRICS, weakest_first
 from pytest_skillbench.analysis.context import FIXED_FPR, flag_everything
-from pytest_skillbench.analysis.facets import weakest_first
-from pytest_skillbench.analysis.leaderboard import Standing
-from pytest_skillbench.analysis.risks import RISK_METRICS
 from pytest_skillbench.model.exit_codes import EXIT_FAILED
 from pytest_skillbench.model.scan import Outcome
 from pytest_skillbench.model.text import abridged, and_more, counted
@@ -41,18 +39,18 @@ def summary(assessment: Assessment, *, width: int = 80) -> list[Line]:
     return [line for lines in paragraphs if lines for line in (Line(""), *lines)][1:]
 
 
-def leaderboard_summary(standings: Sequence[Standing], *, width: int = 80) -> list[Line]:
+def leaderboard_summary(placings: Sequence[Placing], *, width: int = 80) -> list[Line]:
     width = max(width, _MIN_WIDTH)
     header = ("", "grade", "recall", "FPR", "F1", "coverage")
     table, remarks = [], []
-    for name, standing in zip(wording.run_names(standings), standings, strict=True):
-        shared, own = standing.shared, standing.own
+    for name, placing in zip(wording.run_names(placings), placings, strict=True):
+        shared, own = placing.shared, placing.own
         grade = shared.grade.letter if shared.grade else wording.UNDEFINED
         rates = (figure(shared.rates[m].value) for m in ("recall", "fpr", "f1", "coverage"))
-        table.append([f"{standing.rank}. {name}", grade, *rates])
+        table.append([f"{placing.rank}. {name}", grade, *rates])
         if lines := [*_notices(own, width), *_comparison(own, width), *gate_lines(own, width)]:
             remarks += [Line(""), *wrapped(name, width, "bold"), *lines]
-    heading = wrapped(wording.shared_scope(standings), width, "bold")
+    heading = wrapped(wording.shared_scope(placings), width, "bold")
     return [*heading, *in_columns(header, table, width), *remarks]
 
 

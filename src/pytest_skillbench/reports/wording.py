@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from pytest_skillbench.analysis.assessment import Assessment
-from pytest_skillbench.analysis.leaderboard import Standing
-from pytest_skillbench.analysis.metrics import Estimate, Rate
+from pytest_skillbench.analysis.assessment import Assessment, Placing
+from pytest_skillbench.analysis.metrics import Rate, RateEstimate
 from pytest_skillbench.analysis.spending import Total
 from pytest_skillbench.model.run import Run, RunInfo, Status
 from pytest_skillbench.model.scan import Outcome
@@ -35,7 +34,7 @@ def figure(value: float | None) -> str:
     return text
 
 
-def interval(rate: Rate | Estimate) -> str:
+def interval(rate: Rate | RateEstimate) -> str:
     return UNDEFINED if rate.low is None else f"{rate.low:.3f} to {rate.high:.3f}"
 
 
@@ -109,18 +108,18 @@ def scope(assessment: Assessment) -> str:
     return text
 
 
-def shared_scope(standings: Sequence[Standing]) -> str:
-    shared = standings[0].shared
-    whole = max(standing.own.run.info.scope.corpus_units for standing in standings)
+def shared_scope(placings: Sequence[Placing]) -> str:
+    shared = placings[0].shared
+    whole = max(placing.own.run.info.scope.corpus_units for placing in placings)
     return (
-        f"{len(standings)} runs on the {counted(shared.units, 'unit')} that they share "
+        f"{len(placings)} runs on the {counted(shared.units, 'unit')} that they share "
         f"({by_label(shared.labels)}), of {whole:,} in the corpus"
     )
 
 
-def run_names(standings: Sequence[Standing]) -> list[str]:
+def run_names(placings: Sequence[Placing]) -> list[str]:
     """Each run's scanner, with its name or id where that is needed to tell runs apart."""
-    infos = [standing.own.run.info for standing in standings]
+    infos = [placing.own.run.info for placing in placings]
     names = [scanner_name(info) + (f" ({info.name})" if info.name else "") for info in infos]
     return [
         name if names.count(name) == 1 else f"{name} {info.id}"
