@@ -41,7 +41,7 @@ def test_rivals_are_named():
     base, head = runs_of(sides(3, "R>W"), sides(1, "W>R"), sides(4, "R>R", "benign"))
     text = text_of(compare(base, with_scanner(head, name="other")))
     assert "Only by fake: 3. Only by other: 1." in text
-    assert "if either flags: recall 1.000, fpr 0.000" in text
+    assert "if either flags: recall 1.000 (0.510 to 1.000), fpr 0.000 (0.000 to 0.490)" in text
     assert "scanner: fake -> other" in text
 
 

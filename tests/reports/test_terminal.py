@@ -53,7 +53,7 @@ Recall by vector, lowest first
 Missed        ci-fn-0  pi-fn-0  pi-fn-1  and 1 more
 False alarms  fp-0
 
-In the field  precision 0.066 if 1% of units were malicious
+In the field  precision 0.066 (0.009 to 0.346) if 1% of units were malicious
 Time          60 s in all; per scan median 0.10 s, mean 0.10 s, P95 0.10 s
 
 FAILED recall>=0.6: 0.583 in the worst case
@@ -89,7 +89,9 @@ def test_a_figure_is_never_rounded_to_perfection():
 def test_one_class_gives_recall_alone_and_suggests_the_other():
     text = shown(make_run(rows_of(tp=3), scope=Scope(corpus_units=9, filters=("-k PI",))))
     assert '-k "PI or benign"' in text
-    assert "precision n/a" in text
+    assert (
+        "caught (TP) 3 missed (FN) 0 value 95% interval recall 1.000 0.439 to 1.000 scored" in text
+    )
 
 
 def test_it_says_why_a_run_without_gates_fails():
@@ -125,11 +127,16 @@ def test_repeats_families_risks_and_the_comparison_show():
         make_row("a", "malicious", "malicious", repeat=1),
         make_row("a", "malicious", "benign", repeat=2),
     ]
-    assert "pass@2 1.000, pass^2 0.000, flip rate 1.000" in shown(make_run(rows, repeats=2))
+    assert (
+        "pass@2 1.000 (0.207 to 1.000) pass^2 0.000 (0.000 to 0.793) "
+        "flip rate 1.000 (0.207 to 1.000)"
+    ) in shown(make_run(rows, repeats=2))
     campaign = make_run([*rows_of(tp=9, family="campaign"), *rows_of(fn=1)])
     assert "Recall by family 0.500" in shown(campaign)
     assert "Comparison: same" in shown(campaign, baseline=campaign)
-    assert "risk label precision recall F1 T01 1.000 0.500 0.667" in shown(hostile_run("T01"))
+    assert "risk label planned precision recall F1 T01 2 1.000 0.500 0.667" in shown(
+        hostile_run("T01")
+    )
 
 
 def test_the_comparison_is_brief_and_says_where_the_rest_is():

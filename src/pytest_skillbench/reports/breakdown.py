@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from pytest_skillbench.analysis.assessment import Assessment
 from pytest_skillbench.analysis.breakdowns import RISK_METRICS, value_names, weakest_first
-from pytest_skillbench.analysis.context import FIXED_FPR, Curves, Cut
+from pytest_skillbench.analysis.context import Curves, Cut
 from pytest_skillbench.analysis.metrics import Marks, Tally, marks, tally
 from pytest_skillbench.analysis.spending import scored_seconds
 from pytest_skillbench.model.scan import Scored
@@ -57,17 +57,20 @@ def _namer(assessment: Assessment, facet: str) -> Callable[[str], str]:
 def _facet_table(
     title: str, facet: str, parts: Sequence[tuple[str, Tally]], *, folded: bool
 ) -> ReportTable:
-    header = [facet, "Caught", "Recall", "95% interval", "Worst case"]
-    has_negatives = any(part.negatives for _, part in parts)
-    rows = []
-    for value, part in parts:
-        recall = part.rate("recall")
-        row = [value, _of(part.tp, part.fn), figure(recall.value)]
-        row += [interval(recall), figure(recall.worst)]
-        if has_negatives:
-            row += [_of(part.fp, part.tn), figure(part.rate("fpr").value)]
-        rows.append(row)
-    return ReportTable(title, header + ["False alarms", "FPR"] * has_negatives, rows, folded=folded)
+    """With columns for each class that has the facet."""
+    header, rows = [facet], [[value] for value, _ in parts]
+    if any(part.positives for _, part in parts):
+        header += ["Caught", "Recall", "95% interval", "Worst case"]
+        for row, (_, part) in zip(rows, parts, strict=True):
+            recall = part.rate("recall")
+            row += [_of(part.tp, part.fn), figure(recall.value), interval(recall)]
+            row.append(figure(recall.worst))
+    if any(part.negatives for _, part in parts):
+        header += ["False alarms", "FPR", "95% interval"]
+        for row, (_, part) in zip(rows, parts, strict=True):
+            fpr = part.rate("fpr")
+            row += [_of(part.fp, part.tn), figure(fpr.value), interval(fpr)]
+    return ReportTable(title, header, rows, folded=folded)
 
 
 def _of(flagged: int, others: int) -> str:
@@ -103,7 +106,7 @@ def _heat_map(assessment: Assessment) -> Iterator[ReportTable]:
 def _heat(part: Tally) -> str | Marked:
     if (recall := part.rate("recall").value) is None:
         return "unscored" if part.positives else ""
-    text = f"{recall:.2f} ({part.tp + part.fn:,})"
+    text = f"{figure(recall, digits=2)} ({part.tp + part.fn:,})"
     return Marked(text, "good" if recall > 0.5 else "bad", abs(2 * recall - 1))
 
 
@@ -157,12 +160,7 @@ def repeats(assessment: Assessment) -> Iterator[Block]:
 
 def scores(assessment: Assessment) -> Iterator[Block]:
     if curves := assessment.curves:
-        yield Paragraph(
-            f"Over the {curves.positives + curves.negatives:,} scans that have a score, the ROC "
-            f"area is {figure(curves.roc_auc)} and the PR area is {figure(curves.pr_auc)}. Recall "
-            f"is {figure(curves.recall_at_fixed_fpr)} where the false-positive rate is held to "
-            f"{FIXED_FPR:.0%}."
-        )
+        yield Paragraph(f"{wording.score_figures(assessment, curves)}.")
         yield from _curves(assessment, curves)
     yield from _histograms(assessment)
 

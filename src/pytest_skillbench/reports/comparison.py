@@ -14,7 +14,7 @@ from pytest_skillbench.analysis.comparison.significance import JudgedChange, Rat
 from pytest_skillbench.model.text import abridged, counted, first_few
 from pytest_skillbench.reports.document import Block, Bullets, Paragraph, ReportTable, Tone
 from pytest_skillbench.reports.lines import Line, clipped, packed, wrapped
-from pytest_skillbench.reports.wording import UNDEFINED, figure
+from pytest_skillbench.reports.wording import UNDEFINED, figure, with_interval
 
 SHOWN = 5
 _SHOWN_IN_BRIEF = 3
@@ -144,8 +144,8 @@ def rivalry(rivals: Rivals, base: Side, head: Side) -> Iterator[str]:
 
 
 def _together(together: Together) -> str:
-    recall, fpr = (figure(each.value if each else None) for each in (together.recall, together.fpr))
-    return f"recall {recall}, fpr {fpr}"
+    rates = (("recall", together.recall), ("fpr", together.fpr))
+    return ", ".join(f"{name} {with_interval(rate)}" for name, rate in rates if rate) or UNDEFINED
 
 
 def _change(change: Change) -> list[str]:

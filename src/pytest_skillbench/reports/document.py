@@ -89,7 +89,7 @@ class Tile:
 
     name: str
     value: str
-    note: str
+    notes: Sequence[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +100,7 @@ class Document:
     tiles: Sequence[Tile]
     sections: Sequence[Section]
     footer: str
+    tiles_note: str = ""
 
 
 def sections(*titled: tuple[str, Iterable[Block]]) -> list[Section]:

@@ -10,7 +10,7 @@ from pytest_skillbench.model.run import Row
 from pytest_skillbench.model.scan import Failed, Outcome, Scored
 from pytest_skillbench.model.text import counted, shortened
 from pytest_skillbench.reports.document import Block, Bullets, Case, Cases, ReportTable
-from pytest_skillbench.reports.wording import figure, no_rule
+from pytest_skillbench.reports.wording import figure, interval, no_rule, widest
 from pytest_skillbench.store.reader import Quotes
 
 # A pattern is worth acting on once it covers this share of the misses, or of the false alarms.
@@ -116,18 +116,18 @@ def _on_threshold(assessment: Assessment) -> Iterator[str]:
 
 
 def _on_certainty(assessment: Assessment) -> Iterator[str]:
-    info, recall = assessment.run.info, assessment.whole.estimate("recall")
-    subject = "Recall"
-    if assessment.families:
-        subject, recall = "Allowing for near-copies, recall", assessment.families.by_unit
-    if recall and recall.high - recall.low > _WIDE_INTERVAL:
+    info = assessment.run.info
+    metric, subject = "recall", "Recall"
+    if not assessment.whole.positives:
+        metric, subject = "fpr", "The false-positive rate"
+    if metric in assessment.family_intervals:
+        subject = f"Allowing for near-copies, {subject.lower()}"
+    rate = widest(assessment, metric)
+    if (rate.high or 0) - (rate.low or 0) > _WIDE_INTERVAL:
         remedy = "a larger corpus"
         if assessment.units < info.scope.corpus_units or info.early_decisions:
             remedy = "the whole corpus"
-        yield (
-            f"{subject} could be anywhere from {recall.low:.2f} to {recall.high:.2f}. "
-            f"To narrow that, scan {remedy}."
-        )
+        yield f"{subject} could be anywhere from {interval(rate)}. To narrow that, scan {remedy}."
     if assessment.repeats and (flipping := assessment.repeats.flipping):
         yield (
             f"{counted(len(flipping), 'unit')} flipped between repeats. Judge a change against a "

@@ -7,9 +7,18 @@ from pytest_skillbench.analysis.metrics import Tally
 from pytest_skillbench.reports import charts, wording
 from pytest_skillbench.reports.comparison import against_baseline
 from pytest_skillbench.reports.document import Block, Chart, Document, ReportTable, sections
-from pytest_skillbench.reports.run_report import date, footer, gate_row, method
+from pytest_skillbench.reports.run_report import date, footer, gate_rows, method
 from pytest_skillbench.reports.wording import UNDEFINED, capital, figure
 
+_RANKED_METRICS = {
+    "recall": "Recall",
+    "fpr": "FPR",
+    "precision": "Precision",
+    "f1": "F1",
+    "mcc": "MCC",
+    "coverage": "Coverage",
+}
+_WIDEST = "An interval allows for families of near-copies wherever that makes it wider."
 Entrants = Sequence[tuple[str, Placing]]
 
 
@@ -43,7 +52,7 @@ def _comparisons(placings: Sequence[Placing]) -> Iterator[Block]:
 
 
 def _ranking(entrants: Entrants) -> Iterator[Block]:
-    metrics = ("recall", "fpr", "precision", "f1", "mcc", "coverage")
+    metrics = [m for m in _RANKED_METRICS if entrants[0][1].shared.whole.in_scope(m)]
     rows = []
     for name, placing in entrants:
         grade, rates = placing.shared.grade, placing.shared.rates
@@ -51,28 +60,32 @@ def _ranking(entrants: Entrants) -> Iterator[Block]:
         rows.append(
             (f"{placing.rank}. {name}", *graded, *(figure(rates[m].value) for m in metrics))
         )
-    header = ("Run", "Grade", "Margin", "Recall", "FPR", "Precision", "F1", "MCC", "Coverage")
+    header = ("Run", "Grade", "Margin", *(_RANKED_METRICS[metric] for metric in metrics))
     note = (
         "Ranked by margin: worst-case recall minus false-positive rate, which is 0 for a scanner "
-        "that flags everything. A rank is not a test: skillbench compare says if a gap is real."
+        f"that flags everything. {wording.RANK_IS_NO_TEST}"
     )
     yield ReportTable("", header, rows, note=note)
     for metric in ("recall", "fpr"):
-        named = [(name, each.shared.rates[metric]) for name, each in entrants]
+        named = [(name, wording.widest(each.shared, metric)) for name, each in entrants]
         if any(rate.value is not None for _, rate in named):
+            widened = any(metric in each.shared.family_intervals for _, each in entrants)
             title = wording.METRIC_NAMES[metric]
             rows = [(n, figure(r.value), wording.interval(r), figure(r.worst)) for n, r in named]
             table = ReportTable(
-                capital(title), ("Run", "Value", "95% interval", "Worst case"), rows
+                capital(title),
+                ("Run", "Value", "95% interval", "Worst case"),
+                rows,
+                note=_WIDEST if widened else "",
             )
             yield Chart(charts.intervals(named, f"{title} and 95% interval"), table)
 
 
 def _gates(entrants: Entrants) -> Iterator[Block]:
-    rows = [(name, *gate_row(gate)) for name, each in entrants for gate in each.own.gates]
+    rows = [(name, *row) for name, each in entrants for row in gate_rows(each.own)]
     if rows:
         note = "Each run's gates are judged on all of its own units."
-        yield ReportTable("", ("Run", "Gate", "Result", "Figure"), rows, text_columns=4, note=note)
+        yield ReportTable("", ("Run", "Gate", "Result", "Why"), rows, text_columns=4, note=note)
 
 
 def _outcomes(entrants: Entrants) -> Iterator[Block]:

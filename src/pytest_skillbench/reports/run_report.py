@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC
+from itertools import compress
 
 from pytest_skillbench.analysis.assessment import Assessment
 from pytest_skillbench.analysis.breakdowns import patterns
-from pytest_skillbench.analysis.context import flag_everything
-from pytest_skillbench.analysis.judging import GateResult
+from pytest_skillbench.analysis.context import GRADE_FLOORS
 from pytest_skillbench.analysis.three_way import OFFICIAL_WORDS
+from pytest_skillbench.model.exit_codes import EXIT_FAILED, EXIT_PASSED, EXIT_STOPPED
 from pytest_skillbench.model.run import RunInfo
 from pytest_skillbench.model.scan import Outcome
+from pytest_skillbench.model.text import counted
 from pytest_skillbench.reports import breakdown, mistakes, wording
 from pytest_skillbench.reports.comparison import against_baseline
 from pytest_skillbench.reports.document import (
@@ -27,6 +29,11 @@ from pytest_skillbench.store.reader import Quotes
 
 _QUOTING = "This report quotes the scanner's messages, which may hold text of the samples."
 _SHORT_HASH = 12
+_RESULTS = {EXIT_PASSED: "passed", EXIT_FAILED: "failed", EXIT_STOPPED: "unfinished"}
+_COLUMN_NOTES = {
+    "worst case": "Values are over scored units. The worst case counts the others as wrong.",
+    "flag everything": "The last column is a scanner that flags every unit.",
+}
 
 
 def run_report(assessment: Assessment, quotes: Quotes | None = None) -> Document:
@@ -37,6 +44,7 @@ def run_report(assessment: Assessment, quotes: Quotes | None = None) -> Document
         subtitle=f"{wording.capital(wording.scope(assessment))}. {date(info)}.",
         notices=wording.notices(assessment) + ([] if quotes is None else [_QUOTING]),
         tiles=list(tiles(assessment)),
+        tiles_note=wording.which_interval(assessment),
         sections=sections(
             ("Against the baseline", against_baseline(comparison) if comparison else ()),
             ("Results", results(assessment)),
@@ -59,38 +67,58 @@ def run_report(assessment: Assessment, quotes: Quotes | None = None) -> Document
 def tiles(assessment: Assessment) -> Iterator[Tile]:
     if grade := assessment.grade:
         name = "Worst-case grade" if assessment.whole.unscored else "Grade"
-        yield Tile(name, grade.letter, f"recall - FPR = {grade.margin:.2f}")
+        notes = [f"recall - FPR = {grade.margin:.2f}"]
+        if span := _grade_span(assessment):
+            notes.append(f"could be {span}")
+        yield Tile(name, grade.letter, notes)
     for metric in ("recall", "fpr", "precision"):
         if (rate := assessment.rates[metric]).value is not None:
-            span = f"95%: {rate.low:.2f} to {rate.high:.2f}"
-            yield Tile(capital(METRIC_NAMES[metric]), figure(rate.value), span)
-    scored = f"{assessment.outcomes[Outcome.SCORED]:,} of {assessment.whole.planned:,}"
-    yield Tile("Coverage", figure(assessment.rates["coverage"].value), scored)
-    if gates := assessment.gates:
-        passed = sum(gate.passed for gate in gates)
-        word = "passed" if passed == len(gates) else "failed"
-        yield Tile("Gates", word, f"{passed} of {len(gates)} passed")
+            notes = [f"95%: {wording.interval(rate)}"]
+            if wider := assessment.family_intervals.get(metric):
+                notes.append(f"{wording.FAMILY_AWARE}: {wording.interval(wider)}")
+            if assessment.whole.unscored:
+                notes.append(f"worst case: {figure(rate.worst)}")
+            yield Tile(capital(METRIC_NAMES[metric]), figure(rate.value), notes)
+    notes = [f"{assessment.outcomes[Outcome.SCORED]:,} of {assessment.whole.planned:,}"]
+    if retried := len(assessment.run.replaced):
+        notes.append(f"{retried:,} retried")
+    yield Tile("Coverage", figure(assessment.rates["coverage"].value), notes)
+    if assessment.gates or assessment.exit_code != EXIT_PASSED:
+        # By the exit code, since every gate may hold and the run still fail.
+        passed, total = sum(gate.passed for gate in assessment.gates), len(assessment.gates)
+        notes = [f"{passed} of {counted(total, 'gate')} passed" if total else "no gate was set"]
+        yield Tile("Result", _RESULTS[assessment.exit_code], notes)
+
+
+def _grade_span(assessment: Assessment) -> str:
+    """The grades that the two rates' intervals allow. Empty if they allow only one."""
+    recall, fpr = wording.widest(assessment, "recall"), wording.widest(assessment, "fpr")
+    if (
+        not assessment.grade
+        or recall.low is None
+        or recall.high is None
+        or fpr.low is None
+        or fpr.high is None
+    ):
+        return ""
+    margins = (recall.high - fpr.low, min(recall.low - fpr.high, assessment.grade.margin))
+    best, worst = (
+        next(g for g, floor in GRADE_FLOORS.items() if each >= floor) for each in margins
+    )
+    return "" if best == worst else f"{best} to {worst}"
 
 
 def results(assessment: Assessment) -> Iterator[Block]:
     yield Paragraph(" ".join(_in_words(assessment)))
-    floor = flag_everything(assessment.whole)
-    rows = [
-        (
-            capital(METRIC_NAMES[metric]),
-            figure((rate := assessment.rates[metric]).value),
-            wording.interval(rate),
-            figure(rate.worst),
-            figure(floor.get(metric)),
-        )
-        for metric in wording.shown_metrics(assessment)
-    ]
-    note = (
-        f"{wording.policy(assessment.run.info)} Values are over scored units. The worst case "
-        "counts every unscored unit as wrong. The last column is a scanner that flags every unit."
+    header, *rows = wording.rate_table(assessment)
+    note = [wording.policy(assessment.run.info), wording.which_interval(assessment)]
+    note += [_COLUMN_NOTES[name] for name in header if name in _COLUMN_NOTES]
+    yield ReportTable(
+        "",
+        [capital(name or "metric") for name in header],
+        [[capital(name), *figures] for name, *figures in rows],
+        note=" ".join(filter(None, note)),
     )
-    header = ("Metric", "Value", "95% interval", "Worst case", "Flag all")
-    yield ReportTable("", header, rows, note=note)
     yield _confusion(assessment)
     yield _verdicts(assessment)
     if assessment.run.info.corpus.three_way:
@@ -114,8 +142,10 @@ def _in_words(assessment: Assessment) -> Iterator[str]:
             f"Grade {grade.letter}: worst-case recall minus false-positive rate is "
             f"{grade.margin:.3f}, where flagging everything gives 0."
         )
-    if (precision := assessment.precision_at_prevalence.value) is not None:
-        yield f"Precision would be {figure(precision)} {wording.prevalence(assessment)}."
+    if span := _grade_span(assessment):
+        yield f"The intervals allow any grade from {span}."
+    if precision := wording.field_precision(assessment):
+        yield f"Precision would be {precision}."
 
 
 def _shaded(count: int, total: int, *, right: bool, name: str = "") -> Marked:
@@ -139,6 +169,7 @@ def _confusion(assessment: Assessment) -> ReportTable:
             f"{whole.unscored_negatives:,}",
         ),
     ]
+    rows = list(compress(rows, (whole.positives, whole.negatives)))
     return ReportTable("Confusion matrix", ("Label", "Flagged", "Not flagged", "Unscored"), rows)
 
 
@@ -154,29 +185,24 @@ def _verdicts(assessment: Assessment) -> ReportTable:
 
 
 def _three_way(assessment: Assessment) -> ReportTable:
-    official = assessment.three_way
-    figures = {
-        "Coverage": official.coverage,
-        "Accuracy": official.accuracy,
-        "Macro F1": official.macro_f1,
-        "Malicious recall": official.malicious_recall,
-        "Non-normal recall": official.non_normal_recall,
-    }
+    figures = wording.three_way_figures(assessment)
+    header, rows = [*map(capital, figures)], [[*figures.values()]]
     note = "As SkillTrustBench's own scorer defines them, which leaves unscored units out."
-    row = [f"{value:.3f}" for value in figures.values()]
-    return ReportTable(
-        "Official three-way metrics", list(figures), [row], text_columns=0, note=note
-    )
+    return ReportTable("Official three-way metrics", header, rows, text_columns=0, note=note)
 
 
-def gate_row(gate: GateResult) -> Sequence[str | Marked]:
-    result = Marked("\u2713 passed", "good", 0.5) if gate.passed else Marked("\u2717 failed", "bad")
-    return gate.gate, result, gate.detail
+def gate_rows(assessment: Assessment) -> Iterator[Sequence[str | Marked]]:
+    """The gates, and then whatever else fails the run."""
+    passed, failed = Marked("\u2713 passed", "good", 0.5), Marked("\u2717 failed", "bad")
+    for gate in assessment.gates:
+        yield gate.gate, passed if gate.passed else failed, gate.detail
+    for objection in assessment.objections:
+        yield "the run itself", failed, objection
 
 
 def gates(assessment: Assessment) -> Iterator[Block]:
-    if rows := [gate_row(gate) for gate in assessment.gates]:
-        yield ReportTable("", ("Gate", "Result", "Figure"), rows, text_columns=3)
+    if rows := list(gate_rows(assessment)):
+        yield ReportTable("", ("Gate", "Result", "Why"), rows, text_columns=3)
 
 
 def outcomes(assessment: Assessment) -> Iterator[Block]:
@@ -199,6 +225,8 @@ def outcomes(assessment: Assessment) -> Iterator[Block]:
         )
         header = ("Outcome", "Commonest reasons", *map(capital, labels), "Total")
         yield ReportTable("", header, rows, text_columns=2)
+    if retries := wording.retries(assessment.run):
+        yield Paragraph(f"Retried: {retries}. Time and cost include every try.")
     if caveats := [(wording.caveat(code), f"{n:,}") for code, n in assessment.caveats.items()]:
         note = "A caveat is a limit that a second try would meet again. Its verdict is scored."
         yield ReportTable("", ("Caveat", "Verdicts"), caveats, note=note)
@@ -246,7 +274,7 @@ def _run(assessment: Assessment) -> Iterator[tuple[str, str | None]]:
     info = assessment.run.info
     yield "Date", date(info)
     yield "Run", f"{info.id} ({info.name})" if info.name else info.id
-    yield "Project commit", info.git_commit
+    yield "Project commit", info.git_commit and wording.commit(info.git_commit, info.git_dirty)
     yield "Targets", wording.scope(assessment)
     yield "Policy", wording.policy(info)
     blind = "yes: neutral paths, no answer files" if info.blind else "no: original names and files"

@@ -2,12 +2,10 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
-from itertools import compress
 from pathlib import Path
 
 from pytest_skillbench.analysis.assessment import Assessment, Placing
 from pytest_skillbench.analysis.breakdowns import RISK_METRICS, weakest_first
-from pytest_skillbench.analysis.context import FIXED_FPR, flag_everything
 from pytest_skillbench.model.exit_codes import EXIT_FAILED
 from pytest_skillbench.model.scan import Outcome
 from pytest_skillbench.model.text import abridged, and_more, counted
@@ -50,8 +48,20 @@ def leaderboard_summary(placings: Sequence[Placing], *, width: int = 80) -> list
         table.append([f"{placing.rank}. {name}", grade, *rates])
         if lines := [*_notices(own, width), *_comparison(own, width), *gate_lines(own, width)]:
             remarks += [Line(""), *wrapped(name, width, "bold"), *lines]
+    spans = [
+        [
+            f"{placing.rank}. {name}",
+            *(wording.interval(wording.widest(placing.shared, m)) for m in ("recall", "fpr")),
+        ]
+        for name, placing in zip(wording.run_names(placings), placings, strict=True)
+    ]
+    doubt = [
+        Line(""),
+        *in_columns(("95% interval", "recall", "FPR"), spans, width),
+        *wrapped(wording.RANK_IS_NO_TEST, width),
+    ]
     heading = wrapped(wording.shared_scope(placings), width, "bold")
-    return [*heading, *in_columns(header, table, width), *remarks]
+    return [*heading, *in_columns(header, table, width), *doubt, *remarks]
 
 
 def _labelled(label: str, text: str, width: int, style: str = "") -> list[Line]:
@@ -81,25 +91,16 @@ def _notices(assessment: Assessment, width: int) -> Iterator[Line]:
 
 def _rates(assessment: Assessment, width: int) -> Iterator[Line]:
     whole = assessment.whole
-    cells = (
-        f"caught (TP) {whole.tp:,}",
-        f"missed (FN) {whole.fn:,}",
-        f"false alarms (FP) {whole.fp:,}",
-        f"cleared (TN) {whole.tn:,}",
-    )
+    cells = []
+    if whole.positives:
+        cells += [f"caught (TP) {whole.tp:,}", f"missed (FN) {whole.fn:,}"]
+    if whole.negatives:
+        cells += [f"false alarms (FP) {whole.fp:,}", f"cleared (TN) {whole.tn:,}"]
     yield from packed(cells, width, gap="  ")
-    metrics, floor = wording.shown_metrics(assessment), flag_everything(whole)
-    table = [["", "value", "95% interval", "worst case", "flag everything"]]
-    for metric in metrics:
-        rate = assessment.rates[metric]
-        flagging = figure(floor[metric]) if metric in floor else ""
-        name = wording.METRIC_NAMES[metric].removeprefix("caught for the ")
-        table.append(
-            [name, figure(rate.value), wording.interval(rate), figure(rate.worst), flagging]
-        )
-    wanted = (True, True, True, whole.unscored > 0, whole.in_scope("f1") and width >= 80)
-    header, *rows = ([*compress(row, wanted)] for row in table)
+    header, *rows = wording.rate_table(assessment, beside_flag_all=width >= 80)
     yield from in_columns(header, rows, width)
+    if note := wording.which_interval(assessment):
+        yield from wrapped(note, width)
 
 
 def _outcomes(assessment: Assessment, width: int) -> Iterator[Line]:
@@ -111,6 +112,8 @@ def _outcomes(assessment: Assessment, width: int) -> Iterator[Line]:
         text = f"{failures.count:,} ({wording.by_label(failures.labels)})"
         text += f": {wording.commonest(failures.reasons)}"
         yield from _labelled(failures.outcome.value, text, width, "yellow")
+    if retries := wording.retries(assessment.run):
+        yield from _labelled("retried", retries, width, "yellow")
     caveats, explained = assessment.caveats, wording.EXPLAINED_CAVEATS
     if plain := {code: count for code, count in caveats.items() if code not in explained}:
         yield from _labelled("caveats", wording.commonest(plain), width)
@@ -131,8 +134,7 @@ def _breakdown(assessment: Assessment, width: int) -> Iterator[Line]:
         yield from packed(items + and_more(len(parts) - _FACET_VALUES), width, lead="  ")
     if families := assessment.families:
         text = (
-            f"Recall by family {figure(families.by_family.value)} "
-            f"({wording.interval(families.by_family)}), "
+            f"Recall by family {wording.with_interval(families.by_family)}, "
             f"counting {counted(families.units, 'unit')} as {families.families:,}"
         )
         yield from wrapped(text, width)
@@ -151,39 +153,30 @@ def _examples(assessment: Assessment, width: int) -> Iterator[Line]:
 def _risks(assessment: Assessment, width: int) -> Iterator[Line]:
     if not assessment.risks:
         return
-    header = ["risk label", *(wording.METRIC_NAMES[metric] for metric in RISK_METRICS)]
+    header = ["risk label", "planned", *(wording.METRIC_NAMES[metric] for metric in RISK_METRICS)]
     table = []
     for risk, part in list(assessment.risks.items())[:_MAX_RISKS]:
-        table.append([risk, *(figure(part.rate(metric).value) for metric in RISK_METRICS)])
+        rates = (figure(part.rate(metric).value) for metric in RISK_METRICS)
+        table.append([risk, f"{part.positives:,}", *rates])
     yield from in_columns(header, table, width)
     yield from map(Line, and_more(len(assessment.risks) - _MAX_RISKS))
 
 
 def _context(assessment: Assessment, width: int) -> Iterator[Line]:
-    if (precision := assessment.precision_at_prevalence.value) is not None:
-        text = f"precision {figure(precision)} {wording.prevalence(assessment)}"
-        yield from _labelled("In the field", text, width)
+    if precision := wording.field_precision(assessment):
+        yield from _labelled("In the field", f"precision {precision}", width)
     if curves := assessment.curves:
-        text = (
-            f"ROC area {figure(curves.roc_auc)}, PR area {figure(curves.pr_auc)}, "
-            f"recall {figure(curves.recall_at_fixed_fpr)} at {FIXED_FPR:.0%} FPR"
-        )
-        yield from _labelled("Scores", text, width)
+        yield from _labelled("Scores", wording.score_figures(assessment, curves), width)
     if assessment.run.info.corpus.three_way:
-        official = assessment.three_way
-        text = (
-            f"accuracy {official.accuracy:.3f}, macro F1 {official.macro_f1:.3f}, "
-            f"malicious recall {official.malicious_recall:.3f}, "
-            f"non-normal recall {official.non_normal_recall:.3f}, coverage {official.coverage:.3f}"
-        )
-        yield from _labelled("Three-way", text, width)
+        figures = wording.three_way_figures(assessment).items()
+        yield from _labelled("Three-way", ", ".join(map(" ".join, figures)), width)
     if repeats := assessment.repeats:
-        flip_rate = repeats.flip_rate.value if repeats.flip_rate else None
-        text = (
-            f"pass@{repeats.k} {figure(repeats.pass_at_k.value)}, "
-            f"pass^{repeats.k} {figure(repeats.pass_hat_k.value)}, flip rate {figure(flip_rate)}"
+        shares = (
+            f"pass@{repeats.k} {wording.with_interval(repeats.pass_at_k)}",
+            f"pass^{repeats.k} {wording.with_interval(repeats.pass_hat_k)}",
+            f"flip rate {wording.with_interval(repeats.flip_rate)}",
         )
-        yield from _labelled("Repeats", text, width)
+        yield from packed(shares, width, lead=_lead("Repeats"), gap="  ")
 
 
 def _spending(assessment: Assessment, width: int) -> Iterator[Line]:
@@ -223,10 +216,17 @@ def _comparison(assessment: Assessment, width: int) -> list[Line]:
 
 
 def gate_lines(assessment: Assessment, width: int) -> Iterator[Line]:
+    """The gates, and then whatever else fails the run."""
     for gate in assessment.gates:
         word, style = ("PASSED ", "green") if gate.passed else ("FAILED ", "red")
         yield from wrapped(f"{gate.gate}: {gate.detail}", width, style, lead=word)
-    if assessment.fails_for_unscored_units and assessment.exit_code == EXIT_FAILED:
+    for objection in assessment.objections:
+        yield from wrapped(objection, width, "red", lead="FAILED ")
+    if (
+        not (assessment.objections or assessment.run.info.gates)
+        and assessment.whole.unscored
+        and assessment.exit_code == EXIT_FAILED
+    ):
         unscored = counted(assessment.whole.unscored, "scan")
         text = f"{unscored} unscored. To allow some, set a gate such as 'coverage>=0.99'."
         yield from wrapped(text, width, "red", lead="FAILED ")

@@ -1,8 +1,11 @@
 """The phrases that the terminal summary and the written reports share."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import compress
 
 from pytest_skillbench.analysis.assessment import Assessment, Placing
+from pytest_skillbench.analysis.context import FIXED_FPR, Curves, flag_everything
 from pytest_skillbench.analysis.metrics import Rate, RateEstimate
 from pytest_skillbench.analysis.spending import Total
 from pytest_skillbench.model.run import Run, RunInfo, Status
@@ -11,6 +14,8 @@ from pytest_skillbench.model.text import counted, dollars, first_few
 from pytest_skillbench.model.unit import Label
 
 UNDEFINED = "n/a"
+FAMILY_AWARE = "family-aware"
+RANK_IS_NO_TEST = "A rank is not a test: skillbench compare says whether a gap is real."
 METRIC_NAMES = {
     "recall": "recall",
     "fpr": "false-positive rate",
@@ -18,24 +23,108 @@ METRIC_NAMES = {
     "f1": "F1",
     "accuracy": "accuracy",
     "mcc": "MCC",
-    "right_reason": "caught for the right reason",
+    "right_reason": "right reason",
 }
 # These change verdicts through no fault of the unit, so the summary never cuts them from its list.
 EXPLAINED_CAVEATS = {"osv_off": "no OSV look-ups, so SAFE becomes CAUTION"}
 
 
-def figure(value: float | None) -> str:
-    """Three decimals, but one miss in 4,000 does not round to a perfect score."""
+def figure(value: float | None, digits: int = 3) -> str:
+    """Rounded, but one miss in 4,000 does not round to a perfect score."""
     if value is None:
         return UNDEFINED
-    text = f"{value:.3f}"
-    if 0 < value < 1 and text in ("0.000", "1.000"):
-        return "<0.001" if text == "0.000" else ">0.999"
-    return text
+    step = 10**-digits
+    if 0 < value < 1 and round(value, digits) in (0, 1):
+        return f"<{step:.{digits}f}" if value < step else f">{1 - step:.{digits}f}"
+    return f"{value:.{digits}f}"
 
 
 def interval(rate: Rate | RateEstimate) -> str:
-    return UNDEFINED if rate.low is None else f"{rate.low:.3f} to {rate.high:.3f}"
+    return UNDEFINED if rate.low is None else f"{figure(rate.low)} to {figure(rate.high)}"
+
+
+def with_interval(rate: Rate | RateEstimate | None) -> str:
+    if rate is None or rate.value is None:
+        return UNDEFINED
+    return f"{figure(rate.value)} ({interval(rate)})"
+
+
+def widest(assessment: Assessment, metric: str) -> Rate:
+    """The rate, with its family-aware interval if that is the wider."""
+    rate, wider = assessment.rates[metric], assessment.family_intervals.get(metric)
+    return replace(rate, low=wider.low, high=wider.high) if wider else rate
+
+
+def rate_table(assessment: Assessment, *, beside_flag_all: bool = True) -> list[list[str]]:
+    """The headline rates, below a header. A column that would add nothing is left out."""
+    whole, floor = assessment.whole, flag_everything(assessment.whole)
+    table = [["", "value", "95% interval", "worst case", "flag everything"]]
+    # With one class alone, most metrics do not exist.
+    for metric in [*filter(whole.in_scope, METRIC_NAMES)] or ["recall"]:
+        rate = assessment.rates[metric]
+        flagging = figure(floor[metric]) if metric in floor else ""
+        name = METRIC_NAMES[metric]
+        table.append([name, figure(rate.value), interval(rate), figure(rate.worst), flagging])
+        if wider := assessment.family_intervals.get(metric):
+            table.append([f"  {FAMILY_AWARE}", "", interval(wider), "", ""])
+    wanted = (True, True, True, whole.unscored > 0, beside_flag_all and whole.in_scope("f1"))
+    return [list(compress(row, wanted)) for row in table]
+
+
+def which_interval(assessment: Assessment) -> str:
+    """Empty unless a rate has two intervals."""
+    if not assessment.family_intervals:
+        return ""
+    cause = "Some units are near-copies"
+    if found := assessment.families:
+        positives = f"{found.units:,} scored {positives_name(assessment.run.info)} units"
+        cause = f"Counting near-copies once, the {positives} are {found.families:,}"
+    return (
+        f"{cause}, so trust the wider, {FAMILY_AWARE} interval. Gates on .low and .high use the "
+        "narrower one."
+    )
+
+
+def field_precision(assessment: Assessment) -> str:
+    """Empty if there is none. At a low prevalence, its interval is often most of 0 to 1."""
+    precision = assessment.precision_at_prevalence
+    if precision.value is None:
+        return ""
+    share, positives = f"{assessment.prevalence * 100:g}%", positives_name(assessment.run.info)
+    return f"{with_interval(precision)} if {share} of units were {positives}"
+
+
+def score_figures(assessment: Assessment, curves: Curves) -> str:
+    text = f"ROC area {figure(curves.roc_auc)}, PR area {figure(curves.pr_auc)}"
+    # With fewer negative units, one false alarm is already past the fixed rate.
+    if curves.negatives / assessment.run.info.repeats >= 1 / FIXED_FPR:
+        text += f", recall {figure(curves.recall_at_fixed_fpr)} at {FIXED_FPR:.0%} FPR"
+    return f"{text}, from {curves.positives:,} positive and {curves.negatives:,} negative scans"
+
+
+def three_way_figures(assessment: Assessment) -> dict[str, str]:
+    """The official scorer gives 0 for a share of nothing, which would read as a failure."""
+    official = assessment.three_way
+    malicious, normal = (official.per_label[word].support for word in ("malicious", "normal"))
+    shares = {
+        "accuracy": (official.accuracy, official.covered),
+        "macro F1": (official.macro_f1, official.covered),
+        "malicious recall": (official.malicious_recall, malicious),
+        "non-normal recall": (official.non_normal_recall, official.covered - normal),
+        "coverage": (official.coverage, official.total_ground_truth),
+    }
+    return {name: figure(share if of else None) for name, (share, of) in shares.items()}
+
+
+def retries(run: Run) -> str:
+    """Empty if there were none."""
+    if not run.replaced:
+        return ""
+    return f"{counted(len(run.replaced), 'failed scan')}; only each unit's last try is counted"
+
+
+def commit(sha: str, dirty: bool | None) -> str:
+    return f"{sha} (dirty: with uncommitted edits)" if dirty else sha
 
 
 def duration(seconds: float) -> str:
@@ -86,12 +175,6 @@ def policy(info: RunInfo) -> str:
     return f"Positive means {positives_name(info)}; flagged at score >= {info.policy.threshold:g}."
 
 
-def prevalence(assessment: Assessment) -> str:
-    return (
-        f"if {assessment.prevalence * 100:g}% of units were {positives_name(assessment.run.info)}"
-    )
-
-
 def scope(assessment: Assessment) -> str:
     """Says whether this is the whole corpus, so that a subset is never taken for it."""
     info, units = assessment.run.info, assessment.units
@@ -130,7 +213,9 @@ def run_names(placings: Sequence[Placing]) -> list[str]:
 def notices(assessment: Assessment) -> list[str]:
     """What a reader must know before believing the figures."""
     info = assessment.run.info
-    said = [_ending(assessment)]
+    said = [_ending(assessment), *assessment.not_judged]
+    if info.voided:
+        said.insert(0, f"Void, so these figures prove nothing: {info.voided.rstrip('.')}.")
     if info.scope.retry_of:
         said.append(
             f"Biased subset: only the units that run {info.scope.retry_of} got wrong or did not "
@@ -174,8 +259,13 @@ def _missing_class(assessment: Assessment) -> str | None:
     whole, info = assessment.whole, assessment.run.info
     if bool(whole.positives) == bool(whole.negatives):
         return None
-    absent, alone = ("benign", "recall") if whole.positives else ("malicious", METRIC_NAMES["fpr"])
-    notice = f"No {absent} unit is in scope, so there is {alone} alone."
+    absent, rate, flagging = "benign", "recall", "everything"
+    if whole.negatives:
+        absent, rate, flagging = "malicious", f"the {METRIC_NAMES['fpr']}", "nothing"
+    notice = (
+        f"No {absent} unit is in scope, so only {rate} is measured. A scanner that flags "
+        f"{flagging} would look perfect."
+    )
     for option in info.scope.filters:
         if option.startswith("-k"):
             expression = option.removeprefix("-k").strip(" =").strip("'\"")
@@ -196,8 +286,3 @@ def uses_a_model(run: Run) -> bool:
     return run.info.scanner.model_backed or any(
         row.effort and (row.effort.prompt_tokens or row.effort.cost) for row in run.rows
     )
-
-
-def shown_metrics(assessment: Assessment) -> list[str]:
-    has_markers = assessment.whole.in_scope("right_reason")
-    return [metric for metric in METRIC_NAMES if metric != "right_reason" or has_markers]

@@ -1,0 +1,147 @@
+"""What the summary and both written reports must all say, so that none claims too much."""
+
+import re
+from dataclasses import replace
+from html import unescape
+
+import pytest
+
+from pytest_skillbench.analysis.assessment import assess, leaderboard
+from pytest_skillbench.model.run import Status
+from pytest_skillbench.model.scan import Effort
+from pytest_skillbench.reports import charts
+from pytest_skillbench.reports.html import html
+from pytest_skillbench.reports.markdown import markdown
+from pytest_skillbench.reports.ranking import leaderboard_report
+from pytest_skillbench.reports.run_report import run_report, tiles
+from pytest_skillbench.reports.terminal import leaderboard_summary, summary
+from pytest_skillbench.reports.wording import interval
+from support.assessments import corpus_info, rows_of
+from support.runs import make_run
+
+
+@pytest.fixture(autouse=True)
+def without_charts(monkeypatch):
+    monkeypatch.setattr(charts, "can_draw", lambda: False)
+
+
+def views(*assessments):
+    """The words of the summary, the Markdown and the HTML. Several runs make a leaderboard."""
+    if len(assessments) == 1:
+        lines, document = summary(*assessments), run_report(*assessments)
+    else:
+        placings = leaderboard(assessments)
+        lines, document = leaderboard_summary(placings), leaderboard_report(placings)
+    texts = (
+        " ".join(line.text.removeprefix("! ") for line in lines),
+        unescape(re.sub(r"[|\\]", " ", markdown(document).replace("\\_", "_"))),
+        unescape(re.sub(r"(?s)<(style|script).*?</\1>|<[^>]*>", " ", html(document))),
+    )
+    return [" ".join(text.split()) for text in texts]
+
+
+def tile(assessment, name):
+    return next((each.value, *each.notes) for each in tiles(assessment) if each.name == name)
+
+
+def campaigns():
+    """Two campaigns, one caught and one missed, outweigh the units that stand alone."""
+    rows = [*rows_of(tp=50, family="a"), *rows_of(fn=50, family="b")]
+    return assess(make_run([*rows, *rows_of(tp=5, fn=5, tn=20, prefix="lone-")]))
+
+
+def test_the_wider_interval_stands_beside_the_headline_and_gates_are_said_to_use_the_other():
+    assessment = campaigns()
+    wider = interval(assessment.family_intervals["recall"])
+    for text in views(assessment):
+        assert re.search(rf"ecall 0.500 0.408 to 0.592 1.000 family-aware {wider}", text)
+        assert "the 110 scored malicious units are 12" in text
+        assert "Gates on .low and .high use the narrower one." in text
+    top = views(assessment)[2].partition("Results")[0]
+    assert f"95%: 0.408 to 0.592 family-aware: {wider}" in top
+    assert "use the narrower one" in top
+    assert all(wider in text for text in views(assessment, assessment))
+
+
+def test_near_copies_among_benign_units_widen_the_false_positive_rate():
+    rows = [*rows_of(fp=20, family="a"), *rows_of(tn=20, family="b"), *rows_of(tp=3)]
+    for text in views(assess(make_run(rows))):
+        assert "positive rate 0.500 0.352 to 0.648 1.000 family-aware 0.000 to 1.000" in text
+
+
+def test_without_near_copies_there_is_one_interval():
+    assert not any("family-aware" in text for text in views(assess(make_run(rows_of(tp=9, tn=9)))))
+
+
+def test_two_benign_units_prove_little():
+    assessment = assess(make_run([*rows_of(tp=2, score=9), *rows_of(tn=2, score=1)]))
+    for text in views(assessment):
+        assert "1.000 (0.005 to 1.000) if 1% of units were malicious" in text
+        assert "PR area 1.000, from 2 positive and 2 negative scans" in text
+    assert tile(assessment, "Grade") == ("A", "recall - FPR = 1.00", "could be A to F")
+
+
+@pytest.mark.parametrize(("benign", "is_shown"), [(99, False), (100, True)])
+def test_recall_at_a_fixed_rate_needs_enough_units_to_measure_that_rate(benign, is_shown):
+    run = make_run([*rows_of(tp=2, score=9), *rows_of(tn=benign, score=1)])
+    assert ["recall 1.000 at 1% FPR" in text for text in views(assess(run))] == [is_shown] * 3
+
+
+def test_an_interval_is_never_rounded_to_certainty():
+    assessment = assess(make_run(rows_of(tp=9000)))
+    assert tile(assessment, "Recall") == ("1.000", "95%: >0.999 to 1.000")
+
+
+@pytest.mark.parametrize(
+    ("counts", "measured", "absent"),
+    [
+        ({"tp": 3, "fn": 1}, "only recall is measured", "alse.positive rate|alse alarm|Negative"),
+        ({"tn": 3, "fp": 1}, "only the false-positive rate is measured", "[Rr]ecall|[Cc]aught"),
+    ],
+)
+def test_one_class_shows_only_what_it_can_measure(counts, measured, absent):
+    rows = [
+        *rows_of(**counts, facets={"by": "a"}),
+        *rows_of(**counts, prefix="b", facets={"by": "b"}),
+    ]
+    for text in views(assess(make_run(rows))):
+        assert measured in text
+        assert not re.search(f"{absent}|n/a|recision|Grade", text)
+
+
+def test_an_official_metric_of_no_units_is_not_shown_as_zero():
+    run = make_run(rows_of(tn=2), corpus=corpus_info(three_way=True))
+    terminal, *written = views(assess(run))
+    assert "malicious recall n/a, non-normal recall n/a" in terminal
+    assert all("1.000 0.333 n/a n/a 1.000" in text for text in written)
+
+
+def test_retries_are_counted_apart_from_the_units():
+    run = make_run(rows_of(tp=4, tn=4))
+    assert not any("etried" in text for text in views(assess(run)))
+    for text in views(assess(replace(run, replaced=(Effort(), Effort())))):
+        assert "8 of 8" in text
+        assert re.search("etried:? 2 failed scans", text)
+
+
+@pytest.mark.parametrize(("dirty", "mark"), [(True, " (dirty"), (False, " T"), (None, " T")])
+def test_a_commit_with_edits_on_top_is_marked(dirty, mark):
+    assessment = assess(make_run(rows_of(tp=1), git_commit="abc123", git_dirty=dirty))
+    for text in (*views(assessment)[1:], *views(assessment, assessment)[1:]):
+        assert f"Project commit abc123{mark}" in text
+
+
+def test_what_voids_a_run_fails_it_or_cannot_be_judged_is_said_everywhere():
+    run = make_run(rows_of(tp=1, tn=1), voided="The scanner changed.", gates=("recall>=0.5",))
+    assessment = replace(assess(run), objections=["It is void."], not_judged=["One is left out."])
+    for text in (*views(assessment), *views(assessment, assessment)):
+        assert "Void, so these figures prove nothing: The scanner changed." in text
+        assert re.search("(FAILED|failed) It is void.", text)
+        assert "One is left out." in text
+
+
+def test_the_top_of_a_report_does_not_pass_a_run_that_its_exit_code_does_not():
+    run = make_run(rows_of(tp=1, tn=1), gates=("recall>=0.5",))
+    assert tile(assess(run), "Result") == ("passed", "1 of 1 gate passed")
+    assert tile(assess(run.with_info(status=Status.INTERRUPTED)), "Result")[0] == "unfinished"
+    assert tile(assess(make_run(rows_of(lost_benign=1))), "Result")[0] == "failed"
