@@ -36,7 +36,6 @@ _HOW_TO_ATTEST = (
     " long as the corpus's digest stays the same."
 )
 _MAX_BYTES = 16 << 20
-_RENDERERS = {".md": audit_markdown, ".json": audit_json}
 _STAMP_LINE = re.compile(rf"^[ \t]*<!-- {STAMP} (.*) -->[ \t]*$", re.MULTILINE)
 _BOX = re.compile(r"\s*(?:[-*+]\s*)?\[([^\]]{0,9})\](?!\()\s*(.*)")
 _TICKS = ("x", "X", "✓", "✔")
@@ -184,7 +183,7 @@ class Recorded(Record):
 def read_audits(path: Path) -> list[Recorded]:
     """Empty if there is no such file yet."""
     suffix = path.suffix.lower()
-    if suffix not in _RENDERERS:
+    if suffix not in (".md", ".json"):
         raise SetupError(f"Cannot tell the format of the audit {path}. End it in .md or .json.")
     text = read_text(path, _MAX_BYTES) if path.exists() else ""
     if not text.strip():
@@ -225,7 +224,8 @@ def write_audits(audits: Sequence[Audit], path: Path, recorded: Sequence[Recorde
                 f"{path} holds attestations for {before.corpus}, which this audit leaves out."
                 " Audit that corpus too, or name another file with --report."
             )
-    write_atomically(path, _RENDERERS[path.suffix.lower()](audits))
+    render = audit_json if path.suffix.lower() == ".json" else audit_markdown
+    write_atomically(path, render(audits))
 
 
 def staleness(audits: Sequence[Audit], path: Path, recorded: Sequence[Recorded]) -> list[str]:
