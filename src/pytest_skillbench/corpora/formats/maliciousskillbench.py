@@ -9,7 +9,7 @@ from pytest_skillbench.corpora.datasets import Columns
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
 from pytest_skillbench.corpora.tables.labelled import LabelTable
 from pytest_skillbench.corpora.tables.reader import read_table
-from pytest_skillbench.corpora.tables.rows import Row, column_key
+from pytest_skillbench.corpora.tables.rows import TableRow, column_key
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.unit import Content, Inline, Unusable
 
@@ -47,7 +47,7 @@ def _primary(path: Path) -> Path:
     return path / _PRIMARY if path.is_dir() else path
 
 
-def _content(row: Row) -> Content:
+def _content(row: TableRow) -> Content:
     """A few originals are withheld for holding credentials, and have a cleaned copy instead."""
     if text := row.text("skill_text") or row.text("public_skill_text"):
         return Inline({SKILL_FILE: text})

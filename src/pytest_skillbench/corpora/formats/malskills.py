@@ -7,7 +7,7 @@ from pytest_skillbench.corpora.bounds import Bounds, entries
 from pytest_skillbench.corpora.datasets import Columns
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
 from pytest_skillbench.corpora.tables.labelled import LabelTable
-from pytest_skillbench.corpora.tables.rows import Row
+from pytest_skillbench.corpora.tables.rows import TableRow
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.unit import Content, Folder
 
@@ -30,7 +30,7 @@ def read(request: CorpusRequest) -> Listing:
     bounds = Bounds(index.parent)
     labels = LabelTable(bounds.required(index), _COLUMNS, request.dataset.labels)
 
-    def content_of(row: Row) -> Content:
+    def content_of(row: TableRow) -> Content:
         path = row.word(labels.path).replace("\\", "/").removeprefix(f"{_FOLDER}/")
         return _unwrapped(bounds.listed(path, row.where), bounds)
 

@@ -9,7 +9,7 @@ from pytest_skillbench.corpora.bounds import Bounds, content_root, refuse_lfs_po
 from pytest_skillbench.corpora.datasets import Columns, Dataset
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
 from pytest_skillbench.corpora.tables.labelled import LABELS_ONLY, LabelTable
-from pytest_skillbench.corpora.tables.rows import Row
+from pytest_skillbench.corpora.tables.rows import TableRow
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.unit import Content
 
@@ -86,7 +86,7 @@ def read(request: CorpusRequest) -> Listing:
         raise _no_cases(index, version, root or top)
     bounds = cases and Bounds(cases)
 
-    def content_of(row: Row) -> Content:
+    def content_of(row: TableRow) -> Content:
         return bounds.listed(_case(row, labels, version), row.where) if bounds else LABELS_ONLY
 
     units = labels.units(content_of, _FACETS)
@@ -122,7 +122,7 @@ def _version_of(labels: LabelTable) -> _Version | None:
     return next((version for version in _VERSIONS if path.startswith(version.prefix)), None)
 
 
-def _case(row: Row, labels: LabelTable, version: _Version | None) -> str:
+def _case(row: TableRow, labels: LabelTable, version: _Version | None) -> str:
     path = row.word(labels.path).replace("\\", "/") or row.word(labels.id)
     return path.removeprefix(version.prefix) if version else path
 

@@ -17,7 +17,7 @@ from pytest_skillbench.corpora.format import CorpusRequest, Listing
 from pytest_skillbench.corpora.tables.facets import likely_main_facets
 from pytest_skillbench.corpora.tables.labelled import LABELS_ONLY, LabelTable
 from pytest_skillbench.corpora.tables.reader import TABLE_SUFFIXES
-from pytest_skillbench.corpora.tables.rows import Row
+from pytest_skillbench.corpora.tables.rows import TableRow
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.unit import Content, Inline, Unusable
 
@@ -71,7 +71,7 @@ def _skills_one_level_down(root: Path) -> dict[str, str]:
     return {name: path for name, path in found if names[name] == 1 and not (root / name).exists()}
 
 
-def _content(row: Row, labels: LabelTable, bounds: Bounds, by_id: dict[str, str]) -> Content:
+def _content(row: TableRow, labels: LabelTable, bounds: Bounds, by_id: dict[str, str]) -> Content:
     path, text = row.word(labels.path), row.text(labels.text)
     if path and text.strip():
         raise row.error(

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from pytest_skillbench.corpora.tables.rows import Table, column_key
+from pytest_skillbench.corpora.tables.rows import SourceTable, column_key
 from pytest_skillbench.model.errors import SetupError, suggestion
 
 
@@ -19,7 +19,7 @@ class Role:
             return column_key(chosen) in columns
         return any(it in columns for it in (self.name, *self.synonyms, *self.last_resorts))
 
-    def column(self, table: Table, chosen: str | None = None) -> str | None:
+    def column(self, table: SourceTable, chosen: str | None = None) -> str | None:
         """``chosen`` is the dataset's own choice; an empty one means that there is none."""
         if chosen == "":
             return None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, product, zip_longest
 from pathlib import Path
 
-from pytest_skillbench.corpora.tables.rows import Row, Table, check_size, column_key
+from pytest_skillbench.corpora.tables.rows import SourceTable, TableRow, check_size, column_key
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import counted
 
@@ -18,7 +18,7 @@ MAX_TITLE_LINES = 50
 _FORCED_TEXT = re.compile(r'="([^"]*)"')  # how a spreadsheet is told to leave 007 alone
 
 
-def read_delimited(file: Path, text: str, is_header: HeaderTest) -> Table:
+def read_delimited(file: Path, text: str, is_header: HeaderTest) -> SourceTable:
     """The header is the first line whose column keys pass ``is_header``."""
     limit = csv.field_size_limit(max(len(text), csv.field_size_limit()))  # a cell may be a skill
     try:
@@ -29,7 +29,7 @@ def read_delimited(file: Path, text: str, is_header: HeaderTest) -> Table:
             records = list(_records(file, _unpadded(text, delimiter), skipped, delimiter))
     finally:
         csv.field_size_limit(limit)
-    return Table(file, list(_rows(file, records, delimiter)), flat=True)
+    return SourceTable(file, list(_rows(file, records, delimiter)), flat=True)
 
 
 def _find_header(text: str, is_header: HeaderTest) -> tuple[int, str]:
@@ -70,12 +70,12 @@ def _unpadded(text: str, delimiter: str) -> str:
     return re.sub(rf'(?<![^{delimiter}\n ])("(?:[^"]++|"")*+") *', r"\1", text)
 
 
-def _rows(file: Path, records: list[tuple[int, list[str]]], delimiter: str) -> Iterator[Row]:
+def _rows(file: Path, records: list[tuple[int, list[str]]], delimiter: str) -> Iterator[TableRow]:
     if not records:
         return
     (number, header), *body = records
     check_size(file, len(body), len(header))
-    Row.of(file, f"line {number}", zip_longest(header, ()))  # refuses a repeated column
+    TableRow.of(file, f"line {number}", zip_longest(header, ()))  # refuses a repeated column
     keys = [column_key(name) for name in header]
     while keys and not keys[-1]:
         keys.pop()
@@ -83,7 +83,7 @@ def _rows(file: Path, records: list[tuple[int, list[str]]], delimiter: str) -> I
         if cells == header:  # two files were joined
             continue
         values = {key: _unwrapped(cell) for key, cell in zip(keys, cells, strict=False) if key}
-        row = Row(file, f"line {number}", dict.fromkeys(filter(None, keys), "") | values)
+        row = TableRow(file, f"line {number}", dict.fromkeys(filter(None, keys), "") | values)
         if any(cell.strip() for cell in cells[len(keys) :]):
             raise row.error(
                 f"it has {counted(len(cells), 'cell')}, and the header names {len(keys)}."

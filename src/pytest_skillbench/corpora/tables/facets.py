@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from pytest_skillbench.corpora.labels import folded
-from pytest_skillbench.corpora.tables.rows import Row
+from pytest_skillbench.corpora.tables.rows import TableRow
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.model.unit import KINDS, Facets, Unit
 
@@ -19,7 +19,7 @@ _MAX_MAIN_VALUES = 20
 _Values = list[tuple[str, ...]]
 
 
-def facets_of(rows: Sequence[Row], columns: Mapping[str, str]) -> list[Facets]:
+def facets_of(rows: Sequence[TableRow], columns: Mapping[str, str]) -> list[Facets]:
     """Each row's facets. ``columns`` maps a facet's name to its column."""
     facets: list[dict[str, tuple[str, ...]]] = [{"kind": ("skill",)} for _ in rows]
     for name, column in columns.items():
@@ -37,7 +37,7 @@ def facets_of(rows: Sequence[Row], columns: Mapping[str, str]) -> list[Facets]:
     return list(facets)
 
 
-def _categories(rows: Sequence[Row], column: str) -> _Values | None:
+def _categories(rows: Sequence[TableRow], column: str) -> _Values | None:
     """Values that differ only in letter case take the first spelling. None for prose."""
     spellings: dict[str, str] = {}
     seen: dict[str, tuple[str, ...]] = {}

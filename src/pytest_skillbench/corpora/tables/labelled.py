@@ -9,7 +9,7 @@ from pytest_skillbench.corpora.labels import LabelWords
 from pytest_skillbench.corpora.tables import columns as roles
 from pytest_skillbench.corpora.tables.facets import facets_of
 from pytest_skillbench.corpora.tables.reader import read_table
-from pytest_skillbench.corpora.tables.rows import Row
+from pytest_skillbench.corpora.tables.rows import TableRow
 from pytest_skillbench.model.expectations import PATTERN_PREFIX
 from pytest_skillbench.model.text import printable, shortened, storable
 from pytest_skillbench.model.unit import Content, Label, Unit, Unusable
@@ -49,7 +49,7 @@ class LabelTable:
         return others | ({"risk": self.risk} if self.risk else {})
 
     def units(
-        self, content_of: Callable[[Row], Content], facet_columns: Mapping[str, str]
+        self, content_of: Callable[[TableRow], Content], facet_columns: Mapping[str, str]
     ) -> list[Unit]:
         rows = self.table.rows
         places: dict[str, str] = {}
@@ -75,7 +75,7 @@ class LabelTable:
             units.append(unit)
         return units
 
-    def _id(self, row: Row, number: int) -> str:
+    def _id(self, row: TableRow, number: int) -> str:
         if unit_id := row.word(self.id) or _plain_path(row.word(self.path)):
             return printable(unit_id)
         if self.id is None and self.text:
@@ -91,7 +91,7 @@ def label_for(word: str, column: str, words: LabelWords) -> Label | None:
     return words.read(word, yes=Label.BENIGN if column in roles.SAFETY_COLUMNS else Label.MALICIOUS)
 
 
-def label_in(row: Row, column: str, words: LabelWords) -> Label:
+def label_in(row: TableRow, column: str, words: LabelWords) -> Label:
     word = row.word(column)
     if label := label_for(word, column, words):
         return label
@@ -104,7 +104,7 @@ def label_in(row: Row, column: str, words: LabelWords) -> Label:
     )
 
 
-def markers_in(row: Row, column: str | None, *, flat: bool) -> tuple[str, ...]:
+def markers_in(row: TableRow, column: str | None, *, flat: bool) -> tuple[str, ...]:
     """A flat table separates markers with semicolons, since a pattern may hold , or |."""
     if column is None:
         return ()
@@ -118,7 +118,7 @@ def markers_in(row: Row, column: str | None, *, flat: bool) -> tuple[str, ...]:
     return tuple(map(storable, markers))
 
 
-def _check_pattern(row: Row, marker: str) -> None:
+def _check_pattern(row: TableRow, marker: str) -> None:
     import regex
 
     pattern = marker.removeprefix(PATTERN_PREFIX)

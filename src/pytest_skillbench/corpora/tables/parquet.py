@@ -5,11 +5,11 @@ from pathlib import Path
 
 import duckdb
 
-from pytest_skillbench.corpora.tables.rows import Row, Table, check_size
+from pytest_skillbench.corpora.tables.rows import SourceTable, TableRow, check_size
 from pytest_skillbench.model.errors import SetupError
 
 
-def read_parquet(file: Path) -> Table:
+def read_parquet(file: Path) -> SourceTable:
     try:
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as db:
             stored = db.read_parquet(glob.escape(str(file.absolute())), hive_partitioning=False)
@@ -20,10 +20,10 @@ def read_parquet(file: Path) -> Table:
         cause = str(error).splitlines()[0].rstrip(".")
         raise SetupError(f"Cannot read {file} as Parquet: {cause}. Write it again.") from None
     rows = [
-        Row.of(file, f"row {number}", zip(names, record, strict=True))
+        TableRow.of(file, f"row {number}", zip(names, record, strict=True))
         for number, record in enumerate(records, start=1)
     ]
-    return Table(file, rows)
+    return SourceTable(file, rows)
 
 
 def _as_text(position: int, type_id: str) -> str:

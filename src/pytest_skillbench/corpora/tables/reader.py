@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pytest_skillbench.corpora.bounds import refuse_lfs_pointer
 from pytest_skillbench.corpora.tables.delimited import HeaderTest, read_delimited
-from pytest_skillbench.corpora.tables.rows import Table
+from pytest_skillbench.corpora.tables.rows import SourceTable
 from pytest_skillbench.corpora.tables.structured import read_json, read_toml, read_yaml
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import read_text
@@ -23,7 +23,7 @@ TABLE_SUFFIXES = (*DELIMITED_SUFFIXES, ".parquet", *_STRUCTURED)
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 
 
-def read_table(file: Path, is_header: HeaderTest, value_column: str) -> Table:
+def read_table(file: Path, is_header: HeaderTest, value_column: str) -> SourceTable:
     """``value_column`` names the values in a file that only maps each id to one value."""
     suffix = file.suffix.lower()
     refuse_lfs_pointer(file)

@@ -34,7 +34,7 @@ class Fields(dict[str, Any]):
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class TableRow:
     file: Path
     place: str
     """As in "line 7"."""
@@ -42,7 +42,7 @@ class Row:
     """By column key. Numbers are text, as they were typed."""
 
     @classmethod
-    def of(cls, file: Path, place: str, fields: Iterable[tuple[object, Any]]) -> "Row":
+    def of(cls, file: Path, place: str, fields: Iterable[tuple[object, Any]]) -> "TableRow":
         row = cls(file, place, {})
         for name, value in fields:
             key = column_key(str(name))
@@ -98,9 +98,9 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Table:
+class SourceTable:
     file: Path
-    rows: list[Row]
+    rows: list[TableRow]
     flat: bool = False
     """Its cells cannot hold lists, as in CSV."""
 
@@ -135,3 +135,6 @@ def _spelled_list(text: str) -> object:
         except (ValueError, RecursionError):
             continue
     return None
+
+
+Row, Table = TableRow, SourceTable

@@ -7,7 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pytest_skillbench.corpora.tables.rows import Fields, Row, Table, check_size, column_key
+from pytest_skillbench.corpora.tables.rows import (
+    Fields,
+    SourceTable,
+    TableRow,
+    check_size,
+    column_key,
+)
 from pytest_skillbench.model.errors import SetupError
 
 _LIST_KEYS = ("units", "test_cases", "cases", "skills", "samples", "predictions", "results")
@@ -15,13 +21,13 @@ _CONTENT = re.compile(r"[^\s\ufeff]")  # files that were joined have a byte-orde
 _UP_TO_A_BRACE = re.compile(r'(?:[^"{}]++|"(?:[^"\\]++|\\.)*+")*+([{}]?)', re.DOTALL)
 
 
-def read_json(file: Path, text: str, value_column: str) -> Table:
+def read_json(file: Path, text: str, value_column: str) -> SourceTable:
     """Takes JSON Lines too, since files of either kind get either suffix."""
     documents = json_documents(file, text)
     is_one_record = file.suffix.lower() != ".json" and text.strip().count("\n") == 0
     if len(documents) == 1 and not (is_one_record and isinstance(documents[0], dict)):
         return _table(file, documents[0], value_column)
-    return Table(file, list(_listed_rows(file, documents)))
+    return SourceTable(file, list(_listed_rows(file, documents)))
 
 
 def json_documents(file: Path, text: str) -> list[Any]:
@@ -62,7 +68,7 @@ def _opening_lines(valid_json: str) -> Iterator[int]:
             yield open_objects.pop()
 
 
-def read_toml(file: Path, text: str, value_column: str) -> Table:
+def read_toml(file: Path, text: str, value_column: str) -> SourceTable:
     try:
         document = tomllib.loads(text, parse_float=str)
     except ValueError as error:
@@ -86,7 +92,7 @@ def read_toml(file: Path, text: str, value_column: str) -> Table:
     return _table(file, document, value_column)
 
 
-def read_yaml(file: Path, text: str, value_column: str) -> Table:
+def read_yaml(file: Path, text: str, value_column: str) -> SourceTable:
     from pytest_skillbench.corpora.tables.plain_yaml import load_yaml
 
     try:
@@ -99,15 +105,15 @@ def _too_deep(file: Path) -> SetupError:
     return SetupError(f"{file} is nested too deeply to be a table. Check the path.")
 
 
-def _table(file: Path, document: Any, value_column: str) -> Table:
+def _table(file: Path, document: Any, value_column: str) -> SourceTable:
     if isinstance(document, dict):
         document = _records_in(file, document)
     if isinstance(document, dict):
-        return Table(file, list(_keyed_rows(file, document, value_column)))
+        return SourceTable(file, list(_keyed_rows(file, document, value_column)))
     if isinstance(document, list):
-        return Table(file, list(_listed_rows(file, document)))
+        return SourceTable(file, list(_listed_rows(file, document)))
     if document is None:
-        return Table(file, [])
+        return SourceTable(file, [])
     raise SetupError(f"{file} is not a table. It should hold a list of records.")
 
 
@@ -132,24 +138,24 @@ def _records_in(file: Path, document: dict[str, Any]) -> Any:
     return [document] if is_one_record else document
 
 
-def _listed_rows(file: Path, records: list[Any]) -> Iterator[Row]:
+def _listed_rows(file: Path, records: list[Any]) -> Iterator[TableRow]:
     check_size(file, len(records))
     is_list_of_ids = all(isinstance(record, str) for record in records)
     for number, record in enumerate(records, start=1):
         place = _place(record, f"entry {number}")
         if isinstance(record, dict) and record:
-            yield Row.of(file, place, _pairs(record))
+            yield TableRow.of(file, place, _pairs(record))
         elif record and isinstance(record, str) and is_list_of_ids:
-            yield Row(file, place, {"id": record})
+            yield TableRow(file, place, {"id": record})
         elif record:
             raise SetupError(f"{file}, {place}: not a record. Give it named fields, such as id.")
 
 
-def _keyed_rows(file: Path, records: dict[str, Any], value_column: str) -> Iterator[Row]:
+def _keyed_rows(file: Path, records: dict[str, Any], value_column: str) -> Iterator[TableRow]:
     check_size(file, len(records))
     for key, record in _pairs(records):
         fields = _pairs(record) if isinstance(record, dict) else [(value_column, record)]
-        row = Row.of(file, _place(record, f"entry {key!r}"), fields)
+        row = TableRow.of(file, _place(record, f"entry {key!r}"), fields)
         row.cells.setdefault("id", key)
         yield row
 
