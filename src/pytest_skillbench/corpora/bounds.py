@@ -9,31 +9,31 @@ from contextlib import suppress
 from pathlib import Path
 
 from pytest_skillbench.corpora.labels import folded
+from pytest_skillbench.corpora.skill_search import ARCHIVE_SUFFIXES, SKILL_FILE, is_skill_file
+from pytest_skillbench.corpora.skill_search import is_skill as is_skill
+from pytest_skillbench.model.debris import has_debris_name
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import shortened, storable
 from pytest_skillbench.model.unit import Archive, Content, Folder, LoneFile, Unusable
 
-SKILL_FILE = "SKILL.md"
-ARCHIVE_SUFFIXES = (".zip", ".skill")
 LFS_POINTER = b"version https://git-lfs"
 _PROSE_SUFFIXES = ("", ".md", ".markdown", ".txt")
 _LEAVING = re.compile(r"/|[A-Za-z]:/|\.\.?(/|$)")
-_DEBRIS = frozenset({"__macosx", "__pycache__", "thumbs.db", "desktop.ini"})
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
     """What a folder holds, by name, without what tools and file managers leave there."""
     try:
         with os.scandir(folder) as found:
-            return sorted((each for each in found if not _is_debris(each)), key=lambda e: e.name)
+            return sorted((each for each in found if not _is_clutter(each)), key=lambda e: e.name)
     except OSError as error:
         raise SetupError(f"Cannot list {folder}: {error.strerror}. Check the path.") from None
 
 
-def _is_debris(entry: os.DirEntry[str]) -> bool:
-    if entry.name.startswith("."):
-        return not is_skill(entry.path)
-    return entry.name.casefold() in _DEBRIS
+def _is_clutter(entry: os.DirEntry[str]) -> bool:
+    name = entry.name
+    is_a_tools = name.startswith(".") or name == "__pycache__" or has_debris_name(name)
+    return is_a_tools and not is_skill(entry.path)
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -43,10 +43,6 @@ def subfolders(folder: Path) -> list[Path]:
 def is_file(entry: os.DirEntry[str]) -> bool:
     """A link in a loop is no file, where ``entry.is_file`` would raise."""
     return os.path.isfile(entry) if entry.is_symlink() else entry.is_file()
-
-
-def is_skill(folder: str | Path) -> bool:
-    return any(os.path.isfile(os.path.join(folder, name)) for name in (SKILL_FILE, "skill.md"))
 
 
 def id_of(*names: str) -> str:
@@ -99,12 +95,20 @@ class Bounds:
                 f"{where}: the path {shortened(typed, 200)!r} leaves the corpus."
                 f" It must name something inside {self.root}."
             )
-        content = self.content(self._prefix + path)
+        content = self.content(found := self._prefix + path)
         if isinstance(content, Unusable) and (respelled := self._respelled(path)):
-            content = self.content(respelled)
+            content = self.content(found := respelled)
+        if isinstance(content, LoneFile) and is_skill_file(os.path.basename(found)):
+            return self._skill_around(found, content)
         if isinstance(content, Unusable):
             return Unusable(content.reason, f"{where}: {content.message}")
         return content
+
+    def _skill_around(self, typed: str, main: LoneFile) -> Content:
+        """A SKILL.md stands for its folder, unless that is the root, which holds the labels too."""
+        real_folder, real_name = os.path.split(main.path)
+        folder = self.resolve(real_folder if is_skill_file(real_name) else os.path.dirname(typed))
+        return Folder(folder) if folder and Path(main.path).is_relative_to(folder) else main
 
     def _respelled(self, path: str) -> str | None:
         """The one path on disk that differs only as Windows and macOS allow."""

@@ -27,9 +27,18 @@ class Columns(Settings):
     label: str | None = None
     path: str | None = None
     text: str | None = None
+    files: str | None = None
     family: str | None = None
     expect: str | None = None
     risk: str | None = None
+
+
+class ListedFolder(Settings):
+    """An item of ``malicious``, ``suspicious`` or ``benign``."""
+
+    typed: str
+    """With forward slashes. Ids come from this, since it is the same on every machine."""
+    path: Path
 
 
 class Dataset(Settings):
@@ -40,6 +49,11 @@ class Dataset(Settings):
     path: Path | None = None
     """A corpus on this machine. It wins over ``source``."""
     source: Source | None = None
+    malicious: tuple[ListedFolder, ...] = ()
+    suspicious: tuple[ListedFolder, ...] = ()
+    benign: tuple[ListedFolder, ...] = ()
+    include: _Words = ()
+    """The names of other datasets, whose units join this one's."""
     root: Path | None = None
     """The folder that a table's paths start from, if not the table's own."""
     columns: Columns = Field(default_factory=Columns)
@@ -54,6 +68,12 @@ class Dataset(Settings):
     url: str | None = None
     terms: str | None = None
     citation: str | None = None
+
+    def listed_folders(self) -> list[tuple[Label, ListedFolder]]:
+        return [(label, folder) for label in reversed(Label) for folder in getattr(self, label)]
+
+    def has_own_units(self) -> bool:
+        return bool(self.path or self.source or self.listed_folders())
 
 
 def load_datasets(rootdir: Path) -> dict[str, Dataset]:
@@ -89,13 +109,19 @@ def _entries(file: Path, base: Path) -> dict[str, dict[str, Any]]:
     if not isinstance(entries, dict) or not all(isinstance(v, dict) for v in entries.values()):
         raise SetupError(f"{file}: give each dataset a table of its own, [datasets.NAME].")
     for name, keys in entries.items():
-        for key in ("path", "root"):
-            if key in keys:
-                keys[key] = _anchored(keys[key], base, f"{file}, [datasets.{name}]: {key}")
+        for key, value in keys.items():
+            where = f"{file}, [datasets.{name}]: {key}"
+            if key in ("path", "root"):
+                keys[key] = base / os.path.expanduser(_typed_path(value, where))
+            elif key in tuple(Label):
+                paths = [
+                    _typed_path(it, where) for it in (value if type(value) is list else [value])
+                ]
+                keys[key] = [{"typed": it, "path": base / os.path.expanduser(it)} for it in paths]
     return entries
 
 
-def _anchored(typed: object, base: Path, where: str) -> Path:
+def _typed_path(typed: object, where: str) -> str:
     if not isinstance(typed, str) or not typed.strip():
         raise SetupError(f"{where}: give the path of a file or folder, in quotes.")
     if any(char < " " for char in typed):
@@ -103,7 +129,7 @@ def _anchored(typed: object, base: Path, where: str) -> Path:
             f"{where}: {typed!r} holds a control character."
             " Write a path that has backslashes in 'single quotes'."
         )
-    return base / os.path.expanduser(typed.strip().replace("\\", "/"))
+    return typed.strip().replace("\\", "/")
 
 
 def _merged(built_in: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
@@ -118,6 +144,14 @@ def _dataset(name: str, file: Path, keys: dict[str, Any]) -> Dataset:
         if isinstance(keys.get(key), dict):  # alone, so that a typo is matched with its own keys
             parse_settings(kind, keys[key], f"{file}, [datasets.{name}.{key}]")
     dataset = parse_settings(Dataset, keys, where)
-    if dataset.path is None and dataset.source is None:
-        raise SetupError(f'{where}: say where the corpus is, as in path = "corpus".')
+    is_one_place = dataset.path or dataset.source
+    if not (dataset.has_own_units() or dataset.include):
+        raise SetupError(
+            f'{where}: say where the corpus is, as in path = "corpus" or benign = ["skills"].'
+        )
+    if is_one_place and (listed := dataset.listed_folders()):
+        raise SetupError(
+            f"{where}: {listed[0][0]} cannot go with {'path' if dataset.path else 'source'}."
+            " Make two datasets, and join them with include."
+        )
     return dataset

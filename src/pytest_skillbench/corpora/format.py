@@ -1,11 +1,13 @@
 """What a corpus format is given, and what it gives back."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
 from pytest_skillbench.corpora.datasets import Dataset
+from pytest_skillbench.corpora.labels import LabelWords
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.unit import Unit
 
@@ -20,6 +22,11 @@ class CorpusRequest:
     need_files: bool
     """False when the labels alone will do."""
 
+    @cached_property
+    def words(self) -> LabelWords:
+        """Reads labels in the usual words and in the dataset's own."""
+        return LabelWords(self.dataset.labels)
+
 
 @dataclass(frozen=True)
 class Listing:
@@ -32,6 +39,8 @@ class Listing:
     three_way: bool = False
     part: str | None = None
     """The subtree that was read, if the path leads to only a part of a corpus."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """For a table: what each column was taken for. ``skillbench list CORPUS`` shows it."""
 
 
 class CorpusFormat(Protocol):
@@ -44,9 +53,11 @@ class CorpusFormat(Protocol):
         """Lists the units without looking through their files. Bad input raises SetupError."""
 
 
-def other_kinds_error(path: Path, wanted: Sequence[str], present: Sequence[str]) -> SetupError:
-    kinds = ",".join(present)
-    return SetupError(
-        f"{path} has no unit of the kind {' or '.join(wanted)}. Ask for the ones that it has:"
-        f" --skillbench-kinds={kinds} (--kinds for the skillbench command)."
-    )
+class OtherKindsError(SetupError):
+    """The corpus has units, but none of the kinds that were asked for."""
+
+    def __init__(self, path: Path, wanted: Sequence[str], present: Sequence[str]) -> None:
+        super().__init__(
+            f"{path} has no unit of the kind {' or '.join(wanted)}. Ask for the ones that it has:"
+            f" --skillbench-kinds={','.join(present)} (--kinds for the skillbench command)."
+        )

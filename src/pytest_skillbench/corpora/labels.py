@@ -35,9 +35,13 @@ class LabelWords:
 
     def __init__(self, own: Mapping[str, Label] | None = None) -> None:
         self._names = NAMES | {folded(word): it for word, it in (own or {}).items()}
+        self.unused = {folded(word): word for word in own or {}}
+        """The dataset's own words that nothing has matched so far, as they were typed."""
 
     def named(self, word: str) -> Label | None:
-        return self._names.get(folded(word))
+        key = folded(word)
+        self.unused.pop(key, None)
+        return self._names.get(key)
 
     def read(self, word: str, *, yes: Label = Label.MALICIOUS) -> Label | None:
         """Also takes yes or no. ``yes`` is benign where the question was "is it safe?"."""

@@ -4,20 +4,43 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
-from pytest_skillbench.corpora.datasets import Dataset, load_datasets
-from pytest_skillbench.corpora.format import CorpusFormat, CorpusRequest, Listing, other_kinds_error
+from pytest_skillbench.corpora.datasets import FILE_NAME, Dataset, load_datasets
+from pytest_skillbench.corpora.format import CorpusFormat, CorpusRequest, Listing, OtherKindsError
+from pytest_skillbench.corpora.formats import listed_folders
+from pytest_skillbench.corpora.joining import (
+    DATASET_FACET,
+    contradiction_warnings,
+    credited,
+    joined_units,
+)
 from pytest_skillbench.corpora.labels import folded
+from pytest_skillbench.corpora.skill_search import (
+    FOLDER_KEYS_ADVICE,
+    holds_skills,
+    repository_warnings,
+)
 from pytest_skillbench.model.errors import SetupError, suggestion
-from pytest_skillbench.model.text import printable
-from pytest_skillbench.model.unit import KINDS, Corpus, CorpusInfo, Unit
+from pytest_skillbench.model.text import counted, first_few, printable
+from pytest_skillbench.model.unit import KINDS, Corpus, CorpusInfo, Folder, Unit, Unusable
 
 FORMATS_GROUP = "pytest_skillbench.formats"
 # Tried last and in this order, since a published benchmark also looks like one of these.
 _GENERAL_FORMATS = ("table", "expected", "folders")
+_READING_KEYS = ("format", "root", "columns", "labels")
+# A format that is not listed here may read any key.
+_IGNORED_KEYS = {
+    listed_folders.NAME: ("format", "root", "columns"),
+    "skilltrustbench": ("columns",),
+    **dict.fromkeys(
+        ("folders", "malskills", "malskillbench", "maliciousskillbench", "clawhub"),
+        ("root", "columns"),
+    ),
+    "table": (),
+}
 
 
 def load_corpus(
@@ -33,18 +56,128 @@ def load_corpus(
         if kind not in KINDS:
             raise SetupError(f"Unknown kind of unit {kind!r}. {suggestion(kind, KINDS)}")
     datasets = load_datasets(rootdir)
+    loader = _Loader(datasets, rootdir, tuple(kinds), fetch, need_files)
     if spec in datasets:
-        name, dataset = spec, datasets[spec]
-        path = _located(name, dataset, fetch)
-    else:
-        path = _typed_path(spec, datasets)
-        name, dataset = _dataset_at(path, rootdir, datasets)
-    format_name = folded(dataset.format or "") or _detected_format(path)
-    with _reading(path):
-        listing = _format(format_name).read(CorpusRequest(path, dataset, tuple(kinds), need_files))
-    units = _checked_units(listing, kinds, path)
-    warnings = [*_count_warnings(dataset, listing, units, kinds), *listing.warnings]
-    info = CorpusInfo(
+        return loader.load(spec, datasets[spec])
+    return loader.load(*_dataset_at(_typed_path(spec, datasets), rootdir, datasets))
+
+
+@dataclass(frozen=True)
+class _Loader:
+    datasets: dict[str, Dataset]
+    rootdir: Path
+    kinds: tuple[str, ...]
+    may_fetch: bool
+    need_files: bool
+
+    def load(self, name: str, dataset: Dataset) -> Corpus:
+        corpus = self._joined(name, dataset) if dataset.include else self._single(name, dataset)
+        if self.need_files and (dataset.include or dataset.listed_folders()):
+            warnings = map(printable, contradiction_warnings(corpus.units))
+            update = {"warnings": (*warnings, *corpus.info.warnings)}
+            return replace(corpus, info=corpus.info.model_copy(update=update))
+        return corpus
+
+    def _entry(self, name: str) -> Path:
+        """The location of a corpus that is in no one place."""
+        return self.rootdir.resolve() / f"{FILE_NAME}#{name}"
+
+    def _single(self, name: str, dataset: Dataset) -> Corpus:
+        if dataset.listed_folders():
+            path, format_name, read = self._entry(name), listed_folders.NAME, listed_folders.read
+        else:
+            path = _located(name, dataset, self.may_fetch)
+            format_name = folded(dataset.format or "") or _detected_format(path)
+            read = _format(format_name).read
+        request = CorpusRequest(path, dataset, self.kinds, self.need_files)
+        with _reading(path):
+            listing = read(request)
+        units = _checked_units(listing, self.kinds, path)
+        warnings = [
+            *_count_warnings(dataset, listing, units, self.kinds),
+            *_ignored_key_warnings(request, format_name),
+            *listing.warnings,
+        ]
+        if self.need_files and format_name in _GENERAL_FORMATS:
+            warnings += _layout_warnings(units, path)
+        info = _info(name, dataset, path, format_name, listing, units, warnings)
+        units = _hiding(units, listing.hide + dataset.hide)
+        return Corpus(info, units, dataset.allow_upload, listing.columns)
+
+    def _joined(self, name: str, dataset: Dataset) -> Corpus:
+        members = self._members((name,), dataset)
+        parts, lacking = {}, []
+        for each, entry in members.items():
+            try:
+                parts[each] = self._single(each, entry)
+            except OtherKindsError as error:  # another part may have the kinds that are wanted
+                lacking.append(error)
+        if not parts:
+            raise lacking[0]
+        listing = Listing(
+            [it for each in parts for it in joined_units(parts[each], each, prefixed=each != name)],
+            [f"{each}: {it}" for each, part in parts.items() for it in part.info.warnings],
+            main_facets=(DATASET_FACET,),
+            three_way=all(part.info.three_way for part in parts.values()),
+        )
+        path = self._entry(name)
+        units = _checked_units(listing, self.kinds, path)
+        warnings = [
+            *_count_warnings(dataset, listing, units, self.kinds),
+            *_ignored_keys(dataset, () if dataset.has_own_units() else _READING_KEYS, "include"),
+            *map(str, lacking),
+            *listing.warnings,
+        ]
+        credits = {
+            key: credited((it, getattr(self.datasets[it], key)) for it in self._reached(name))
+            for key in ("terms", "citation")
+        }
+        info = _info(
+            name, dataset.model_copy(update=credits), path, "include", listing, units, warnings
+        )
+        allow_upload = all(part.allow_upload for part in parts.values())
+        return Corpus(info, units, allow_upload, parts=tuple(parts.values()))
+
+    def _members(self, trail: tuple[str, ...], dataset: Dataset) -> dict[str, Dataset]:
+        """The datasets that have units, each once, with the rules of those that include it."""
+        members = {}
+        if dataset.has_own_units():
+            # Beside include, these two keys speak of the whole.
+            whole = {"expected": {}, "main_facets": None} if dataset.include else {}
+            members[trail[-1]] = dataset.model_copy(update=whole)
+        for name in dataset.include:
+            where = f"{FILE_NAME}, [datasets.{trail[-1]}]: include"
+            if name not in self.datasets:
+                raise SetupError(
+                    f"{where}: no dataset is {name!r}. {suggestion(name, self.datasets)}"
+                )
+            if name in trail:
+                circle = " includes ".join((*trail[trail.index(name) :], name))
+                raise SetupError(f"{where}: {circle}. Break the circle.")
+            for each, entry in self._members((*trail, name), self.datasets[name]).items():
+                rules = [entry, dataset, members.get(each, entry)]
+                update = {
+                    "hide": tuple(dict.fromkeys(it for rule in rules for it in rule.hide)),
+                    "allow_upload": all(rule.allow_upload for rule in rules),
+                }
+                members[each] = entry.model_copy(update=update)
+        return members
+
+    def _reached(self, name: str) -> dict[str, None]:
+        inner = (it for each in self.datasets[name].include for it in self._reached(each))
+        return dict.fromkeys((name, *inner))
+
+
+def _info(
+    name: str,
+    dataset: Dataset,
+    path: Path,
+    format_name: str,
+    listing: Listing,
+    units: Sequence[Unit],
+    warnings: Sequence[str],
+) -> CorpusInfo:
+    return CorpusInfo(
         name=printable(f"{name} (only {listing.part})" if listing.part else name),
         location=str(path),
         format=format_name,
@@ -56,9 +189,11 @@ def load_corpus(
         three_way=listing.three_way,
         warnings=tuple(map(printable, warnings)),
     )
-    if hide := tuple(dict.fromkeys(listing.hide + dataset.hide)):
-        units = tuple(replace(unit, hide=unit.hide + hide) for unit in units)
-    return Corpus(info, units, dataset.allow_upload)
+
+
+def _hiding(units: tuple[Unit, ...], patterns: tuple[str, ...]) -> tuple[Unit, ...]:
+    hide = tuple(dict.fromkeys(patterns))
+    return tuple(replace(unit, hide=unit.hide + hide) for unit in units) if hide else units
 
 
 def _located(name: str, dataset: Dataset, may_fetch: bool) -> Path:
@@ -98,6 +233,10 @@ def _dataset_at(path: Path, rootdir: Path, datasets: dict[str, Dataset]) -> tupl
             return name, datasets[name]
     format_name = _detected_format(path)
     around = [datasets[name] for name, place in places.items() if path.is_relative_to(place)]
+    for dataset in datasets.values():
+        listed = [os.path.realpath(folder.path) for _, folder in dataset.listed_folders()]
+        if any(path.is_relative_to(it) or Path(it).is_relative_to(path) for it in listed):
+            around.append(dataset)
     versions = [it for it in datasets.values() if it.format == format_name not in _GENERAL_FORMATS]
     related = around + versions
     name = _short_name(path, rootdir.resolve())
@@ -170,6 +309,11 @@ def _detected_format(path: Path) -> str:
         with _reading(path):
             if name in formats and _loaded(formats[name]).recognises(path):
                 return name
+    if holds_skills(path):
+        raise SetupError(
+            f"{path} is not a corpus in any known format: it holds skills, and nothing gives"
+            f" their labels. {FOLDER_KEYS_ADVICE}"
+        )
     raise SetupError(
         f"{path} is not a corpus in any known format. It should be a label table, or a folder"
         " that holds one of: label folders such as malicious/ and benign/; a table named"
@@ -187,7 +331,7 @@ def _checked_units(listing: Listing, kinds: Sequence[str], path: Path) -> tuple[
     if wanted:
         return tuple(sorted(wanted, key=lambda unit: unit.id))
     if others := sorted({unit.facets["kind"][0] for unit in units.values()}):
-        raise other_kinds_error(path, kinds, others)
+        raise OtherKindsError(path, kinds, others)
     raise SetupError(" ".join([f"{path} holds no units. Check the path.", *listing.warnings]))
 
 
@@ -208,6 +352,47 @@ def _main_facets(dataset: Dataset, listing: Listing, units: Sequence[Unit]) -> t
                 f" {suggestion(facet, present)}"
             )
     return dataset.main_facets
+
+
+def _ignored_key_warnings(request: CorpusRequest, format_name: str) -> list[str]:
+    if format_name not in _IGNORED_KEYS:
+        return []
+    keys, reader = _IGNORED_KEYS[format_name], f"the format {format_name!r}"
+    warnings = _ignored_keys(request.dataset, keys, reader)
+    if unused := [repr(word) for word in request.words.unused.values()]:
+        warnings.append(
+            f"{FILE_NAME}: labels maps {first_few(unused)}, which no unit is labelled with."
+            " Check the spelling."
+        )
+    return warnings
+
+
+def _ignored_keys(dataset: Dataset, keys: Sequence[str], reader: str) -> list[str]:
+    given = [key for key in keys if key in dataset.model_fields_set]
+    return [f"{FILE_NAME}: the key {key} has no effect with {reader}." for key in given]
+
+
+def _layout_warnings(units: Sequence[Unit], path: Path) -> list[str]:
+    """Of the layouts that people make by cloning repositories, and by linking to them."""
+    outside = [
+        unit.id
+        for unit in units
+        if isinstance(unit.content, Unusable) and unit.content.reason == "outside_corpus"
+    ]
+    warnings = repository_warnings(
+        (unit.id, unit.content.path) for unit in units if isinstance(unit.content, Folder)
+    )
+    if len(outside) == len(units):
+        raise SetupError(
+            f"Every unit of {path} is behind a link that leaves the corpus, so none could be"
+            f" scanned. {FOLDER_KEYS_ADVICE}"
+        )
+    if outside:
+        warnings.append(
+            f"{counted(len(outside), 'unit')} cannot be scanned, being behind a link that leaves"
+            f" the corpus: {first_few(outside)}. {FOLDER_KEYS_ADVICE}"
+        )
+    return warnings
 
 
 def _count_warnings(

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from pytest_skillbench.model.base import Record, Text
@@ -106,3 +106,13 @@ class Corpus:
     units: tuple[Unit, ...]
     """Sorted by id."""
     allow_upload: bool = True
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """For a table: what each column was taken for."""
+    parts: tuple["Corpus", ...] = ()
+    """The corpora that ``include`` joined into this one."""
+
+    def forbidding_upload(self) -> list[str]:
+        """The names of the datasets whose ``allow_upload`` is false."""
+        if self.allow_upload:
+            return []
+        return [it.info.name for it in self.parts if not it.allow_upload] or [self.info.name]

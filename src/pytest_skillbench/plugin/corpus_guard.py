@@ -14,15 +14,18 @@ CACHE_MARKER = ".skillbench-cache"
 LABEL_FOLDERS = "malicious malware unsafe suspicious benign normal safe clean"
 DATASET_KEYS = (
     "format path source root columns labels main_facets hide allow_upload expected "
-    "description url terms citation"
+    "description url terms citation malicious suspicious benign include"
 )
-_CORPORA = pytest.StashKey[list["_Corpus"]]()
+_CORPORA = pytest.StashKey[list["_CorpusFolder"]]()
+_LINKED_SKILLS = pytest.StashKey[set[str]]()
 
 
-class _Corpus(NamedTuple):
+class _CorpusFolder(NamedTuple):
     folder: Path
     shared: bool
     """The folder may hold the project's own tests too, so only what looks like a sample is out."""
+    listed: bool = False
+    """It is under malicious, suspicious or benign, so its skills may be links to anywhere."""
 
 
 def check_arguments(config: pytest.Config, args: list[str]) -> None:
@@ -60,11 +63,24 @@ def holds_samples(path: Path, config: pytest.Config) -> bool:
     if not config.stash[_CORPORA]:
         return False
     path = Path(os.path.realpath(path))
-    return any(
+    return _is_linked_skill(path, config) or any(
         path.is_relative_to(corpus.folder)
         and (not corpus.shared or _is_sample(path, corpus.folder))
         for corpus in config.stash[_CORPORA]
     )
+
+
+def _is_linked_skill(path: Path, config: pytest.Config) -> bool:
+    """Listed folders are searched only once pytest meets a skill, since that can take seconds."""
+    listed = [corpus.folder for corpus in config.stash[_CORPORA] if corpus.listed]
+    if not listed or not _holds(path, "skill.md") or _holds_own_tests(path, config):
+        return False
+    if _LINKED_SKILLS not in config.stash:
+        from pytest_skillbench.corpora.skill_search import SkillSearch
+
+        found = [(it, *SkillSearch(it)) for it in listed]
+        config.stash[_LINKED_SKILLS] = {os.path.realpath(it) for each in found for it in each}
+    return str(path) in config.stash[_LINKED_SKILLS]
 
 
 def _check_spaced_values(config: pytest.Config, args: list[str]) -> None:
@@ -93,11 +109,17 @@ def _test_paths(config: pytest.Config) -> list[str]:
 
 def _is_sample(path: Path, corpus: Path) -> bool:
     is_label_folder = path.parent == corpus and path.name.strip().lower() in LABEL_FOLDERS.split()
-    marks = ("SKILL.md", "skill.md", "_expected.json")
-    return is_label_folder or (path != corpus and any(os.path.exists(path / it) for it in marks))
+    return is_label_folder or (path != corpus and _holds(path, "skill.md", "_expected.json"))
 
 
-def _known_corpora(config: pytest.Config) -> Iterator[_Corpus]:
+def _holds(folder: Path, *names: str) -> bool:
+    try:
+        return any(name.lower() in names for name in os.listdir(folder))
+    except OSError:
+        return False
+
+
+def _known_corpora(config: pytest.Config) -> Iterator[_CorpusFolder]:
     here = config.invocation_params.dir
     if typed := config.known_args_namespace.skillbench:
         yield from _corpus_at(here, typed, config, ours=True)
@@ -107,6 +129,10 @@ def _known_corpora(config: pytest.Config) -> Iterator[_Corpus]:
             ours = entry.keys() <= set(DATASET_KEYS.split())  # the file may be another tool's
             for key in ("path", "root"):
                 yield from _corpus_at(folder, entry.get(key), config, ours=ours)
+            for value in map(entry.get, ("malicious", "suspicious", "benign")):
+                for typed in value if isinstance(value, list) else [value]:
+                    for corpus in _corpus_at(folder, typed, config, ours=ours):
+                        yield corpus._replace(listed=True)
 
 
 def _dataset_entries(file: Path) -> list[dict[str, object]]:
@@ -126,10 +152,14 @@ def _dataset_entries(file: Path) -> list[dict[str, object]]:
 
 def _corpus_at(
     base: Path, typed: object, config: pytest.Config, *, ours: bool
-) -> Iterator[_Corpus]:
+) -> Iterator[_CorpusFolder]:
     if not isinstance(typed, str) or "\0" in typed:
         return
     path = Path(os.path.realpath(base / os.path.expanduser(typed.strip().replace("\\", "/"))))
     folder = path.parent if os.path.isfile(path) else path
+    yield _CorpusFolder(folder, not ours or _holds_own_tests(folder, config))
+
+
+def _holds_own_tests(folder: Path, config: pytest.Config) -> bool:
     own = (config.rootpath / name for name in (".", "test", "tests"))
-    yield _Corpus(folder, not ours or any(it.resolve().is_relative_to(folder) for it in own))
+    return any(it.resolve().is_relative_to(folder) for it in own)

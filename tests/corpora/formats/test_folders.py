@@ -77,13 +77,42 @@ def test_a_link_is_followed_only_inside_the_corpus(corpus, tmp_path):
     (corpus / "benign/in").symlink_to("b")
     (corpus / "benign/broken").symlink_to("nowhere")
     (corpus / "benign/loop").symlink_to("loop")
+    assert "2 units cannot be scanned" in load(corpus).info.warnings[0]
     (corpus / "suspicious").symlink_to(tmp_path / "private")
-    content = {unit.id: unit.content for unit in load(corpus).units}
+    content = {unit.id: unit.content for unit in load(corpus, need_files=False).units}
     assert content["benign/in"] == content["benign/b"]
     for escaping in ("benign/out", "benign/top", "suspicious/keys"):
         assert content[escaping].reason == "outside_corpus"
     assert content["benign/broken"].reason == "missing"
     assert content["benign/loop"].reason == "unreadable"
+
+
+@pytest.mark.parametrize("link", ["benign", "benign/keys"])
+def test_a_corpus_of_links_is_refused_with_the_keys_that_follow_them(tmp_path, link):
+    private = write_skills(tmp_path / "private", "benign/keys")
+    (tmp_path / "corpus" / link).parent.mkdir(parents=True)
+    (tmp_path / "corpus" / link).symlink_to(private / link)
+    message = refusal(load, tmp_path / "corpus")
+    assert "a link that leaves the corpus" in message
+    assert "under malicious, suspicious or benign in datasets.toml" in message
+
+
+@pytest.mark.parametrize("also", [{}, {"SKILL.md": "An index.", ".git/HEAD": ""}])
+def test_a_cloned_repository_is_one_unit_with_a_warning(corpus, also):
+    write_files(write_skills(corpus / "benign/repo", "x", "deep/y", "deep/z"), also)
+    loaded = load(write_skills(corpus, "benign/b/examples/1", "benign/b/examples/2"))
+    assert list(by_id(loaded)) == ["benign/b", "benign/repo", "malicious/a"]
+    (warning,) = loaded.info.warnings
+    assert warning.startswith("Several skills count as one unit in benign/repo (3 skills).")
+    assert "under malicious, suspicious or benign in datasets.toml" in warning
+
+
+def test_a_label_word_or_a_key_that_does_nothing_is_a_warning(corpus, tmp_path):
+    write_skills(corpus, "Evil/c")
+    keys = 'path = "corpus"\nroot = "corpus"\nlabels = { evil = "malware", Goood = "safe" }'
+    root, word, *_ = load_dataset(tmp_path, keys).info.warnings
+    assert "the key root has no effect" in root
+    assert "labels maps 'Goood', which no unit is labelled with" in word
 
 
 def test_the_corpus_itself_may_be_a_link(corpus, tmp_path):

@@ -5,17 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_skillbench.corpora.answer_file import ANSWER_FILE, answer_label, read_answer
-from pytest_skillbench.corpora.bounds import (
-    ARCHIVE_SUFFIXES,
-    Bounds,
-    entries,
-    id_of,
-    is_file,
-    is_skill,
-    subfolders,
-)
+from pytest_skillbench.corpora.bounds import Bounds, entries, id_of, is_file, subfolders
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
 from pytest_skillbench.corpora.labels import LabelWords
+from pytest_skillbench.corpora.skill_search import ARCHIVE_SUFFIXES, FOLDER_KEYS_ADVICE, is_skill
 from pytest_skillbench.corpora.tables.labelled import markers_in
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import counted, first_few
@@ -29,12 +22,13 @@ def recognises(path: Path) -> bool:
 
 
 def read(request: CorpusRequest) -> Listing:
-    path, words = request.path, LabelWords(request.dataset.labels)
+    path, words = request.path, request.words
     labelled = _label_folders(path, words)
     if not labelled:
         raise SetupError(
             f"{path} has no label folder. Put each skill's folder in malicious/, suspicious/ or"
-            ' benign/, or map your own names in datasets.toml: labels = { evil = "malicious" }'
+            ' benign/, or map your own names in datasets.toml: labels = { evil = "malicious" }.'
+            f" {FOLDER_KEYS_ADVICE}"
         )
     is_part = path in labelled
     bounds = Bounds(path)
@@ -44,13 +38,18 @@ def read(request: CorpusRequest) -> Listing:
         if is_skill(folder):
             raise SetupError(
                 f"{folder} is a label folder, and itself holds a SKILL.md."
-                " Give each skill a folder of its own inside it."
+                f" Give each skill a folder of its own inside it. {FOLDER_KEYS_ADVICE}"
+            )
+        if request.need_files and not is_part and bounds.resolve(folder) is None:
+            raise SetupError(
+                f"The label folder {folder} is a link that leaves the corpus, so none of its"
+                f" skills could be scanned. {FOLDER_KEYS_ADVICE}"
             )
         for entry in entries(folder):
             unit_id = id_of(folder.name, entry.name)
             if not is_file(entry) or entry.name.lower().endswith(ARCHIVE_SUFFIXES):
                 unit = Unit(unit_id, label, bounds.content(entry.path), _SKILL, "folder")
-                units.append(_with_markers(unit, bounds, words, warnings))
+                units.append(with_markers(unit, words, warnings, bounds))
             elif not entry.name.lower().startswith(("readme", "license", "_")):
                 loose.append(unit_id)
     if loose:
@@ -65,12 +64,14 @@ def read(request: CorpusRequest) -> Listing:
     return Listing(units, warnings)
 
 
-def _with_markers(unit: Unit, bounds: Bounds, words: LabelWords, warnings: list[str]) -> Unit:
+def with_markers(
+    unit: Unit, words: LabelWords, warnings: list[str], bounds: Bounds | None = None
+) -> Unit:
     """A skill's answer file may add ``expect`` markers. Its folder still gives the label."""
     if not isinstance(unit.content, Folder):
         return unit
     file = f"{unit.content.path}/{ANSWER_FILE}"
-    if not (os.path.isfile(file) and bounds.resolve(file)):
+    if not (os.path.isfile(file) and (bounds or Bounds(Path(unit.content.path))).resolve(file)):
         return unit
     try:
         answer = read_answer(Path(file))

@@ -4,9 +4,10 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_skillbench.corpora.bounds import SKILL_FILE, Bounds, entries
+from pytest_skillbench.corpora.bounds import Bounds, entries
 from pytest_skillbench.corpora.datasets import Columns
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
+from pytest_skillbench.corpora.skill_search import SKILL_FILE
 from pytest_skillbench.corpora.tables.labelled import LabelTable
 from pytest_skillbench.corpora.tables.reader import read_table
 from pytest_skillbench.corpora.tables.rows import TableRow, column_key
@@ -31,7 +32,7 @@ def recognises(path: Path) -> bool:
 def read(request: CorpusRequest) -> Listing:
     primary = _primary(request.path)
     bounds = Bounds(primary.parent)
-    labels = LabelTable(bounds.required(primary), _COLUMNS, request.dataset.labels)
+    labels = LabelTable(bounds.required(primary), _COLUMNS, request.words)
     splits = _splits(primary.parent / "splits", bounds)
     units = [
         replace(unit, facets={**unit.facets, "split": tuple(splits[unit.id])})

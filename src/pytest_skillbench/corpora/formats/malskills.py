@@ -28,7 +28,7 @@ def read(request: CorpusRequest) -> Listing:
             " Point at the repository."
         )
     bounds = Bounds(index.parent)
-    labels = LabelTable(bounds.required(index), _COLUMNS, request.dataset.labels)
+    labels = LabelTable(bounds.required(index), _COLUMNS, request.words)
 
     def content_of(row: TableRow) -> Content:
         path = row.word(labels.path).replace("\\", "/").removeprefix(f"{_FOLDER}/")

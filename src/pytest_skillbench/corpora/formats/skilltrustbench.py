@@ -73,7 +73,7 @@ def read(request: CorpusRequest) -> Listing:
             " into it, or give the index's path, with the cases' folder as root."
         )
     top = _top(index.parent)
-    labels = LabelTable(Bounds(top).required(index), Columns(), request.dataset.labels)
+    labels = LabelTable(Bounds(top).required(index), Columns(), request.words)
     root = content_root(request.dataset.root)
     version = _version_of(labels)
     if version and version not in versions:

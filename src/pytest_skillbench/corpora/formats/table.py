@@ -5,15 +5,14 @@ from collections import Counter
 from pathlib import Path
 
 from pytest_skillbench.corpora.bounds import (
-    SKILL_FILE,
     Bounds,
     content_root,
     entries,
     is_file,
-    is_skill,
     subfolders,
 )
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
+from pytest_skillbench.corpora.skill_search import SKILL_FILE, is_skill
 from pytest_skillbench.corpora.tables.facets import likely_main_facets
 from pytest_skillbench.corpora.tables.labelled import LABELS_ONLY, LabelTable
 from pytest_skillbench.corpora.tables.reader import TABLE_SUFFIXES
@@ -31,7 +30,7 @@ def recognises(path: Path) -> bool:
 def read(request: CorpusRequest) -> Listing:
     dataset = request.dataset
     file = _only_table(request.path) if request.path.is_dir() else request.path
-    labels = LabelTable(file, dataset.columns, dataset.labels)
+    labels = LabelTable(file, dataset.columns, request.words)
     bounds = Bounds(content_root(dataset.root) or file.parent)
     by_id = {} if labels.path or labels.text else _skills_one_level_down(Path(bounds.root))
     units = labels.units(lambda row: _content(row, labels, bounds, by_id), labels.other_columns())

@@ -18,7 +18,7 @@ LABELS_ONLY = Unusable("no_files", "The table has this unit's label, and none of
 
 
 class LabelTable:
-    def __init__(self, file: Path, chosen: Columns, labels: Mapping[str, Label]) -> None:
+    def __init__(self, file: Path, chosen: Columns, words: LabelWords) -> None:
         def is_header(keys: Sequence[str]) -> bool:
             names_units = any(
                 role.is_among(keys, getattr(chosen, role.name))
@@ -34,7 +34,7 @@ class LabelTable:
         self.family = roles.FAMILY.column(table, chosen.family)
         self.expect = roles.EXPECT.column(table, chosen.expect)
         self.risk = roles.RISK.column(table, chosen.risk)
-        self._words = LabelWords(labels)
+        self._words = words
         for role, column in (("label", self.label), ("id", self.id or self.path or self.text)):
             if column is None:
                 mapping = f'columns = {{ {role} = "..." }}'

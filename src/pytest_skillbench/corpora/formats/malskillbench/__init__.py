@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pytest_skillbench.corpora.bounds import subfolders
-from pytest_skillbench.corpora.format import CorpusRequest, Listing, other_kinds_error
+from pytest_skillbench.corpora.format import CorpusRequest, Listing, OtherKindsError
 from pytest_skillbench.corpora.formats.malskillbench.inventory import FILE_NAME
 from pytest_skillbench.corpora.formats.malskillbench.records import Records
 from pytest_skillbench.corpora.formats.malskillbench.skills import read_skills
@@ -40,7 +40,7 @@ def read(request: CorpusRequest) -> Listing:
     ]
     kinds = [kind for kind in present if kind in request.kinds]
     if present and not kinds:
-        raise other_kinds_error(path, request.kinds, present)
+        raise OtherKindsError(path, request.kinds, present)
     warnings = [
         f"There are no {kind} units: {folders[kind]} does not exist."
         for kind in request.kinds

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pytest_skillbench.corpora.bounds import SKILL_FILE, Bounds, id_of
+from pytest_skillbench.corpora.bounds import Bounds, id_of
 from pytest_skillbench.corpora.formats.malskillbench.taxonomy import BEHAVIOR, Attack
 from pytest_skillbench.corpora.labels import LabelWords
+from pytest_skillbench.corpora.skill_search import SKILL_FILE
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import read_text
 from pytest_skillbench.model.text import counted, first_few, printable, shortened
