@@ -10,7 +10,7 @@ from pytest_skillbench.corpora.skill_search import is_skill_file, skill_file
 from pytest_skillbench.model.text import counted, first_few, printable
 from pytest_skillbench.model.unit import Corpus, Folder, Unit
 from pytest_skillbench.staging.copy import digest_of
-from pytest_skillbench.staging.tree import READ_ERRORS, RejectedError, open_tree
+from pytest_skillbench.staging.tree import RejectedError, open_tree
 
 DATASET_FACET = "dataset"
 _HEAD_BYTES = 1 << 16
@@ -65,7 +65,7 @@ def _with_several_labels(
     split = defaultdict(list)
     for group in groups:
         for unit in group:
-            with suppress(RejectedError, *READ_ERRORS):  # the run reports it as rejected
+            with suppress(RejectedError, OSError):  # the run reports it as rejected
                 split[key(unit)].append(unit)
     return [group for group in split.values() if len({unit.label for unit in group}) > 1]
 
