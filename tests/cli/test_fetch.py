@@ -10,7 +10,7 @@ from pytest_skillbench.corpora.registry import load_corpus
 from pytest_skillbench.model.unit import Unusable
 from support import corpora
 from support.cli import skillbench
-from support.hosts import commit_all, pinned_file, running_server
+from support.hosts import commit_all, pinned_file, running_server, stand_in_for_the_hub
 
 MINIATURES = {
     "malskillbench": (corpora.make_malskillbench, 12),
@@ -42,7 +42,7 @@ def host(tmp_path, monkeypatch):
         monkeypatch.chdir(corpora.write_files(project, {"pytest.ini": "", "datasets.toml": entry}))
 
     with running_server() as server:
-        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        stand_in_for_the_hub(server, monkeypatch, tmp_path / "hub")
         yield serve
 
 

@@ -25,6 +25,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.replies = {}
+        self.head_replies = {}
         self.requests = []
         self.asked = threading.Event()
 
@@ -37,19 +38,33 @@ class Server(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        """Only the hub's client asks, and it is told what the hub would tell."""
+        self.server.requests.append((self.path, self.headers))
+        path = unquote(self.path)
+        reply = self.server.replies.get(path, [Reply(status=404)])[-1]
+        about = {"X-Repo-Commit": "c" * 40, "ETag": '"1"'}
+        if scripted := self.server.head_replies.get(path):
+            reply = scripted.pop(0)
+        self._start(reply, about)
+
     def do_GET(self):
         self.server.requests.append((self.path, self.headers))
         self.server.asked.set()
         replies = self.server.replies.get(unquote(self.path), [Reply(status=404)])
         reply = replies.pop(0) if len(replies) > 1 else replies[0]
-        self.send_response(reply.status)
-        for name, value in ({"Content-Length": len(reply.body)} | reply.headers).items():
-            if value is not None:
-                self.send_header(name, str(value))
-        self.end_headers()
+        self._start(reply, {})
         if reply.hold:
             reply.hold.wait(120)
         self.wfile.write(reply.body)
+
+    def _start(self, reply, more_headers):
+        self.send_response(reply.status)
+        headers = {"Content-Length": len(reply.body)} | more_headers | reply.headers
+        for name, value in headers.items():
+            if value is not None:
+                self.send_header(name, str(value))
+        self.end_headers()
 
     def log_message(self, *args):
         pass
@@ -61,6 +76,18 @@ def running_server():
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
+
+
+def stand_in_for_the_hub(server, monkeypatch, home):
+    """Also hides the machine's own login. The client reads its settings when it is imported."""
+    from huggingface_hub import constants, hf_hub_url
+
+    monkeypatch.setenv("HF_ENDPOINT", f"{server.url}/")
+    monkeypatch.setenv("HF_HOME", str(home))
+    monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(home / "token"))
+    monkeypatch.setattr(constants, "HF_STORED_TOKENS_PATH", str(home / "stored_tokens"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    assert hf_hub_url("a/b", "c", endpoint=server.url).startswith(server.url)
 
 
 def pinned_file(path, body):

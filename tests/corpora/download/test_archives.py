@@ -1,11 +1,13 @@
 import io
 import stat
+import struct
 import tarfile
+import tracemalloc
 import zipfile
 
 import pytest
 
-from pytest_skillbench.corpora.download import destination
+from pytest_skillbench.corpora.download import destination, http
 from pytest_skillbench.corpora.download.fetch import fetch
 from pytest_skillbench.corpora.download.source import Source
 from support.hosts import files_in, pinned_file
@@ -143,6 +145,7 @@ def test_an_archive_over_a_limit_is_refused_before_any_of_it_is_written(
 ):
     monkeypatch.setattr(destination, limit, 2)
     monkeypatch.delattr(destination.Destination, "add_file")
+    monkeypatch.setattr(http, "check_download_size", lambda *_: None)  # the archive itself may pass
     assert message in refusal(served(pack({"a": b"1", "b": b"2", "c": b"3"})))
 
 
@@ -150,6 +153,50 @@ def test_an_archive_over_a_limit_is_refused_before_any_of_it_is_written(
 def test_a_damaged_archive_is_named(pack, served, refusal):
     name, body = pack({"a": bytes(range(256)) * 40})
     assert f"{name} is damaged" in refusal(served((name, body[:-150])))
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+@pytest.mark.parametrize("declared", [0, 100])
+def test_a_member_that_lies_about_its_size_is_refused_unread(method, declared, served, refusal):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", method) as archive:
+        archive.writestr("a", bytes(8 << 20))
+    body = buffer.getvalue().replace(struct.pack("<I", 8 << 20), struct.pack("<I", declared))
+    source = served(("a.zip", body))
+    refusal(source)  # so that imports are not counted
+    tracemalloc.start()
+    try:
+        assert "holds more than the size that it declares" in refusal(source)
+        assert tracemalloc.get_traced_memory()[1] < 4 << 20
+    finally:
+        tracemalloc.stop()
+
+
+LOOK_ALIKES = pytest.mark.parametrize(
+    ("first", "second"),
+    [("x/run.sh", "x/Run.sh"), ("Notes/a", "notes/b"), ("caf\xe9/a", "cafe\u0301/a")],
+)
+
+
+@both_kinds
+@LOOK_ALIKES
+def test_names_that_the_disk_takes_for_one_are_refused(
+    pack, first, second, served, refusal, monkeypatch
+):
+    monkeypatch.setattr(destination, "_are_one_name", lambda *_: True)
+    message = refusal(served(pack({first: b"1", second: b"2"})))
+    assert "are one name on this disk" in message
+    assert "SKILLBENCH_CACHE" in message
+
+
+@LOOK_ALIKES
+def test_a_disk_that_tells_such_names_apart_gets_both(first, second, served, tmp_path, capsys):
+    (tmp_path / "a").touch()
+    if (tmp_path / "A").exists():
+        pytest.skip("this disk ignores letter case")
+    members = {first: b"1", second: b"2"}
+    assert files_in(fetch("sample", served(zip_of(members)), None)) == members
+    assert "differ only in letter case" in capsys.readouterr().err
 
 
 def test_a_web_page_in_place_of_a_zip_is_named(served, refusal):

@@ -1,8 +1,13 @@
+import shutil
+
 import pytest
 
 from pytest_skillbench.corpora.download import destination
+from pytest_skillbench.corpora.download import git as git_download
 from pytest_skillbench.corpora.download.fetch import fetch
 from pytest_skillbench.corpora.download.source import Source
+from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.files import cache_folder
 from support.corpora import write_files
 from support.hosts import Reply, commit_all, files_in, git
 
@@ -135,6 +140,56 @@ def test_a_failing_server_is_tried_again_through_the_proxy(server, refusal, paus
     monkeypatch.setenv("http_proxy", server.url)
     assert "503, after 4 attempts" in refusal(Source(git=address, revision="main"))
     assert len(server.requests) == len(pauses) + 1
+
+
+@pytest.fixture
+def flaky_git(tmp_path, monkeypatch):
+    """Makes the numbered batches fail. Gives the file that lists each blob asked for."""
+
+    def failing_on(*numbers):
+        asked = tmp_path / "asked"
+        script = f"""#!/bin/sh
+            case " $* " in *" --stdin "*)
+                tee -a {asked} > {tmp_path}/batch
+                case " {" ".join(map(str, numbers))} " in *" $(grep -c . {asked}) "*)
+                    echo "fatal: early EOF"; exit 128
+                esac
+                exec {shutil.which("git")} "$@" < {tmp_path}/batch
+            esac
+            exec {shutil.which("git")} "$@"
+        """
+        (write_files(tmp_path, {"bin/git": script}) / "bin/git").chmod(0o755)
+        monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
+        monkeypatch.setattr(git_download, "BATCH_BLOBS", 1)
+        return asked
+
+    return failing_on
+
+
+def test_a_retry_asks_only_for_the_batch_that_broke(origin, flaky_git, pauses):
+    source = source_of(origin)
+    asked = flaky_git(2)
+    assert files_in(fetch("sample", source, None)) == FILES
+    first, broken, again, last = asked.read_text().split()
+    assert first != broken == again != last
+    assert pauses == [1]
+
+
+def test_a_download_that_gave_up_goes_on_from_where_it_was(origin, flaky_git, capsys):
+    source = source_of(origin)
+    asked = flaky_git(3, 4, 5, 6)
+    with pytest.raises(SetupError, match="early EOF, after 4 attempts"):
+        fetch("sample", source, None)
+    assert "Fetch again to go on" in capsys.readouterr().err
+    (kept,) = cache_folder().glob("datasets/*.git")
+    assert source.git not in (kept / "config").read_text()
+    (kept / "shallow.lock").touch()  # as a git that was killed leaves it
+
+    assert files_in(fetch("sample", source, None)) == FILES
+
+    blobs = asked.read_text().split()
+    assert blobs[2:] == [blobs[2]] * 5
+    assert not kept.exists()
 
 
 def test_missing_git_is_named(origin, refusal, monkeypatch):

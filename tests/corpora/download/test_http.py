@@ -8,19 +8,11 @@ from pytest_skillbench.corpora.download.source import Source
 from support.hosts import Reply, files_in, pinned_file, running_server
 
 BODY = b"id,label\n"
-ON_HUB = "/datasets/owner/name/resolve/v1/labels.csv"
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 80230995\n"
 
 
 def at(url, **file):
     return Source(url=url, files=[pinned_file("labels.csv", BODY) | file])
-
-
-@pytest.fixture
-def hub_source(server, monkeypatch):
-    monkeypatch.setenv("HF_ENDPOINT", f"{server.url}/")
-    monkeypatch.setenv("HF_TOKEN", "hf_made_up\n")
-    return Source(huggingface="owner/name", revision="v1", files=[pinned_file("labels.csv", BODY)])
 
 
 def test_a_wrong_checksum_is_refused_at_once_with_both_values(server, refusal):
@@ -70,39 +62,18 @@ def test_a_host_that_never_answers_ends_in_a_message_without_the_password(refusa
     assert "hunter22" not in message + capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("status", "remedy"), [(401, "set HF_TOKEN"), (404, "revision and paths")])
-def test_a_lasting_failure_is_not_tried_again(status, remedy, server, hub_source, refusal):
-    server.serve(ON_HUB, Reply(status=status))
-    assert remedy in refusal(hub_source)
+@pytest.mark.parametrize(("status", "remedy"), [(401, "your login"), (404, "revision and paths")])
+def test_a_lasting_failure_is_not_tried_again(status, remedy, server, refusal):
+    server.serve("/labels.csv", Reply(status=status))
+    assert remedy in refusal(at(server.url))
     assert len(server.requests) == 1
 
 
-def test_the_token_goes_to_the_hub_and_does_not_follow_a_redirect(server, hub_source):
-    with running_server() as storage:
-        storage.serve("/blob", BODY)
-        server.serve(ON_HUB, Reply(status=302, headers={"Location": f"{storage.url}/blob"}))
-        assert files_in(fetch("sample", hub_source, None)) == {"labels.csv": BODY}
-    assert [headers["Authorization"] for _, headers in server.requests] == ["Bearer hf_made_up"]
-    assert [headers["Authorization"] for _, headers in storage.requests] == [None]
-
-
-@pytest.mark.usefixtures("hub_source")
-def test_the_token_is_not_sent_to_a_plain_url(server):
+def test_the_hubs_token_is_not_sent_to_a_plain_url(server, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_made_up")
     server.serve("/labels.csv", BODY)
     fetch("sample", at(server.url), None)
     assert [headers["Authorization"] for _, headers in server.requests] == [None]
-
-
-def test_a_mangled_token_is_not_echoed(hub_source, refusal, monkeypatch):
-    monkeypatch.setenv("HF_TOKEN", "hf_made\nup")
-    message = refusal(hub_source)
-    assert "HF_TOKEN holds" in message
-    assert "hf_made" not in message
-
-
-def test_an_endpoint_without_a_scheme_is_named(hub_source, refusal, monkeypatch):
-    monkeypatch.setenv("HF_ENDPOINT", "mirror")
-    assert "Check the address, HF_ENDPOINT" in refusal(hub_source)
 
 
 def test_a_proxy_is_used(server, monkeypatch):

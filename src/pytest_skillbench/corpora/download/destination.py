@@ -6,6 +6,8 @@ import os
 import posixpath
 import stat
 import tarfile
+import tempfile
+import unicodedata
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -14,8 +16,10 @@ from pathlib import Path, PureWindowsPath
 from typing import IO
 
 from pytest_skillbench.corpora.bounds import LFS_POINTER
+from pytest_skillbench.corpora.download.source import RemoteFile
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import shortened
+from pytest_skillbench.model.zips import open_member
 
 MAX_BYTES = 10 * 10**9
 MAX_FILES = 1_000_000
@@ -39,6 +43,12 @@ class RefusedError(SetupError):
     """Content that is not safe to put on disk. Trying again would not help."""
 
 
+def check_download_size(file: RemoteFile, size: float) -> None:
+    limit = min(file.size or MAX_BYTES, MAX_BYTES)
+    if size > limit:
+        raise RefusedError(f"{file.path} is larger than {limit:,} bytes")
+
+
 class Destination:
     """Files are never executable. Links are made last, so nothing is written through one."""
 
@@ -46,6 +56,9 @@ class Destination:
         root.mkdir()
         self.root = root.resolve()
         self.lfs_pointers: list[str] = []
+        self.look_alikes: tuple[str, str] | None = None
+        """The first two paths that only a disk which minds letter case keeps apart."""
+        self._spellings: dict[tuple[int, str], tuple[int, str]] = {}
         self._links: dict[Path, str] = {}
         self._files = 0
         self._bytes = 0
@@ -64,7 +77,29 @@ class Destination:
         windows = PureWindowsPath(name)
         if windows.root or ".." in windows.parts or (os.name == "nt" and windows.drive):
             raise RefusedError(f"{shortened(name, 200)!r} would be written outside its folder")
+        self._check_spelling(name)
         return self.root / name
+
+    def _check_spelling(self, name: str) -> None:
+        """Where ``Run.sh`` and ``run.sh`` are one file, a sample would silently replace another."""
+        parts = [part for part in name.split("/") if part not in ("", ".")]
+        folder = 0  # each file and folder seen has a number, and the root has 0
+        for depth, part in enumerate(parts):
+            key = folder, unicodedata.normalize("NFD", part).casefold()
+            folder, first = self._spellings.setdefault(key, (len(self._spellings) + 1, part))
+            if first == part:
+                continue
+            earlier, later = (
+                shortened("/".join([*parts[:depth], it]), 200) for it in (first, part)
+            )
+            with _writing(name):
+                collides = _are_one_name(first, part, self.root.parent)
+            if collides:
+                raise SetupError(
+                    f"{earlier!r} and {later!r} are one name on this disk, so one would replace"
+                    " the other. Set SKILLBENCH_CACHE to a folder on a case-sensitive disk"
+                )
+            self.look_alikes = self.look_alikes or (earlier, later)
 
     def add_folder(self, name: str) -> None:
         with _writing(name):
@@ -113,6 +148,13 @@ class Destination:
         return path.relative_to(self.root).as_posix()
 
 
+def _are_one_name(first: str, second: str, folder: Path) -> bool:
+    """Asks the disk, since disks differ in which letters and accents they tell apart."""
+    with tempfile.TemporaryDirectory(dir=folder) as empty:
+        Path(empty, first).touch()
+        return os.path.exists(Path(empty, second))
+
+
 @contextmanager
 def _writing(name: str) -> Iterator[None]:
     try:
@@ -151,7 +193,7 @@ def _unpack_zip(path: Path, folder: str, destination: Destination) -> None:
             if name.endswith("/"):
                 destination.add_folder(name)
                 continue
-            with archive.open(member) as stream:
+            with open_member(archive, member) as stream:
                 if stat.S_ISLNK(member.external_attr >> 16):
                     destination.add_link(name, os.fsdecode(stream.read(MAX_LINK_BYTES)))
                 else:

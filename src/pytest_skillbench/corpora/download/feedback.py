@@ -31,6 +31,16 @@ class PassingError(Exception):
         self.retry_after = min(retry_after, MAX_PAUSE)
 
 
+class GaveUpError(SetupError):
+    """Every attempt met a failure that may not happen again."""
+
+
+def root_cause(error: BaseException) -> str:
+    while deeper := error.__cause__ or error.__context__:
+        error = deeper
+    return str(error) or type(error).__name__
+
+
 def tell(line: str) -> None:
     print(printable(Secrets().mask(without_login(line))), file=sys.stderr, flush=True)
 
@@ -57,7 +67,7 @@ def with_retries(attempt: Callable[[], _T]) -> _T:
         except PassingError as error:
             pause = next(pauses, None)
             if pause is None:
-                raise SetupError(
+                raise GaveUpError(
                     f"{error}, after {len(PAUSES) + 1} attempts. Check the network and any proxy"
                     " (HTTPS_PROXY), then try again"
                 ) from None

@@ -124,8 +124,15 @@ def _download(source: Source, scratch: Path, content: Path) -> None:
     home.mkdir()
     (home / CACHE_MARKER).touch()
     destination = Destination(home / content.name)
-    download = download_commit if source.git else download_files
-    download(source, destination, scratch)
+    if source.git:
+        download_commit(source, destination, content.parent.with_suffix(".git"))
+    else:
+        download_files(source, destination, scratch)
+    if pair := destination.look_alikes:
+        tell(
+            f"Warning: {pair[0]} and {pair[1]} differ only in letter case or Unicode form. Most"
+            " macOS and Windows disks cannot hold both, so do not copy the dataset to one."
+        )
     if pointers := destination.lfs_pointers:
         tell(
             f"Warning: it holds {counted(len(pointers), 'Git LFS pointer')} in place of content,"
@@ -153,9 +160,9 @@ def _digest(content: Path) -> str:
     for folder, folders, files in os.walk(content):
         folders.sort()
         for name in sorted(folders + files):
+            path = os.path.join(folder, name)
             if name == ".DS_Store":  # appears when someone only looks at the folder
                 continue
-            path = os.path.join(folder, name)
             whole.update(os.fsencode(path.removeprefix(str(content))) + b"\0")
             if os.path.islink(path):
                 whole.update(os.fsencode(os.readlink(path)) + b"\0")

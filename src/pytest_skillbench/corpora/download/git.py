@@ -11,12 +11,15 @@ import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from pytest_skillbench.corpora.download.destination import MAX_LINK_BYTES, Destination
 from pytest_skillbench.corpora.download.feedback import (
+    GaveUpError,
     PassingError,
+    ShowProgress,
     progress_bar,
     tell,
     with_retries,
@@ -25,6 +28,8 @@ from pytest_skillbench.corpora.download.source import Source
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import counted
 
+BATCH_BLOBS = 5_000
+"""Git throws away a transfer that breaks, so this is the most that one failure can lose."""
 # The user's own configuration stays in force, for its proxies, mirrors and credentials.
 _SETTINGS = (
     f"core.hooksPath={os.devnull}",
@@ -54,23 +59,30 @@ class _Blob(NamedTuple):
     path: str
 
 
-def download_commit(source: Source, destination: Destination, scratch: Path) -> None:
+def download_commit(source: Source, destination: Destination, objects: Path) -> None:
+    """``objects`` is for the bare repository. It outlives a download that may yet be finished."""
     if shutil.which("git") is None:
         raise SetupError("it needs git, which is not on PATH. Install git 2.29 or later")
-    repository = _Repository(scratch / "objects.git")
-    repository.output("init", "--quiet", "--bare", "--template=")
-    repository.output("remote", "add", "--", "origin", os.path.expanduser(source.git or ""))
-    with_retries(lambda: repository.fetch("Listing", "--depth=1", "origin", source.revision or ""))
-    blobs = _list_blobs(repository, source, destination)
-
-    # A server that cannot filter has sent them all already.
-    listing = repository.output("rev-list", "--objects", "--missing=print", "FETCH_HEAD")
-    missing = set(re.findall(r"^\?(\w+)$", listing, re.MULTILINE))
-    if wanted := sorted(missing.intersection(blob.id for blob in blobs)):
-        arguments = ("--no-write-fetch-head", "--stdin", "origin")
-        with_retries(lambda: repository.fetch("Downloading", *arguments, lines=wanted))
-
-    _write_blobs(repository, blobs, destination)
+    repository = _Repository(objects, os.path.expanduser(source.git or ""))
+    may_go_on = False
+    try:
+        for abandoned in objects.rglob("*.lock"):  # we hold the dataset's own lock
+            abandoned.unlink()
+        repository.output("init", "--quiet", "--bare", "--template=")
+        with progress_bar("Listing") as show:
+            with_retries(
+                partial(repository.fetch, show, "--depth=1", "origin", source.revision or "")
+            )
+        blobs = _list_blobs(repository, source, destination)
+        _fetch_blobs(repository, blobs)
+        _write_blobs(repository, blobs, destination)
+    except (GaveUpError, KeyboardInterrupt):
+        if may_go_on := any(objects.glob("objects/pack/*.pack")):
+            tell(f"What has arrived is kept in {objects}. Fetch again to go on from there.")
+        raise
+    finally:
+        if not may_go_on:
+            shutil.rmtree(objects, ignore_errors=True)
     if escaping := destination.make_links():
         links = counted(len(escaping), "link")
         tell(f"Kept as plain text: {links} leading outside the corpus, first {escaping[0]}.")
@@ -84,11 +96,31 @@ def _list_blobs(repository: "_Repository", source: Source, destination: Destinat
             mode, kind, object_id = details.split()
             destination.reserve(files=1)
             if kind == "blob":  # anything else is a submodule
+                destination.place(path)  # refuses a bad path before its content is downloaded
                 blobs.append(_Blob(mode, object_id, path))
     for folder in source.folders:
         if not any(f"{blob.path}/".startswith(f"{folder}/") for blob in blobs):
             raise SetupError(f"{source.revision} has no folder {folder!r}. Check 'folders'")
     return blobs
+
+
+def _fetch_blobs(repository: "_Repository", blobs: list[_Blob]) -> None:
+    # An earlier try has brought some. A server that cannot filter has sent them all.
+    listing = repository.output("rev-list", "--objects", "--missing=print", "FETCH_HEAD")
+    missing = set(re.findall(r"^\?(\w+)$", listing, re.MULTILINE))
+    # In the order of their paths, since neighbours are alike and compress well together.
+    wanted = list(dict.fromkeys(blob.id for blob in blobs if blob.id in missing))
+    with progress_bar("Downloading") as show:
+
+        def fetch_batch(start: int) -> None:
+            repository.fetch(
+                lambda done, _: show(start + done, len(wanted)),
+                *("--no-write-fetch-head", "--stdin", "origin"),
+                lines=wanted[start : start + BATCH_BLOBS],
+            )
+
+        for start in range(0, len(wanted), BATCH_BLOBS):
+            with_retries(partial(fetch_batch, start))
 
 
 def _write_blobs(repository: "_Repository", blobs: list[_Blob], destination: Destination) -> None:
@@ -124,8 +156,10 @@ class _GitError(SetupError):
 
 
 class _Repository:
-    def __init__(self, folder: Path) -> None:
-        settings = (word for setting in _SETTINGS for word in ("-c", setting))
+    def __init__(self, folder: Path, address: str) -> None:
+        # The address may hold a password, so it is not written to the repository's configuration.
+        chosen = (*_SETTINGS, f"remote.origin.url={address}")
+        settings = (word for setting in chosen for word in ("-c", setting))
         self._command = ["git", f"--git-dir={folder}", "--literal-pathspecs", *settings]
         self._environment = {
             name: value
@@ -160,10 +194,10 @@ class _Repository:
         with self.start(*arguments) as output:
             return os.fsdecode(output.read())
 
-    def fetch(self, title: str, *arguments: str, lines: Iterable[str] = ()) -> None:
+    def fetch(self, show: ShowProgress, *arguments: str, lines: Iterable[str] = ()) -> None:
         complaints = []
         try:
-            with progress_bar(title) as show, self.start(*_FETCH, *arguments, lines=lines) as said:
+            with self.start(*_FETCH, *arguments, lines=lines) as said:
                 for line in _records(said, b"\r\n"):
                     if progress := _PROGRESS.match(line):
                         show(int(progress[1]), int(progress[2]))

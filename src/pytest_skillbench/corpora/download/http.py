@@ -1,7 +1,6 @@
-"""Downloads files from the Hugging Face hub or from any web server."""
+"""Downloads, verifies and unpacks the files of a source that is not a git repository."""
 
 import hashlib
-import os
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
@@ -11,15 +10,16 @@ import requests
 
 from pytest_skillbench.corpora.bounds import LFS_POINTER
 from pytest_skillbench.corpora.download.destination import (
-    MAX_BYTES,
     Destination,
     RefusedError,
+    check_download_size,
     is_archive,
     unpack,
 )
 from pytest_skillbench.corpora.download.feedback import (
     PassingError,
     progress_bar,
+    root_cause,
     tell,
     with_retries,
 )
@@ -35,70 +35,43 @@ _PASSING_ERRORS = (
 
 
 def download_files(source: Source, destination: Destination, scratch: Path) -> None:
-    download = scratch / "download"
-    with _session(source) as session:
-        for file in source.files:
-            url = f"{_base_url(source)}/{quote(file.path)}"
-            with_retries(partial(_download, session, url, file, download))
-            _verify(file, download)
-            if is_archive(file.path):
-                unpack(download, file.path, destination)
-            else:
-                size = download.stat().st_size
-                destination.reserve(files=1, size=size)
-                with download.open("rb") as stream:
-                    destination.add_file(file.path, stream, size)
+    download_one = _download_from_server
+    if source.huggingface:
+        from pytest_skillbench.corpora.download.hub import download_from_hub  # slow to import
+
+        download_one = download_from_hub
+    for file in source.files:
+        download = with_retries(partial(download_one, source, file, scratch))
+        _verify(file, download)
+        if is_archive(file.path):
+            unpack(download, file.path, destination)
+        else:
+            size = download.stat().st_size
+            destination.reserve(files=1, size=size)
+            with download.open("rb") as stream:
+                destination.add_file(file.path, stream, size)
+        download.unlink()
     if escaping := destination.make_links():
         raise RefusedError(f"the link {escaping[0]!r} leads outside its folder")
 
 
-def _base_url(source: Source) -> str:
-    if source.url:
-        return source.url
-    endpoint = os.environ.get("HF_ENDPOINT", "").strip().rstrip("/") or "https://huggingface.co"
-    revision = quote(source.revision or "", safe="")
-    return f"{endpoint}/datasets/{source.huggingface}/resolve/{revision}"
-
-
-def _session(source: Source) -> requests.Session:
-    session = requests.Session()
-    session.headers["Accept-Encoding"] = "identity"
-    token = os.environ.get("HF_TOKEN", "").strip()
-    if source.huggingface and token:
-        if not (token.isascii() and token.isprintable()):
-            raise SetupError("HF_TOKEN holds characters that no token has. Set it again")
-
-        def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
-            request.headers["Authorization"] = f"Bearer {token}"
-            return request
-
-        # As auth, it wins over ~/.netrc, and requests drops it on a redirect to another host.
-        session.auth = authorize
-    return session
-
-
-def _download(session: requests.Session, url: str, file: RemoteFile, target: Path) -> None:
+def _download_from_server(source: Source, file: RemoteFile, scratch: Path) -> Path:
+    url, target = f"{source.url}/{quote(file.path)}", scratch / "download"
+    headers = {"Accept-Encoding": "identity"}
     try:
-        with session.get(url, stream=True, timeout=_STALL_SECONDS) as response:
+        with requests.get(url, headers=headers, stream=True, timeout=_STALL_SECONDS) as response:
             _check_status(response, url)
             _save(response, file, target)
     except requests.exceptions.SSLError as error:
         raise SetupError(
-            f"no secure connection for {url} ({_root_cause(error)}). If a proxy signs its own"
+            f"no secure connection for {url} ({root_cause(error)}). If a proxy signs its own"
             " certificates, name its authority's file in REQUESTS_CA_BUNDLE"
         ) from None
     except _PASSING_ERRORS as error:
-        raise PassingError(f"{url}: {_root_cause(error)}") from None
+        raise PassingError(f"{url}: {root_cause(error)}") from None
     except (requests.RequestException, ValueError) as error:
-        raise SetupError(
-            f"{url}: {error}. Check the address, HF_ENDPOINT and the proxy settings"
-        ) from None
-
-
-def _root_cause(error: BaseException) -> str:
-    while deeper := error.__cause__ or error.__context__:
-        error = deeper
-    return str(error)
+        raise SetupError(f"{url}: {error}. Check the address and the proxy settings") from None
+    return target
 
 
 def _check_status(response: requests.Response, url: str) -> None:
@@ -109,10 +82,7 @@ def _check_status(response: requests.Response, url: str) -> None:
     if status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS) or status >= 500:
         raise PassingError(answer, retry_after=_number(response, "Retry-After") or 0)
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-        raise SetupError(
-            f"{answer}. For a private or gated dataset on the hub, set HF_TOKEN to a token that"
-            " may read it"
-        )
+        raise SetupError(f"{answer}. Check the address, and your login in it or in ~/.netrc")
     raise SetupError(f"{answer}. Check the source's address, revision and paths")
 
 
@@ -122,16 +92,12 @@ def _number(response: requests.Response, header: str) -> int | None:
 
 
 def _save(response: requests.Response, file: RemoteFile, target: Path) -> None:
-    limit = min(file.size or MAX_BYTES, MAX_BYTES)
-    too_large = RefusedError(f"{file.path} is larger than {limit:,} bytes")
     total = _number(response, "Content-Length") or file.size
-    if total and total > limit:
-        raise too_large
+    check_download_size(file, total or 0)
     with target.open("wb") as output, progress_bar(file.path) as show:
         for chunk in response.iter_content(1 << 16):
             output.write(chunk)
-            if output.tell() > limit:
-                raise too_large
+            check_download_size(file, output.tell())
             show(output.tell(), total)
 
 
