@@ -69,10 +69,10 @@ def test_a_scorecard_or_a_run_can_be_the_baseline(report):
         assert "FAILED no worse than baseline: worse" in finished.out
 
 
-def test_a_stored_gate_on_a_comparison_waits_for_its_baseline(report):
+def test_a_stored_gate_on_a_comparison_does_not_pass_without_its_baseline(report):
     alone = report("old")
-    assert alone.code == 0
-    assert "'regressions<=0' is left out" in alone.err
+    assert alone.code == 1
+    assert "FAILED regressions<=0: cannot be judged" in alone.out
     assert "PASSED regressions<=0" in report("old", "--baseline=new").out
 
 

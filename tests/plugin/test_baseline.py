@@ -29,7 +29,9 @@ def test_a_regression_fails_the_run_unless_a_gate_accepts_it(project):
     assert "1 unit with changed content: benign/c" in session.text
     assert "failure" in [case["ending"] for case in project.junit().values()]
 
-    session = project.bench(SCORECARD, "--skillbench-gate=regressions<=1")
+    session = project.bench(
+        SCORECARD, "--skillbench-gate=regressions<=1", "--skillbench-gate=paired>=0"
+    )
     assert session.code == 0, session.out
     assert "Comparison: worse" in session.text
 

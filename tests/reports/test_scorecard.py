@@ -5,7 +5,8 @@ import pytest
 
 from pytest_skillbench.analysis.assessment import assess
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.reports.scorecard import read_scorecard, scorecard, scorecard_text
+from pytest_skillbench.reports.scorecard import scorecard, scorecard_text
+from pytest_skillbench.store.scorecard_reader import read_scorecard
 from support.assessments import corpus_info, hostile_run, lifelike_run, rows_of
 from support.runs import make_run
 
@@ -20,7 +21,7 @@ def test_it_has_the_promised_keys_with_unrounded_figures():
         *rows_of(fp=14, tn=3, lost_malicious=2, lost_benign=1, prefix="z-"),
     ]
     card = card_of(make_run(rows, gates=("recall>=0.6",)))
-    assert (card["format"], card["planned"], card["run"]["status"]) == (1, 200, "complete")
+    assert (card["format"], card["planned"], card["run"]["status"]) == (2, 200, "complete")
     failures = dict.fromkeys(("degraded", "auth_failed", "rejected", "error", "not_scanned"), 0)
     assert card["outcomes"] == {"scored": 197, "timeout": 3, **failures}
     assert card["scans"] == {"fresh": 20, "reused": 180}
@@ -79,7 +80,7 @@ def test_repeats_families_and_scan_ids_survive(tmp_path):
         (lambda text: "[]", "not a scorecard"),
         (lambda text: '{"format": 1}', "run: Field required"),
         (lambda text: '{"format": 1, "leaderboard": []}', "is a leaderboard"),
-        (lambda text: text.replace('"format": 1', '"format": 2'), "Upgrade"),
+        (lambda text: text.replace('"format": 2', '"format": 3'), "Upgrade"),
         (lambda text: text.replace('"label": "malicious"', '"label": 0.3'), "units.0.label"),
         (lambda text: text.replace('"verdict": "malicious"', '"verdict": null'), "verdict"),
         (lambda text: text.replace('"tp-1"', '"tp-0"'), "each of its 2 planned scans once"),

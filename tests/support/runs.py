@@ -3,7 +3,7 @@
 import itertools
 from datetime import UTC, datetime
 
-from pytest_skillbench.model.run import PlannedUnit, Row, Run, RunInfo, Scope, Status
+from pytest_skillbench.model.run import FORMAT, PlannedUnit, Row, Run, RunInfo, Scope, Status
 from pytest_skillbench.model.scan import Effort, Failed, Outcome, ScannerInfo, Scored
 from pytest_skillbench.model.unit import CorpusInfo, Label
 
@@ -32,6 +32,7 @@ def make_info(units=0, *, deterministic=True, **fields):
         name="fake", adapter="command", fingerprint="f" * 64, deterministic=deterministic
     )
     defaults = {
+        "format": FORMAT,
         "id": "0123456789ab",
         "status": Status.COMPLETE,
         "started_at": datetime(2026, 1, 2, 3, 4, 5, tzinfo=UTC),

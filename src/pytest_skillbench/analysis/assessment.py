@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from pytest_skillbench.analysis import context
+from pytest_skillbench.analysis import context, judging
 from pytest_skillbench.analysis.breakdowns import Breakdown, break_down, main_facets, risk_tallies
 from pytest_skillbench.analysis.comparison import Comparison, compare
 from pytest_skillbench.analysis.context import (
-    DEFAULT_PREVALENCE,
     Curves,
     Grade,
     Repeats,
@@ -16,12 +16,11 @@ from pytest_skillbench.analysis.context import (
     repeats,
 )
 from pytest_skillbench.analysis.families import FamilyRecall, family_intervals, family_recall
-from pytest_skillbench.analysis.judging import GateResult, judge
+from pytest_skillbench.analysis.judging import GateResult
 from pytest_skillbench.analysis.metrics import RATES, Rate, RateEstimate, Tally, marks, tally
 from pytest_skillbench.analysis.spending import Spending, spending
 from pytest_skillbench.analysis.three_way import ThreeWay, three_way
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.exit_codes import EXIT_FAILED, EXIT_PASSED, EXIT_STOPPED
 from pytest_skillbench.model.run import PlannedUnit, Row, Run
 from pytest_skillbench.model.scan import Outcome, Scored
 from pytest_skillbench.model.unit import Label, count_labels
@@ -64,7 +63,6 @@ class Assessment:
     families: FamilyRecall | None
     family_intervals: dict[str, RateEstimate]
     """For recall and fpr, where near-copies make the interval wider than that in ``rates``."""
-    prevalence: float
     curves: Curves | None
     grade: Grade | None
     spending: Spending
@@ -75,6 +73,12 @@ class Assessment:
     """What fails the run besides its gates, one sentence each."""
     not_judged: list[str]
     """For a run of format 1: what pytest judged then, and the exit code now leaves out."""
+    baseline_files: tuple[Path, ...] = ()
+    """Where its baseline is or was, which only a run that passes may write over."""
+
+    @property
+    def prevalence(self) -> float:
+        return self.run.info.prevalence
 
     @property
     def units(self) -> int:
@@ -103,21 +107,12 @@ class Assessment:
         )
 
     @property
-    def fails_for_unscored_units(self) -> bool:
-        """Only gates that the user wrote say how much failure is acceptable."""
-        return not self.run.info.gates and self.whole.unscored > 0
-
-    @property
     def exit_code(self) -> int:
-        if self.run.info.status.unfinished:
-            return EXIT_STOPPED
-        if self.fails_for_unscored_units or not all(gate.passed for gate in self.gates):
-            return EXIT_FAILED
-        return EXIT_PASSED
+        return judging.exit_code(self.run.info, self.gates, self.objections)
 
 
 def assess(
-    run: Run, *, baseline: Run | None = None, prevalence: float = DEFAULT_PREVALENCE
+    run: Run, *, baseline: Run | None = None, baseline_problem: str | None = None
 ) -> Assessment:
     marked = [marks(row, run.info.policy) for row in run.rows]
     whole = tally(marked, run.info.repeats)
@@ -150,24 +145,25 @@ def assess(
         repeats=repeats(run),
         families=family_recall(run) if has_families else None,
         family_intervals=_wider(family_intervals(run), rates) if has_families else {},
-        prevalence=prevalence,
         curves=context.curves(run),
         grade=context.grade(run, whole),
         spending=spending(run),
         baseline=baseline,
         comparison=comparison,
-        gates=judge(run, marked, comparison),
-        objections=[],
-        not_judged=[],
+        gates=judging.judge_gates(run, marked, comparison, baseline_problem),
+        objections=[*judging.objections(run, whole)],
+        not_judged=[*judging.not_judged(run.info, has_baseline=baseline is not None)],
+        baseline_files=(baseline.scorecard,) if baseline and baseline.scorecard else (),
     )
 
 
 def _wider(by_family: dict[str, RateEstimate], rates: dict[str, Rate]) -> dict[str, RateEstimate]:
-    return {
-        metric: wide
-        for metric, wide in by_family.items()
-        if wide.high - wide.low > (rates[metric].high or 0) - (rates[metric].low or 0)
-    }
+    wider = {}
+    for metric, wide in by_family.items():
+        low, high = rates[metric].low or 0.0, rates[metric].high or 1.0
+        if wide.high - wide.low > high - low:
+            wider[metric] = RateEstimate(wide.value, min(wide.low, low), max(wide.high, high))
+    return wider
 
 
 def _failures(run: Run) -> list[Failures]:
@@ -202,7 +198,7 @@ def leaderboard(assessments: Sequence[Assessment]) -> list[Placing]:
             "These runs share no unit with the same id, label and content, so they cannot be "
             "ranked. Name runs of one corpus, blinded in the same way."
         )
-    shared = [assess(_only(ids, each.run), prevalence=each.prevalence) for each in assessments]
+    shared = [assess(_only(ids, each.run)) for each in assessments]
     margins = [margin(each.whole) for each in shared]
     placings = [
         Placing(1 + sum(other > lead for other in margins), part, own)
@@ -225,4 +221,4 @@ def _agree(units: Sequence[PlannedUnit]) -> bool:
 
 def _only(ids: set[str], run: Run) -> Run:
     rows = tuple(row for row in run.rows if row.unit.id in ids)
-    return replace(run, rows=rows).with_info(gates=())
+    return replace(run, rows=rows).with_info(gates=(), baseline=None, strict=False)

@@ -7,7 +7,6 @@ from pytest_skillbench.analysis.metrics import METRICS, RateEstimate, Tally, pro
 from pytest_skillbench.model.run import Run, Status
 from pytest_skillbench.model.scan import Scored
 
-DEFAULT_PREVALENCE = 0.01
 FIXED_FPR = 0.01
 GRADE_FLOORS = {"A": 0.8, "B": 0.6, "C": 0.4, "D": 0.2, "F": -1.0}
 

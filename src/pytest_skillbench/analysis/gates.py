@@ -13,10 +13,11 @@ from pytest_skillbench.model.text import printable, shortened
 from pytest_skillbench.model.unit import Unit
 
 REGRESSIONS = "regressions"
+PAIRED = "paired"
 EVERY_VALUE = "*"
 MAX_GATE_LENGTH = 500
 
-_METRICS = (*RATES, REGRESSIONS)
+_METRICS = (*RATES, REGRESSIONS, PAIRED)
 _BOUNDS = ("low", "high", "delta")
 _OPERATORS: dict[str, Callable[[float, float], bool]] = {
     ">=": operator.ge,
@@ -50,7 +51,7 @@ class Gate:
 
     @property
     def on_comparison(self) -> bool:
-        return self.metric == REGRESSIONS or self.bound == "delta"
+        return self.metric in (REGRESSIONS, PAIRED) or self.bound == "delta"
 
     @property
     def is_floor(self) -> bool:
@@ -84,6 +85,12 @@ def parse_gate(text: str) -> Gate:
         return _parsed(text)
     except ValueError as problem:
         raise _refusal(text, str(problem)) from None
+
+
+def parse_number(text: str) -> float | None:
+    """Reads 0.57 and 57% as the very same float. None for anything else."""
+    match = _NUMBER.fullmatch(text)
+    return float(Decimal(match[1]).scaleb(-2 if match[2] else 0)) if match else None
 
 
 def check_gates(
@@ -129,6 +136,8 @@ def _parsed(text: str) -> Gate:
         )
     if match["operator"] not in _OPERATORS:
         raise ValueError("compare with >=, <=, > or <, as in 'recall[vector=PI]>=0.8'.")
+    if metric == PAIRED and not match["operator"].startswith(">"):
+        raise ValueError("paired sets the least share to compare. Write it like 'paired>=0.5'.")
     limit = _limit(match["limit"], metric, bound)
     return Gate(text, metric, bound, facet, value, match["operator"], limit)
 
@@ -147,24 +156,25 @@ def _check_form(metric: str, bound: str | None, facet: str | None) -> None:
         raise ValueError(f"unknown suffix {bound!r}. {suggestion(bound, _BOUNDS)}")
     if metric == REGRESSIONS and bound:
         raise ValueError(f"regressions is a count, and has no .{bound}. Write 'regressions<=0'.")
+    if metric == PAIRED and bound:
+        raise ValueError(f"paired has no .{bound}. Write it like 'paired>=0.5'.")
     if bound == "delta" and metric not in ("recall", "fpr"):
         raise ValueError("a comparison gives recall.delta and fpr.delta only.")
-    if facet and (bound == "delta" or metric == REGRESSIONS):
+    if facet and (bound == "delta" or metric in (REGRESSIONS, PAIRED)):
         raise ValueError("a comparison is judged on all paired units. Leave out the brackets.")
 
 
 def _limit(text: str, metric: str, bound: str | None) -> float:
-    if not (match := _NUMBER.fullmatch(text)):
+    if (limit := parse_number(text)) is None:
         raise ValueError("the limit must be one number, such as 0.9 or 90%, with a decimal point.")
-    # Through Decimal, so that 57% is the very float that 0.57 is.
-    limit = float(Decimal(match[1]).scaleb(-2 if match[2] else 0))
+    has_percent = text.endswith("%")
     if metric == REGRESSIONS:
-        if match[2] or limit < 0 or not limit.is_integer():
+        if has_percent or limit < 0 or not limit.is_integer():
             raise ValueError("regressions counts units, so the limit is a whole number, from 0.")
         return limit
     lowest = -1 if bound == "delta" or metric == "mcc" else 0
     if not lowest <= limit <= 1:
-        is_percentage = not match[2] and 100 * lowest <= limit <= 100
-        hint = f" Did you mean {match[1]}%?" if is_percentage else ""
+        is_percentage = not has_percent and 100 * lowest <= limit <= 100
+        hint = f" Did you mean {text}%?" if is_percentage else ""
         raise ValueError(f"the limit must lie between {lowest} and 1.{hint}")
     return limit

@@ -1,16 +1,20 @@
-"""Decides whether a run passes its gates."""
+"""Decides whether a run passes: each gate, what else fails it, and so its exit code."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pytest_skillbench.analysis.comparison import Comparison, Conclusion
-from pytest_skillbench.analysis.gates import EVERY_VALUE, REGRESSIONS, Gate, parse_gate
+from pytest_skillbench.analysis.gates import EVERY_VALUE, PAIRED, REGRESSIONS, Gate, parse_gate
 from pytest_skillbench.analysis.metrics import COVERAGE, RIGHT_REASON, Marks, Tally, tally
-from pytest_skillbench.model.run import Run
+from pytest_skillbench.model.exit_codes import EXIT_FAILED, EXIT_PASSED, EXIT_STOPPED
+from pytest_skillbench.model.run import Run, RunInfo, Status
+from pytest_skillbench.model.scan import Outcome
 from pytest_skillbench.model.text import counted, printable
 
 IMPLICIT_GATE = "no worse than baseline"
+# Every comparison gate needs this too, unless the run has a gate of its own on `paired`.
+_ENOUGH_PAIRED = parse_gate("paired>=0.8")
 _NOTHING_COMPARED = "no unit could be compared with the baseline"
 _NEEDS = {
     "recall": "positive units",
@@ -28,32 +32,137 @@ class GateResult:
     """One printable line that gives the figure behind the result."""
 
 
-def judge(run: Run, marked: Sequence[Marks], comparison: Comparison | None) -> list[GateResult]:
-    gates = [parse_gate(text) for text in run.info.gates]
-    early = {decision.gate: decision for decision in run.info.early_decisions}
+def exit_code(info: RunInfo, gates: Sequence[GateResult], objections: Sequence[str]) -> int:
+    if info.status.unfinished:
+        return EXIT_FAILED if info.hit_maxfail else EXIT_STOPPED
+    return EXIT_FAILED if objections or not all(gate.passed for gate in gates) else EXIT_PASSED
+
+
+def objections(run: Run, whole: Tally) -> Iterator[str]:
+    """What fails a run besides its gates."""
+    info = run.info
+    if info.voided:
+        yield f"The run is void. {info.voided}"
+    if info.other_failures:
+        failures = counted(info.other_failures, "test")
+        yield f"{failures} failed outside the scan itself, as in a fixture. See pytest's output."
+    if info.status.unfinished:
+        if info.hit_maxfail:
+            yield "pytest stopped the run at its limit of failures (-x or --maxfail)."
+        return
+    unscored = whole.unscored
+    if info.strict and info.format > 1:
+        if info.status is Status.STOPPED_EARLY:  # those were skipped on purpose
+            unscored -= sum(row.result.outcome is Outcome.NOT_SCANNED for row in run.rows)
+        if whole.fn or whole.fp or unscored:
+            wrong = counted(whole.fn + whole.fp, "wrong verdict")
+            yield f"--skillbench-strict: {wrong}, {counted(unscored, 'scan')} unscored."
+    elif unscored and not _judged_gates(info):
+        # Only gates that the user wrote say how much failure is acceptable.
+        scans = counted(unscored, "scan")
+        yield f"{scans} unscored. To allow some, set a gate such as 'coverage>=0.99'."
+
+
+def not_judged(info: RunInfo, *, has_baseline: bool) -> Iterator[str]:
+    """A run of format 1 keeps the exit code that the commands gave it then, which skipped these."""
+    if info.format > 1:
+        return
+    why = "since the run is of format 1"
+    if not has_baseline:
+        for gate in _with_implicit_gate(info, has_baseline=bool(info.baseline)):
+            if gate == IMPLICIT_GATE or parse_gate(gate).on_comparison:
+                yield printable(f"The gate '{gate}' is left out, {why}. It needs --baseline.")
+    if info.strict:
+        yield f"--skillbench-strict is left out, {why}."
+
+
+def _judged_gates(info: RunInfo) -> list[str]:
+    """The user's gates, less those that ``not_judged`` names."""
+    skips_comparison = info.format == 1 and not info.baseline_id
+    return [it for it in info.gates if not (skips_comparison and parse_gate(it).on_comparison)]
+
+
+def _with_implicit_gate(info: RunInfo, *, has_baseline: bool) -> list[str]:
+    """A gate on the change replaces it. ``paired`` says nothing of the change, so it does not."""
+    replaced = any(g.on_comparison and g.metric != PAIRED for g in map(parse_gate, info.gates))
+    return [*info.gates, IMPLICIT_GATE] if has_baseline and not replaced else [*info.gates]
+
+
+def judge_gates(
+    run: Run, marked: Sequence[Marks], comparison: Comparison | None, baseline_problem: str | None
+) -> list[GateResult]:
+    """``baseline_problem`` says why the baseline that the run had is not there to compare with."""
+    info = run.info
+    early = {decision.gate: decision for decision in info.early_decisions}
+    sets_share = any(parse_gate(text).metric == PAIRED for text in info.gates)
+    had_baseline = bool(comparison or (info.baseline and info.format > 1))
     results = []
-    for gate in gates:
-        if decision := early.get(gate.text):
+    for text in _with_implicit_gate(info, has_baseline=had_baseline):
+        gate = None if text == IMPLICIT_GATE else parse_gate(text)
+        if info.voided:
+            passed, detail = False, "the run is void"
+        elif gate and (decision := early.get(gate.text)):
             passed, detail = decision.passed, f"decided after {counted(decision.scans, 'scan')}"
-        elif gate.on_comparison:
-            passed, detail = _judge_change(gate, comparison)
-        else:
+        elif gate and not gate.on_comparison:
             passed, detail = _judge_rate(gate, _parts(gate, run, marked))
-        results.append(GateResult(gate.text, passed, printable(detail)))
-    if comparison and not any(gate.on_comparison for gate in gates):
-        passed = comparison.conclusion not in (Conclusion.WORSE, Conclusion.MIXED)
-        detail = comparison.conclusion.value
-        if not comparison.compared:
-            passed, detail = False, _NOTHING_COMPARED
-        results.append(GateResult(IMPLICIT_GATE, passed, detail))
+        elif comparison:
+            passed, detail = _judge_comparison(gate, comparison, sets_share=sets_share)
+        elif info.format == 1:
+            continue
+        else:
+            problem = baseline_problem or "there is no baseline to compare with"
+            passed, detail = False, f"cannot be judged: {problem}. Name one with --baseline."
+        results.append(GateResult(gate.text if gate else text, passed, printable(detail)))
     return results
 
 
-def _judge_change(gate: Gate, comparison: Comparison | None) -> tuple[bool, str]:
-    if comparison is None:
-        return False, "there is no baseline to compare with"
+def _judge_comparison(
+    gate: Gate | None, comparison: Comparison, *, sets_share: bool
+) -> tuple[bool, str]:
+    """None is the implicit gate."""
     if not comparison.compared:
         return False, _NOTHING_COMPARED
+    if gate and gate.metric == PAIRED:
+        return _judge_paired(gate, comparison)
+    passed, detail = _judge_change(gate, comparison) if gate else _judge_conclusion(comparison)
+    enough, share = _judge_paired(_ENOUGH_PAIRED, comparison)
+    if not enough and not sets_share:
+        return False, (
+            f"{detail}, but paired is {share}. It takes {_ENOUGH_PAIRED.limit:.0%}: make the "
+            "baseline again, or set another share with a gate such as 'paired>=0.5'."
+        )
+    if passed and comparison.base_is_retry:
+        return False, f"{detail}, but the baseline is a retry, with no right verdict to lose"
+    return passed, detail
+
+
+def _judge_paired(gate: Gate, comparison: Comparison) -> tuple[bool, str]:
+    least = min(comparison.paired_by_class, key=lambda each: each.share)
+    units = "positive" if least.positive else "negative"
+    counts = f"{least.compared:,} of the baseline's {least.expected:,} {units} units were compared"
+    if not least.expected:
+        counts = f"the baseline has none of the selected {units} units"
+    return gate.holds(least.share), f"{_shown(least.share, gate)} ({counts})"
+
+
+def _judge_conclusion(comparison: Comparison) -> tuple[bool, str]:
+    conclusion = comparison.conclusion
+    if conclusion in (Conclusion.WORSE, Conclusion.MIXED):
+        return False, conclusion.value
+    # On a handful of units or families, no fall is large enough for the test to call it real.
+    for name, rate, best in (("recall", comparison.recall, 1), ("fpr", comparison.fpr, 0)):
+        if rate.base is None or rate.head is None:
+            continue
+        was_right, is_right = (1 - abs(best - each) for each in (rate.base, rate.head))
+        if round(was_right - 2 * is_right, 12) > 0:
+            return False, (
+                f"{conclusion}, but {name} went from {rate.base:.3f} to {rate.head:.3f}, on too "
+                "few independent units to tell from noise. Compare more units."
+            )
+    return True, conclusion.value
+
+
+def _judge_change(gate: Gate, comparison: Comparison) -> tuple[bool, str]:
     if gate.metric == REGRESSIONS:
         regressed = len(comparison.regressed)
         return gate.holds(regressed), f"{counted(regressed, 'unit')} regressed"

@@ -28,9 +28,6 @@ class RateEstimate:
     high: float
 
 
-Estimate = RateEstimate
-
-
 def proportion(hits: int, total: int, repeats: int = 1) -> RateEstimate:
     """Repeats of a unit are no new evidence about other units, so the interval counts units."""
     return RateEstimate(hits / total, *wilson(hits / repeats, total / repeats))

@@ -1,88 +1,41 @@
-"""The options that score, gate and report a run, which every command reads as pytest does."""
+"""What the commands that judge a run share: their options, and how they end."""
 
 import functools
 import shlex
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from pytest_skillbench.analysis.assessment import Assessment, assess
-from pytest_skillbench.analysis.comparison import check_baseline
-from pytest_skillbench.analysis.context import DEFAULT_PREVALENCE
-from pytest_skillbench.analysis.gates import check_gates, parse_gate
-from pytest_skillbench.cli.common import FILE, chosen_policy, policy_options
-from pytest_skillbench.model.policy import Policy
-from pytest_skillbench.model.run import PlannedUnit, Run
+from pytest_skillbench.cli.common import FILE
+from pytest_skillbench.model.run import DEFAULT_PREVALENCE
 from pytest_skillbench.reports.files import check_report_paths
+from pytest_skillbench.runs.criteria import Criteria, parse_criteria
 from pytest_skillbench.store.database import LATEST
 
+_CRITERIA_OPTIONS = ("gates", "min_recall", "positive", "threshold", "prevalence", "baseline")
 
-@dataclass(frozen=True)
-class Criteria:
-    """As typed. Where one is not given, the run keeps its own."""
 
-    gates: tuple[str, ...]
-    positive: str | None
-    threshold: float | None
-    prevalence: float
+def as_options(criteria: Criteria) -> list[str]:
+    parts = {part: it for part, it in vars(criteria).items() if part not in ("gates", "strict")}
+    return [*spelled(**parts), *(f"--gate={gate}" for gate in criteria.gates)]
 
-    def policy(self, own: Policy) -> Policy:
-        return chosen_policy(self.positive, self.threshold, own)
 
-    def check(
-        self, units: Sequence[PlannedUnit], base: Run | None, own_gates: Iterable[str] = ()
-    ) -> None:
-        """Refuses gates that could never be judged, and a baseline that could fail nothing."""
-        check_gates(map(parse_gate, self.gates or own_gates), units, has_baseline=base is not None)
-        if base:
-            check_baseline(base, units)
-
-    def assess(self, run: Run, base: Run | None) -> Assessment:
-        gated = run.with_info(gates=self.gates or run.info.gates)
-        return assess(gated, baseline=base, prevalence=self.prevalence)
-
-    def as_options(self, baseline: str | None) -> list[str]:
-        prevalence = None if self.prevalence == DEFAULT_PREVALENCE else self.prevalence
-        return [
-            *spelled(positive=self.positive, threshold=self.threshold, prevalence=prevalence),
-            *spelled(baseline=baseline),
-            *(f"--gate={gate}" for gate in self.gates),
-        ]
-
-    def reproduction(self, command: str, baseline: str | None) -> str:
-        """The run's own command, then the one that assesses it as here."""
-        if not command or not (options := self.as_options(baseline)):
-            return command
-        return f"{command}\n{shlex.join(['skillbench', 'report', LATEST, *options])}"
+def reproduction(command: str, criteria: Criteria) -> str:
+    """The run's own command, then the one that judges it as here."""
+    if not command or not (options := as_options(criteria)):
+        return command
+    return f"{command}\n{shlex.join(['skillbench', 'report', LATEST, *options])}"
 
 
 def spelled(**options: object) -> list[str]:
     return [f"--{name}={value}" for name, value in options.items() if value is not None]
 
 
-def _not_empty(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
-    if text == "":  # an unset shell variable, most likely, which must not pass for no baseline
-        raise click.BadParameter("it is empty. Give it a value, or leave it out.")
-    return text
-
-
-def _share(_: click.Context, __: click.Parameter, text: str) -> float:
-    try:
-        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
-    except ValueError:
-        share = 0
-    if not 0 < share < 1:
-        raise click.BadParameter("must be a share between 0 and 1, such as 0.01 or 1%")
-    return share
-
-
 baseline_option = click.option(
     "--baseline",
     metavar="RUN|FILE",
-    callback=_not_empty,
     help="Compare with a run or a scorecard, and fail if worse.",
 )
 
@@ -97,13 +50,16 @@ def assessment_options(command: Callable[..., int]) -> Callable[..., int]:
         metavar="EXPR",
         help="A condition that decides the exit code, such as 'recall>=0.9'. Repeatable.",
     )
-    @click.option("--min-recall", type=float, metavar="X", help="Short for --gate='recall>=X'.")
-    @policy_options
+    @click.option("--min-recall", metavar="X", help="Short for --gate='recall>=X'.")
+    @click.option(
+        "--positive",
+        metavar="LABEL",
+        help="The mildest label and verdict that counts as positive: malicious or suspicious.",
+    )
+    @click.option("--threshold", metavar="N", help="Predict positive at this score or above.")
     @click.option(
         "--prevalence",
         metavar="X",
-        default=str(DEFAULT_PREVALENCE),
-        callback=_share,
         help=f"Also give precision at this share of positives. Default: {DEFAULT_PREVALENCE}.",
     )
     @click.option(
@@ -115,19 +71,9 @@ def assessment_options(command: Callable[..., int]) -> Callable[..., int]:
         help="Write a .json scorecard, a .md or an .html report. Repeatable.",
     )
     @functools.wraps(command)
-    def with_criteria(
-        gates: tuple[str, ...],
-        min_recall: float | None,
-        positive: str | None,
-        threshold: float | None,
-        prevalence: float,
-        reports: tuple[Path, ...],
-        **others: Any,
-    ) -> int:
+    def with_criteria(reports: tuple[Path, ...], **options: Any) -> int:
         check_report_paths(reports)
-        shorthand = () if min_recall is None else (f"recall>={min_recall:.12g}",)
-        texts = dict.fromkeys(parse_gate(text).text for text in (*shorthand, *gates))
-        criteria = Criteria(tuple(texts), positive, threshold, prevalence)
-        return command(criteria=criteria, reports=reports, **others)
+        given = {name: options.pop(name) for name in _CRITERIA_OPTIONS if name in options}
+        return command(criteria=parse_criteria("--", **given), reports=reports, **options)
 
     return with_criteria

@@ -1,57 +1,43 @@
 """Options that several subcommands share."""
 
-import configparser
 import os
-from collections.abc import Callable, Mapping
+import shlex
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from pytest_skillbench.model.files import read_text, read_toml
 from pytest_skillbench.model.policy import Policy
+from pytest_skillbench.runs.rootdir import DEFAULT_DATABASE, find_project
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
-# pytest's configuration files in its own order, with the tables that hold its keys.
-_INI_FILES = {
-    "pytest.toml": ("pytest",),
-    "pytest.ini": ("pytest",),
-    "pyproject.toml": ("tool.pytest", "tool.pytest.ini_options"),
-    "tox.ini": ("pytest",),
-    "setup.cfg": ("tool:pytest",),
-}
-_PROJECT_FILES = (".skillbench", *_INI_FILES)
 
 
 def rootdir() -> Path:
     """The folder that pytest, started here, would take as its rootdir."""
-    here = Path.cwd()
-    for folder in (here, *here.parents):
-        if any((folder / name).exists() for name in _PROJECT_FILES):
-            return folder
-    return here
+    return find_project(Path.cwd()).rootdir
 
 
 def _project_database() -> Path:
-    root = rootdir()
-    for name, tables in _INI_FILES.items():
-        for table in tables if (root / name).is_file() else ():
-            if isinstance(path := _ini_table(root / name, table).get("skillbench_db"), str):
-                return root / os.path.expanduser(path)
-    return root / ".skillbench" / "results.duckdb"
+    """The one that pytest, started here with no option, would write to."""
+    root, ini = find_project(Path.cwd())
+    words = [*_words(ini.get("addopts")), *_words(os.environ.get("PYTEST_ADDOPTS"))]
+    for word, following in reversed([*zip(words, [*words[1:], ""], strict=False)]):
+        option, equals, value = word.partition("=")
+        if option == "--skillbench-db":
+            return Path(os.path.expanduser(value if equals else following))
+    path = ini.get("skillbench_db")
+    return root / (os.path.expanduser(str(path)) if path else DEFAULT_DATABASE)
 
 
-def _ini_table(file: Path, name: str) -> Mapping[str, Any]:
-    if file.suffix == ".toml":
-        table = read_toml(file)
-        for key in name.split("."):
-            table = table[key] if isinstance(table.get(key), dict) else {}
-        return table
-    parser = configparser.ConfigParser(interpolation=None, strict=False, allow_no_value=True)
-    with suppress(configparser.Error):  # it keeps what it could read
-        parser.read_string(read_text(file))
-    return parser[name] if parser.has_section(name) else {}
+def _words(options: object) -> list[str]:
+    if isinstance(options, list):
+        return list(map(str, options))
+    with suppress(ValueError):  # pytest will not start either
+        return shlex.split(str(options or ""))
+    return []
 
 
 class TypedPath(click.Path):
@@ -98,12 +84,6 @@ def policy_options(command: _Command) -> _Command:
 
 def chosen_policy(positive: str | None, threshold: float | None, base: Policy) -> Policy:
     """``base``, with whatever the options change."""
-    try:
-        return Policy.model_validate(
-            {
-                "positive": positive or base.positive,
-                "threshold": base.threshold if threshold is None else threshold,
-            }
-        )
-    except ValueError:
-        raise click.BadParameter("must be a finite number", param_hint="--threshold") from None
+    from pytest_skillbench.runs.criteria import parse_criteria  # it loads all of the analysis
+
+    return parse_criteria("--", positive=positive, threshold=threshold).policy(base)

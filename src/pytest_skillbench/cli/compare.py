@@ -1,17 +1,18 @@
 """skillbench compare: whether one run is really better than another."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from pytest_skillbench.cli.assessing import Criteria, assessment_options
-from pytest_skillbench.cli.common import db_option
+from pytest_skillbench.cli.assessing import assessment_options, reproduction
+from pytest_skillbench.cli.common import db_option, rootdir
 from pytest_skillbench.cli.presenting import present, terminal_width
-from pytest_skillbench.reports.baseline import load_baseline
 from pytest_skillbench.reports.comparison import comparison_lines
 from pytest_skillbench.reports.lines import Line
 from pytest_skillbench.reports.terminal import gate_lines
+from pytest_skillbench.runs.criteria import Criteria, Judge, load_run
 from pytest_skillbench.store.database import Store
 
 SHOWN = 15
@@ -36,12 +37,11 @@ def command(
     Each is a run or a scorecard file. The exit code is the one that pytest would give HEAD with
     BASE as its baseline. --gate replaces the gates that HEAD ran with.
     """
-    store = Store(db)
-    runs = (load_baseline(ref, store) for ref in (base_ref, head_ref))
-    base, head = (run.under(criteria.policy(run.info.policy)) for run in runs)
-    criteria.check([row.unit for row in head.rows], base)
-    head = head.with_info(command=criteria.reproduction(head.info.command, base_ref))
-    assessment = criteria.assess(head, base)
+    store, criteria = Store(db), replace(criteria, baseline=base_ref)
+    head = load_run(head_ref, store)
+    judge = Judge(criteria, store, rootdir(), head.info)
+    judge.check([row.unit for row in head.rows])
+    assessment = judge.assess(head.with_info(command=reproduction(head.info.command, criteria)))
     assert assessment.comparison is not None
     width = terminal_width()
     lines = comparison_lines(assessment.comparison, width, sys.maxsize if in_full else SHOWN)

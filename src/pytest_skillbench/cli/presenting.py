@@ -7,8 +7,7 @@ from pathlib import Path
 import click
 
 from pytest_skillbench.analysis.assessment import Assessment, leaderboard
-from pytest_skillbench.model.text import printable
-from pytest_skillbench.reports.files import write_reports
+from pytest_skillbench.reports.files import what_was_written, write_reports
 from pytest_skillbench.reports.lines import Line
 from pytest_skillbench.reports.terminal import leaderboard_summary, summary
 from pytest_skillbench.store.reader import Quotes
@@ -24,14 +23,17 @@ def present(
     quotes: Quotes | None = None,
 ) -> int:
     """Writes the reports, prints ``lines`` or else the summary, and returns the exit code."""
+    for notice in dict.fromkeys(notice for each in assessments for notice in each.not_judged):
+        click.echo(notice, err=True)
     if lines is None:
         lines = _summary(assessments)
     try:
-        write_reports(assessments, reports, quotes)  # first, since a closed pipe ends the command
+        # First, since a closed pipe ends the command.
+        written = write_reports(assessments, reports, quotes)
     finally:
         echo_lines(lines)
     for path in reports:
-        click.echo(printable(f"Wrote {path}"))
+        click.echo(what_was_written(path, written))
     return max(assessment.exit_code for assessment in assessments)
 
 

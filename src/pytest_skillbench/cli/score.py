@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from pytest_skillbench.cli.assessing import Criteria, assessment_options, baseline_option, spelled
+from pytest_skillbench.cli.assessing import as_options, assessment_options, baseline_option, spelled
 from pytest_skillbench.cli.common import (
     FILE,
     TypedPath,
@@ -23,7 +23,6 @@ from pytest_skillbench.corpora.lookup import UnitLookup
 from pytest_skillbench.corpora.registry import load_corpus
 from pytest_skillbench.corpora.sampling import read_targets
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import Scope, Status
 from pytest_skillbench.model.scan import Scan, ScannerInfo
 from pytest_skillbench.model.secrets import Secrets
@@ -31,7 +30,7 @@ from pytest_skillbench.model.text import counted, first_few, printable
 from pytest_skillbench.model.unit import Corpus
 from pytest_skillbench.predictions.raw_reports import read_reports
 from pytest_skillbench.predictions.table import NO_PREDICTION, Predictions, read_predictions
-from pytest_skillbench.reports.baseline import load_baseline
+from pytest_skillbench.runs.criteria import Criteria, Judge
 from pytest_skillbench.runs.record import new_run
 from pytest_skillbench.runs.survey import survey
 from pytest_skillbench.store.database import Store
@@ -58,7 +57,6 @@ def command(
     name: str | None,
     kinds: tuple[str, ...],
     targets: Path | None,
-    baseline: str | None,
     criteria: Criteria,
     reports: tuple[Path, ...],
     db: Path,
@@ -68,22 +66,21 @@ def command(
     CORPUS is a dataset's name or a path; a label table with no skill files will do. PREDICTIONS
     is a table with the columns id and prediction, or a folder with one raw report for each unit.
     """
-    policy = criteria.policy(Policy())
     corpus = load_corpus(spec, rootdir(), kinds, need_files=False)
     wanted = read_targets(targets, corpus.units) if targets else None
     units = [unit for unit in corpus.units if wanted is None or unit.id in wanted]
     predictions = _read(source, scanner, corpus)
     store = Store(db)
-    base = load_baseline(baseline, store) if baseline else None
+    judge = Judge(criteria, store, rootdir())
     planned = [surveyed.planned for surveyed in survey(corpus, units)]
-    criteria.check(planned, base)
+    judge.check(planned)
     if not source.is_dir():  # a table holds no findings for markers to match
         planned = [replace(unit, expect=()) for unit in planned]
 
     typed_kinds = None if kinds == ("skill",) else ",".join(kinds)
     words = ["skillbench", "score", spec, str(source)]
     words += spelled(scanner=scanner, kinds=typed_kinds, targets=targets)
-    words += criteria.as_options(baseline)
+    words += as_options(criteria)
     missing = Scan(result=NO_PREDICTION)
     scans = {unit.id: predictions.scans.get(unit.id, missing) for unit in units}
     info = new_run(
@@ -97,12 +94,13 @@ def command(
         ),
         name=name or None,
         status=Status.COMPLETE,
-        policy=policy,
-        gates=criteria.gates,
+        project=rootdir(),
+        outputs=(db, *reports),
         command=shlex.join(map(Secrets().mask, words)),
     )
-    store.add(info.model_copy(update={"finished_at": datetime.now(UTC)}), planned, scans)
-    return present([criteria.assess(store.load(info.id), base)], reports)
+    info = judge.stamped(info).model_copy(update={"finished_at": datetime.now(UTC)})
+    store.add(info, planned, scans)
+    return present([judge.assess(store.load(info.id))], reports)
 
 
 def _read(source: Path, scanner: str | None, corpus: Corpus) -> Predictions:

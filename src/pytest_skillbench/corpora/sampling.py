@@ -1,7 +1,9 @@
 """Narrows a corpus to a seeded sample, or to a list of targets."""
 
+import bisect
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from functools import cache
 from pathlib import Path
 
 from pytest_skillbench.corpora.lookup import UnitLookup
@@ -9,36 +11,66 @@ from pytest_skillbench.corpora.tables.names import listed_names
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.unit import Label, Unit
 
-# Strata nest in this order, and then by the other facets, the coarsest first.
+# Strata nest in this order, and then by the other facets that have few values, by name.
 _LEADING_FACETS = ("kind", "vector", "behavior")
+_MAX_STRATUM_VALUES = 25
 
 
-def sample(units: Sequence[Unit], limit: int, seed: int) -> list[Unit]:
-    """Up to ``limit`` units of each label, in the proportions of that label's facets."""
-    chosen = [
-        unit
-        for label in Label
-        for unit in _systematic_sample([it for it in units if it.label is label], limit, seed)
-    ]
+def sample(units: Sequence[Unit], limit: int, seed: int, first: Container[str] = ()) -> list[Unit]:
+    """Up to ``limit`` units of each label, in the proportions of that label's facets.
+
+    Other units are drawn only once those whose ids are in ``first`` have run out.
+    """
+    chosen = []
+    for label in Label:
+        labelled = [unit for unit in units if unit.label is label]
+        drawn = _stratified([unit for unit in labelled if unit.id in first], limit, seed)
+        rest = [unit for unit in labelled if unit.id not in first]
+        chosen += drawn + _stratified(rest, limit - len(drawn), seed)
     return sorted(chosen, key=lambda unit: unit.id)
 
 
-def _systematic_sample(units: list[Unit], size: int, seed: int) -> list[Unit]:
-    """Even steps, from a random start, along the units sorted by stratum.
+def _stratified(units: list[Unit], size: int, seed: int) -> list[Unit]:
+    """Hands the sample's places down a tree of strata, each fork rounding its shares by chance.
 
     Each stratum gets its share to within one unit, and every unit has the same chance, so a
-    rate on the sample needs no weights.
+    rate on the sample needs no weights. Every chance is a hash of the fork's or the unit's own
+    name, so adding or removing a unit changes only a few of the sample.
     """
     if len(units) <= size:
         return units
-    facets = _strata(units)
+    facets, total = _strata(units), len(units)
+    bits = cache(lambda facet, values: f"{_draw(seed, f'{facet}={values}'):064b}")
 
-    def place(unit: Unit) -> tuple[list[tuple[str, ...]], int]:
-        return [unit.facets.get(facet, ()) for facet in facets], _draw(seed, unit.id)
+    def address(unit: Unit) -> str:
+        """Units of one stratum share it, and strata that share a leading facet share its start."""
+        return "".join(f"1{bits(it, unit.facets[it])}" for it in facets if it in unit.facets) + "0"
 
-    line = sorted(units, key=place)
-    start = _draw(seed, "") % len(line)
-    return [line[(start + step * len(line)) // size] for step in range(size)]
+    line = sorted(units, key=lambda unit: (address(unit), _draw(seed, unit.id)))
+    addresses = list(map(address, line))
+    chosen, forks = [], [(0, total, size)]
+    while forks:
+        start, end, places = forks.pop()
+        if not places or addresses[start] == addresses[end - 1]:
+            chosen += line[start : start + places]
+            continue
+        low, high = addresses[start], addresses[end - 1]
+        fork = low[: next(at for at, bit in enumerate(low) if bit != high[at])]
+        middle = bisect.bisect_left(addresses, f"{fork}1", start, end)
+        left, left_over = divmod(size * (middle - start), total)
+        right, right_over = divmod(size * (end - middle), total)
+        spare = places - left - right
+        if spare == 1:
+            # These odds give each side exactly its share on average.
+            if left_over + right_over < total:
+                odds = left_over / (left_over + right_over)
+            else:
+                odds = (total - right_over) / (2 * total - left_over - right_over)
+            left += _draw(seed, f"fork {fork}") / 2**64 < odds
+        else:
+            left += spare // 2
+        forks += [(start, middle, left), (middle, end, places - left)]
+    return chosen
 
 
 def _strata(units: Sequence[Unit]) -> list[str]:
@@ -46,11 +78,8 @@ def _strata(units: Sequence[Unit]) -> list[str]:
     for unit in units:
         for facet, value in unit.facets.items():
             values.setdefault(facet, set()).add(value)
-    # A facet that differs for most units, such as a title, would leave the seed little to choose.
-    others = [
-        it for it in values if it not in _LEADING_FACETS and len(values[it]) <= len(units) / 2
-    ]
-    return [*_LEADING_FACETS, *sorted(others, key=lambda facet: (len(values[facet]), facet))]
+    others = (it for it in values if len(values[it]) <= _MAX_STRATUM_VALUES)
+    return list(dict.fromkeys([*_LEADING_FACETS, *sorted(others)]))
 
 
 def _draw(seed: int, name: str) -> int:

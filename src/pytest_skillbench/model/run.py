@@ -1,6 +1,8 @@
 """One session's plan and its scans."""
 
-from collections.abc import Collection
+import base64
+import hashlib
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
@@ -11,10 +13,14 @@ from pydantic import Field
 from pytest_skillbench.model.base import Record, Text
 from pytest_skillbench.model.policy import Cell, Policy
 from pytest_skillbench.model.scan import Effort, Result, ScannerInfo
+from pytest_skillbench.model.text import storable
 from pytest_skillbench.model.unit import CorpusInfo, Facets, Label
 
 FORMAT = 2
 DEFAULT_PREVALENCE = 0.01
+
+LIMIT_OPTION = "--skillbench-limit="
+_MARK_LENGTH = 6
 
 
 class Status(StrEnum):
@@ -43,6 +49,53 @@ class Scope(Record):
     shard: tuple[int, int] | None = None
     selection_digest: str | None = None
     """Of the selected units before sharding, so that shards can tell if they belong together."""
+    unselected: str | None = None
+    """The corpus's units that the user left out, as ``id_marks``. None in format 1.
+
+    With these, a comparison can tell a unit that was left out from one that is gone.
+    """
+    undrawn: str | None = None
+    """The selected units that the sample left out, likewise."""
+
+    @property
+    def limit(self) -> int | None:
+        """The size of the sample for each label, if the run is one."""
+        typed = (
+            it.removeprefix(LIMIT_OPTION) for it in self.filters if it.startswith(LIMIT_OPTION)
+        )
+        return next(map(int, filter(str.isdecimal, typed)), None)
+
+    def was_unselected(self) -> Callable[[str], bool]:
+        """A test for an id that is not in the run. Format 1 kept no list, so there any may be."""
+        return _marked(self.unselected, unknown=bool(self.filters or self.shard))
+
+    def was_undrawn(self) -> Callable[[str], bool]:
+        return _marked(self.undrawn, unknown=self.limit is not None)
+
+
+def id_marks(ids: Iterable[str]) -> str:
+    """A set of ids in six characters each, so that a small run of a large corpus stays small."""
+    return "".join(sorted(map(_mark, ids)))
+
+
+def marks_without(marks: str | None, ids: Iterable[str]) -> str | None:
+    return marks and "".join(sorted(_split(marks) - set(map(_mark, ids))))
+
+
+def _marked(marks: str | None, *, unknown: bool) -> Callable[[str], bool]:
+    if not marks:
+        return lambda _: marks is None and unknown
+    each = _split(marks)
+    return lambda unit_id: _mark(unit_id) in each
+
+
+def _split(marks: str) -> set[str]:
+    return {marks[at : at + _MARK_LENGTH] for at in range(0, len(marks), _MARK_LENGTH)}
+
+
+def _mark(unit_id: str) -> str:
+    digest = hashlib.blake2b(storable(unit_id).encode(), digest_size=6).digest()
+    return base64.urlsafe_b64encode(digest).decode()[:_MARK_LENGTH]
 
 
 class EarlyDecision(Record):

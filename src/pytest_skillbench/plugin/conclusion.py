@@ -6,22 +6,20 @@ from pathlib import Path
 
 import pytest
 
-from pytest_skillbench.analysis.assessment import Assessment, assess
+from pytest_skillbench.analysis.assessment import Assessment
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.exit_codes import EXIT_FAILED, EXIT_PASSED, EXIT_STOPPED
+from pytest_skillbench.model.exit_codes import EXIT_FAILED, EXIT_STOPPED
 from pytest_skillbench.model.run import Run, Status
-from pytest_skillbench.model.scan import Outcome
-from pytest_skillbench.model.text import counted, printable
+from pytest_skillbench.model.text import printable
 from pytest_skillbench.plugin.collection import MODULE_ID
 from pytest_skillbench.plugin.monitor import Supervisor
 from pytest_skillbench.plugin.outcomes import Ending, Rules
 from pytest_skillbench.plugin.settings import command, displayed
-from pytest_skillbench.reports.files import write_reports
+from pytest_skillbench.reports.files import what_was_written, write_reports
 from pytest_skillbench.reports.lines import Line, wrapped
 from pytest_skillbench.reports.scorecard import scorecard
 from pytest_skillbench.reports.terminal import summary
-from pytest_skillbench.runs.benchmark import Benchmark
-from pytest_skillbench.runs.request import Request
+from pytest_skillbench.runs.benchmark import Benchmark, Request
 from pytest_skillbench.runs.task import TaskKey
 
 # These must not see the reports that no test made: they would count, or rerun, them.
@@ -36,66 +34,52 @@ _UNINFORMED = (
     "skillbench-supervisor",
 )
 
-_SCANNER_CHANGED = (
-    "The scanner changed while the run was going, so these figures may mix two versions of it. "
-    "Its scans will not be reused. Run again."
-)
-
 
 @dataclass
-class Conclusion:
+class SessionEnd:
     exit_code: int
     assessment: Assessment | None = None
     problems: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    written: list[Path] = field(default_factory=list)
     failures: list[pytest.TestReport] = field(default_factory=list)
     """For what failed the run as a whole."""
 
 
+Conclusion = SessionEnd
+
+
 def conclude(
-    config: pytest.Config, benchmark: Benchmark, supervisor: Supervisor, baseline: Run | None
-) -> Conclusion:
+    config: pytest.Config, benchmark: Benchmark, supervisor: Supervisor, baseline: Run | None = None
+) -> SessionEnd:
     request = benchmark.request
     try:
         run = supervisor.live.end()
     except SetupError as error:
-        return Conclusion(
+        return SessionEnd(
             EXIT_STOPPED, problems=[*filter(None, [supervisor.live.stop_reason]), str(error)]
         )
-    assessment = assess(run, baseline=baseline, prevalence=request.prevalence)
-    conclusion = Conclusion(_exit_code(assessment, request, supervisor), assessment)
+    assessment = benchmark.judge.assess(run.with_info(hit_maxfail=supervisor.hit_maxfail))
+    end = SessionEnd(assessment.exit_code or int(supervisor.saw_failure), assessment)
     try:
         if (
             supervisor.live.scanned_any
             and run.info.scanner.reusable
             and benchmark.scanner_has_changed()
         ):
-            conclusion.warnings.append(_SCANNER_CHANGED)
+            end.problems.append("The scanner changed while the run was going.")
             benchmark.store.bar_from_reuse(run.info.id)
-        write_reports([assessment], request.reports)
+        end.written = write_reports([assessment], request.reports)
     except SetupError as error:
-        conclusion.problems.append(f"{error} The run is stored: skillbench report {run.info.id}")
-        conclusion.exit_code = conclusion.exit_code or pytest.ExitCode.USAGE_ERROR
+        end.problems.append(f"{error} The run is stored: skillbench report {run.info.id}")
+        end.exit_code = end.exit_code or pytest.ExitCode.USAGE_ERROR
     if config.hook.pytest_skillbench_finished.get_hookimpls():
         config.hook.pytest_skillbench_finished(config=config, run=scorecard(assessment))
-    return conclusion
-
-
-def _exit_code(assessment: Assessment, request: Request, supervisor: Supervisor) -> int:
-    if supervisor.hit_maxfail:
-        return EXIT_FAILED
-    unscored = assessment.whole.unscored
-    if assessment.run.info.status is Status.STOPPED_EARLY:  # those were skipped on purpose
-        unscored -= assessment.outcomes[Outcome.NOT_SCANNED]
-    too_strict = request.strict and (assessment.misses or assessment.false_alarms or unscored)
-    return assessment.exit_code or (
-        EXIT_FAILED if too_strict or supervisor.saw_failure else EXIT_PASSED
-    )
+    return end
 
 
 def report_the_rest(
     config: pytest.Config,
-    conclusion: Conclusion,
+    end: SessionEnd,
     supervisor: Supervisor,
     rules: Rules,
     node_ids: dict[TaskKey, str],
@@ -116,7 +100,7 @@ def report_the_rest(
         return call
 
     failed = supervisor.saw_failure
-    assessment = conclusion.assessment
+    assessment = end.assessment
     if assessment and config.getoption("xmlpath", None):
         for row in assessment.run.rows:
             node_id = node_ids.get((row.unit.id, row.repeat))
@@ -125,53 +109,62 @@ def report_the_rest(
                 failed |= report(
                     node_id, ending, rules.properties(row.unit.label, row.result)
                 ).failed
-    for name, ending in _run_endings(conclusion, failed):
+    for name, ending in _run_endings(end, failed):
         call = report(printable(f"{MODULE_ID}::{name}"), ending, [])
         if call.failed:
-            conclusion.failures.append(call)
+            end.failures.append(call)
 
 
-def _run_endings(conclusion: Conclusion, failed: bool) -> Iterator[tuple[str, Ending]]:
-    assessment = conclusion.assessment
+def _run_endings(end: SessionEnd, failed: bool) -> Iterator[tuple[str, Ending]]:
+    assessment = end.assessment
     for gate in assessment.gates if assessment else ():
         failed |= not gate.passed
         yield (
             f"gate[{gate.gate}]",
             Ending(None, "passed" if gate.passed else "failed", gate.detail),
         )
-    if conclusion.exit_code == EXIT_STOPPED:
-        reason = assessment.run.info.stop_reason if assessment else conclusion.problems[0]
+    if end.exit_code == EXIT_STOPPED:
+        reason = assessment.run.info.stop_reason if assessment else end.problems[0]
         yield "run", Ending(None, "failed", displayed(f"stopped before the end: {reason}"))
-    elif conclusion.exit_code == EXIT_FAILED and assessment and not failed:
-        unscored = counted(assessment.whole.unscored, "scan")
-        wrong = counted(len(assessment.misses) + len(assessment.false_alarms), "wrong verdict")
-        yield "run", Ending(None, "failed", f"{unscored} unscored, {wrong}")
+    elif end.exit_code == EXIT_FAILED and assessment and not failed:
+        yield "run", Ending(None, "failed", displayed(" ".join(assessment.objections)))
 
 
 def closing_lines(
-    config: pytest.Config, request: Request, conclusion: Conclusion, width: int
+    config: pytest.Config, request: Request, end: SessionEnd, width: int
 ) -> list[Line]:
     lines = []
-    if assessment := conclusion.assessment:
+    if assessment := end.assessment:
         info = assessment.run.info
         lines = [*summary(assessment, width=width), Line("")]
         lines.append(Line(printable(f"Run {info.id} is in {_short(request.database, config)}")))
-        if not conclusion.problems:
-            lines += [Line(printable(f"Wrote {_short(path, config)}")) for path in request.reports]
-        if info.status is Status.INTERRUPTED:
+        if not end.problems:
+            lines += [
+                Line(what_was_written(path, end.written, _short(path, config)))
+                for path in request.reports
+            ]
+        if info.voided:
+            lines.append(Line("Once the scanner is as you want it, run again:", "bold"))
+            lines.append(Line(printable(f"  {_continuation(config, None)}")))
+        elif info.status is Status.INTERRUPTED:
             lines.append(Line("To continue, with every finished scan kept:", "bold"))
             lines.append(Line(printable(f"  {_continuation(config, info.id)}")))
-    for problem in (*conclusion.warnings, *conclusion.problems):
+    for problem in end.problems:
         lines += wrapped(displayed(problem), width, "red")
     return lines
 
 
-def _continuation(config: pytest.Config, run_id: str) -> str:
+def _continuation(config: pytest.Config, run_id: str | None) -> str:
+    """The command that resumes this run, or with None, that makes a new one."""
     arguments = [str(argument) for argument in config.invocation_params.args]
     if "--skillbench-resume" in arguments:
         at = arguments.index("--skillbench-resume")
         del arguments[at : at + 2]
     kept = [argument for argument in arguments if not argument.startswith("--skillbench-resume=")]
+    if run_id is None:
+        return command(kept)
+    if config.getoption("maxfail"):  # a resume tries failed units again, and would stop on one
+        kept.append("--maxfail=0")
     return command([*kept, f"--skillbench-resume={run_id}"])
 
 

@@ -10,12 +10,13 @@ _IniType = Literal["string", "args", "linelist", "bool", "int", "float"]
 INI_TYPES: dict[str, _IniType] = {
     "scanner": "string",
     "db": "string",
+    # The criteria stay text, which runs/criteria.py reads as it does for the commands.
     "gates": "linelist",
-    "min_recall": "float",
+    "min_recall": "string",
     "strict": "bool",
     "positive": "string",
-    "threshold": "float",
-    "prevalence": "float",
+    "threshold": "string",
+    "prevalence": "string",
     "reports": "linelist",
     "fetch": "bool",
     "kinds": "args",
@@ -56,11 +57,11 @@ def declare(parser: pytest.Parser) -> None:
     add("db", "PATH", "The results database. Default: .skillbench/results.duckdb.")
     add("name", "TEXT", "A name for the run.")
     add("gate", "EXPR", "A condition such as 'recall>=0.9'. Repeatable.", "gates", action="append")
-    add("min-recall", "X", "Short for --skillbench-gate='recall>=X'.", type=float)
+    add("min-recall", "X", "Short for --skillbench-gate='recall>=X'.")
     add("strict", None, "Every wrong verdict and unscored unit is a test failure.")
     add("positive", "LABEL", "The mildest positive label: malicious (default) or suspicious.")
-    add("threshold", "N", "Predict positive at this score or above.", type=float)
-    add("prevalence", "X", "Also give precision at this share of positives (0.01).", type=float)
+    add("threshold", "N", "Predict positive at this score or above.")
+    add("prevalence", "X", "Also give precision at this share of positives (0.01).")
     add(
         "report",
         "PATH",

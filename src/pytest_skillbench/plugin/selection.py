@@ -1,15 +1,18 @@
 """Lets pytest's own options choose among the units: -k, -m, --deselect, --lf and node ids."""
 
+import re
 import shlex
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
 
 import pytest
 
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.text import counted
+from pytest_skillbench.model.unit import Label, Unit
 from pytest_skillbench.plugin.collection import MODULE_ID, Collection, take_node_ids
 from pytest_skillbench.plugin.items import task_of
-from pytest_skillbench.plugin.keywords import exact_keywords
 from pytest_skillbench.plugin.settings import usage_errors
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.scope import Candidates, Selection, candidates, select
@@ -17,6 +20,9 @@ from pytest_skillbench.runs.task import Task, TaskKey
 
 _WHOLE_TEST = f"{MODULE_ID}::test_scan"
 _MAX_SUGGESTION_IDS = 2000
+# A word of pytest's -k grammar.
+_WORD = re.compile(r"[\w:+\-.\[\]\\/]+")
+_OPERATORS = ("and", "or", "not")
 
 
 class Picker:
@@ -44,7 +50,7 @@ class Picker:
         with usage_errors():
             items[:] = self._pasted([item for item in items if task_of(item)])
         pairs = ((item, task.unit) for item in items if (task := task_of(item)))
-        with exact_keywords(self._config, self._benchmark.corpus.units, pairs):
+        with _exact_keywords(self._config, self._benchmark.corpus.units, pairs):
             return (yield)
 
     def selection(self, items: list[pytest.Item]) -> Selection:
@@ -54,7 +60,7 @@ class Picker:
         filters = self._filters()
         if len(units) < len(self._candidates.units) and not filters:
             filters = ["(another plugin or conftest.py)"]
-        return select(self._benchmark.request, chosen, filters)
+        return select(self._benchmark, chosen, filters)
 
     def items_by_key(self) -> dict[TaskKey, pytest.Item]:
         return {task.key: item for item in self._collection.items if (task := task_of(item))}
@@ -86,3 +92,49 @@ class Picker:
             filters.append(counted(len(self._node_ids), "node id"))
         flags = {"deselect": "--deselect", "lf": "--last-failed", "stepwise": "--stepwise"}
         return filters + [flag for name, flag in flags.items() if config.getoption(name, None)]
+
+
+@contextmanager
+def _exact_keywords(
+    config: pytest.Config, corpus: Iterable[Unit], items: Iterable[tuple[pytest.Item, Unit]]
+) -> Iterator[None]:
+    """Makes -k exact for labels and facet values: B1 is not B10, and PI is not api-helper.
+
+    While pytest selects, each such word is swapped for a tag that only the right items have.
+    """
+    typed = config.option.keyword
+    if not typed:
+        yield
+        return
+    vocabulary = {label.value for label in Label}.union(*map(_words, corpus))
+    tags: dict[str, str] = {}
+
+    def tagged(match: re.Match[str]) -> str:
+        word = _folded(match[0])
+        if match[0] in _OPERATORS or word not in vocabulary:
+            return match[0]
+        return tags.setdefault(word, f"[is:{word}]")
+
+    config.option.keyword = _WORD.sub(tagged, typed)
+    for item, unit in items:
+        item.extra_keyword_matches.update(tags[word] for word in tags.keys() & _words(unit))
+    try:
+        yield
+    except pytest.UsageError as error:  # it would quote our rewriting
+        if "'-k'" not in str(error):
+            raise
+        problem = str(error).rpartition(": expected ")[2] if ": expected " in str(error) else ""
+        detail = f": expected {problem}" if problem else ""
+        raise pytest.UsageError(f"Wrong expression passed to '-k': {typed}{detail}") from None
+    finally:
+        config.option.keyword = typed
+
+
+def _words(unit: Unit) -> set[str]:
+    return {unit.label.value, *(_folded(it) for values in unit.facets.values() for it in values)}
+
+
+@cache
+def _folded(value: str) -> str:
+    """-k cannot hold a space, so data_exfiltration and data-exfiltration stand for the name."""
+    return re.sub(r"[^\w.+/]+|_", "_", value.casefold())

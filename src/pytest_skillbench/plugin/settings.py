@@ -1,4 +1,4 @@
-"""Turns pytest's options and ini keys into a request."""
+"""Turns pytest's options and ini keys into a request, and pytest-timeout's into deadlines."""
 
 import math
 import os
@@ -11,15 +11,16 @@ from typing import Any
 
 import pytest
 
-from pytest_skillbench.model.errors import SetupError, suggestion
-from pytest_skillbench.model.policy import Policy
+from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.secrets import MASK, Secrets, is_secret_name
 from pytest_skillbench.model.text import printable
-from pytest_skillbench.plugin.deadlines import session_deadline
 from pytest_skillbench.plugin.options import INI_TYPES
-from pytest_skillbench.runs.request import Request
+from pytest_skillbench.runs.benchmark import Request
+from pytest_skillbench.runs.criteria import Criteria, parse_criteria
+from pytest_skillbench.runs.rootdir import DEFAULT_DATABASE, ini_keys
 
 MAX_REPEATS = 1000
+DEFAULT_SECONDS = 300.0
 _REQUEST_FIELDS = {
     "skillbench": "corpus",
     "skillbench_min_recall": "gates",
@@ -28,7 +29,7 @@ _REQUEST_FIELDS = {
     "timeout": "deadline",
 }
 _WORKER_VARIABLE = re.compile(r"(?<=//env:)(\w+)=.*?(?=//|$)")
-_POSITIVE_LABELS = ("malicious", "suspicious")
+_NUMERIC_CRITERIA = ("min_recall", "threshold", "prevalence")
 
 
 @contextmanager
@@ -49,12 +50,10 @@ def read_request(config: pytest.Config) -> Request:
         raise SetupError(
             "--skillbench= is empty. Name a dataset or a path, as in --skillbench=demo."
         )
-    for key in ("resume", "retry", "baseline", "targets", "scanner", "db"):
+    for key in ("resume", "retry", "targets", "scanner", "db"):
         if config.getoption(f"skillbench_{key}") == "":  # an unset shell variable, most likely
             raise SetupError(f"--skillbench-{key}= is empty. Give it a value, or leave it out.")
-    targets, baseline = setting(config, "targets"), setting(config, "baseline")
-    if baseline and (file := _path(config, "baseline", baseline)).is_file():
-        baseline = str(file)
+    targets = setting(config, "targets")
     kinds = re.findall(r"[^,\s]+", " ".join(setting(config, "kinds") or ()).lower())
     return Request(
         corpus=config.option.skillbench,
@@ -81,11 +80,7 @@ def read_request(config: pytest.Config) -> Request:
         dry_run=bool(setting(config, "dry_run")),
         budget=_number(config, "budget", lambda n: 0 <= n < math.inf, "0 or more dollars"),
         stop_early=bool(setting(config, "stop_early")),
-        policy=_policy(config),
-        gates=_gates(config),
-        strict=bool(setting(config, "strict")),
-        baseline=baseline or None,
-        prevalence=_number(config, "prevalence", lambda n: 0 < n < 1, "between 0 and 1") or 0.01,
+        criteria=_criteria(config),
         reports=tuple(_path(config, "reports", it) for it in setting(config, "reports") or ()),
         typed=frozenset(_typed(config)),
     )
@@ -104,7 +99,7 @@ def setting(config: pytest.Config, key: str) -> Any:
 
 def database(config: pytest.Config) -> Path:
     typed = setting(config, "db")
-    return _path(config, "db", typed) if typed else config.rootpath / ".skillbench/results.duckdb"
+    return _path(config, "db", typed) if typed else config.rootpath / DEFAULT_DATABASE
 
 
 def command(arguments: list[str]) -> str:
@@ -126,6 +121,9 @@ def _ini(config: pytest.Config, key: str) -> Any:
     try:
         return config.getini(f"skillbench_{key}")
     except (TypeError, ValueError, pytest.UsageError) as error:
+        if isinstance(error, TypeError) and key in _NUMERIC_CRITERIA and config.inipath:
+            # In native TOML, pytest gives a key one type. These take both 0.01 and "1%".
+            return str((ini_keys(config.inipath) or {}).get(f"skillbench_{key}"))
         raise SetupError(f"Cannot read the ini key skillbench_{key}: {error}") from None
 
 
@@ -143,22 +141,25 @@ def _number(config: pytest.Config, key: str, is_valid: Callable[[float], bool], 
     return number
 
 
-def _policy(config: pytest.Config) -> Policy:
-    positive = (setting(config, "positive") or "malicious").strip().lower()
-    if positive not in _POSITIVE_LABELS:
-        advice = suggestion(positive, _POSITIVE_LABELS)
-        raise SetupError(f"--skillbench-positive cannot be {positive!r}. {advice}")
-    threshold = _number(config, "threshold", math.isfinite, "a finite number")
-    return Policy.model_validate({"positive": positive, "threshold": threshold})
-
-
-def _gates(config: pytest.Config) -> tuple[str, ...]:
-    """Any gate on the command line replaces all those of the ini file."""
+def _criteria(config: pytest.Config) -> Criteria:
     gates, min_recall = config.option.skillbench_gates, config.option.skillbench_min_recall
-    if gates is None and min_recall is None:
+    if gates is None and min_recall is None:  # any typed gate replaces all those of the ini file
         gates, min_recall = _ini(config, "gates"), _ini(config, "min_recall")
-    shorthand = [] if min_recall is None else [f"recall>={min_recall:.12g}"]
-    return tuple(dict.fromkeys(gate.strip() for gate in (*shorthand, *(gates or ()))))
+    baseline = config.option.skillbench_baseline
+    if baseline is None:
+        baseline = _ini(config, "baseline") or None
+    if baseline and (file := _path(config, "baseline", baseline)).is_file():
+        baseline = str(file)
+    return parse_criteria(
+        "--skillbench-",
+        gates=gates or (),
+        min_recall=min_recall,
+        positive=setting(config, "positive") or None,
+        threshold=setting(config, "threshold"),
+        strict=setting(config, "strict"),
+        prevalence=setting(config, "prevalence"),
+        baseline=baseline,
+    )
 
 
 def _shard(typed: str | None) -> tuple[int, int] | None:
@@ -170,3 +171,33 @@ def _shard(typed: str | None) -> tuple[int, int] | None:
             f"--skillbench-shard must be I/N with I from 1 to N, such as 1/4, not {typed!r}."
         )
     return int(match[1]), int(match[2])
+
+
+def session_deadline(config: pytest.Config) -> float | None:
+    """In pytest-timeout's order: the option, the environment, the ini key. None is no deadline."""
+    if config.getoption("timeout", "absent") == "absent":  # -p no:timeout
+        return DEFAULT_SECONDS
+    for given in (
+        config.option.timeout,
+        os.environ.get("PYTEST_TIMEOUT"),
+        config.getini("timeout"),
+    ):
+        if given not in (None, ""):
+            return _seconds(given)
+    return DEFAULT_SECONDS
+
+
+def item_deadline(item: pytest.Item, default: float | None) -> float | None:
+    marker = item.get_closest_marker("timeout")
+    given = marker and (marker.args[0] if marker.args else marker.kwargs.get("timeout"))
+    return default if given is None else _seconds(given)
+
+
+def _seconds(given: str | float) -> float | None:
+    try:
+        seconds = float(given)
+    except (TypeError, ValueError):
+        seconds = math.nan
+    if not 0 <= seconds < math.inf:
+        raise SetupError(f"The timeout must be a number of seconds, or 0 for none, not {given!r}.")
+    return seconds or None

@@ -1,15 +1,7 @@
-"""Finds the run to compare with: a stored one, or a committed scorecard."""
+"""Moved."""
 
-import os
-from pathlib import Path
-
-from pytest_skillbench.model.run import Run
-from pytest_skillbench.reports.scorecard import read_scorecard
-from pytest_skillbench.store.database import Store
+from typing import Any
 
 
-def load_baseline(ref: str, store: Store) -> Run:
-    path = Path(os.path.expanduser(ref))
-    if path.suffix.lower() == ".json" or os.path.isfile(path):
-        return read_scorecard(path)
-    return store.load(ref)
+def load_baseline(ref: str, store: Any) -> Any:
+    """runs/criteria.py loads it now."""

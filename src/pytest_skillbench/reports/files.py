@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pytest_skillbench.analysis.assessment import Assessment, leaderboard
 from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.exit_codes import EXIT_PASSED
 from pytest_skillbench.model.files import write_atomically
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.reports.scorecard import leaderboard_text, scorecard_text
@@ -36,12 +37,13 @@ def check_report_paths(paths: Sequence[Path]) -> None:
 
 def write_reports(
     assessments: Sequence[Assessment], paths: Sequence[Path], quotes: Quotes | None = None
-) -> None:
-    """Several runs make a leaderboard. Only HTML takes ``quotes``.
+) -> list[Path]:
+    """Returns the files written. Several runs make a leaderboard. Only HTML takes ``quotes``.
 
     One file that cannot be written does not cost the others.
     """
     problems = []
+    paths = [path for path in paths if not _is_kept_baseline(path, assessments)]
     for path in paths:
         try:
             write_atomically(path, _text(assessments, path.suffix.lower(), quotes))
@@ -57,6 +59,25 @@ def write_reports(
             print(printable(message), file=sys.stderr)
     if problems:
         raise SetupError("\n".join(problems))
+    return paths
+
+
+def what_was_written(path: Path, written: Sequence[Path], shown: Path | None = None) -> str:
+    if path in written:
+        return printable(f"Wrote {shown or path}")
+    return printable(
+        f"Kept {shown or path} as it was: only a run that passes replaces its baseline."
+    )
+
+
+def _is_kept_baseline(path: Path, assessments: Sequence[Assessment]) -> bool:
+    """Or a run would fail once, become the baseline, and pass from then on."""
+    return any(
+        os.path.exists(path) and os.path.exists(file) and path.samefile(file)
+        for each in assessments
+        if each.exit_code != EXIT_PASSED or each.not_judged
+        for file in each.baseline_files
+    )
 
 
 def _text(assessments: Sequence[Assessment], suffix: str, quotes: Quotes | None) -> str:
@@ -64,10 +85,10 @@ def _text(assessments: Sequence[Assessment], suffix: str, quotes: Quotes | None)
     if suffix == ".json":
         return leaderboard_text(placings) if placings else scorecard_text(assessments[0])
     # Imported late: most runs write no such report, and should not wait for jinja2.
-    from pytest_skillbench.reports.content.ranking import leaderboard_report
-    from pytest_skillbench.reports.content.single import run_report
     from pytest_skillbench.reports.html import html
     from pytest_skillbench.reports.markdown import markdown
+    from pytest_skillbench.reports.ranking import leaderboard_report
+    from pytest_skillbench.reports.run_report import run_report
 
     render, quotes = (html, quotes) if suffix == ".html" else (markdown, None)
     return render(leaderboard_report(placings) if placings else run_report(assessments[0], quotes))

@@ -1,21 +1,75 @@
-"""Loads what a request names, and refuses what cannot work, before anything is scanned."""
+"""What the user asked for, loaded and checked before anything is scanned."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
-from pytest_skillbench.analysis.gates import parse_gate
+from pytest_skillbench.corpora.datasets import load_datasets
 from pytest_skillbench.corpora.registry import load_corpus
 from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.policy import Policy
+from pytest_skillbench.model.run import FORMAT, RunInfo, longest_deadline
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.unit import Corpus
 from pytest_skillbench.runs import resuming
-from pytest_skillbench.runs.request import Request
+from pytest_skillbench.runs.criteria import Criteria, Judge
 from pytest_skillbench.scanners.registry import ScannerMissingError, load_scanner
 from pytest_skillbench.scanners.scanner import Scanner
-from pytest_skillbench.store.database import Store
+from pytest_skillbench.store.database import LATEST, Store
 
 DEFAULT_SCANNER = "skillspector"
 _DEMO_FALLBACKS = ("cisco", "baseline")
+
+
+@dataclass(frozen=True)
+class Request:
+    """pytest's options and ini keys, already merged."""
+
+    corpus: str | None
+    """None only with ``resume``, which then takes every setting from its run."""
+    scanner: str | None
+    rootdir: Path
+    database: Path
+    name: str | None
+    command: str
+
+    kinds: tuple[str, ...]
+    targets: Path | None
+    retry: str | None
+    limit: int | None
+    seed: int
+    shard: tuple[int, int] | None
+    repeats: int
+
+    fetch: bool
+    blind: bool
+    deadline: float | None
+    fresh: bool
+    resume: str | None
+    dry_run: bool
+    budget: float | None
+    stop_early: bool
+
+    criteria: Criteria
+    reports: tuple[Path, ...]
+
+    typed: frozenset[str]
+    """The fields, and parts of the criteria, that were typed. A resume keeps only these."""
+    judge: Any = None
+    baseline = None
+
+    @property
+    def policy(self) -> Policy:
+        return self.judge.policy  # type: ignore[no-any-return]
+
+    @property
+    def gates(self) -> Any:
+        return self.judge.gates
+
+    @property
+    def strict(self) -> bool:
+        return bool(self.judge.strict)
 
 
 @dataclass(frozen=True)
@@ -29,14 +83,12 @@ class Benchmark:
     def __init__(self, request: Request) -> None:
         self.store = Store(request.database)
         self.resumed = resuming.load(self.store, request.resume) if request.resume else None
-        if self.resumed:
-            request = resuming.completed(request, self.resumed.info)
-        self.request = request
-        _check_combination(
-            request, self.resumed.info.scope.shard if self.resumed else request.shard
-        )
-        self.gates = [parse_gate(text) for text in request.gates]
-        if request.stop_early and not self.gates:
+        own = self.resumed.info if self.resumed else None
+        self.request = request = _as_resumed(request, own) if own else request
+        _check_combination(request, own.scope.shard if own else request.shard)
+        self.judge = _judge(request, self.store, own)
+        self.request = replace(request, judge=self.judge)
+        if request.stop_early and not self.judge.gates:
             raise SetupError(
                 "--skillbench-stop-early stops when the gates are decided, and there is no gate. "
                 "Add one, such as --skillbench-min-recall=0.9."
@@ -50,7 +102,7 @@ class Benchmark:
     def choice(self) -> ChosenScanner:
         """Loaded on demand, so that listing a corpus's units needs no scanner."""
         choice = _choose_scanner(self.request)
-        _check_scanner(choice.scanner.info, self.request)
+        _check_scanner(choice.scanner.info, self.request, self.judge.policy)
         check_upload(self.corpus, choice.scanner.info)
         return choice
 
@@ -68,6 +120,41 @@ class Benchmark:
             )
         except SetupError:
             return True
+
+
+def _as_resumed(request: Request, run: RunInfo) -> Request:
+    """What was typed, and else the run's own settings: an ini file must not soften its gates."""
+    is_dataset = run.corpus.name in load_datasets(request.rootdir)
+    own: dict[str, Any] = {
+        "corpus": run.corpus.name if is_dataset else run.corpus.location,
+        "scanner": run.scanner.name,
+        "kinds": run.scope.kinds,
+        "deadline": longest_deadline([run.deadline, request.deadline]),
+        **run.model_dump(include={"name", "repeats", "blind", "fresh", "stop_early"}),
+    }
+    own = {field: value for field, value in own.items() if field not in request.typed}
+    typed = {part: it for part, it in vars(request.criteria).items() if part in request.typed}
+    if run.baseline and typed.get("baseline") in (LATEST, run.name):  # now the run itself
+        typed.pop("baseline", None)
+    if run.baseline and run.format == 1 and "baseline" not in typed:  # it kept only the name
+        file = request.rootdir / run.baseline
+        typed["baseline"] = str(file) if file.is_file() else run.baseline
+    # The run's plan already is the sample, the shard or the retry.
+    narrowing: dict[str, Any] = dict.fromkeys(("limit", "shard", "retry"))
+    return replace(request, **own, **narrowing, criteria=Criteria(**typed), seed=run.scope.seed)
+
+
+def _judge(request: Request, store: Store, resumed: RunInfo | None) -> Judge:
+    own = resumed and resumed.model_copy(update={"format": FORMAT})
+    judge = Judge(request.criteria, store, request.rootdir, own)
+    if own and judge.baseline_problem:
+        raise SetupError(
+            f"The run {own.id} cannot be resumed, because {judge.baseline_problem}. "
+            "Name a baseline with --skillbench-baseline."
+        )
+    if own and judge.baseline and judge.baseline.info.id == own.id:
+        raise SetupError(f"The run {own.id} cannot be its own baseline. Name another.")
+    return judge
 
 
 def check_upload(corpus: Corpus, scanner: ScannerInfo) -> None:
@@ -100,8 +187,8 @@ def _check_combination(request: Request, shard: tuple[int, int] | None) -> None:
         )
 
 
-def _check_scanner(scanner: ScannerInfo, request: Request) -> None:
-    if request.policy.threshold is not None and scanner.gives_score is False:
+def _check_scanner(scanner: ScannerInfo, request: Request, policy: Policy) -> None:
+    if policy.threshold is not None and scanner.gives_score is False:
         raise SetupError(
             f"The scanner {scanner.name} gives no score, so a threshold cannot judge it. "
             "Leave out --skillbench-threshold."

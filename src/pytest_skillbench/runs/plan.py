@@ -1,16 +1,12 @@
 """Freezes a run: every planned scan, which are known already, and the order of the rest."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pytest_skillbench.analysis.comparison import check_baseline
-from pytest_skillbench.analysis.gates import check_gates
 from pytest_skillbench.analysis.sequential import EarlyStop
-from pytest_skillbench.model.run import PlannedUnit, Run, RunInfo, Scope, Status
+from pytest_skillbench.model.run import PlannedUnit, Run, RunInfo, Scope, id_marks
 from pytest_skillbench.model.scan import Outcome, Result, Scored
-from pytest_skillbench.model.text import storable
 from pytest_skillbench.runs import resuming
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.record import corpus_digest, new_run
@@ -45,40 +41,29 @@ class _Tasks(NamedTuple):
 def make_plan(
     benchmark: Benchmark,
     selection: Selection,
-    baseline: Run | None,
+    baseline: Run | None = None,
     *,
     workers: int,
     deadline: float | None,
     keep_order: bool,
 ) -> Plan:
     """``keep_order`` leaves the selection in pytest's order, for options such as --ff."""
-    request, resumed = benchmark.request, benchmark.resumed
+    request, resumed, judge = benchmark.request, benchmark.resumed, benchmark.judge
     whole = _survey(benchmark, selection)
-    check_gates(
-        benchmark.gates, [it.planned for it in whole.values()], has_baseline=bool(request.baseline)
-    )
+    judge.check([it.planned for it in whole.values()], own_too=True)
     chosen = [whole[unit.id] for unit in selection.units]
     units = [it.planned for it in (whole.values() if resumed else chosen)]
     info = _record(benchmark, selection, whole, units, workers=workers, deadline=deadline)
-    if baseline and request.baseline:
-        check_baseline(baseline, units)
-        is_file = os.path.isfile(request.baseline)
-        ref = os.path.relpath(request.baseline, request.rootdir) if is_file else baseline.info.id
-        info = info.model_copy(update={"baseline": storable(ref)})
     if resumed:
         resuming.check_unchanged(resumed, info, units)
-        info = _reopened(resumed.info, info)
+        info = resuming.reopened(resumed.info, info)
 
     tasks, reused = _tasks(benchmark, chosen)
     left_out = _skipped_by_resume(resumed, tasks) if resumed else 0
     early_stop = None
     if request.stop_early:
         early_stop = EarlyStop(
-            benchmark.gates,
-            units,
-            request.policy,
-            request.seed,
-            has_baseline=bool(request.baseline),
+            judge.gates, units, judge.policy, request.seed, has_baseline=bool(judge.baseline)
         )
         by_id = {task.unit.id: task for task in tasks}
         needed = [by_id.pop(unit_id) for unit_id in early_stop.order if unit_id in by_id]
@@ -120,17 +105,16 @@ def _record(
         selection_digest=corpus_digest(it.planned for it in whole.values())
         if request.shard
         else None,
+        undrawn=id_marks(selection.undrawn),
     )
-    return new_run(
+    info = new_run(
         benchmark.corpus,
         units,
         benchmark.scanner.info,
         scope,
         project=request.rootdir,
+        outputs=(request.database, *request.reports),
         name=request.name,
-        policy=request.policy,
-        gates=request.gates,
-        strict=request.strict,
         stop_early=request.stop_early,
         fresh=request.fresh,
         blind=request.blind,
@@ -139,13 +123,7 @@ def _record(
         workers=workers,
         command=request.command,
     )
-
-
-def _reopened(run: RunInfo, now: RunInfo) -> RunInfo:
-    judging = {"gates", "strict", "baseline", "stop_early"}
-    changed = now.model_dump(include={"name", "deadline", "workers", "fresh", *judging})
-    ending = {"stop_reason": None, "finished_at": None, "early_decisions": ()}
-    return run.model_copy(update={"status": Status.RUNNING, **changed, **ending})
+    return benchmark.judge.stamped(info)
 
 
 def _tasks(benchmark: Benchmark, chosen: Sequence[Surveyed]) -> _Tasks:

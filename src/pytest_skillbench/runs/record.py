@@ -11,9 +11,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from pytest_skillbench.model.run import PlannedUnit, RunInfo, Scope
+from pytest_skillbench.model.run import FORMAT, PlannedUnit, RunInfo, Scope, id_marks
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.unit import Corpus
+
+_CONFIGURATION = ("scanners.toml", "datasets.toml")
+_LITTER = frozenset({".skillbench", "__pycache__"})
 
 
 def new_run(
@@ -23,17 +26,29 @@ def new_run(
     scope: Scope,
     *,
     project: Path | None = None,
+    outputs: Iterable[Path] = (),
+    sources: Iterable[Path] = (),
     **fields: Any,
 ) -> RunInfo:
-    """``project`` is the folder whose git commit is recorded; the default is the current one."""
+    """``project`` is the folder whose git commit is recorded; the default is the current one.
+
+    ``outputs`` and ``sources`` are as for ``git_dirty``.
+    """
+    planned, was_undrawn = {unit.id for unit in units}, scope.was_undrawn()
+    left_out = (it.id for it in corpus.units if it.id not in planned and not was_undrawn(it.id))
+    marks = {"unselected": id_marks(left_out), "undrawn": scope.undrawn or ""}
+    commit = git_commit(project)
+    sources = (*sources, Path(corpus.info.location))
     return RunInfo(
+        format=FORMAT,
         id=new_run_id(),
         started_at=datetime.now(UTC),
         corpus=corpus.info,
         corpus_digest=corpus_digest(units),
         scanner=scanner,
-        scope=scope,
-        git_commit=git_commit(project),
+        scope=scope.model_copy(update=marks),
+        git_commit=commit,
+        git_dirty=git_dirty(project, outputs, sources) if commit else None,
         host=platform.node(),
         as_root=os.geteuid() == 0,
         loopback_only=_loopback_only(),
@@ -59,15 +74,46 @@ def corpus_digest(units: Iterable[PlannedUnit]) -> str:
 
 
 def git_commit(folder: Path | None = None) -> str | None:
+    return (_git(folder, "rev-parse", "--verify", "--quiet", "HEAD") or "").strip() or None
+
+
+def git_dirty(
+    folder: Path | None = None, outputs: Iterable[Path] = (), sources: Iterable[Path] = ()
+) -> bool | None:
+    """Whether there are edits that the commit does not hold. None if git cannot say.
+
+    A change to a tracked file counts, unless the file is one of our ``outputs``. A file that git
+    does not track counts only if the run reads it: our configuration, or one in ``sources``.
+    """
+    top = _git(folder, "rev-parse", "--show-toplevel")
+    status = _git(folder, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
+    if top is None or status is None:
+        return None
+    root = Path(top.removesuffix("\n")).resolve()
+    written = {path.resolve() for path in outputs}
+    read = {path.resolve() for path in sources}
+    read |= {(folder or Path()).resolve() / name for name in _CONFIGURATION}
+
+    def counts(entry: str) -> bool:
+        path = root / entry[3:]
+        places = {path, *path.parents}
+        if not written.isdisjoint(places | {it.with_suffix("") for it in places if it.name}):
+            return False  # the suffix is that of what lies beside a database, such as its journals
+        is_ours = not _LITTER.isdisjoint(path.relative_to(root).parts)
+        return not is_ours and (not entry.startswith("??") or not read.isdisjoint(places))
+
+    return any(map(counts, filter(None, status.split("\0"))))
+
+
+def _git(folder: Path | None, *arguments: str) -> str | None:
     try:
         asked = subprocess.run(
-            ["git", "rev-parse", "--verify", "--quiet", "HEAD"],
+            ["git", "--no-optional-locks", *arguments],
             cwd=folder,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            text=True,
             timeout=10,
         )
     except (OSError, subprocess.TimeoutExpired):
         return None
-    return asked.stdout.strip() or None
+    return None if asked.returncode else os.fsdecode(asked.stdout)

@@ -1,16 +1,12 @@
 """Finishes an earlier run, if it is still the same experiment."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any
 
 from pytest_skillbench.analysis.comparison.pairing import differences
-from pytest_skillbench.corpora.datasets import load_datasets
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import PlannedUnit, Run, RunInfo, Status
 from pytest_skillbench.model.text import counted
-from pytest_skillbench.runs.request import Request
-from pytest_skillbench.store.database import LATEST, Store
+from pytest_skillbench.store.database import Store
 
 # None of these decides a verdict, and a longer deadline is how timed-out scans get finished.
 _MAY_DIFFER = ("corpus", "filters", "shard", "deadline", "skillbench version")
@@ -20,31 +16,12 @@ def load(store: Store, ref: str) -> Run:
     run = store.load(ref)
     if run.info.status is Status.RUNNING:
         raise SetupError(f"The run {run.info.id} is still going. Wait for it, or stop it first.")
+    if run.info.voided:
+        raise SetupError(
+            f"The run {run.info.id} cannot be resumed, because it is void. {run.info.voided} "
+            "Leave out --skillbench-resume. A new run reuses the scans that still hold."
+        )
     return run
-
-
-def completed(request: Request, run: RunInfo) -> Request:
-    """What was typed, and else the run's own settings: an ini file must not soften its gates."""
-    is_dataset = run.corpus.name in load_datasets(request.rootdir)
-    deadlines = (run.deadline, request.deadline)
-    own: dict[str, Any] = {
-        "corpus": run.corpus.name if is_dataset else run.corpus.location,
-        "scanner": run.scanner.name,
-        "kinds": run.scope.kinds,
-        "deadline": None if None in deadlines else max(filter(None, deadlines)),
-        **run.model_dump(
-            include={"name", "repeats", "blind", "fresh", "stop_early", "gates", "strict"}
-        ),
-    }
-    own = {field: value for field, value in own.items() if field not in request.typed}
-    if "baseline" not in request.typed or request.baseline == LATEST:  # which is now another run
-        file = request.rootdir / (run.baseline or "")
-        own["baseline"] = str(file) if file.is_file() else run.baseline
-    policy = run.policy.model_copy(update=request.policy.model_dump(include=set(request.typed)))
-    # The run's plan already is the sample, the shard or the retry.
-    return replace(
-        request, **own, policy=policy, seed=run.scope.seed, limit=None, shard=None, retry=None
-    )
 
 
 def check_unchanged(run: Run, now: RunInfo, units: Sequence[PlannedUnit]) -> None:
@@ -54,6 +31,16 @@ def check_unchanged(run: Run, now: RunInfo, units: Sequence[PlannedUnit]) -> Non
             f"The run {run.info.id} cannot be resumed, because its set-up has changed:{listed}\n"
             "Put that back, or leave out --skillbench-resume. A new run reuses what still holds."
         )
+
+
+def reopened(run: RunInfo, now: RunInfo) -> RunInfo:
+    """The run's record, with what this session may change, and without its earlier ending."""
+    criteria = {"format", "gates", "strict", "baseline", "baseline_id", "prevalence", "stop_early"}
+    ending = {"status", "stop_reason", "finished_at", "hit_maxfail", "other_failures"}
+    changed = now.model_dump(include={"name", "deadline", "workers", "fresh", *criteria, *ending})
+    # Its scans are credited to its first commit, which now may not be what is checked out.
+    dirty = run.git_dirty or now.git_dirty or run.git_commit != now.git_commit or run.git_dirty
+    return run.model_copy(update={**changed, "early_decisions": (), "git_dirty": dirty})
 
 
 def experiment_changes(before: RunInfo, now: RunInfo) -> list[str]:

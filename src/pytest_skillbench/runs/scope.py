@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_skillbench.corpora.sampling import read_targets, sample
+from pytest_skillbench.model.run import LIMIT_OPTION
 from pytest_skillbench.model.unit import Unit
 from pytest_skillbench.runs.benchmark import Benchmark
-from pytest_skillbench.runs.request import Request
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class Selection:
     """The same as ``units``, unless the run is one shard."""
     filters: tuple[str, ...]
     retry_of: str | None
+    undrawn: frozenset[str]
+    """The ids that the filters selected, and the sample then left out."""
 
 
 def candidates(benchmark: Benchmark) -> Candidates:
@@ -41,18 +43,32 @@ def candidates(benchmark: Benchmark) -> Candidates:
     return Candidates([unit for unit in units if unit.id in wanted], retry_of)
 
 
-def select(request: Request, chosen: Candidates, pytest_filters: Sequence[str]) -> Selection:
+def select(benchmark: Benchmark, chosen: Candidates, pytest_filters: Sequence[str]) -> Selection:
     """``chosen`` is what pytest's filters left of the candidates."""
-    units, filters = chosen.units, list(pytest_filters)
+    request, units, filters = benchmark.request, chosen.units, list(pytest_filters)
     if request.targets:
         filters.append(f"--skillbench-targets={request.targets.name}")
     if chosen.retry_of:
         filters.append(f"--skillbench-retry={chosen.retry_of}")
     if request.limit is not None:
-        units = sample(units, request.limit, request.seed)
-        filters += [f"--skillbench-limit={request.limit}", f"--skillbench-seed={request.seed}"]
+        units = _sample(benchmark, units, request.limit)
+        filters += [f"{LIMIT_OPTION}{request.limit}", f"--skillbench-seed={request.seed}"]
     mine = _shard(units, *request.shard) if request.shard else units
-    return Selection(mine, units, tuple(filters), chosen.retry_of)
+    undrawn = frozenset(unit.id for unit in chosen.units) - {unit.id for unit in units}
+    return Selection(mine, units, tuple(filters), chosen.retry_of, undrawn)
+
+
+def _sample(benchmark: Benchmark, units: Sequence[Unit], limit: int) -> list[Unit]:
+    """Only a unit that the baseline has can be compared, so those come first."""
+    seed, base = benchmark.request.seed, benchmark.judge.baseline
+    known = {row.unit.id for row in base.rows} if base else set()
+    if base is None or base.info.scope.limit != limit:
+        return sample(units, limit, seed, first=known)
+    # The baseline's own sample, whatever has happened to the corpus or its labels since.
+    own, is_positive = [it for it in units if it.id in known], benchmark.judge.policy.is_positive
+    classes = {is_positive(unit.label) for unit in own}
+    lacking = sample([it for it in units if is_positive(it.label) not in classes], limit, seed)
+    return sorted(own + lacking, key=lambda unit: unit.id)
 
 
 def shuffle_key(unit_id: str, seed: int = 0) -> bytes:

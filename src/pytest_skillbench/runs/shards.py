@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.run import Run, RunInfo, Status
+from pytest_skillbench.model.run import Run, RunInfo, Status, longest_deadline, marks_without
 from pytest_skillbench.runs.record import corpus_digest, new_run_id
 from pytest_skillbench.runs.resuming import experiment_changes
 from pytest_skillbench.store.database import Store
@@ -32,7 +32,13 @@ def merged_record(shards: Sequence[Run]) -> RunInfo:
             "The shards do not add up to the units that were selected. Run them again."
         )
     stopped = [info for info in infos if info.status is not Status.COMPLETE]
-    deadlines = [info.deadline for info in infos]
+    voided = next((f"Shard {_name(it)}: {it.voided}" for it in infos if it.voided), None)
+    compared = next((info for info in infos if info.baseline), first)
+    scope = {
+        "shard": None,
+        "selection_digest": None,
+        "unselected": marks_without(first.scope.unselected, units),
+    }
     return first.model_copy(
         update={
             "id": new_run_id(),
@@ -41,14 +47,29 @@ def merged_record(shards: Sequence[Run]) -> RunInfo:
             "started_at": min(info.started_at for info in infos),
             "finished_at": max(info.finished_at or info.started_at for info in infos),
             "corpus_digest": first.scope.selection_digest,
-            "scope": first.scope.model_copy(update={"shard": None, "selection_digest": None}),
+            "scope": first.scope.model_copy(update=scope),
             "gates": tuple(dict.fromkeys(gate for info in infos for gate in info.gates)),
-            "deadline": None if None in deadlines else max(filter(None, deadlines)),
+            "strict": any(info.strict for info in infos),
+            "baseline": compared.baseline,
+            "baseline_id": compared.baseline_id,
+            "format": max(info.format for info in infos),
+            "voided": voided,
+            "hit_maxfail": any(info.hit_maxfail for info in stopped),
+            "other_failures": sum(info.other_failures for info in infos),
+            "git_dirty": any(info.git_dirty for info in infos) or first.git_dirty,
+            "deadline": longest_deadline([info.deadline for info in infos]),
             "workers": sum(info.workers for info in infos),
             "command": _without_shard(first.command),
             "host": ", ".join(dict.fromkeys(info.host for info in infos)),
         }
     )
+
+
+def check_one_baseline(shards: Sequence[Run]) -> None:
+    if len({shard.info.baseline_id for shard in shards} - {None}) > 1:
+        raise SetupError(
+            "The shards were compared with different baselines. Name one with --baseline."
+        )
 
 
 def _place(info: RunInfo) -> tuple[int, int]:

@@ -7,6 +7,7 @@ from enum import StrEnum
 from pytest_skillbench.analysis.breakdowns import is_category
 from pytest_skillbench.analysis.comparison import changes, pairing, significance
 from pytest_skillbench.analysis.comparison.changes import Change, Rivals, RuleChange
+from pytest_skillbench.analysis.comparison.paired_share import PairedShare, paired_shares
 from pytest_skillbench.analysis.comparison.pairing import Difference, Pair, Unpaired
 from pytest_skillbench.analysis.comparison.significance import (
     ChangeTest,
@@ -50,9 +51,12 @@ class Comparison(Record):
     base: Side
     head: Side
     deterministic: bool
+    base_is_retry: bool
+    """The base holds only units that went wrong before, and the head was not picked that way."""
     paired: int
     compared: int
     """Paired units, less those that failures left nothing to compare on."""
+    paired_by_class: tuple[PairedShare, ...]
     shared: int
     """Compared scans that both runs have through reuse."""
     failures_count: bool
@@ -69,6 +73,20 @@ class Comparison(Record):
     rules: tuple[RuleChange, ...]
     fixed: tuple[Change, ...]
     regressed: tuple[Change, ...]
+
+
+def check_finished(base: RunInfo) -> None:
+    """Refuses a baseline whose own figures prove nothing."""
+    if base.voided:
+        raise SetupError(
+            f"Run {base.id} cannot be a baseline, because it is void. {base.voided} "
+            "Make the baseline again."
+        )
+    if base.status.unfinished:
+        raise SetupError(
+            f"Run {base.id} cannot be a baseline, because it has not finished. Finish it with "
+            f"--skillbench-resume={base.id}, or choose another."
+        )
 
 
 def check_baseline(base: Run, units: Sequence[PlannedUnit]) -> None:
@@ -111,8 +129,10 @@ def compare(base: Run, head: Run) -> Comparison:
         base=_side(base.info, sum(pair.before.count(None) for pair in pairs)),
         head=_side(head.info, sum(pair.after.count(None) for pair in pairs)),
         deterministic=deterministic,
+        base_is_retry=base.info.scope.retry_of not in (None, head.info.scope.retry_of),
         paired=len(pairs),
         compared=len(moves),
+        paired_by_class=paired_shares(base, head, {move.pair.unit.id for move in moves}),
         shared=sum(move.shared for move in moves),
         failures_count=failures_count,
         recall=recall,

@@ -1,5 +1,0 @@
-"""Moved."""
-
-from pytest_skillbench.analysis.assessment import Placing as Standing
-
-__all__ = ["Standing"]

@@ -1,5 +1,0 @@
-"""Moved."""
-
-from pytest_skillbench.analysis.breakdowns import Pattern, patterns
-
-__all__ = ["Pattern", "patterns"]

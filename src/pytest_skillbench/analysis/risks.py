@@ -1,5 +1,0 @@
-"""Moved."""
-
-from pytest_skillbench.analysis.breakdowns import RISK_METRICS
-
-__all__ = ["RISK_METRICS"]

@@ -1,1 +1,0 @@
-"""What the written reports say, section by section, whatever their format."""
