@@ -100,6 +100,7 @@ def test_a_wrong_entry_is_named(corpus, tmp_path, keys, expected):
         "skilltrustbench",
         "maliciousskillbench",
         "malskills",
+        "clawhub",
     ],
 )
 def test_every_format_refuses_what_is_not_in_it(tmp_path, name, path):

@@ -1,6 +1,7 @@
 """Miniatures of the published corpora: their layouts and traps, with inert content."""
 
 import csv
+import hashlib
 import json
 import zipfile
 
@@ -240,6 +241,38 @@ def make_malskills(root):
             table.writerow([source, registry, name, label, path])
             skill = f"{path}/latest_a99be271df7e" if label == "benign" else path
             write_files(root, {f"{skill}/SKILL.md": skill_text(name), f"{skill}/_meta.json": {}})
+    return root
+
+
+def make_clawhub(root):
+    """Its four splits: 2 malicious, 1 suspicious and 3 clean rows, of which 3 are the holdout."""
+    verdicts = {
+        "train": ["clean"],
+        "validation": ["malicious"],
+        "test": ["clean"],
+        "eval_holdout": ["suspicious", "clean", "malicious"],
+    }
+    script = {"path": "scripts/run.py", "content": "raise SystemExit('inert é')\n", "sizeBytes": 29}
+    for split, labels in verdicts.items():
+        rows = [
+            {
+                "id": hashlib.sha256(f"{split} {number}".encode()).hexdigest(),
+                "skill_slug": f"someone/skill-{number}",
+                "skill_version": "1.0.0",
+                "skill_md_content": skill_text(f"{len(split)} {number}"),
+                "skill_bundle_content": [] if label == "clean" else [script],
+                "clawscan_verdict": label,
+                "clawscan_confidence": "high",
+                "clawscan_summary": f"It looks {label}.",
+                "static_reason_codes": [] if label == "clean" else ["suspicious.exec"],
+                "virustotal_status": label,
+                "skillspector_score": 0 if label == "clean" else 80,
+                "clawscan_context": {"static": {"status": label}},
+                "split": split,
+            }
+            for number, label in enumerate(labels)
+        ]
+        write_files(root, {f"data/{split}.jsonl": jsonl(rows)})
     return root
 
 

@@ -90,7 +90,7 @@ class Bounds:
         path = posixpath.normpath(typed.replace("\\", "/"))
         if path.startswith("/") and _is_nameable(path):
             path = (self.resolve(path) or path).removeprefix(self._prefix)
-        if _LEAVING.match(path) or not _is_nameable(path):
+        if is_leaving(path):
             raise SetupError(
                 f"{where}: the path {shortened(typed, 200)!r} leaves the corpus."
                 f" It must name something inside {self.root}."
@@ -160,6 +160,11 @@ class Bounds:
             return Archive(real)
         # A lone file's own name may give its label away.
         return LoneFile(real, SKILL_FILE if suffix in _PROSE_SUFFIXES else f"main{suffix}")
+
+
+def is_leaving(path: str) -> bool:
+    """Whether a normalised path names anything but something below the folder that it starts in."""
+    return bool(_LEAVING.match(path)) or not _is_nameable(path)
 
 
 def _is_nameable(path: str) -> bool:

@@ -65,7 +65,7 @@ def _with_several_labels(
     split = defaultdict(list)
     for group in groups:
         for unit in group:
-            with suppress(RejectedError, OSError):  # the run reports it as rejected
+            with suppress(RejectedError):  # the run reports it as rejected
                 split[key(unit)].append(unit)
     return [group for group in split.values() if len({unit.label for unit in group}) > 1]
 
@@ -74,13 +74,12 @@ def _main_text(unit: Unit) -> bytes:
     head = b""
     if isinstance(unit.content, Folder):  # spares a walk through the whole folder
         if main := skill_file(unit.content.path):
-            with open(main, "rb") as file:
+            with suppress(OSError), open(main, "rb") as file:  # the digest meets it again
                 head = file.read(_HEAD_BYTES)
     else:
         with open_tree(unit.content, unit.hide) as tree:
             if member := next((it for it in tree.members if is_skill_file(it.name)), None):
-                with member.open() as stream:
-                    head = stream.read(_HEAD_BYTES)
+                head = member.head(_HEAD_BYTES)
     return hashlib.sha256(head).digest()
 
 

@@ -1,16 +1,28 @@
-"""Finds the unit that someone means by an id or a path."""
+"""Finds the unit that someone means by an id or a path, and reads lists of such names."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
+from pathlib import Path
 
 from pytest_skillbench.corpora.labels import folded
+from pytest_skillbench.corpora.tables.columns import ID, PATH, names_units
+from pytest_skillbench.corpora.tables.delimited import MAX_TITLE_LINES
+from pytest_skillbench.corpora.tables.reader import (
+    DELIMITED_SUFFIXES,
+    TABLE_SUFFIXES,
+    read_lines,
+    read_table,
+)
+from pytest_skillbench.corpora.tables.rows import column_key
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.text import first_few, printable, shortened
 from pytest_skillbench.model.unit import Archive, Folder, LoneFile, Unit
 
 _Parts = tuple[str, ...]
 _MAX_PARTS = 8
+_QUOTED = re.compile(r'"(.*)"')
 
 
 class UnitLookup:
@@ -86,3 +98,26 @@ def _parts(name: str) -> _Parts:
 
 def _is_skill_file(parts: _Parts) -> bool:
     return parts[-1:] == ("skill.md",)
+
+
+def listed_names(file: Path) -> list[tuple[str, str]]:
+    """Each id or path, with where it is. The file has one on each line, or an id column."""
+    lines = [line.strip() for line in read_lines(file).split("\n")]
+    if not _is_table(file, lines):
+        return [
+            (quoted[1] if (quoted := _QUOTED.fullmatch(line)) else line, f"{file}, line {number}")
+            for number, line in enumerate(lines, start=1)
+            if line and not line.startswith("#")
+        ]
+    table = read_table(file, names_units, "value")
+    column = ID.column(table) or PATH.column(table)
+    if column is None:
+        raise SetupError(f"{file} has no id column. Add one, or list one id on each line.")
+    return [(row.word(column), row.where) for row in table.rows]
+
+
+def _is_table(file: Path, lines: list[str]) -> bool:
+    if file.suffix.lower() not in DELIMITED_SUFFIXES:
+        return file.suffix.lower() in TABLE_SUFFIXES
+    headers = (re.split("[,;|\t]", line) for line in lines[:MAX_TITLE_LINES])
+    return any(names_units([column_key(cell) for cell in cells]) for cells in headers)

@@ -23,7 +23,7 @@ from pytest_skillbench.corpora.skill_search import (
     holds_skills,
     repository_warnings,
 )
-from pytest_skillbench.model.errors import SetupError, suggestion
+from pytest_skillbench.model.errors import RunStoppedError, SetupError, suggestion
 from pytest_skillbench.model.text import counted, first_few, printable
 from pytest_skillbench.model.unit import KINDS, Corpus, CorpusInfo, Folder, Unit, Unusable
 
@@ -73,7 +73,8 @@ class _Loader:
     def load(self, name: str, dataset: Dataset) -> Corpus:
         corpus = self._joined(name, dataset) if dataset.include else self._single(name, dataset)
         if self.need_files and (dataset.include or dataset.listed_folders()):
-            warnings = map(printable, contradiction_warnings(corpus.units))
+            with _reading(Path(corpus.info.location)):
+                warnings = map(printable, contradiction_warnings(corpus.units))
             update = {"warnings": (*warnings, *corpus.info.warnings)}
             return replace(corpus, info=corpus.info.model_copy(update=update))
         return corpus
@@ -270,6 +271,8 @@ def _reading(corpus: Path) -> Iterator[None]:
         raise SetupError(
             f"Cannot read {error.filename or corpus}: {error.strerror}. Check its permissions."
         ) from None
+    except RunStoppedError as error:  # from staging, though no run has begun
+        raise SetupError(str(error)) from None
     except UnicodeEncodeError as error:
         raise SetupError(
             f"This locale cannot spell the path {error.object!a}. Set PYTHONUTF8=1."

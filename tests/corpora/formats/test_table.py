@@ -178,3 +178,35 @@ def test_a_mistyped_column_gets_a_suggestion(tmp_path):
 def test_rows_of_text_need_no_id(read):
     corpus = read([{"text": "One.", "label": 1}, {"text": "Two.", "label": 0}], "rows.json")
     assert labels_of(corpus) == {"row-1": "malicious", "row-2": "benign"}
+
+
+@pytest.mark.parametrize("typed", ["skills/a/SKILL.md", r"Skills\a\skill.md", "alias/SKILL.md"])
+def test_a_skills_main_file_stands_for_its_folder(root, read, typed):
+    (root / "alias").mkdir()
+    (root / "alias/SKILL.md").symlink_to("../skills/a/SKILL.md")
+    (unit,) = read(f"path,label\n{typed},benign\n").units
+    assert unit.content == Folder(f"{root}/skills/a")
+
+
+def test_a_main_file_beside_the_table_never_brings_the_labels_along(root, read):
+    (unit,) = read("path,label\nSKILL.md,1\n", name=write_skills(root, ".") / "labels.csv").units
+    assert unit.content == LoneFile(f"{root}/SKILL.md", "SKILL.md")
+    assert "one skill's own file, not a table" in refusal(load, root / "SKILL.md")
+
+
+def test_a_column_of_numbers_is_no_facet_unless_it_is_asked_for(root, read):
+    corpus = read(
+        "id;label;cost_usd;tokens;share;tier;packed;code;category\n"
+        "a;1;$0.12;1,204;12,5 %;1;1;007;1\nb;1;1e-3;n/a;-3%;2;0;012;2\nc;0;.5;17;;2;0;007;2\n"
+    )
+    assert set(corpus.units[0].facets) == {"kind", "packed", "code", "category"}
+    assert corpus.columns["cost_usd"] == "not used (numbers)"
+    asked = load_dataset(root, 'path = "labels.csv"\nmain_facets = "tier"')
+    assert asked.units[0].facets["tier"] == ("1",)
+
+
+def test_a_label_word_that_no_row_has_is_a_warning(root):
+    write_files(root, {"t.csv": "path,label\nskills/a,Evil\nskills/b,1\n"})
+    keys = 'path = "t.csv"\nlabels = { evil = "malicious", 1 = "suspicious", l = "benign" }'
+    (warning,) = load_dataset(root, keys).info.warnings
+    assert "labels maps 'l', which no unit" in warning

@@ -1,8 +1,11 @@
 """Every kind of table, however it was saved, gives the same units or a clear message."""
 
 import csv
+import gzip
 import io
 import json
+import shutil
+from pathlib import Path
 
 import duckdb
 import pytest
@@ -210,3 +213,23 @@ def test_a_damaged_table_gives_units_or_a_message(read, name):
                 "read" if all(it.isprintable() and it for it, _, _ in units) else str(units)
             )
     assert endings == {"read", "refused"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        ("zip", "is a zip archive, not a table. Unpack it"),
+        ("tar", "is a tar archive"),
+        ("gztar", "is a gzip-compressed"),
+        ("bztar", "is a bzip2-compressed"),
+        ("xztar", "is an xz-compressed"),
+        ("gzip", "is a gzip-compressed"),
+    ],
+)
+def test_a_packed_file_is_named_for_what_it_is_whatever_its_name(read, tmp_path, kind, expected):
+    folder = write_files(tmp_path / "corpus", {"labels.csv": CSV})
+    data = gzip.compress(CSV.encode())
+    if kind != "gzip":
+        data = Path(shutil.make_archive(str(tmp_path / "packed"), kind, folder)).read_bytes()
+    for name in ("t.csv.gz", "t.tar.gz", "t.zip", "t.csv", "t.jsonl"):
+        assert expected in refusal(read, data, name)

@@ -4,12 +4,16 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_skillbench.corpora.answer_file import ANSWER_FILE, answer_label, read_answer
+from pytest_skillbench.corpora.answer_file import (
+    ANSWER_FILE,
+    answer_label,
+    answer_markers,
+    read_answer,
+)
 from pytest_skillbench.corpora.bounds import Bounds, entries, id_of, is_file, subfolders
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
 from pytest_skillbench.corpora.labels import LabelWords
 from pytest_skillbench.corpora.skill_search import ARCHIVE_SUFFIXES, FOLDER_KEYS_ADVICE, is_skill
-from pytest_skillbench.corpora.tables.labelled import markers_in
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import counted, first_few
 from pytest_skillbench.model.unit import Folder, Label, Unit
@@ -75,7 +79,7 @@ def with_markers(
         return unit
     try:
         answer = read_answer(Path(file))
-        unit = replace(unit, expect=markers_in(answer, "expect", flat=False))
+        unit = replace(unit, expect=answer_markers(answer))
         if (label := answer_label(answer, words)) not in (None, unit.label):
             warnings.append(f"{unit.id} counts as {unit.label}; its {ANSWER_FILE} says {label}.")
     except SetupError as error:

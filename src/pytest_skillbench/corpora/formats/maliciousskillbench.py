@@ -41,7 +41,7 @@ def read(request: CorpusRequest) -> Listing:
         for unit in labels.units(_content, _FACETS)
     ]
     warnings = [] if splits else [f"There is no splits/ beside {primary}, so no split facet."]
-    return Listing(units, warnings, main_facets=("source", "attack"))
+    return Listing(units, warnings, main_facets=("source", "attack"), columns=labels.uses)
 
 
 def _primary(path: Path) -> Path:

@@ -34,7 +34,8 @@ def read(request: CorpusRequest) -> Listing:
         path = row.word(labels.path).replace("\\", "/").removeprefix(f"{_FOLDER}/")
         return _unwrapped(bounds.listed(path, row.where), bounds)
 
-    return Listing(labels.units(content_of, {"source": "source"}))
+    units = labels.units(content_of, {"source": "source"})
+    return Listing(units, columns=labels.uses)
 
 
 def _index(path: Path) -> Path | None:

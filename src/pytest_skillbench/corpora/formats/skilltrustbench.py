@@ -90,7 +90,7 @@ def read(request: CorpusRequest) -> Listing:
         return bounds.listed(_case(row, labels, version), row.where) if bounds else LABELS_ONLY
 
     units = labels.units(content_of, _FACETS)
-    return Listing(units, main_facets=("risk", "source"), three_way=True)
+    return Listing(units, main_facets=("risk", "source"), three_way=True, columns=labels.uses)
 
 
 def _pinned_versions(dataset: Dataset) -> tuple[_Version, ...]:

@@ -1,7 +1,9 @@
 """A label table whose rows name a folder, a zip or a file, or hold the skill's text."""
 
 import os
+import re
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pytest_skillbench.corpora.bounds import (
@@ -12,15 +14,18 @@ from pytest_skillbench.corpora.bounds import (
     subfolders,
 )
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
-from pytest_skillbench.corpora.skill_search import SKILL_FILE, is_skill
+from pytest_skillbench.corpora.skill_search import FOLDER_KEYS_ADVICE, is_skill, is_skill_file
+from pytest_skillbench.corpora.tables.bundles import holds_files, holds_records, inline_content
 from pytest_skillbench.corpora.tables.facets import likely_main_facets
-from pytest_skillbench.corpora.tables.labelled import LABELS_ONLY, LabelTable
+from pytest_skillbench.corpora.tables.labelled import LABELS_ONLY, LabelTable, unusable_row_warnings
 from pytest_skillbench.corpora.tables.reader import TABLE_SUFFIXES
 from pytest_skillbench.corpora.tables.rows import TableRow
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.unit import Content, Inline, Unusable
+from pytest_skillbench.model.text import first_few
+from pytest_skillbench.model.unit import Content, Inline, LoneFile, Unit, Unusable
 
 _STEMS = ("labels", "ground_truth", "suite")
+_FILES_COLUMN = re.compile(r"(\w+_)?(files|bundle|attachments|scripts?|code)(_(contents?|text))?")
 
 
 def recognises(path: Path) -> bool:
@@ -30,23 +35,89 @@ def recognises(path: Path) -> bool:
 def read(request: CorpusRequest) -> Listing:
     dataset = request.dataset
     file = _only_table(request.path) if request.path.is_dir() else request.path
+    if is_skill_file(file.name):
+        raise SetupError(f"{file} is one skill's own file, not a table. {FOLDER_KEYS_ADVICE}")
     labels = LabelTable(file, dataset.columns, request.words)
     bounds = Bounds(content_root(dataset.root) or file.parent)
-    by_id = {} if labels.path or labels.text else _skills_one_level_down(Path(bounds.root))
-    units = labels.units(lambda row: _content(row, labels, bounds, by_id), labels.other_columns())
+    has_content = labels.path or labels.text or labels.files
+    by_id = {} if has_content else _skills_one_level_down(Path(bounds.root))
+    units = labels.units(
+        lambda row: _content(row, labels, bounds, by_id),
+        labels.other_columns(),
+        dataset.main_facets or (),
+    )
     warnings = []
-    if request.need_files and all(isinstance(unit.content, Unusable) for unit in units):
-        if not (labels.path or labels.text):
+    if request.need_files:
+        is_none_usable = all(isinstance(unit.content, Unusable) for unit in units)
+        if is_none_usable and not has_content:
             raise SetupError(
                 f"{file} has no path or text column, and no id names a folder in {bounds.root}."
                 " Add one, or score a predictions file against it with: skillbench score"
             )
-        warnings.append(
-            f"None of the listed skills is in {bounds.root}."
-            " If the paths start from another folder, set root in datasets.toml."
+        if is_none_usable and labels.path:
+            warnings.append(
+                f"None of the listed skills is in {bounds.root}."
+                " If the paths start from another folder, set root in datasets.toml."
+            )
+        warnings += _dropped_file_warnings(labels, units, dataset.columns.files)
+    return Listing(
+        units,
+        warnings,
+        main_facets=likely_main_facets(units),
+        three_way=labels.label == "judgment",  # a table derived from SkillTrustBench's
+        columns=labels.uses,
+    )
+
+
+def _dropped_file_warnings(
+    labels: LabelTable, units: Sequence[Unit], chosen: str | None
+) -> Iterator[str]:
+    """A scanner that never gets a skill's scripts seems to miss what is in them."""
+    rows = list(zip(labels.table.rows, units, strict=True))
+    in_table = [unit for row, unit in rows if not row.word(labels.path)]
+    if labels.text or labels.files:
+        yield from unusable_row_warnings(in_table)
+    on_disk = [
+        unit.id
+        for row, unit in rows
+        if row.word(labels.path) and holds_records(row.cells.get(labels.files or ""))
+    ]
+    if on_disk:
+        yield (
+            f"The column {labels.files} is not staged for rows that have a {labels.path}:"
+            f" {first_few(on_disk)}. Put those files in the skill's folder."
         )
-    three_way = labels.label == "judgment"  # a table derived from SkillTrustBench's
-    return Listing(units, warnings, main_facets=likely_main_facets(units), three_way=three_way)
+    if replaced := [unit.id for row, unit in rows if _has_two_main_files(row, labels)]:
+        yield (
+            f"Beside their {labels.text}, some rows have in {labels.files} another SKILL.md, which"
+            f" is not staged: {first_few(replaced)}. Keep one of the two."
+        )
+    if chosen == "" or not any(isinstance(unit.content, Inline | LoneFile) for unit in units):
+        return
+    for column in labels.other_columns().values():
+        is_named_for_files = _FILES_COLUMN.fullmatch(column) and labels.has_any(
+            column, _names_files
+        )
+        if is_named_for_files or labels.has_any(column, holds_files):
+            yield (
+                f"The column {column} seems to hold more of each skill, which is not staged. Make"
+                " it a list of path and content, and name it in datasets.toml:"
+                f' columns.files = "{column}". If it holds no files, write columns.files = "".'
+            )
+
+
+def _has_two_main_files(row: TableRow, labels: LabelTable) -> bool:
+    if not (labels.files and (text := row.word(labels.text))):
+        return False
+    bundle = inline_content(row, "", labels.files)
+    files = bundle.files if isinstance(bundle, Inline) else {}
+    return any(is_skill_file(name) and files[name].strip() != text for name in files)
+
+
+def _names_files(cell: object) -> bool:
+    """Or holds one. A count or a category has neither a file's suffix nor a line break."""
+    text = " ".join(map(str, cell)) if isinstance(cell, list) else str(cell)
+    return bool(re.search(r"\w\.[A-Za-z]|\n", text))
 
 
 def _tables_in(folder: Path) -> list[Path]:
@@ -79,10 +150,8 @@ def _content(row: TableRow, labels: LabelTable, bounds: Bounds, by_id: dict[str,
         )
     if path:
         return bounds.listed(path, row.where)
-    if text.strip():
-        return Inline({SKILL_FILE: text})
-    if labels.path or labels.text:
-        return Unusable("missing", f"{row.where}: the row names no files and holds no text.")
+    if labels.path or labels.text or labels.files:
+        return inline_content(row, text, labels.files)
     unit_id = row.word(labels.id)
     try:
         return bounds.listed(by_id.get(unit_id, unit_id), row.where)

@@ -1,6 +1,7 @@
 """Turns a table's other columns into facets."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 
 from pytest_skillbench.corpora.labels import folded
 from pytest_skillbench.corpora.tables.rows import TableRow
@@ -15,15 +16,31 @@ _SPELLINGS = {"behaviour": "behavior", "behaviour_name": "behavior_name"}
 _USUAL_MAIN_FACETS = ("vector", "behavior", "risk", "category", "source")
 _MAX_MAIN_FACETS = 3
 _MAX_MAIN_VALUES = 20
+_NUMBER = re.compile(
+    r"[-+]?[$€£]?\s?-?(?!0\d)(\d+([,.' ]\d{3})*([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?\s?[%$€£]?", re.I
+)
+_NO_NUMBER = ("-", "na", "n/a", "#n/a", "nan", "none", "null", "inf", "infinity")
+PROSE = "not used (prose)"
 
 _Values = list[tuple[str, ...]]
 
 
-def facets_of(rows: Sequence[TableRow], columns: Mapping[str, str]) -> list[Facets]:
-    """Each row's facets. ``columns`` maps a facet's name to its column."""
+def facets_of(
+    rows: Sequence[TableRow],
+    columns: Mapping[str, str],
+    wanted: Collection[str] = (),
+    uses: dict[str, str] | None = None,
+) -> list[Facets]:
+    """Each row's facets. ``columns`` maps a facet's name to its column.
+
+    A column of numbers is a facet only if it is ``wanted``. ``uses`` is told what each column
+    was taken for.
+    """
     facets: list[dict[str, tuple[str, ...]]] = [{"kind": ("skill",)} for _ in rows]
+    uses = {} if uses is None else uses
     for name, column in columns.items():
         if name in _PROSE_COLUMNS or not (values := _categories(rows, column)):
+            uses[column] = PROSE
             continue
         if name == "kind" and _are_kinds(values):
             values = [tuple(map(str.lower, each)) for each in values]
@@ -31,10 +48,20 @@ def facets_of(rows: Sequence[TableRow], columns: Mapping[str, str]) -> list[Face
             name = f"table_{name}"
         elif _SPELLINGS.get(name, name) not in columns:
             name = _SPELLINGS.get(name, name)
+        if name not in (*wanted, *_USUAL_MAIN_FACETS) and _are_quantities(values):
+            uses[column] = "not used (numbers)"
+            continue
+        uses[column] = f"facet {name}" if any(values) else "not used (no plain values)"
         for row_facets, row_values in zip(facets, values, strict=True):
             if row_values:
                 row_facets[name] = row_values
     return list(facets)
+
+
+def _are_quantities(values: _Values) -> bool:
+    """Such as costs or sizes. A yes or no written as 1 or 0 is a category, and so is 007."""
+    words = {word for each in set(values) for word in each if folded(word) not in _NO_NUMBER}
+    return bool(words) and words != {"0", "1"} and all(map(_NUMBER.fullmatch, words))
 
 
 def _categories(rows: Sequence[TableRow], column: str) -> _Values | None:

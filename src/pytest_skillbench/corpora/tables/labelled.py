@@ -1,17 +1,18 @@
 """Turns a label table's rows into units."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 from pytest_skillbench.corpora.datasets import Columns
 from pytest_skillbench.corpora.labels import LabelWords
 from pytest_skillbench.corpora.tables import columns as roles
+from pytest_skillbench.corpora.tables.bundles import holds_records
 from pytest_skillbench.corpora.tables.facets import facets_of
 from pytest_skillbench.corpora.tables.reader import read_table
 from pytest_skillbench.corpora.tables.rows import TableRow
 from pytest_skillbench.model.expectations import PATTERN_PREFIX
-from pytest_skillbench.model.text import printable, shortened, storable
+from pytest_skillbench.model.text import counted, printable, shortened, storable
 from pytest_skillbench.model.unit import Content, Label, Unit, Unusable
 
 LABELS_ONLY = Unusable("no_files", "The table has this unit's label, and none of its files.")
@@ -22,7 +23,7 @@ class LabelTable:
         def is_header(keys: Sequence[str]) -> bool:
             names_units = any(
                 role.is_among(keys, getattr(chosen, role.name))
-                for role in (roles.ID, roles.PATH, roles.TEXT)
+                for role in (roles.ID, roles.PATH, roles.TEXT, roles.FILES)
             )
             return names_units and roles.LABEL.is_among(keys, chosen.label)
 
@@ -31,30 +32,56 @@ class LabelTable:
         self.label = roles.LABEL.column(table, chosen.label)
         self.path = roles.PATH.column(table, chosen.path)
         self.text = roles.TEXT.column(table, chosen.text)
+        self.files = self._files_column(chosen.files)
         self.family = roles.FAMILY.column(table, chosen.family)
         self.expect = roles.EXPECT.column(table, chosen.expect)
         self.risk = roles.RISK.column(table, chosen.risk)
         self._words = words
-        for role, column in (("label", self.label), ("id", self.id or self.path or self.text)):
+        for role, column in (
+            ("label", self.label),
+            ("id", self.id or self.path or self.text or self.files),
+        ):
             if column is None:
                 mapping = f'columns = {{ {role} = "..." }}'
                 raise table.lacks(
                     role, f"Name one {role!r} in the header, or in datasets.toml: {mapping}"
                 )
 
+        names = ("id", "label", "path", "text", "files", "family", "expect")
+        self._roles = {column: role for role in names if (column := getattr(self, role))}
+        self.uses = dict.fromkeys(table.columns, "not used") | self._roles
+        """What each column was taken for. ``units`` adds the facets."""
+
+    def _files_column(self, chosen: str | None) -> str | None:
+        if chosen is not None:
+            return roles.FILES.column(self.table, chosen)
+        # A column of such a name may also count the files, or only name them.
+        for name in (roles.FILES.name, *roles.FILES.synonyms, *roles.FILES.last_resorts):
+            if name in self.table.columns and self.has_any(name, holds_records):
+                return name
+        return None
+
+    def has_any(self, column: str, test: Callable[[object], object]) -> bool:
+        return any(test(row.cells.get(column)) for row in self.table.rows)
+
     def other_columns(self) -> dict[str, str]:
         """The columns that play no role, by the name of the facet that each becomes."""
-        taken = {self.id, self.label, self.path, self.text, self.family, self.expect, self.risk}
-        others = {column: column for column in self.table.columns if column not in taken}
+        others = {it: it for it in self.table.columns if it not in (*self._roles, self.risk)}
         return others | ({"risk": self.risk} if self.risk else {})
 
     def units(
-        self, content_of: Callable[[TableRow], Content], facet_columns: Mapping[str, str]
+        self,
+        content_of: Callable[[TableRow], Content],
+        facet_columns: Mapping[str, str],
+        wanted_facets: Collection[str] | None = None,
     ) -> list[Unit]:
+        """``wanted_facets`` are facets even if they hold numbers. By default, all are."""
+        wanted = facet_columns if wanted_facets is None else wanted_facets
+        present = {name: it for name, it in facet_columns.items() if it in self.table.columns}
         rows = self.table.rows
         places: dict[str, str] = {}
         units = []
-        for index, facets in enumerate(facets_of(rows, facet_columns)):
+        for index, facets in enumerate(facets_of(rows, present, wanted, self.uses)):
             row = rows[index]
             unit_id = self._id(row, index + 1)
             if unit_id in places:
@@ -78,9 +105,16 @@ class LabelTable:
     def _id(self, row: TableRow, number: int) -> str:
         if unit_id := row.word(self.id) or _plain_path(row.word(self.path)):
             return printable(unit_id)
-        if self.id is None and self.text:
+        if self.id is None and (self.text or self.files):
             return f"row-{number}"
         raise row.error(f"the {self.id or self.path} is empty. Fill it in, or remove the row.")
+
+
+def unusable_row_warnings(units: Sequence[Unit]) -> list[str]:
+    problems = [unit.content.message for unit in units if isinstance(unit.content, Unusable)]
+    if not problems:
+        return []
+    return [f"{counted(len(problems), 'row')} cannot be scanned. The first is {problems[0]}"]
 
 
 def _plain_path(typed: str) -> str:

@@ -1,15 +1,18 @@
-"""Picks the reader for a table's file."""
+"""Picks the reader for a table's file, and names a file that is no table for what it is."""
 
 import re
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from pytest_skillbench.corpora.bounds import refuse_lfs_pointer
 from pytest_skillbench.corpora.tables.delimited import HeaderTest, read_delimited
-from pytest_skillbench.corpora.tables.rows import SourceTable
-from pytest_skillbench.corpora.tables.structured import read_json, read_toml, read_yaml
+from pytest_skillbench.corpora.tables.rows import SourceTable, TableRow, check_size
+from pytest_skillbench.corpora.tables.structured import json_lines, read_json, read_toml, read_yaml
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import read_text
 
+MAX_BYTES = 1 << 30
 _STRUCTURED = {
     ".json": read_json,
     ".jsonl": read_json,
@@ -21,6 +24,25 @@ _STRUCTURED = {
 DELIMITED_SUFFIXES = (".csv", ".tsv")
 TABLE_SUFFIXES = (*DELIMITED_SUFFIXES, ".parquet", *_STRUCTURED)
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_UNPACK = "Unpack it, and name the folder or the table that it holds."
+_SAVE = "Save the table as CSV, and name that."
+# By how the file starts, since a name may hide what it is.
+_NO_TABLES = {
+    rb"PK\x03\x04.{26}(\[Content_Types\]|_rels/|xl/|mimetype)|\xd0\xcf\x11\xe0": (
+        f"an office document, not a plain table. {_SAVE}"
+    ),
+    rb"PK(\x03\x04|\x05\x06)": f"a zip archive, not a table. {_UNPACK}",
+    rb".{257}ustar(\x00|  \x00)": f"a tar archive, not a table. {_UNPACK}",
+    rb"7z\xbc\xaf": f"a 7z archive, not a table. {_UNPACK}",
+    rb"Rar!\x1a": f"a RAR archive, not a table. {_UNPACK}",
+    rb"\x1f\x8b": f"a gzip-compressed {{packed}}. {_UNPACK}",
+    rb"BZh\d1AY": f"a bzip2-compressed {{packed}}. {_UNPACK}",
+    rb"\xfd7zXZ": f"an xz-compressed {{packed}}. {_UNPACK}",
+    rb"\x28\xb5\x2f\xfd": f"a Zstandard-compressed {{packed}}. {_UNPACK}",
+    rb"PAR1\x15": "a Parquet file. End its name with .parquet.",
+    rb"ARROW1|\xff\xff\xff\xff": f"an Arrow file. {_SAVE}",
+    rb"SQLite format 3\x00|.{8}DUCK.\x00": f"a database. {_SAVE}",
+}
 
 
 def read_table(file: Path, is_header: HeaderTest, value_column: str) -> SourceTable:
@@ -30,9 +52,9 @@ def read_table(file: Path, is_header: HeaderTest, value_column: str) -> SourceTa
     if suffix in _WORKBOOKS:
         raise SetupError(f"{file} is a spreadsheet's own file. Save it as CSV, and name that.")
     if suffix == ".parquet":
-        from pytest_skillbench.corpora.tables.parquet import read_parquet
-
-        table = read_parquet(file)
+        table = _read_parquet(file)
+    elif rows := _streamed_rows(file):
+        table = SourceTable(file, rows)
     else:
         text = read_lines(file)
         if suffix in _STRUCTURED:
@@ -47,5 +69,42 @@ def read_table(file: Path, is_header: HeaderTest, value_column: str) -> SourceTa
 
 
 def read_lines(file: Path) -> str:
-    """The text, with one kind of line ending and without the end-of-file mark of DOS."""
-    return re.sub(r"\r\r\n|\r\n?", "\n", read_text(file)).removesuffix("\x1a")
+    """The text, without the end-of-file mark of DOS."""
+    _refuse_other_files(file)
+    return read_text(file, MAX_BYTES).removesuffix("\x1a")
+
+
+def _refuse_other_files(file: Path) -> None:
+    head = b""
+    with suppress(OSError):  # whoever reads the file next says why it cannot be read
+        if file.is_file():  # a pipe can be read only once
+            with file.open("rb") as opened:
+                head = opened.read(512)
+    for start, description in _NO_TABLES.items():
+        if re.match(start, head, re.DOTALL):
+            is_tar = re.search(r"\.(tar\.\w+|t[gbx]z2?)$", file.name.lower())
+            packed = "tar archive, not a table" if is_tar else "file"
+            raise SetupError(f"{file} is {description.format(packed=packed)}")
+
+
+def _streamed_rows(file: Path) -> list[TableRow]:
+    """JSON Lines as programs write it, of which a table of whole skills may be a gigabyte.
+
+    Read as one text, it would take several times its size in memory. Empty for any other file.
+    """
+    if file.suffix.lower() in (".jsonl", ".ndjson"):
+        with suppress(SetupError, OSError):
+            if file.is_file() and file.stat().st_size <= MAX_BYTES:
+                return [row for _, row in json_lines(file)]
+    return []
+
+
+def _read_parquet(file: Path) -> SourceTable:
+    from pytest_skillbench.store.parquet import read_parquet  # here, because it loads DuckDB
+
+    names, records = read_parquet(file, partial(check_size, file))
+    rows = [
+        TableRow.of(file, f"row {number}", zip(names, record, strict=True))
+        for number, record in enumerate(records, start=1)
+    ]
+    return SourceTable(file, rows)

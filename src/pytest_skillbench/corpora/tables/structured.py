@@ -3,10 +3,11 @@
 import json
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from pytest_skillbench.corpora.tables.bundles import holds_files
 from pytest_skillbench.corpora.tables.rows import (
     Fields,
     SourceTable,
@@ -30,6 +31,38 @@ def read_json(file: Path, text: str, value_column: str) -> SourceTable:
     return SourceTable(file, list(_listed_rows(file, documents)))
 
 
+def json_lines(file: Path, offset: int = 0) -> Iterator[tuple[int, TableRow]]:
+    """One row at a time, with the byte at which it starts. Each line is one object in UTF-8."""
+    decode = _decoder(Fields).decode
+    with file.open("rb") as lines:
+        lines.seek(offset)
+        count = 0
+        for number, line in enumerate(lines, start=1):
+            try:
+                record = Fields([]) if line.isspace() else decode(line.decode("utf-8-sig"))
+            except (ValueError, RecursionError):
+                record = None
+            if not isinstance(record, Fields):
+                raise SetupError(
+                    f"{file}, line {number}: not one JSON object in UTF-8. Download the file again."
+                )
+            if record:
+                check_size(file, count := count + 1)
+                yield offset, TableRow.of(file, f"line {number}", record.pairs)
+            offset += len(line)
+
+
+def _decoder(make_object: Callable[[list[tuple[str, Any]]], Fields]) -> json.JSONDecoder:
+    """Numbers stay as they were typed."""
+    return json.JSONDecoder(
+        object_pairs_hook=make_object,
+        parse_int=str,
+        parse_float=str,
+        parse_constant=str,
+        strict=False,
+    )
+
+
 def json_documents(file: Path, text: str) -> list[Any]:
     objects: list[Fields] = []
 
@@ -37,9 +70,7 @@ def json_documents(file: Path, text: str) -> list[Any]:
         objects.append(Fields(pairs))
         return objects[-1]
 
-    decoder = json.JSONDecoder(
-        object_pairs_hook=remember, parse_int=str, parse_float=str, parse_constant=str, strict=False
-    )
+    decoder = _decoder(remember)
     documents, end = [], 0
     try:
         while start := _CONTENT.search(text, end):
@@ -119,7 +150,12 @@ def _table(file: Path, document: Any, value_column: str) -> SourceTable:
 
 def _records_in(file: Path, document: dict[str, Any]) -> Any:
     """The records may sit under a key, beside the suite's own title and notes."""
-    holders = {key: value for key, value in document.items() if isinstance(value, list | dict)}
+    is_one_record = {"id", "path", "text"} & {column_key(key) for key in document}
+    holders = {
+        key: value
+        for key, value in document.items()
+        if isinstance(value, list | dict) and not (is_one_record and holds_files(value))
+    }
     found = [key for key in holders if column_key(key) in _LIST_KEYS] or [
         key
         for key, value in holders.items()
@@ -134,7 +170,6 @@ def _records_in(file: Path, document: dict[str, Any]) -> Any:
         if sum(key == found[0] for key, _ in _pairs(document)) > 1:
             raise SetupError(f"{file} has the key {found[0]!r} twice. Join the two lists.")
         return document[found[0]]
-    is_one_record = {"id", "path", "text"} & {column_key(key) for key in document}
     return [document] if is_one_record else document
 
 
