@@ -130,6 +130,10 @@ def test_next_steps_follow_from_the_figures():
         assert expected in text
 
 
+def test_a_section_of_charts_alone_leaves_no_empty_heading():
+    assert "Scores" not in headings(report(make_run(rows_of(tn=3, score=1))))
+
+
 def test_a_flawless_run_has_no_next_steps():
     assert "Next steps" not in headings(report(make_run(rows_of(tp=100, tn=100))))
 

@@ -55,7 +55,7 @@ def test_the_wider_interval_stands_beside_the_headline_and_gates_are_said_to_use
     wider = interval(assessment.family_intervals["recall"])
     for text in views(assessment):
         assert re.search(rf"ecall 0.500 0.408 to 0.592 1.000 family-aware {wider}", text)
-        assert "the 110 scored malicious units are 12" in text
+        assert "The 110 scored malicious units form only 12 families" in text
         assert "Gates on .low and .high use the narrower one." in text
     top = views(assessment)[2].partition("Results")[0]
     assert f"95%: 0.408 to 0.592 family-aware: {wider}" in top
@@ -104,9 +104,11 @@ def test_one_class_shows_only_what_it_can_measure(counts, measured, absent):
         *rows_of(**counts, facets={"by": "a"}),
         *rows_of(**counts, prefix="b", facets={"by": "b"}),
     ]
-    for text in views(assess(make_run(rows))):
+    assessment = assess(make_run(rows))
+    for text in views(assessment):
         assert measured in text
         assert not re.search(f"{absent}|n/a|recision|Grade", text)
+    assert "n/a" not in views(assessment, assessment)[0]
 
 
 def test_an_official_metric_of_no_units_is_not_shown_as_zero():

@@ -89,11 +89,10 @@ def _document(document: Document, limit: int) -> Iterator[str]:
     if document.notices:
         yield "\n".join(f"> {line}" for line in _bullets(document.notices, limit))
     for section in document.sections:
-        yield f"## {escaped(section.title)}"
-        for block in section.blocks:
-            # The points of a curve or of a histogram are no use in a comment.
-            if not (isinstance(block, Chart) and block.table.folded):
-                yield _block(block, limit)
+        # The points of a curve or of a histogram are no use in a comment.
+        if blocks := [b for b in section.blocks if not (isinstance(b, Chart) and b.table.folded)]:
+            yield f"## {escaped(section.title)}"
+            yield from (_block(block, limit) for block in blocks)
     yield f"<sub>{escaped(document.footer)}</sub>"
 
 

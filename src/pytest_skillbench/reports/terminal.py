@@ -20,6 +20,7 @@ _MAX_NOTICES = 8
 _MAX_RISKS = 10
 _FACET_VALUES = 5
 _FIRST_FEW = 3
+_RANKED_METRICS = {"recall": "recall", "fpr": "FPR", "f1": "F1", "coverage": "coverage"}
 
 
 def summary(assessment: Assessment, *, width: int = 80) -> list[Line]:
@@ -39,29 +40,26 @@ def summary(assessment: Assessment, *, width: int = 80) -> list[Line]:
 
 def leaderboard_summary(placings: Sequence[Placing], *, width: int = 80) -> list[Line]:
     width = max(width, _MIN_WIDTH)
-    header = ("", "grade", "recall", "FPR", "F1", "coverage")
-    table, remarks = [], []
+    metrics = [*filter(placings[0].shared.whole.in_scope, _RANKED_METRICS)]
+    spanned = [metric for metric in metrics if metric in ("recall", "fpr")]
+    graded = any(placing.shared.grade for placing in placings)
+    values, intervals, remarks = [], [], []
     for name, placing in zip(wording.run_names(placings), placings, strict=True):
-        shared, own = placing.shared, placing.own
-        grade = shared.grade.letter if shared.grade else wording.UNDEFINED
-        rates = (figure(shared.rates[m].value) for m in ("recall", "fpr", "f1", "coverage"))
-        table.append([f"{placing.rank}. {name}", grade, *rates])
+        shared, own, ranked = placing.shared, placing.own, f"{placing.rank}. {name}"
+        grade = [shared.grade.letter if shared.grade else wording.UNDEFINED] * graded
+        values.append([ranked, *grade, *(figure(shared.rates[m].value) for m in metrics)])
+        intervals.append([ranked, *(wording.interval(wording.widest(shared, m)) for m in spanned)])
         if lines := [*_notices(own, width), *_comparison(own, width), *gate_lines(own, width)]:
             remarks += [Line(""), *wrapped(name, width, "bold"), *lines]
-    spans = [
-        [
-            f"{placing.rank}. {name}",
-            *(wording.interval(wording.widest(placing.shared, m)) for m in ("recall", "fpr")),
-        ]
-        for name, placing in zip(wording.run_names(placings), placings, strict=True)
-    ]
-    doubt = [
+    header = ["", *["grade"] * graded, *(_RANKED_METRICS[metric] for metric in metrics)]
+    return [
+        *wrapped(wording.shared_scope(placings), width, "bold"),
+        *in_columns(header, values, width),
         Line(""),
-        *in_columns(("95% interval", "recall", "FPR"), spans, width),
+        *in_columns(["95% interval", *(_RANKED_METRICS[m] for m in spanned)], intervals, width),
         *wrapped(wording.RANK_IS_NO_TEST, width),
+        *remarks,
     ]
-    heading = wrapped(wording.shared_scope(placings), width, "bold")
-    return [*heading, *in_columns(header, table, width), *doubt, *remarks]
 
 
 def _labelled(label: str, text: str, width: int, style: str = "") -> list[Line]:

@@ -76,9 +76,10 @@ def which_interval(assessment: Assessment) -> str:
     if not assessment.family_intervals:
         return ""
     cause = "Some units are near-copies"
-    if found := assessment.families:
+    if (found := assessment.families) and "recall" in assessment.family_intervals:
         positives = f"{found.units:,} scored {positives_name(assessment.run.info)} units"
-        cause = f"Counting near-copies once, the {positives} are {found.families:,}"
+        families = "1 family" if found.families == 1 else f"{found.families:,} families"
+        cause = f"The {positives} form only {families}"
     return (
         f"{cause}, so trust the wider, {FAMILY_AWARE} interval. Gates on .low and .high use the "
         "narrower one."
