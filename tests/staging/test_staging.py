@@ -44,6 +44,8 @@ def stage(unit, **options):
                 seen[str(file.relative_to(path))] = f"-> {os.readlink(file)}"
             elif file.is_file():
                 seen[str(file.relative_to(path))] = file.read_text()
+            elif not any(file.iterdir()):
+                seen[f"{file.relative_to(path)}/"] = ""
         return Scan(result=Scored(verdict="benign"))
 
     with workspace() as scratch:
@@ -162,6 +164,16 @@ def test_no_tangle_of_links_reaches_the_host(tmp_path_factory, links):
     assert set(seen) == {"SKILL.md", *links}
 
 
+def test_an_empty_folder_is_staged_but_not_one_that_held_only_answers_or_debris(tmp_path):
+    files = {"SKILL.md": "a", "key/_expected.json": "{}", "__MACOSX/._a": APPLE_DOUBLE}
+    unit = folder(tmp_path / "unit", files)
+    (tmp_path / "unit/scripts/__pycache__").mkdir(parents=True)
+    seen, staged = stage(unit)
+    assert seen == {"SKILL.md": "a", "scripts/__pycache__/": ""}
+    folders = dict.fromkeys(["./", "/", "../up/", "key/", "scripts/", "scripts/__pycache__/"], "")
+    assert stage(archive(tmp_path / "a.zip", files | folders)) == (seen, staged)
+
+
 def test_a_zip_made_on_windows_is_the_same_as_its_twin(tmp_path):
     twin = {"a/": "", "a/SKILL.md": "a", "a/scripts/": "", "a/scripts/x.py": "b"}
     windows = {name.replace("/", "\\"): text for name, text in twin.items()}
@@ -206,11 +218,12 @@ def test_the_digest_follows_names_bytes_links_and_the_executable_bit_but_not_the
         lambda: file.chmod(0o755),
         lambda: file.write_text("c"),
         lambda: (tmp_path / "link").symlink_to("SKILL.md"),
+        lambda: (tmp_path / "empty").mkdir(),
         lambda: file.rename(tmp_path / "y"),
     ):
         change()
         digests.append(stage(unit)[1].digest)
-    assert len(set(digests)) == 5
+    assert len(set(digests)) == 6
 
 
 def test_a_unit_that_changed_after_planning_is_an_error_and_is_not_scanned(tmp_path):

@@ -23,7 +23,7 @@ class Staged:
 
 
 def digest_of(tree: Tree) -> str:
-    """Covers every name, byte, link and executable bit that staging would write."""
+    """Covers every name, byte, link, empty folder and executable bit that staging would write."""
     return _digest(tree, Member.chunks)
 
 
@@ -75,6 +75,8 @@ def _copy(tree: Tree, folder: str) -> str:
                 yield chunk
 
     digest = _digest(tree, written)
+    for name in tree.empty_folders:
+        os.makedirs(f"{folder}/{name}", exist_ok=True)
     # Every file and folder comes before any link, so that nothing is made through one.
     for path, target in [(place(name), target) for name, target in tree.links.items()]:
         os.symlink(target, path)
@@ -91,4 +93,6 @@ def _digest(tree: Tree, read: Callable[[Member], Iterator[bytes]]) -> str:
         whole.update(kind + os.fsencode(member.name) + b"\0" + content.digest())
     for name, target in tree.links.items():
         whole.update(b"l" + os.fsencode(f"{name}\0{target}\0"))
+    for name in tree.empty_folders:
+        whole.update(b"d" + os.fsencode(name) + b"\0")
     return whole.hexdigest()

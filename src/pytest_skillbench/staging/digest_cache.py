@@ -69,7 +69,7 @@ class DigestCache:
             facts.append(
                 (member.name, member.size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
             )
-        return _hashed(repr((facts, tree.links)))
+        return _hashed(repr((facts, tree.links, tree.empty_folders)))
 
 
 def _hashed(text: str) -> str:

@@ -10,7 +10,7 @@ import re
 import stat
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -86,6 +86,8 @@ class Tree:
     members: list[Member] = field(default_factory=list)
     links: dict[str, str] = field(default_factory=dict)
     """Each link, and the relative target that it is staged with."""
+    empty_folders: list[str] = field(default_factory=list)
+    """A scanner may report one by its name alone, such as ``__pycache__``."""
     left_out: dict[str, str] = field(default_factory=dict)
     """Each name whose content is not staged, and why."""
     size: int = 0
@@ -119,6 +121,7 @@ def open_tree(content: Content, hide: Sequence[str] = (), blind: bool = True) ->
             only_links = " Its links are never followed." if tree.links else ""
             raise RejectedError("empty", f"It has no file with anything in it.{only_links}")
         tree.members.sort(key=lambda member: member.name)
+        tree.empty_folders.sort()
         if blind:
             tree.name = paths.folder_name(tree.declared_name())
         yield tree
@@ -153,6 +156,7 @@ class _Lister:
         self._tree.name = os.path.basename(root.rstrip("/"))
         folders, links, seen = [""], {}, 0
         for prefix in folders:  # it grows as folders are found
+            seen_before = seen
             with os.scandir(f"{root}/{prefix}") as entries:
                 for entry in entries:
                     name, seen = prefix + entry.name, seen + 1
@@ -168,6 +172,8 @@ class _Lister:
                         self._add(_on_disk(name, entry.path, entry.stat()))
                     else:
                         self._tree.left_out[name] = SPECIAL_FILE
+            if prefix and seen == seen_before:
+                self._add_empty_folder(prefix.removesuffix("/"))
         if links:
             self._add_links(links, root)
 
@@ -183,6 +189,10 @@ class _Lister:
         top = "".join(tops.pop()) if len(tops) == 1 else ""
         wrapper = top if top.endswith("/") else ""
         self._tree.name = wrapper.rstrip("/") or _stem(path)
+        folders = {_normal(it.filename) for it in archive.infolist() if is_folder(it)}
+        for name in folders - _with_parents(map(posixpath.dirname, (*files, *folders))):
+            if name.startswith(wrapper) and _is_inside(name):
+                self._add_empty_folder(name.removeprefix(wrapper))
         # Where a name is both beside the wrapper and in it, the one in it is the unit's.
         inner_last = sorted(files, key=lambda name: name.startswith(wrapper))
         links = {}
@@ -212,14 +222,15 @@ class _Lister:
         else:
             self._tree.add(member)
 
+    def _add_empty_folder(self, name: str) -> None:
+        if not self._hides(name) and not (self._blind and has_debris_name(name)):
+            _check_depth(name)
+            self._tree.empty_folders.append(name)
+
     def _add_links(self, links: Mapping[str, str], root: str | None = None) -> None:
         """Every link stays a link, since a scanner may report it. None reaches the host."""
-        tree, staged = self._tree, set()
-        for member in tree.members:
-            name = member.name
-            while name and name not in staged:
-                staged.add(name)
-                name = posixpath.dirname(name)
+        tree = self._tree
+        staged = _with_parents([*(member.name for member in tree.members), *tree.empty_folders])
         for name, target in sorted(links.items()):
             _check_depth(name)
             path = _real_path(root, name) if root else None
@@ -231,6 +242,16 @@ class _Lister:
                 tree.links[name] = paths.link_within(name, path)
             if path not in staged and path not in links and path != "":
                 tree.left_out[name] = LINK
+
+
+def _with_parents(names: Iterable[str]) -> set[str]:
+    found = set()
+    for name in names:
+        _check_depth(name)
+        while name and name not in found:
+            found.add(name)
+            name = posixpath.dirname(name)
+    return found
 
 
 def _real_path(root: str, name: str) -> str | None:
@@ -268,10 +289,17 @@ def _on_disk(name: str, path: str, status: os.stat_result) -> Member:
 
 
 def _inside(name: str) -> str:
-    clean = posixpath.normpath(name.replace("\\", "/"))
-    if clean.split("/")[0] in ("", ".", "..") or "\0" in clean:
+    if not _is_inside(clean := _normal(name)):
         raise RejectedError("unsafe_path", f"The file name {name!r} leads out of the unit.")
     return clean
+
+
+def _normal(name: str) -> str:
+    return posixpath.normpath(name.replace("\\", "/"))
+
+
+def _is_inside(name: str) -> bool:
+    return name.split("/")[0] not in ("", ".", "..") and "\0" not in name
 
 
 def _stem(path: str) -> str:
