@@ -6,7 +6,7 @@ from pathlib import Path
 from pytest_skillbench.corpora.labels import LabelWords
 from pytest_skillbench.corpora.tables.labelled import label_in, markers_in
 from pytest_skillbench.corpora.tables.reader import read_lines
-from pytest_skillbench.corpora.tables.rows import Fields, Row
+from pytest_skillbench.corpora.tables.rows import Fields, TableRow
 from pytest_skillbench.corpora.tables.structured import json_documents
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.unit import Label
@@ -16,14 +16,14 @@ _THREE_WAY_KEYS = ("label", "package_label")
 _TWO_WAY_KEYS = ("expected_safe", "is_malicious", "expected_verdict")
 
 
-def read_answer(file: Path) -> Row:
+def read_answer(file: Path) -> TableRow:
     match json_documents(file, read_lines(file)):
         case [Fields() as fields]:
-            return Row.of(file, f"line {fields.line}", fields.pairs)
+            return TableRow.of(file, f"line {fields.line}", fields.pairs)
     raise SetupError(f'{file} should hold one object, such as {{"label": "malicious"}}.')
 
 
-def answer_label(row: Row, words: LabelWords) -> Label | None:
+def answer_label(row: TableRow, words: LabelWords) -> Label | None:
     if row.word("package_label") == "contextual_risk":
         return Label.SUSPICIOUS
     said = {key: label_in(row, key, words) for key in _THREE_WAY_KEYS if row.word(key)}
@@ -34,7 +34,7 @@ def answer_label(row: Row, words: LabelWords) -> Label | None:
     return next(iter(said.values()), None)
 
 
-def answer_markers(row: Row) -> tuple[str, ...]:
+def answer_markers(row: TableRow) -> tuple[str, ...]:
     """Our ``expect``, or else the kind of each of Cisco's ``expected_findings``."""
     findings = row.cells.get("expected_findings")
     if "expect" in row.cells or not findings:

@@ -10,9 +10,10 @@ from pytest_skillbench.corpora.answer_file import (
     answer_markers,
     read_answer,
 )
-from pytest_skillbench.corpora.bounds import Bounds, id_of, is_skill, subfolders
+from pytest_skillbench.corpora.bounds import Bounds, id_of, subfolders
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
 from pytest_skillbench.corpora.labels import LabelWords
+from pytest_skillbench.corpora.skill_search import is_skill
 from pytest_skillbench.corpora.tables.facets import facets_of, likely_main_facets
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import counted, first_few, printable
@@ -40,7 +41,7 @@ def recognises(path: Path) -> bool:
 
 
 def read(request: CorpusRequest) -> Listing:
-    root, words = request.path, LabelWords(request.dataset.labels)
+    root, words = request.path, request.words
     if not root.is_dir():
         raise SetupError(f"{root} is not a folder. Give the folder that holds the skills.")
     bounds = Bounds(root)
@@ -57,7 +58,9 @@ def read(request: CorpusRequest) -> Listing:
     columns = {key.removesuffix("_labels"): key for key in keys if key not in _NOT_FACETS}
     units = []
     for ((name, skill), row), facets in zip(
-        rows.items(), facets_of(list(rows.values()), columns), strict=True
+        rows.items(),
+        facets_of(list(rows.values()), columns, request.dataset.main_facets or ()),
+        strict=True,
     ):
         label = answer_label(row, words)
         if label is None:
