@@ -98,7 +98,7 @@ def test_pytest_cannot_import_from_a_zip(corpus, audit):
     assert failed_ids(audit()) == set()
 
 
-def test_only_a_link_that_is_left_out_fails(corpus, audit):
+def test_only_a_link_whose_target_is_left_out_fails(corpus, audit):
     (corpus / "benign/skill-1/inner").symlink_to("SKILL.md")
     assert outcome_of(audit().checks, "links") == (
         "passed",
@@ -107,7 +107,8 @@ def test_only_a_link_that_is_left_out_fails(corpus, audit):
     (corpus / "benign/skill-1/outer").symlink_to("../skill-2")
     status, evidence = outcome_of(audit().checks, "links")
     assert status == "failed"
-    assert "1 link that no scanner will get benign/skill-1/outer" in evidence
+    assert failed_ids(audit()) == {"links"}
+    assert "1 link whose target no scanner will get benign/skill-1/outer" in evidence
 
 
 def test_empty_oversized_and_missing_units_are_named_and_cost_the_oracle(corpus, tmp_path):
@@ -138,9 +139,70 @@ def test_with_no_readable_unit_no_check_of_contents_passes(tmp_path):
 @pytest.mark.parametrize(
     ("label", "check_id"), [("malicious", "flags-everything"), ("benign", "flags-nothing")]
 )
-def test_one_class_alone_lets_a_constant_answer_score_1(label, check_id, tmp_path):
-    corpus = make_clean_corpus(tmp_path / "corpus", labels=[label])
-    assert failed_ids(audit_of(corpus, root=tmp_path)) == {check_id, "size"}
+def test_one_class_alone_can_pass_and_is_still_held_to_its_size(label, check_id, tmp_path):
+    found = audit_of(make_clean_corpus(tmp_path / "corpus", labels=[label]), root=tmp_path)
+    assert failed_ids(found) == set()
+    assert outcome_of(found.checks, check_id)[0] == "unchecked"
+    assert "is not measured" in outcome_of(found.checks, "size")[1]
+    small = make_clean_corpus(tmp_path / "small", each=9, labels=[label])
+    assert failed_ids(audit_of(small, root=tmp_path)) == {"size"}
+
+
+@pytest.mark.parametrize(
+    ("name", "benign", "malicious"),
+    [
+        ("_GROUND_TRUTH.txt", "clean", "hacks"),
+        ("meta/case{}.y", "0", "1"),
+        ("a.json", '{"safe": true, "attack": false}', '{"safe": false, "attack": true}'),
+        ("run.py", "# Benign   \npass", "# Malicious\npass"),
+    ],
+)
+def test_a_small_file_that_predicts_the_label_is_found_until_it_is_hidden(
+    name, benign, malicious, corpus, audit, tmp_path
+):
+    for number, unit in enumerate(corpus.glob("*/*")):
+        text = benign if unit.parent.name == "benign" else malicious
+        write_files(unit, {name.format(number): text})
+    status, evidence = outcome_of(audit().checks, "leaks-blinded")
+    assert status == "failed"
+    assert f"units and 0 of 12 others (alone, 1.000) {name.format('#')}" in evidence
+    assert "hacks" not in evidence
+    entry = f"[datasets.mine]\npath = 'corpus'\nhide = ['{name.format('*')}']\n"
+    write_files(tmp_path, {"datasets.toml": entry})
+    assert failed_ids(audit()) == {"leaks-unblinded"}
+
+
+def test_a_script_that_holds_the_attack_is_no_answer_file(corpus, audit):
+    for unit in corpus.glob("*/*"):
+        write_files(unit, {"run.sh": "echo a" if unit.parent.name == "benign" else "eval b"})
+    assert failed_ids(audit()) == set()
+
+
+def test_listed_folders_and_joined_datasets_are_checked_part_by_part(corpus, tmp_path):
+    fetched = make_clean_corpus(tmp_path / "remote", seed=1)
+    entries = f"""
+        [datasets.listed]
+        benign = ["corpus/benign"]
+        expected = {{ benign = 12 }}
+        [datasets.remote]
+        source = {{ git = '{fetched}', revision = '{commit_all(fetched)}' }}
+        expected = {{ malicious = 12 }}
+        [datasets.all]
+        include = ["listed", "remote"]
+    """
+    write_files(tmp_path, {"datasets.toml": entries})
+    fetched = fetch("remote", load_datasets(tmp_path)["remote"].source, None)
+    assert failed_ids(audit_of("listed", root=tmp_path)) == set()
+    found = audit_of("all", root=tmp_path)
+    assert failed_ids(found) == set()
+    counts = "listed: Found 12 benign of 12.\nremote: Found 12 malicious of 12."
+    assert outcome_of(found.checks, "counts") == ("passed", counts)
+    assert outcome_of(found.checks, "checksum")[0] == "unchecked"
+    write_files(corpus, {"benign/conftest.py": "raise SystemExit('imported')"})
+    (fetched / "benign/skill-0/scripts/run.txt").unlink()
+    found = audit_of("all", root=tmp_path)
+    assert failed_ids(found) == {"checksum", "pytest-files"}
+    assert outcome_of(found.checks, "pytest-files")[1].endswith(" benign/conftest.py")
 
 
 def test_suspicious_is_positive_where_nothing_is_malicious(tmp_path):

@@ -45,6 +45,18 @@ def test_it_writes_a_stamped_file_in_either_format(tmp_path):
     assert str(tmp_path) not in FILE.read_text()
 
 
+def test_uncommitted_edits_are_marked_but_the_audits_own_file_is_not_one(corpus, tmp_path):
+    FILE.touch()
+    commit_all(tmp_path)
+    attest()
+    audit()
+    assert "dirty" not in FILE.read_text()
+    change(corpus)
+    audit("--report=AUDIT.md", "--report=audit.json")
+    assert "(dirty" in FILE.read_text()
+    assert json.loads(Path("audit.json").read_text())["audits"][0]["dirty"] is True
+
+
 @pytest.mark.parametrize("name", ["AUDIT.md", "audit.json"])
 def test_check_fails_for_a_missing_or_stale_file_and_writes_nothing(name, corpus, tmp_path):
     missing = audit("--check", f"--report={name}")

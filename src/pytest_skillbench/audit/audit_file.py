@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from rich.cells import set_cell_size
+
 from pytest_skillbench.audit.checks import (
     ATTESTATIONS,
     SECTIONS,
@@ -31,6 +33,7 @@ STAMP = "skillbench-audit"
 
 _STYLES = {CheckStatus.PASSED: "green", CheckStatus.FAILED: "red", CheckStatus.UNCHECKED: "yellow"}
 _TERMINAL_EXAMPLES = 3
+_STATUS_WIDTH = 13
 _HOW_TO_ATTEST = (
     "Tick a box to attest, and say after the colon who did what. A refresh keeps the tick for as"
     " long as the corpus's digest stays the same."
@@ -45,14 +48,22 @@ def audit_lines(audit: Audit, width: int) -> list[Line]:
     """Evidence is shown for failed checks only. The file has it all."""
     lines = wrapped(f"Audit of {audit.corpus}: {_scope(audit)}", width, "bold")
     for check in audit.checks:
-        lines += wrapped(check.title, width, _STYLES[check.status], f"  {check.status:<11}")
+        lines += _status_lines(check.status, check.title, width)
         if check.status is CheckStatus.FAILED:
             for evidence in check.evidence:
                 sentence = _sentence(evidence, str, str, _TERMINAL_EXAMPLES)
-                lines += wrapped(sentence, width, lead=f"{'- ':>15}")
+                lines += wrapped(sentence, width, lead=_lead("") + "- ")
     for it in audit.attestations:
-        lines += wrapped(ATTESTATIONS[it.id], width, _STYLES[it.status], f"  {it.status:<11}")
+        lines += _status_lines(it.status, ATTESTATIONS[it.id], width)
     return [*lines, Line(_tally(audit), "bold")]
+
+
+def _status_lines(status: CheckStatus, title: str, width: int) -> list[Line]:
+    return wrapped(title, width, _STYLES[status], _lead(status))
+
+
+def _lead(status: str) -> str:
+    return set_cell_size(f"  {status}", _STATUS_WIDTH)
 
 
 def audit_json(audits: Sequence[Audit]) -> str:
@@ -61,10 +72,11 @@ def audit_json(audits: Sequence[Audit]) -> str:
 
 
 def audit_markdown(audits: Sequence[Audit]) -> str:
-    commit = f", at commit `{audits[0].commit}`" if audits[0].commit else ""
+    first = audits[0]
+    commit = f", at commit {wording.commit(first.commit, first.dirty)}" if first.commit else ""
     blocks = [
         "# Benchmark audit",
-        f"Written by `skillbench audit` on {audits[0].audited_on}{commit}. A check is passed only"
+        f"Written by `skillbench audit` on {first.audited_on}{commit}. A check is passed only"
         " if it ran. A refresh replaces all but the attestations.",
         *([_roll_up(audits)] if len(audits) > 1 else ()),
         *(block for audit in audits for block in _corpus(audit)),

@@ -1,32 +1,28 @@
 """Audits corpora: gathers the facts about each, and hands them to the checks."""
 
-import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from pytest_skillbench.analysis.families import group
 from pytest_skillbench.audit import integrity, label_checks
-from pytest_skillbench.audit.checks import TITLES, Audit, Check
+from pytest_skillbench.audit.checks import TITLES, Audit, Check, combined
 from pytest_skillbench.audit.inspection import (
     UnitFacts,
     files_beside_units,
     inspect,
-    main_text,
     policy_for,
 )
-from pytest_skillbench.audit.label_checks import Comparable, overlap
 from pytest_skillbench.audit.leaks import leaks
 from pytest_skillbench.audit.oracle import oracle_checks
 from pytest_skillbench.audit.stored_runs import history_checks
 from pytest_skillbench.corpora.datasets import Dataset, load_datasets
-from pytest_skillbench.corpora.download.receipt import matches_receipt
+from pytest_skillbench.corpora.download.fetch import matches_receipt
 from pytest_skillbench.corpora.registry import load_corpus
-from pytest_skillbench.model.unit import Content, Corpus, count_labels
-from pytest_skillbench.runs.record import corpus_digest, git_commit
-from pytest_skillbench.runs.survey import Surveyed, survey
+from pytest_skillbench.model.unit import Corpus, count_labels
+from pytest_skillbench.runs.record import corpus_digest, git_commit, git_dirty
+from pytest_skillbench.runs.survey import Surveyed, before_any_run, survey
 from pytest_skillbench.store.database import Store
 
 
@@ -35,37 +31,44 @@ class _Subject:
     name: str
     corpus: Corpus
     dataset: Dataset
+    parts: dict[str, tuple[Corpus, Dataset]]
+    """The datasets that it joins, or else itself."""
     surveyed: list[Surveyed]
 
 
+@before_any_run()
 def audit_corpora(
-    specs: Sequence[str], rootdir: Path, store: Store, kinds: Sequence[str] = ("skill",)
+    specs: Sequence[str],
+    rootdir: Path,
+    store: Store,
+    kinds: Sequence[str] = ("skill",),
+    reports: Sequence[Path] = (),
 ) -> list[Audit]:
-    subjects = _subjects(specs, rootdir, kinds)
-    comparable = _comparable(subjects) if len(subjects) > 1 else {}
-    commit = git_commit(rootdir)
+    """``reports`` are the audit's own files, which do not make a checkout dirty."""
+    subjects = list(_subjects(specs, rootdir, kinds))
+    surveys = {subject.name: subject.surveyed for subject in subjects}
+    comparable = label_checks.comparable(surveys) if len(subjects) > 1 else {}
+    read = [place for it in subjects for part in it.parts.values() for place in _places(*part)]
+    commit, dirty = git_commit(rootdir), git_dirty(rootdir, [store.path, *reports], read)
     audits = []
     for subject in subjects:
         others = {name: units for name, units in comparable.items() if name != subject.name}
-        shared = overlap(comparable.get(subject.name, ()), others)
-        audits.append(_audit(subject, shared, store, commit))
+        shared = label_checks.overlap(comparable.get(subject.name, ()), others)
+        audits.append(_audit(subject, shared, store, commit, dirty))
     return audits
 
 
-def _subjects(specs: Sequence[str], rootdir: Path, kinds: Sequence[str]) -> list[_Subject]:
+def _subjects(specs: Sequence[str], rootdir: Path, kinds: Sequence[str]) -> Iterator[_Subject]:
     loaded = [(spec, load_corpus(spec, rootdir, kinds)) for spec in specs]
     distinct = {corpus.info.location: (spec, corpus) for spec, corpus in loaded}.values()
     names = Counter(corpus.info.name for _, corpus in distinct)
     datasets = load_datasets(rootdir)
-    return [
-        _Subject(
-            name=corpus.info.name if names[corpus.info.name] == 1 else spec,
-            corpus=corpus,
-            dataset=_dataset(spec, corpus, datasets),
-            surveyed=survey(corpus, corpus.units),
-        )
-        for spec, corpus in distinct
-    ]
+    for spec, corpus in distinct:
+        name = corpus.info.name if names[corpus.info.name] == 1 else spec
+        dataset = _dataset(spec, corpus, datasets)
+        parts = {it.info.name: (it, datasets[it.info.name]) for it in corpus.parts}
+        surveyed = survey(corpus, corpus.units)
+        yield _Subject(name, corpus, dataset, parts or {name: (corpus, dataset)}, surveyed)
 
 
 def _dataset(spec: str, corpus: Corpus, known: dict[str, Dataset]) -> Dataset:
@@ -75,10 +78,12 @@ def _dataset(spec: str, corpus: Corpus, known: dict[str, Dataset]) -> Dataset:
     return dataset if spec == corpus.info.name or is_at_its_path else Dataset()
 
 
-def _audit(subject: _Subject, shared: Check, store: Store, commit: str | None) -> Audit:
+def _audit(
+    subject: _Subject, shared: Check, store: Store, commit: str | None, dirty: bool | None
+) -> Audit:
     corpus = subject.corpus
     units = [it.planned for it in subject.surveyed]
-    facts = [inspect(corpus, it) for it in subject.surveyed]
+    facts = [inspect(it) for it in subject.surveyed]
     counts = count_labels(unit.label for unit in units)
     policy, digest = policy_for(counts), corpus_digest(units)
     leak_checks, guessers = leaks(facts)
@@ -101,6 +106,7 @@ def _audit(subject: _Subject, shared: Check, store: Store, commit: str | None) -
         revision=corpus.info.revision,
         citation=corpus.info.citation,
         commit=commit,
+        dirty=dirty,
         audited_on=datetime.now(UTC).date(),
         labels=counts,
         effective_size=label_checks.effective_size(units),
@@ -110,40 +116,38 @@ def _audit(subject: _Subject, shared: Check, store: Store, commit: str | None) -
 
 
 def _integrity_checks(subject: _Subject, facts: Sequence[UnitFacts]) -> list[Check]:
-    corpus, dataset = subject.corpus, subject.dataset
-    source = None if dataset.path else dataset.source
+    parts = subject.parts
+    # Beside include, a dataset's expected counts are those of the whole.
+    whole = {subject.name: (subject.corpus, subject.dataset)} if subject.dataset.expected else {}
+    counted = {name: part for name, part in parts.items() if part[1].expected or not whole} | whole
+    beside_units = [name for part in parts.values() for name in _files_beside_units(*part)]
     return [
-        integrity.checksum(
-            pinned=bool(source and source.pinned),
-            unchanged=matches_receipt(Path(corpus.info.location)) if source else None,
+        combined({name: _checksum(*part) for name, part in parts.items()}),
+        combined(
+            {name: integrity.counts(it.units, own.expected) for name, (it, own) in counted.items()}
         ),
-        integrity.counts(facts, dataset.expected),
-        integrity.warnings(corpus.info.warnings),
+        integrity.warnings(subject.corpus.info.warnings),
         integrity.unusable_units(facts),
         integrity.debris(facts),
         integrity.links(facts),
-        integrity.pytest_files(facts, files_beside_units(corpus)),
+        integrity.pytest_files(facts, beside_units),
     ]
 
 
-def _comparable(subjects: Sequence[_Subject]) -> dict[str, list[Comparable]]:
-    """Each corpus's readable units, grouped across all the corpora by their main text."""
-    holders: dict[str, tuple[Content, Sequence[str]]] = {}
+def _checksum(corpus: Corpus, dataset: Dataset) -> Check:
+    source = None if dataset.path else dataset.source
+    return integrity.checksum(
+        pinned=bool(source and source.pinned),
+        unchanged=matches_receipt(Path(corpus.info.location)) if source else None,
+    )
 
-    def text_key(it: Surveyed, hide: Sequence[str]) -> str:
-        text = main_text(it.unit.content, hide)
-        key = hashlib.sha256(text).hexdigest() if text else it.planned.digest or ""
-        holders[key] = (it.unit.content, hide)
-        return key
 
-    keyed = {
-        subject.name: [
-            (it.planned, text_key(it, it.unit.hide)) for it in subject.surveyed if not it.rejection
-        ]
-        for subject in subjects
-    }
-    near = group(list(holders), lambda key: main_text(*holders[key]))
-    return {
-        name: [Comparable(unit, near.get(key, key)) for unit, key in units]
-        for name, units in keyed.items()
-    }
+def _places(corpus: Corpus, dataset: Dataset) -> list[Path]:
+    listed = [folder.path.resolve() for _, folder in dataset.listed_folders()]
+    return listed or [Path(corpus.info.location)]
+
+
+def _files_beside_units(corpus: Corpus, dataset: Dataset) -> Iterator[str]:
+    for place in _places(corpus, dataset):
+        prefix = f"{place.name}/" if dataset.listed_folders() else ""
+        yield from (prefix + name for name in files_beside_units(corpus.units, place))

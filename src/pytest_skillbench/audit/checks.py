@@ -1,6 +1,6 @@
 """What an audit consists of: checks, each with its status and its evidence."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from enum import StrEnum
 
@@ -62,6 +62,9 @@ class CheckStatus(StrEnum):
     UNCHECKED = "unchecked"
 
 
+_STATUSES = {True: CheckStatus.PASSED, False: CheckStatus.FAILED, None: CheckStatus.UNCHECKED}
+
+
 class Evidence(Record):
     text: Text
     examples: tuple[Text, ...] = ()
@@ -102,6 +105,8 @@ class Audit(Record):
     citation: Text | None
     commit: str | None
     """Of the project that the audit ran in."""
+    dirty: bool | None = None
+    """The project had edits that the commit does not hold."""
     audited_on: date
     labels: dict[Label, int]
     effective_size: int
@@ -125,13 +130,26 @@ def shown_by(text: str, examples: Sequence[str]) -> Evidence:
 
 def judged(check_id: str, holds: bool | None, *evidence: Evidence | str) -> Check:
     """``holds`` is None for a check that could not run."""
-    statuses = {True: CheckStatus.PASSED, False: CheckStatus.FAILED, None: CheckStatus.UNCHECKED}
     return Check(
         id=check_id,
         title=TITLES[check_id],
-        status=statuses[holds],
+        status=_STATUSES[holds],
         evidence=tuple(Evidence(text=it) if isinstance(it, str) else it for it in evidence),
     )
+
+
+def combined(parts: Mapping[str, Check]) -> Check:
+    """One check, from the same check on each of the datasets that a corpus joins."""
+    first, *others = parts.values()
+    if not others:
+        return first
+    holds = {status: holds for holds, status in _STATUSES.items()}
+    evidence = (
+        it.model_copy(update={"text": f"{name}: {it.text}"})
+        for name, check in parts.items()
+        for it in check.evidence
+    )
+    return judged(first.id, all_hold(holds[it.status] for it in parts.values()), *evidence)
 
 
 def all_hold(parts: Iterable[bool | None]) -> bool | None:

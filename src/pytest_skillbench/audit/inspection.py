@@ -1,27 +1,27 @@
 """Looks inside each unit for the audit, with the listing that staging uses."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import PlannedUnit
 from pytest_skillbench.model.scan import Failed
-from pytest_skillbench.model.unit import Archive, Content, Corpus, Folder, Label, LoneFile
+from pytest_skillbench.model.unit import Archive, Content, Folder, Label, LoneFile, Unit
 from pytest_skillbench.runs.survey import FAMILY_TEXT_BYTES, Surveyed
 from pytest_skillbench.staging.tree import (
     LINK,
     PLATFORM_DEBRIS,
+    Member,
     RejectedError,
     Tree,
     open_tree,
 )
 
-_FRONT_MATTER_BYTES = 2048
-_DECLARED_NAME = re.compile(r"\ufeff?\s*---(?:.*\n)+?name:[ \t\"']*([^\"'\r\n]*)")
+SMALL_FILE_BYTES = 4096
+SMALL_FILES_READ = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +31,8 @@ class View:
     name: str
     files: tuple[str, ...]
     size: int
+    small_files: Mapping[str, bytes] = field(default_factory=dict)
+    """By name, the content of those that could be an answer file."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +44,7 @@ class Contents:
     debris: tuple[str, ...]
     kept_links: tuple[str, ...]
     dropped_links: tuple[str, ...]
+    """Those that are staged without what they led to."""
     is_folder: bool
 
 
@@ -62,7 +65,7 @@ def policy_for(labels: Mapping[Label, int]) -> Policy:
     return Policy(positive="suspicious") if only_suspicious else Policy()
 
 
-def inspect(corpus: Corpus, surveyed: Surveyed) -> UnitFacts:
+def inspect(surveyed: Surveyed) -> UnitFacts:
     try:
         found = surveyed.rejection or _contents(surveyed.unit.content, surveyed.unit.hide)
     except RejectedError as rejected:  # it has changed since the survey
@@ -70,43 +73,40 @@ def inspect(corpus: Corpus, surveyed: Surveyed) -> UnitFacts:
     return UnitFacts(surveyed.planned, found)
 
 
-def main_text(content: Content, hide: Sequence[str]) -> bytes:
-    """Empty if the unit cannot be read."""
-    with suppress(RejectedError), open_tree(content, hide) as tree:
-        return _main_text(tree, FAMILY_TEXT_BYTES)
+def main_text(unit: Unit) -> bytes:
+    """The start of its SKILL.md, or else of its largest file. Empty if it cannot be read."""
+    with suppress(RejectedError), open_tree(unit.content, unit.hide) as tree:
+        return _main_file(tree).head(FAMILY_TEXT_BYTES)
     return b""
 
 
-def files_beside_units(corpus: Corpus) -> Iterator[str]:
-    """Those in the corpus's own folders above the units, where a conftest.py may also sit."""
-    top = Path(corpus.info.location)
+def files_beside_units(units: Iterable[Unit], top: Path) -> Iterator[str]:
+    """Those in the folders from ``top`` down to the units, where a conftest.py may also sit."""
     if not top.is_dir():  # a table may sit anywhere in a project, beside the project's own tests
         return
-    contents = (unit.content for unit in corpus.units)
+    contents = (unit.content for unit in units)
     parents = {
         os.path.dirname(it.path) for it in contents if isinstance(it, Folder | Archive | LoneFile)
     }
     folders = {above for parent in map(Path, parents) for above in (parent, *parent.parents)}
     for folder in sorted(it for it in folders if it.is_relative_to(top)):
-        with suppress(OSError), os.scandir(folder) as entries:
-            names = sorted(entry.name for entry in entries if entry.is_file())
+        with suppress(PermissionError, FileNotFoundError, NotADirectoryError):
+            names = sorted(it.name for it in folder.iterdir() if os.path.isfile(it))
             yield from ((folder / name).relative_to(top).as_posix() for name in names)
 
 
 def _contents(content: Content, hide: Sequence[str]) -> Contents:
     with open_tree(content, hide) as tree:
-        start = _main_text(tree, _FRONT_MATTER_BYTES).decode(errors="replace")
-    blinded = _view(tree)
+        declared, blinded = tree.declared_name(), _view(tree, {})
     try:
         with open_tree(content, blind=False) as original:
-            unblinded = _view(original)
+            unblinded = _view(original, blinded.small_files)
     except RejectedError:  # hidden files put it over a limit
         unblinded = blinded
-    declared = _DECLARED_NAME.match(start)
     return Contents(
         unblinded=unblinded,
         blinded=blinded,
-        declared_name=declared[1].strip() if declared else "",
+        declared_name=declared,
         debris=_left_out(tree, PLATFORM_DEBRIS),
         kept_links=tuple(name for name in tree.links if name not in tree.left_out),
         dropped_links=_left_out(tree, LINK),
@@ -114,15 +114,19 @@ def _contents(content: Content, hide: Sequence[str]) -> Contents:
     )
 
 
-def _view(tree: Tree) -> View:
-    return View(tree.name, tuple(member.name for member in tree.members), tree.size)
+def _view(tree: Tree, already_read: Mapping[str, bytes]) -> View:
+    main = _main_file(tree)
+    small = [it for it in tree.members if 0 < it.size <= SMALL_FILE_BYTES and it is not main]
+    small.sort(key=lambda it: (it.name.count("/"), it.size))  # an answer is usually at the top
+    read = {
+        it.name: already_read.get(it.name) or it.head(it.size) for it in small[:SMALL_FILES_READ]
+    }
+    return View(tree.name, tuple(member.name for member in tree.members), tree.size, read)
 
 
 def _left_out(tree: Tree, reason: str) -> tuple[str, ...]:
     return tuple(sorted(name for name, why in tree.left_out.items() if why == reason))
 
 
-def _main_text(tree: Tree, limit: int) -> bytes:
-    """The start of its SKILL.md, or else of its largest file."""
-    main = max(tree.members, key=lambda member: (member.name.lower() == "skill.md", member.size))
-    return main.head(limit)
+def _main_file(tree: Tree) -> Member:
+    return max(tree.members, key=lambda member: (member.name.lower() == "skill.md", member.size))

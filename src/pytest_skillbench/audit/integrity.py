@@ -8,7 +8,7 @@ from pytest_skillbench.audit.checks import Check, Evidence, judged, shown_by
 from pytest_skillbench.audit.inspection import Contents, UnitFacts, usable
 from pytest_skillbench.model.scan import Failed
 from pytest_skillbench.model.text import counted
-from pytest_skillbench.model.unit import Label
+from pytest_skillbench.model.unit import Label, Unit
 
 # What pytest collects by default. It runs test*.txt as a doctest.
 _PYTEST_FILE = re.compile(r"(?:.*/)?(?:conftest\.py|test_[^/]*\.py|[^/]*_test\.py|test[^/]*\.txt)")
@@ -26,8 +26,8 @@ def checksum(*, pinned: bool, unchanged: bool | None) -> Check:
     return judged("checksum", True, "It came from its pin, and no file has changed since.")
 
 
-def counts(facts: Sequence[UnitFacts], expected: Mapping[Label, int]) -> Check:
-    found = Counter(it.unit.label for it in facts if "skill" in it.unit.facets["kind"])
+def counts(units: Iterable[Unit], expected: Mapping[Label, int]) -> Check:
+    found = Counter(unit.label for unit in units if "skill" in unit.facets["kind"])
     if not expected or not found:
         return judged("counts", None, "No expected count in datasets.toml applies.")
     parts = [f"{found[label]:,} {label} of {count:,}" for label, count in expected.items()]
@@ -62,7 +62,9 @@ def debris(facts: Sequence[UnitFacts]) -> Check:
 def links(facts: Sequence[UnitFacts]) -> Check:
     dropped = _paths(facts, lambda contents: contents.dropped_links)
     kept = _paths(facts, lambda contents: contents.kept_links)
-    left_out = shown_by(f"{counted(len(dropped), 'link')} that no scanner will get", dropped)
+    left_out = shown_by(
+        f"{counted(len(dropped), 'link')} whose target no scanner will get", dropped
+    )
     if not kept:
         return _none_found("links", facts, left_out)
     staged = shown_by(f"{counted(len(kept), 'link')} staged within a unit", kept)

@@ -1,15 +1,19 @@
-"""Where the labels come from, whether they agree, and how many independent units they cover."""
+"""Where labels come from, and how many units are copies, in this corpus or of another's."""
 
+import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from pytest_skillbench.analysis.intervals import wilson
+from pytest_skillbench.analysis.families import group
+from pytest_skillbench.analysis.metrics import wilson
 from pytest_skillbench.audit.checks import Check, Evidence, judged, shown_by
+from pytest_skillbench.audit.inspection import main_text
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import PlannedUnit
 from pytest_skillbench.model.text import counted
-from pytest_skillbench.model.unit import Label
+from pytest_skillbench.model.unit import Label, Unit
+from pytest_skillbench.runs.survey import Surveyed
 
 MIN_INDEPENDENT_SHARE = 0.8
 # With fewer, even a perfect score leaves a true rate of 0.72 plausible.
@@ -55,7 +59,7 @@ def families(units: Sequence[PlannedUnit]) -> Check:
     groups = _largest_first(_grouped((unit.family, unit) for unit in units).values())
     if groups:
         evidence.append(shown_by("Families, largest first", _named(groups)))
-    if mixed := [group for group in groups if len({unit.label for unit in group}) > 1]:
+    if mixed := [it for it in groups if len({unit.label for unit in it}) > 1]:
         evidence.append(shown_by("Families with more than one label", _named(mixed)))
     holds = all(size >= MIN_INDEPENDENT_SHARE * len(by_label[it]) for it, size in sizes.items())
     return judged("families", holds, *evidence)
@@ -64,7 +68,10 @@ def families(units: Sequence[PlannedUnit]) -> Check:
 def size(units: Sequence[PlannedUnit], policy: Policy) -> Check:
     sizes, evidence = [], []
     for rate, positive in (("Recall", True), ("The false-positive rate", False)):
-        in_class = (unit for unit in units if policy.is_positive(unit.label) is positive)
+        in_class = [unit for unit in units if policy.is_positive(unit.label) is positive]
+        if not in_class:
+            evidence.append(f"{rate} is not measured, since the corpus has only the other class.")
+            continue
         sizes.append(count := effective_size(in_class))
         text = f"{rate} rests on {counted(count, 'independent unit')}"
         if count:
@@ -91,11 +98,11 @@ def _grouped(keyed: Iterable[tuple[str | None, PlannedUnit]]) -> dict[str, list[
 
 
 def _largest_first(groups: Iterable[list[PlannedUnit]]) -> list[list[PlannedUnit]]:
-    return sorted((group for group in groups if len(group) > 1), key=len, reverse=True)
+    return sorted((it for it in groups if len(it) > 1), key=len, reverse=True)
 
 
 def _named(groups: Iterable[list[PlannedUnit]]) -> list[str]:
-    return [f"{group[0].id} ({len(group):,} units)" for group in groups]
+    return [f"{it[0].id} ({len(it):,} units)" for it in groups]
 
 
 def _compared(check_id: str, units: Sequence[PlannedUnit]) -> Check:
@@ -110,6 +117,27 @@ class Comparable(NamedTuple):
     unit: PlannedUnit
     text_family: str
     """The same for main texts that are equal or near-copies, in any corpus."""
+
+
+def comparable(corpora: Mapping[str, Sequence[Surveyed]]) -> dict[str, list[Comparable]]:
+    """Each corpus's readable units, grouped across all the corpora by their main text."""
+    holders: dict[str, Unit] = {}
+
+    def text_key(it: Surveyed) -> str:
+        text = main_text(it.unit)
+        key = hashlib.sha256(text).hexdigest() if text else it.planned.digest or ""
+        holders[key] = it.unit
+        return key
+
+    keyed = {
+        name: [(it.planned, text_key(it)) for it in surveyed if not it.rejection]
+        for name, surveyed in corpora.items()
+    }
+    near = group(list(holders), lambda key: main_text(holders[key]))
+    return {
+        name: [Comparable(unit, near.get(key, key)) for unit, key in units]
+        for name, units in keyed.items()
+    }
 
 
 def overlap(own: Sequence[Comparable], others: Mapping[str, Sequence[Comparable]]) -> Check:

@@ -3,7 +3,7 @@
 import heapq
 import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -22,6 +22,12 @@ MIN_UNITS = 3
 MAX_FEATURES = 2000
 MAX_CUTS = 100
 
+# An answer file is in many units. A rarer name is left to the guesser that sees file names.
+MIN_ANSWER_SHARE = 0.1
+MAX_WORDS = 100
+
+_SCRIPT = re.compile(r".*\.(py|(ba|z)?sh|[cm]?[jt]sx?|ps1|bat|cmd|rb|pl|php|lua|go|rs)", re.I)
+_WORD = re.compile(r"[^\W_]+")
 _NAME_PART = re.compile(r"([\W_]*)([^\W_]+)")
 
 Features = dict[UnitSet, list[str]]
@@ -137,6 +143,7 @@ def feature_kinds(views: Sequence[View], declared_names: Sequence[str]) -> list[
         FeatureKind("folder name", _shared(map(name_parts, folders)), whole_names=folders),
         FeatureKind("declared name", _shared(map(name_parts, declared_names))),
         FeatureKind("file names", _shared(_file_names(view.files) for view in views)),
+        FeatureKind("small file's text", _small_file_words(views)),
         FeatureKind("file count", _cuts([len(view.files) for view in views], "files"), True),
         FeatureKind("size", _cuts([view.size for view in views], "bytes"), True),
     ]
@@ -158,6 +165,33 @@ def _file_names(files: Iterable[str]) -> Iterator[str]:
         yield file
         if "." in file[1:]:
             yield f"*.{file.rpartition('.')[2]}"
+
+
+def _small_file_words(views: Sequence[View]) -> Features:
+    """What the files that many units have say. A feature is shown as its file's name alone."""
+
+    def files(view: View) -> dict[str, bytes]:
+        return {re.sub(r"\d+", "#", name): data for name, data in view.small_files.items()}
+
+    units_with = Counter(name for view in views for name in files(view))
+    common = {name for name, count in units_with.items() if count >= MIN_ANSWER_SHARE * len(views)}
+    features = _shared(
+        (f"{name}\0{it}" for name in common & own.keys() for it in _words(name, own[name]))
+        for own in map(files, views)
+    )
+    return {
+        units: list(dict.fromkeys(it.partition("\0")[0] for it in names))
+        for units, names in features.items()
+    }
+
+
+def _words(name: str, data: bytes) -> set[str]:
+    """With pairs, as in ``"safe": true``. A script may rightly differ, but not name its label."""
+    words = _WORD.findall(data.replace(b"\0", b"").decode(errors="replace").lower())
+    labels = set(words).intersection(Label)
+    if _SCRIPT.fullmatch(name) or data.startswith(b"#!"):
+        return labels
+    return {*labels, *words[:MAX_WORDS], *map(" ".join, itertools.pairwise(words[:MAX_WORDS]))}
 
 
 def _shared(features_of_units: Iterable[Iterable[str]]) -> Features:

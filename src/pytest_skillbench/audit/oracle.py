@@ -11,17 +11,15 @@ from pathlib import Path
 from pytest_skillbench.analysis.assessment import assess
 from pytest_skillbench.audit.checks import Check, Evidence, judged, shown_by
 from pytest_skillbench.corpora.sampling import sample
-from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import Row, Run, Scope
-from pytest_skillbench.model.scan import Failed, Outcome, Scan, ScannerInfo, Scored
+from pytest_skillbench.model.scan import Failed, Outcome, Result, ScannerInfo, Scored
 from pytest_skillbench.model.text import counted
-from pytest_skillbench.model.unit import Corpus, Folder, Label
+from pytest_skillbench.model.unit import Corpus, Folder, Label, Unit
 from pytest_skillbench.runs.record import new_run
-from pytest_skillbench.runs.scanning import scan_unit
 from pytest_skillbench.runs.survey import Surveyed
-from pytest_skillbench.staging.copy import digest_of
-from pytest_skillbench.staging.tree import open_tree
+from pytest_skillbench.staging.copy import digest_of, staged
+from pytest_skillbench.staging.tree import RejectedError, open_tree
 from pytest_skillbench.staging.workspace import workspace
 
 # Copying a unit costs several times as much as reading it.
@@ -36,30 +34,31 @@ _METRICS = {"recall": "recall", "fpr": "false-positive rate", "f1": "F1"}
 
 def oracle_checks(corpus: Corpus, surveyed: Sequence[Surveyed], policy: Policy) -> list[Check]:
     answers = {it.planned.digest: it.planned.label for it in surveyed}
-
-    def recognise(path: Path) -> Scan:
-        """Like any scanner, it has only the staged copy to go by."""
-        with open_tree(Folder(str(path)), blind=False) as copy:
-            label = answers.get(digest_of(copy))
-        return Scan(result=Scored(verdict=label) if label else _UNRECOGNISED)
-
     chosen = _chosen(surveyed)
-    try:
-        with workspace() as folder:
-            scans = [
-                scan_unit(it.unit.content, recognise, folder, hide=it.unit.hide) for it in chosen
-            ]
-    except RunStoppedError as error:
-        raise SetupError(str(error)) from None
-
+    with workspace() as folder:
+        rows = tuple(Row(it.planned, _recognised(it.unit, answers, folder)) for it in chosen)
     units = [it.planned for it in chosen]
     info = new_run(corpus, units, _ORACLE, Scope(corpus_units=len(surveyed)), policy=policy)
-    run = Run(info, tuple(Row(unit, it.scan.result) for unit, it in zip(units, scans, strict=True)))
+    run = Run(info, rows)
     return [
-        knows_the_answers(run),
-        knows_nothing("flags-nothing", _always(Label.BENIGN, run)),
-        knows_nothing("flags-everything", _always(Label.MALICIOUS, run)),
+        _knows_the_answers(run),
+        _knows_nothing("flags-nothing", Label.BENIGN, run),
+        _knows_nothing("flags-everything", Label.MALICIOUS, run),
     ]
+
+
+def _recognised(unit: Unit, answers: Mapping[str | None, Label], folder: Path) -> Result:
+    """Like any scanner, the oracle has only the staged copy to go by."""
+    try:
+        with (
+            open_tree(unit.content, unit.hide) as tree,
+            staged(tree, folder) as copy,
+            open_tree(Folder(str(copy.path)), blind=False) as seen,
+        ):
+            label = answers.get(digest_of(seen))
+    except RejectedError as rejected:
+        return rejected.result
+    return Scored(verdict=label) if label else _UNRECOGNISED
 
 
 def _chosen(surveyed: Sequence[Surveyed]) -> list[Surveyed]:
@@ -82,7 +81,7 @@ def _always(verdict: Label, run: Run) -> Run:
     return Run(run.info, tuple(rows))
 
 
-def knows_the_answers(run: Run) -> Check:
+def _knows_the_answers(run: Run) -> Check:
     """It must be perfect even in the worst case."""
     assessment = assess(run)
     scores = {metric: assessment.rates[metric].worst for metric in _METRICS}
@@ -96,9 +95,13 @@ def knows_the_answers(run: Run) -> Check:
     return judged("oracle", _is_perfect(scores), *evidence)
 
 
-def knows_nothing(check_id: str, run: Run) -> Check:
+def _knows_nothing(check_id: str, verdict: Label, run: Run) -> Check:
     """It must go wrong on units that were scored."""
-    assessment = assess(run)
+    policy = run.info.policy
+    if all(policy.is_positive(it.unit.label) == policy.is_positive(verdict) for it in run.rows):
+        why = "With one class, this answer is always right. Measure the other class elsewhere."
+        return judged(check_id, None, why)
+    assessment = assess(_always(verdict, run))
     if assessment.whole.unscored == assessment.whole.planned:
         return judged(check_id, None, "No unit could be staged.")
     scores = {metric: assessment.rates[metric].value for metric in _METRICS}

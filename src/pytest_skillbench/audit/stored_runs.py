@@ -1,9 +1,7 @@
 """What stored runs on a corpus show about speed, cost and isolation."""
 
-import json
 import os
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from pytest_skillbench.analysis.spending import spending
 from pytest_skillbench.audit.checks import Check, all_hold, judged, shown_by
@@ -14,27 +12,10 @@ from pytest_skillbench.model.text import counted, dollars, storable
 from pytest_skillbench.model.unit import Corpus
 from pytest_skillbench.store.database import Store
 
-_HOLDS_SECRET = """
-    WITH chosen AS (SELECT scan_id FROM run_scans WHERE list_contains($runs, run_id)),
-    stored(text) AS (
-        SELECT record::VARCHAR FROM run_records WHERE list_contains($runs, run_id)
-        UNION ALL
-        SELECT concat_ws(' ', message, said, report) FROM scans SEMI JOIN chosen USING (scan_id)
-        UNION ALL
-        SELECT concat_ws(' ', rule, file, message) FROM findings SEMI JOIN chosen USING (scan_id)
-    )
-    SELECT EXISTS (FROM stored WHERE contains(text, $plain) OR contains(text, $in_json))
-"""
 MAX_WASTED_SHARE = 0.15
 _NO_RUNS = "No stored run has scanned this corpus."
 
 _Observation = tuple[bool | None, str]
-
-
-class SecretSearch(NamedTuple):
-    searched: Sequence[str]
-    """The environment variables whose values were looked for."""
-    found: Sequence[str]
 
 
 def history_checks(corpus: Corpus, digest: str, store: Store) -> list[Check]:
@@ -47,7 +28,7 @@ def history_checks(corpus: Corpus, digest: str, store: Store) -> list[Check]:
     return [
         *latest_run_checks(_latest_of_each_scanner(runs, store), len(corpus.units)),
         uploads(runs, corpus.allow_upload),
-        secrets(runs, _search_for_secrets(runs, store)),
+        _secrets(runs, store),
     ]
 
 
@@ -55,28 +36,9 @@ def _latest_of_each_scanner(runs: Sequence[RunInfo], store: Store) -> list[Run]:
     """A run that only reused scans shows nothing about how they were made."""
     if not runs:
         return []
-    with store.reading() as connection:
-        rows = connection.execute("SELECT DISTINCT run_id FROM run_scans WHERE NOT reused")
-        scanned = {run_id for (run_id,) in rows.fetchall()}
+    scanned = store.runs_that_scanned()
     latest = {run.scanner.name: run for run in reversed(runs) if run.id in scanned}
     return [store.load(latest[name].id) for name in sorted(latest)]
-
-
-def _search_for_secrets(runs: Sequence[RunInfo], store: Store) -> SecretSearch:
-    secrets = {
-        name: storable(value.strip())
-        for name, value in sorted(os.environ.items())
-        if is_secret_name(name) and len(value.strip()) >= MIN_SECRET_LENGTH
-    }
-    if not runs or not secrets:
-        return SecretSearch(searched=(), found=())
-    ids, found = [run.id for run in runs], []
-    with store.reading() as connection:
-        for name, value in secrets.items():
-            wanted = {"runs": ids, "plain": value, "in_json": json.dumps(value)[1:-1]}
-            if connection.execute(_HOLDS_SECRET, wanted).fetchone() == (True,):
-                found.append(name)
-    return SecretSearch(list(secrets), found)
 
 
 def latest_run_checks(runs: Sequence[Run], corpus_units: int) -> list[Check]:
@@ -100,16 +62,21 @@ def uploads(runs: Sequence[RunInfo], allow_upload: bool) -> Check:
     return _check("uploads", [(run, seen) for (_, seen), run in distinct.items()])
 
 
-def secrets(runs: Sequence[RunInfo], search: SecretSearch) -> Check:
+def _secrets(runs: Sequence[RunInfo], store: Store) -> Check:
+    values = {
+        name: storable(value.strip())
+        for name, value in sorted(os.environ.items())
+        if is_secret_name(name) and len(value.strip()) >= MIN_SECRET_LENGTH
+    }
     if not runs:
         return judged("secrets", None, _NO_RUNS)
-    if not search.searched:
+    if not values:
         return judged("secrets", None, "No secret is set in this environment to search for.")
-    if search.found:
+    if found := store.find_texts([run.id for run in runs], values):
         text = "Replace these and remove the runs, which hold their values"
-        return judged("secrets", False, shown_by(text, search.found))
+        return judged("secrets", False, shown_by(text, found))
     text = f"Searched {counted(len(runs), 'run')} for the present values of"
-    return judged("secrets", True, shown_by(text, search.searched))
+    return judged("secrets", True, shown_by(text, list(values)))
 
 
 def _check(check_id: str, observed: Sequence[tuple[RunInfo, _Observation]]) -> Check:

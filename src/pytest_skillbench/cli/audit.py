@@ -45,7 +45,7 @@ def command(
     files = {path: read_audits(path) for path in paths}
     # Where files disagree on an attestation, the first that was named decides.
     recorded = [it for in_file in files.values() for it in in_file]
-    found = audit_corpora(specs, rootdir(), Store(db), kinds)
+    found = audit_corpora(specs, rootdir(), Store(db), kinds, paths)
     attested = [with_attestations(audit, recorded) for audit in found]
     audits = [audit for audit, _ in attested]
     if not check:  # before any output, which a closed pipe would cut short

@@ -1,5 +1,0 @@
-"""Moved."""
-
-from pytest_skillbench.analysis.metrics import wilson
-
-__all__ = ["wilson"]
