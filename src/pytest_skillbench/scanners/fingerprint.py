@@ -1,82 +1,100 @@
-"""Hashes what a scanner's verdicts depend on, the same way on every machine."""
+"""Works out what a run records of its scanner, and the fingerprint under which scans are reused."""
 
-import glob
-import hashlib
+import inspect
 import json
+import math
 import os
-from collections.abc import Iterable, Iterator
+import re
 from pathlib import Path
 
-from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.scan import ScannerInfo
+from pytest_skillbench.model.secrets import Secrets, is_secret_name
+from pytest_skillbench.scanners.endpoint import Endpoint, ModelProfile
+from pytest_skillbench.scanners.locate import Build
+from pytest_skillbench.scanners.profile import Profile
+from pytest_skillbench.scanners.sources import digest_of, hash_file, hash_trees, hash_watched
 
-# These change when a scanner or a benchmark runs, and decide no verdict.
-_NOISE = frozenset(
-    {"__pycache__", ".git", ".skillbench", ".DS_Store"}
-    | {".pytest_cache", ".mypy_cache", ".ruff_cache"}
-)
-
-
-def digest_of(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
-
-
-def hash_file(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            # An installer writes this machine's interpreter into a script's first line.
-            first = file.readline(4096)
-            start = b"" if first.startswith(b"#!") else first
-            return hashlib.file_digest(file, lambda: hashlib.sha256(start)).hexdigest()
-    except OSError as error:
-        raise SetupError(
-            f"Cannot read {path}: {error.strerror}. The scanner depends on it; check the path."
-        ) from None
+DRIFT_DAYS = 7.0
+_HERE = Path(__file__).parent
+_NO_BEARING = re.compile(r".*_(LOG_LEVEL|THREADS|CONCURRENCY|LLM_USER)")
 
 
-def files_under(path: Path) -> Iterator[Path]:
-    """Follows links, since rules are often linked in, and visits each folder once."""
-    if not path.is_dir():
-        yield path
-        return
-    seen = set()
-    for folder, folders, names in os.walk(path, followlinks=True):
-        if (real := os.path.realpath(folder)) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(set(folders) - _NOISE)
-        yield from filter(Path.is_file, (Path(folder, name) for name in set(names) - _NOISE))
-
-
-def hash_trees(paths: Iterable[Path], suffix: str = "") -> str:
-    """Of the files' contents, and their names inside each tree."""
-    return digest_of(
-        [
-            {
-                file.relative_to(path).as_posix(): hash_file(file)
-                for file in files_under(path)
-                if file.name.endswith(suffix)
-            }
-            for path in paths
-        ]
+def describe(
+    name: str, adapter: str, profile: Profile, build: Build, endpoint: Endpoint | None, root: Path
+) -> ScannerInfo:
+    hidden = (*profile.secrets, *(endpoint.key_variables if endpoint else ()))
+    settings = _settings(profile, build, endpoint, root) | _variables(profile, hidden, root)
+    source_hash = build.source_hash
+    if patterns := [each for each in profile.watch if not each.startswith("$")]:
+        source_hash = digest_of([source_hash, hash_watched(patterns, root)])
+    network = profile.network()
+    drifts = endpoint is not None or network not in ("none", "unknown")
+    reuse_days = DRIFT_DAYS if profile.reuse_days is None and drifts else profile.reuse_days
+    priced = isinstance(profile, ModelProfile) and profile.counts_tokens and bool(profile.price)
+    secrets = Secrets(hidden)
+    return ScannerInfo(
+        name=name,
+        adapter=adapter,
+        version=build.version,
+        source_hash=source_hash,
+        fingerprint=digest_of([adapter, build.version, source_hash, settings, _our_code(profile)]),
+        settings={key: secrets.mask(value) for key, value in sorted(settings.items())},
+        model=endpoint.model if endpoint else None,
+        uploads_to=profile.uploads_to(endpoint) if isinstance(profile, ModelProfile) else None,
+        network=network,
+        deterministic=(
+            network == "none" and not drifts
+            if profile.deterministic is None
+            else profile.deterministic
+        ),
+        reusable=profile.declares_inputs() and reuse_days != 0,
+        reuse_days=None if reuse_days == math.inf else reuse_days,
+        priced=priced,
+        gives_score=profile.gives_score,
     )
 
 
-def hash_watched(patterns: Iterable[str], rootdir: Path) -> str:
-    hashes = []
-    for pattern in patterns:
-        parts = Path(os.path.expanduser(pattern)).parts
-        fixed = next((i for i, part in enumerate(parts) if glob.has_magic(part)), len(parts))
-        base, rest = rootdir.joinpath(*parts[:fixed]), "/".join(parts[fixed:])
-        if rest in ("", "**", "**/*"):
-            matches = [base] if base.exists() else []
-        else:
-            found = glob.glob(rest, root_dir=base, recursive=True, include_hidden=True)
-            matches = [base / name for name in found if _NOISE.isdisjoint(Path(name).parts)]
-        files = {file for match in matches for file in files_under(match) if file.is_file()}
-        if not files:
-            raise SetupError(
-                f"watch: {pattern!r} matches no file in {rootdir}. Correct it or remove it."
+def _settings(
+    profile: Profile, build: Build, endpoint: Endpoint | None, root: Path
+) -> dict[str, str]:
+    values = profile.settings(root)
+    values |= {key: _content(path) for key, path in profile.files(root).items()}
+    values["python"] = build.python_version  # its parser decides which scripts can be read
+    if endpoint is not None:
+        values |= {key: getattr(endpoint, key) for key in ("provider", "model", "base_url")}
+    return {
+        key: value if isinstance(value, str) else json.dumps(value, sort_keys=True)
+        for key, value in values.items()
+        if value not in (None, [], {})
+    }
+
+
+def _variables(profile: Profile, hidden: tuple[str, ...], root: Path) -> dict[str, str]:
+    environment = profile.environment()
+    watched = {each.strip("${}") for each in profile.watch if each.startswith("$")}
+    own = {name for name in environment if name.startswith(profile.variable_prefixes)}
+    deciding = watched | set(profile.env) | {n for n in own if not _NO_BEARING.fullmatch(n)}
+    variables = {}
+    for name in deciding.intersection(environment).difference(hidden):
+        if not is_secret_name(name):
+            value = environment[name]
+            names_a_file = name in own and os.path.isabs(value) and os.path.isfile(value)
+            variables[f"${name}"] = (
+                _content(Path(value)) if names_a_file else value.replace(f"{root}/", "./")
             )
-        hashes.append({file.relative_to(base).as_posix(): hash_file(file) for file in files})
-    return digest_of(hashes)
+    return variables
+
+
+def _content(path: Path) -> str:
+    """Stands for a path, which would differ between machines."""
+    return f"sha256:{hash_trees([path])}"
+
+
+def _our_code(profile: Profile) -> list[str]:
+    """The code that calls this scanner and reads its reports, and no other scanner's."""
+    files = {_HERE / "host" / "drivers" / f"{profile.driver}.py", _HERE / "parsing/values.py"}
+    for kind in type(profile).__mro__:
+        if issubclass(kind, Profile):
+            files.add(Path(inspect.getfile(kind)))
+            files.update(_HERE / name for name in kind.reads_with)
+    return sorted(map(hash_file, files))

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.scanners.fingerprint import hash_trees
 from pytest_skillbench.scanners.parsing.values import last_lines
 from pytest_skillbench.scanners.process import BOOT
+from pytest_skillbench.scanners.sources import hash_trees
 
 _PROBE_SECONDS = 60
 

@@ -11,13 +11,13 @@ from pytest_skillbench.model.base import parse_settings
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.files import read_toml
 from pytest_skillbench.model.scan import ScannerInfo
-from pytest_skillbench.scanners.describe import describe
 from pytest_skillbench.scanners.endpoint import ModelProfile
-from pytest_skillbench.scanners.fingerprint import digest_of
+from pytest_skillbench.scanners.fingerprint import describe
 from pytest_skillbench.scanners.locate import ScannerMissingError
 from pytest_skillbench.scanners.profile import Profile
 from pytest_skillbench.scanners.scanner import Scanner, Shared
 from pytest_skillbench.scanners.session import Session
+from pytest_skillbench.scanners.sources import digest_of
 
 __all__ = [
     "Scanner",

@@ -9,11 +9,11 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Failed, Finding, Outcome, Scan, Scored
 from pytest_skillbench.model.unit import Label
 from pytest_skillbench.scanners.adapters.command import bad_exit, outputs
+from pytest_skillbench.scanners.adapters.mapping import overruled
 from pytest_skillbench.scanners.endpoint import Endpoint, ModelProfile, Url
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import Build, Package, find_package
 from pytest_skillbench.scanners.parsing.contract import worst
-from pytest_skillbench.scanners.parsing.mapping import overruled
 from pytest_skillbench.scanners.parsing.sarif import read_sarif
 from pytest_skillbench.scanners.parsing.values import (
     MAX_FINDINGS,

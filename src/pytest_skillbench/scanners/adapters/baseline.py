@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import ClassVar
 
 from pytest_skillbench.model.scan import Scan
-from pytest_skillbench.scanners.fingerprint import hash_file
 from pytest_skillbench.scanners.locate import Build
 from pytest_skillbench.scanners.parsing.contract import read_contract
 from pytest_skillbench.scanners.parsing.values import load_json
 from pytest_skillbench.scanners.profile import Profile
+from pytest_skillbench.scanners.sources import hash_file
 
 _RULES = Path(__file__).parents[1] / "host" / "drivers" / "baseline.py"
 

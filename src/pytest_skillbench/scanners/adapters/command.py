@@ -8,13 +8,13 @@ from pydantic import model_validator
 
 from pytest_skillbench.model.scan import Failed, Outcome, Scan, Scored
 from pytest_skillbench.model.text import decoded, storable
-from pytest_skillbench.scanners.fingerprint import hash_trees
+from pytest_skillbench.scanners.adapters.mapping import MappedProfile, overruled
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import Build, ScannerMissingError, find_program
-from pytest_skillbench.scanners.parsing.mapping import MappedProfile, overruled
 from pytest_skillbench.scanners.parsing.values import ReportError, failure, last_lines
 from pytest_skillbench.scanners.process import ending
 from pytest_skillbench.scanners.profile import CommandLine
+from pytest_skillbench.scanners.sources import hash_trees
 
 _SCRIPTS = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl", ".jar")
 

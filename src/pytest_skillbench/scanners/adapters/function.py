@@ -6,9 +6,9 @@ from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator
 
+from pytest_skillbench.scanners.adapters.mapping import MappedProfile
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import Build, Package, find_package
-from pytest_skillbench.scanners.parsing.mapping import MappedProfile
 from pytest_skillbench.scanners.profile import Operational, Word
 
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from pytest_skillbench.scanners import describe
+from pytest_skillbench.scanners import fingerprint as describe
 from pytest_skillbench.scanners.registry import load_scanner
 from support.scanners import Rig, write_files
 
