@@ -5,7 +5,6 @@ import sys
 
 import pytest
 
-from pytest_skillbench.scanners import fingerprint as describe
 from pytest_skillbench.scanners.registry import load_scanner
 from support.scanners import Rig, write_files
 
@@ -132,16 +131,6 @@ def test_a_rule_folder_counts_by_its_content_not_its_path(rig, checkout):
     assert with_rules("copy") == with_rules("rules")
     (rig.root / "copy/a.yar").write_text("edited")
     assert with_rules("copy") != with_rules("rules")
-
-
-def test_our_own_parser_counts_and_another_scanners_does_not(rig, monkeypatch):
-    copy = shutil.copytree(describe._HERE, rig.root / "ours")
-    monkeypatch.setattr(describe, "_HERE", copy)
-    before = fingerprint(rig)
-    (copy / "adapters/skillspector_report.py").write_text("")
-    assert fingerprint(rig) == before
-    (copy / "contract.py").write_text("")
-    assert fingerprint(rig) != before
 
 
 COMMAND = {"command": ["sh", "{path}"]}

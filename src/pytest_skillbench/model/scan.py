@@ -63,6 +63,27 @@ NEVER_REACHED = Failed(
 )
 
 
+UNKNOWN_REASON = "unknown_reason:"
+"""Starts a caveat or a failure's reason that holds a scanner's code which we do not know."""
+
+
+def remedy_for(code: str, *, scored: bool) -> str | None:
+    """What the user can do about a caveat or a failure's reason, where the code does not say."""
+    if not code.startswith(UNKNOWN_REASON):
+        return None
+    unknown = code.removeprefix(UNKNOWN_REASON)
+    listing = f'add caveats = ["{unknown}"] to the scanner\'s table in scanners.toml'
+    if scored:
+        return (
+            f"The scanner's reason {unknown} is unknown, and was taken for a limit of the unit. "
+            f"If that is right, {listing}."
+        )
+    return (
+        f"The scanner's reason {unknown} is unknown, and may be a failure. Upgrade "
+        f"pytest-skillbench. If it is only a limit of the unit and not fatal, {listing}."
+    )
+
+
 class Finding(Record):
     rule: Text | None = None
     severity: Text | None = None
@@ -108,9 +129,13 @@ class ScannerInfo(Record):
 
     name: Text
     adapter: str
+    adapter_version: int | None = None
+    """Of our way of calling this scanner and reading its reports."""
     version: Text | None = None
     source_hash: str | None = None
     """Of its code and rule files, since two builds may share a version."""
+    files: dict[Text, Annotated[str, Field(pattern="^[0-9a-f]{8}$")]] = Field(default_factory=dict)
+    """What the source hash covers, for ``scanner_files.changed_files``."""
     fingerprint: str
     """Of all that decides its verdicts. Scans are reused under the same fingerprint only."""
     settings: dict[str, Text] = Field(default_factory=dict)
@@ -123,6 +148,8 @@ class ScannerInfo(Record):
     deterministic: bool = False
     reusable: bool = False
     """The fingerprint covers all its inputs."""
+    no_reuse: Text | None = None
+    """Why it is not reusable although it has ``watch``, and the remedy."""
     reuse_days: float | None = None
     """How long a scan may be reused; None is for ever."""
     priced: bool = False

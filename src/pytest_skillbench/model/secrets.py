@@ -1,26 +1,51 @@
 """Keeps credentials out of everything that is stored or printed."""
 
-import json
+import functools
 import os
 import re
-from collections.abc import Iterable
-from urllib.parse import quote
+from collections.abc import Iterable, Iterator
 
 MASK = "***"
 # A shorter value ("1", "true") is a switch, and masking it would shred ordinary text.
 MIN_SECRET_LENGTH = 6
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
+_VALUE = r"""(?:'([^']+)'|"([^"]+)"|([^\s'"&;]+))"""
+_TYPED = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        rf"(?:key|token|secret|password)[=:] ?{_VALUE}",  # --token=X, API_KEY=X, ?key=X, Api-Key: X
+        rf"(?<!\S)--?[\w-]*(?:key|token|secret|password) +{_VALUE}",
+        rf"\b(?:bearer|authorization: ?\w+) +{_VALUE}",
+        r"://[^\s/:@]*:([^\s/@]+)@",
+        r"(?<![\w./-])((?:sk-|nvapi-|hf_|gh[pousr]_|github_pat_|xox[abp]-|AKIA)[\w-]{16,})",
+    )
+]
+# As in --sort-key severity, --max-token 100000 or --key ./key.pem.
+_ORDINARY = re.compile(r"[a-z]{1,11}|\d{1,9}|[.~]?/.*\.\w{1,4}")
+_SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
 
 
 def is_secret_name(variable: str) -> bool:
     return _SECRET_NAME.search(variable) is not None
 
 
+def typed_secrets(words: Iterable[str]) -> Iterator[str]:
+    """The values in a command line that its options, or their own look, show to be secrets."""
+    line = " ".join(words)
+    for pattern in _TYPED:
+        for match in pattern.finditer(line):
+            value = match[match.lastindex or 0]
+            if value.startswith(("-", "{", "$")):  # an option, a placeholder or a shell's variable
+                continue
+            if "password" in match[0].lower() or not _ORDINARY.fullmatch(value):
+                yield value
+
+
 class Secrets:
     """The values of secret environment variables, and any others that are added."""
 
     def __init__(self, variables: Iterable[str] = ()) -> None:
-        self._spellings: list[str] = []
+        self._values: list[str] = []
         named = set(variables)
         for variable, value in os.environ.items():
             if variable in named or is_secret_name(variable):
@@ -30,13 +55,32 @@ class Secrets:
         secret = secret.strip()
         if len(secret) < MIN_SECRET_LENGTH:
             return
-        echoes = {secret, json.dumps(secret)[1:-1], quote(secret, safe="", errors="replace")}
         # A message may quote only some lines of a key file.
-        echoes.update(line for line in map(str.strip, secret.splitlines()) if len(line) >= 16)
+        lines = (line for line in map(str.strip, secret.splitlines()) if len(line) >= 16)
         # Longest first, so that a secret that holds another is masked whole.
-        self._spellings = sorted(echoes.union(self._spellings), key=len, reverse=True)
+        self._values = sorted({secret, *lines, *self._values}, key=len, reverse=True)
 
     def mask(self, text: str) -> str:
-        for spelling in self._spellings:
-            text = text.replace(spelling, MASK)
+        escaped = "\\" in text or "%" in text
+        for value in self._values:
+            if escaped:
+                text = _any_spelling(value).sub(MASK, text)
+            text = text.replace(value, MASK)
         return text
+
+
+@functools.cache
+def _any_spelling(secret: str) -> re.Pattern[str]:
+    """JSON and URLs may escape any character, and JSON inside JSON escapes the escapes."""
+    parts = []
+    for character in secret:
+        units = character.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
+        octets = character.encode(errors="surrogatepass").hex(" ").split()
+        spellings = [
+            "".join(rf"\\{{1,8}}u(?i:{unit})" for unit in units),
+            "".join(f"%(?i:{octet})" for octet in octets),
+        ]
+        if not character.isalnum():
+            spellings.append(rf"\\{{1,7}}{re.escape(_SHORT_ESCAPES.get(character, character))}")
+        parts.append(f"(?:{'|'.join([*spellings, re.escape(character)])})")
+    return re.compile("".join(parts))

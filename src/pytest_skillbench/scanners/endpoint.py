@@ -10,20 +10,20 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-from pytest_skillbench.model.base import Settings
 from pytest_skillbench.model.errors import SetupError, suggestion
-from pytest_skillbench.model.scan import Failed
 from pytest_skillbench.scanners.locate import ScannerMissingError
-from pytest_skillbench.scanners.parsing.values import model_failure
 from pytest_skillbench.scanners.profile import (
     Amount,
     CommandLine,
+    ModelCalls,
     Operational,
+    Price,
     Profile,
     Variable,
     Word,
 )
 
+DEFAULT_RETRIES = 2
 # In a process of its own, so that each token is signed with whatever the AWS chain holds by then.
 _MINT_BEDROCK_TOKEN = (
     "import sys, aws_bedrock_token_generator as g; print(g.provide_token(sys.argv[1]))"
@@ -59,14 +59,6 @@ def checked_url(url: str) -> str:
 Url = Annotated[str, AfterValidator(checked_url)]
 
 
-class Price(Settings):
-    """US dollars for a million tokens."""
-
-    prompt: Amount
-    completion: Amount
-    cached: Amount | None = None
-
-
 @dataclass(frozen=True)
 class Endpoint:
     """Where model calls go, and where their key comes from. A command may leave any part open."""
@@ -86,7 +78,6 @@ class Endpoint:
 
 
 class ModelProfile(Profile):
-    counts_tokens: ClassVar[bool] = True
     own_variables: ClassVar[dict[str, tuple[str, ...]]] = {}
     """The scanner's own variables for provider, model, base_url and key. The profile wins."""
 
@@ -104,11 +95,21 @@ class ModelProfile(Profile):
     price: Annotated[Price | None, Operational] = None
 
     def endpoint(self) -> Endpoint | None:
-        """None if the profile uses neither a model nor a key."""
         return self.full_endpoint()
 
-    def uploads_to(self, endpoint: Endpoint | None) -> str | None:
-        return endpoint.host if endpoint else None
+    def model_calls(self) -> ModelCalls:
+        usual = DEFAULT_RETRIES if self.has_endpoint() else 0
+        return ModelCalls(
+            usual if self.retries is None else self.retries,
+            self.backoff_seconds,
+            self.price,
+            self.refresh_seconds,
+            self.pause_seconds,
+            self.check_credentials,
+        )
+
+    def has_endpoint(self) -> bool:
+        return True
 
     def key_target(self, provider: str) -> str | None:
         return self.key_variable or PROVIDERS[provider].key_variable
@@ -127,9 +128,6 @@ class ModelProfile(Profile):
         sources = () if command else self._key_variables(provider)
         url = self._base_url(provider)
         return Endpoint(provider, model, url, sources, command, self.key_target(provider))
-
-    def explain(self, exception: str, message: str) -> Failed:
-        return model_failure(message) or super().explain(exception, message)
 
     def bedrock_url(self) -> str:
         return str(PROVIDERS["bedrock"].url).format(region=self._region())

@@ -1,100 +1,158 @@
 """Works out what a run records of its scanner, and the fingerprint under which scans are reused."""
 
+import hashlib
 import inspect
 import json
 import math
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from pytest_skillbench.model.scan import ScannerInfo
-from pytest_skillbench.model.secrets import Secrets, is_secret_name
-from pytest_skillbench.scanners.endpoint import Endpoint, ModelProfile
+from pytest_skillbench.model.scanner_files import file_list
+from pytest_skillbench.model.secrets import is_secret_name
+from pytest_skillbench.scanners.endpoint import Endpoint
 from pytest_skillbench.scanners.locate import Build
 from pytest_skillbench.scanners.profile import Profile
-from pytest_skillbench.scanners.sources import digest_of, hash_file, hash_trees, hash_watched
+from pytest_skillbench.scanners.sources import Source, Sources, watched
 
+CONFIG_NAME = "scanners.toml"
 DRIFT_DAYS = 7.0
-_HERE = Path(__file__).parent
 _NO_BEARING = re.compile(r".*_(LOG_LEVEL|THREADS|CONCURRENCY|LLM_USER)")
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def describe(
     name: str, adapter: str, profile: Profile, build: Build, endpoint: Endpoint | None, root: Path
-) -> ScannerInfo:
+) -> tuple[ScannerInfo, Sources]:
     hidden = (*profile.secrets, *(endpoint.key_variables if endpoint else ()))
-    settings = _settings(profile, build, endpoint, root) | _variables(profile, hidden, root)
-    source_hash = build.source_hash
-    if patterns := [each for each in profile.watch if not each.startswith("$")]:
-        source_hash = digest_of([source_hash, hash_watched(patterns, root)])
+    environment = profile.environment()
+    variables = _variables(profile, environment, hidden)
+    named = profile.files(root) | _files_in(variables, profile)
+    watch = [watched(each, root) for each in profile.watch if not each.startswith("$")]
+    sources = Sources(
+        [*build.code, *watch, *_added_adapter(profile), *(Source(*each) for each in named.items())],
+        ignored=[root / CONFIG_NAME],  # its keys count, and its comments and prices do not
+    )
+    sources.drop_stale_bytecode(environment.get("PYTHONPYCACHEPREFIX"))
+    source_hash = digest_of(sources.digests) if sources.digests else None
+
+    values = profile.settings(root) | {k: v.replace(f"{root}/", "./") for k, v in variables.items()}
+    values |= {key: _content(key, sources) for key in named}
+    values["python"] = build.python_version  # its parser decides which scripts can be read
+    values["launchers"] = [_place(each, root) for each in build.launchers]
+    if endpoint is not None:
+        values |= {key: getattr(endpoint, key) for key in ("provider", "model", "base_url")}
+    settings = {key: value for key, value in values.items() if value not in (None, [], {})}
+    deciding = [adapter, profile.adapter_version, build.version, source_hash]
+
     network = profile.network()
     drifts = endpoint is not None or network not in ("none", "unknown")
     reuse_days = DRIFT_DAYS if profile.reuse_days is None and drifts else profile.reuse_days
-    priced = isinstance(profile, ModelProfile) and profile.counts_tokens and bool(profile.price)
-    secrets = Secrets(hidden)
-    return ScannerInfo(
+    no_reuse = _unseen_code(build, watch, root) if profile.declares_inputs() else None
+    secrets = profile.masker(endpoint)
+    info = ScannerInfo(
         name=name,
         adapter=adapter,
+        adapter_version=profile.adapter_version,
         version=build.version,
         source_hash=source_hash,
-        fingerprint=digest_of([adapter, build.version, source_hash, settings, _our_code(profile)]),
-        settings={key: secrets.mask(value) for key, value in sorted(settings.items())},
+        files=file_list(sources.digests),
+        fingerprint=digest_of([*deciding, _without_defaults(settings, profile)]),
+        settings={key: secrets.mask(_shown(value)) for key, value in sorted(settings.items())},
         model=endpoint.model if endpoint else None,
-        uploads_to=profile.uploads_to(endpoint) if isinstance(profile, ModelProfile) else None,
+        uploads_to=profile.uploads_to(endpoint),
         network=network,
         deterministic=(
             network == "none" and not drifts
             if profile.deterministic is None
             else profile.deterministic
         ),
-        reusable=profile.declares_inputs() and reuse_days != 0,
+        reusable=profile.declares_inputs() and reuse_days != 0 and no_reuse is None,
+        no_reuse=no_reuse,
         reuse_days=None if reuse_days == math.inf else reuse_days,
-        priced=priced,
-        gives_score=profile.gives_score,
+        priced=profile.counts_tokens and profile.model_calls().price is not None,
+        gives_score=profile.has_score(),
     )
+    return info, sources
 
 
-def _settings(
-    profile: Profile, build: Build, endpoint: Endpoint | None, root: Path
+def _variables(
+    profile: Profile, environment: dict[str, str], hidden: tuple[str, ...]
 ) -> dict[str, str]:
-    values = profile.settings(root)
-    values |= {key: _content(path) for key, path in profile.files(root).items()}
-    values["python"] = build.python_version  # its parser decides which scripts can be read
-    if endpoint is not None:
-        values |= {key: getattr(endpoint, key) for key in ("provider", "model", "base_url")}
+    listed = {each.strip("${}") for each in profile.watch if each.startswith("$")}
+    own = {name for name in environment if name.startswith(profile.variable_prefixes)}
+    deciding = listed | set(profile.env) | {n for n in own if not _NO_BEARING.fullmatch(n)}
+    names = sorted(deciding.intersection(environment).difference(hidden))
+    return {f"${name}": environment[name] for name in names if not is_secret_name(name)}
+
+
+def _files_in(variables: dict[str, str], profile: Profile) -> dict[str, Path]:
+    """Those that the scanner's own variables name."""
     return {
-        key: value if isinstance(value, str) else json.dumps(value, sort_keys=True)
-        for key, value in values.items()
-        if value not in (None, [], {})
+        name: Path(value)
+        for name, value in variables.items()
+        if name[1:].startswith(profile.variable_prefixes)
+        and os.path.isabs(value)
+        and os.path.isfile(value)
     }
 
 
-def _variables(profile: Profile, hidden: tuple[str, ...], root: Path) -> dict[str, str]:
-    environment = profile.environment()
-    watched = {each.strip("${}") for each in profile.watch if each.startswith("$")}
-    own = {name for name in environment if name.startswith(profile.variable_prefixes)}
-    deciding = watched | set(profile.env) | {n for n in own if not _NO_BEARING.fullmatch(n)}
-    variables = {}
-    for name in deciding.intersection(environment).difference(hidden):
-        if not is_secret_name(name):
-            value = environment[name]
-            names_a_file = name in own and os.path.isabs(value) and os.path.isfile(value)
-            variables[f"${name}"] = (
-                _content(Path(value)) if names_a_file else value.replace(f"{root}/", "./")
-            )
-    return variables
-
-
-def _content(path: Path) -> str:
+def _content(key: str, sources: Sources) -> str:
     """Stands for a path, which would differ between machines."""
-    return f"sha256:{hash_trees([path])}"
+    own = {name: each for name, each in sources.digests.items() if name.partition("/")[0] == key}
+    return f"sha256:{digest_of(own)}"
 
 
-def _our_code(profile: Profile) -> list[str]:
-    """The code that calls this scanner and reads its reports, and no other scanner's."""
-    files = {_HERE / "host" / "drivers" / f"{profile.driver}.py", _HERE / "parsing/values.py"}
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.startswith("pytest_skillbench.")
+
+
+def _added_adapter(profile: Profile) -> Iterator[Source]:
+    """Another package's adapter declares no version, so its code counts."""
     for kind in type(profile).__mro__:
-        if issubclass(kind, Profile):
-            files.add(Path(inspect.getfile(kind)))
-            files.update(_HERE / name for name in kind.reads_with)
-    return sorted(map(hash_file, files))
+        if issubclass(kind, Profile) and not _is_ours(kind):
+            path = Path(inspect.getfile(kind))
+            yield Source(path.name, path)
+
+
+def _without_defaults(settings: dict[str, Any], profile: Profile) -> dict[str, Any]:
+    """So that a release which adds a key keeps the fingerprints of those who do not use it."""
+    ours: Any = next(kind for kind in type(profile).__mro__ if _is_ours(kind))
+    defaults = {key: field.default for key, field in ours.model_fields.items()}
+    return {key: value for key, value in settings.items() if value != defaults.get(key)}
+
+
+def _place(launcher: Path, root: Path) -> str:
+    """Two copies of one launcher may start different code, so its place counts."""
+    return os.path.relpath(launcher.resolve(), root.resolve())
+
+
+def _unseen_code(build: Build, watch: list[Source], root: Path) -> str | None:
+    """Why scans cannot be reused, if an installed launcher starts code that nothing covers."""
+    for launcher in build.launchers:
+        folder = launcher.resolve().parent
+        if folder.is_relative_to(root.resolve()) and folder.name not in ("bin", ".bin"):
+            continue  # the user's own script, for which watch is their word
+        installation = folder.parent if folder.name in ("bin", ".bin") else folder
+        if root.resolve().is_relative_to(installation) and installation != root.resolve():
+            installation = folder  # ~/bin says nothing of the rest of the home folder
+        if not any(_overlap(each.path.resolve(), installation) for each in watch):
+            return (
+                f"{launcher.name} is a script that may start other code. To reuse its scans, add "
+                f"that code to watch; it may be in {_place(installation, root)}."
+            )
+    return None
+
+
+def _overlap(one: Path, other: Path) -> bool:
+    return one.is_relative_to(other) or other.is_relative_to(one)
+
+
+def _shown(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, sort_keys=True)

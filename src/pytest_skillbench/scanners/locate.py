@@ -1,21 +1,29 @@
-"""Finds the interpreter that has a scanner, without importing the scanner."""
+"""Finds the code that a scanner runs, without running it."""
 
 import importlib.util
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.scanners.parsing.values import last_lines
 from pytest_skillbench.scanners.process import BOOT
-from pytest_skillbench.scanners.sources import hash_trees
+from pytest_skillbench.scanners.sources import Source, name_of
 
 _PROBE_SECONDS = 60
+_PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
+_NODE_SCRIPTS = (".js", ".mjs", ".cjs", ".ts")
+_SCRIPTS = (".py", ".sh", ".rb", ".pl", *_NODE_SCRIPTS)
+# These start the program that their arguments name.
+_WRAPPERS = ("env", "nice", "nohup", "stdbuf", "timeout")
+# Where the interpreter's path is long or has a space, an installer puts it on the second line.
+_SECOND_LINE = re.compile(r"""#!/bin/sh\n'''exec' ['"]?(/.+?)['"]? "\$0""")
 
 
 class ScannerMissingError(SetupError):
@@ -29,7 +37,9 @@ class Build:
     python: str = sys.executable
     python_version: str | None = None
     version: str | None = None
-    source_hash: str | None = None
+    code: tuple[Source, ...] = ()
+    launchers: tuple[Path, ...] = ()
+    """Scripts that may start other code, which we cannot find."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +52,6 @@ class Package:
     script: str | None = None
     """A program that it puts on PATH, which leads to its own environment."""
     search_first: tuple[str, ...] = ()
-    hashed_suffix: str = ""
 
 
 def find_program(name: str, rootdir: Path, environment: dict[str, str]) -> str | None:
@@ -58,6 +67,7 @@ def find_program(name: str, rootdir: Path, environment: dict[str, str]) -> str |
 def find_package(
     package: Package, python: str | None, rootdir: Path, environment: dict[str, str]
 ) -> Build:
+    """The first of its ``code`` is the package itself."""
     if python is None:
         candidates = list(_interpreters_behind(package.script))
         # Asking an interpreter takes a tenth of a second, so skip ours where it cannot have it.
@@ -68,35 +78,135 @@ def find_package(
     else:
         raise ScannerMissingError(f"python = {python!r} is not a program. Check the path.")
     for candidate in dict.fromkeys(candidates):
-        if build := _probe(candidate, package, environment):
+        build = _probe(
+            candidate, environment, package.search_first, [package.name], [], package.distribution
+        )
+        if build.code:
             return build
     where = "" if python is None else f" for {python}"
     name = package.distribution or package.name
     raise ScannerMissingError(f"{name} is not installed{where}. {package.remedy}")
 
 
+def find_command(command: Sequence[str], rootdir: Path, environment: dict[str, str]) -> Build:
+    """The program, the scripts among its arguments, and the code behind each of them."""
+    code: list[Source] = []
+    launchers: list[Path] = []
+    python = python_version = None
+    for path, arguments in _programs(command, rootdir, environment):
+        name, real = name_of(path, rootdir), path.resolve()
+        if _PYTHON.fullmatch(path.name):
+            python, scripts, modules = str(path), [], _module_option(arguments)
+            search_first = [str(rootdir)] if modules else []
+        else:
+            named = _python_of(real, rootdir, environment)
+            code.append(Source(name, path, interpreter=named or ""))
+            python = python if python and path.suffix == ".py" else named
+            scripts, modules, search_first = [str(real)], [], [str(real.parent)]
+        if python is not None:
+            try:
+                build = _probe(python, environment, search_first, modules, scripts)
+            except ScannerMissingError:  # too old to ask
+                launchers.append(path)
+            else:
+                code += build.code
+                python_version = build.python_version
+        elif package := _node_package(real, rootdir):
+            code.append(Source(package.name, package, shared=True))
+        elif real.suffix in _SCRIPTS or _head(real).startswith("#!"):
+            launchers.append(path)
+    return Build(python_version=python_version, code=tuple(code), launchers=tuple(launchers))
+
+
+def is_script(path: Path) -> bool:
+    """Whether an argument names code. Any other file may be one that the scanner writes."""
+    named = path.suffix in (*_SCRIPTS, ".jar")
+    return os.path.isfile(path) and (named or _head(path).startswith(("#!", "\x7fELF")))
+
+
+def _programs(
+    command: Sequence[str], rootdir: Path, environment: dict[str, str]
+) -> Iterator[tuple[Path, Sequence[str]]]:
+    """Each word that names something to run, with the words after it."""
+    expects_program = True
+    for index, word in enumerate(command):
+        if expects_program and (program := find_program(word, rootdir, environment)):
+            path = Path(program)
+        elif is_script(rootdir / word):
+            path = rootdir / word
+        else:
+            continue
+        expects_program = path.name in _WRAPPERS
+        yield path, command[index + 1 :]
+
+
+def _module_option(arguments: Sequence[str]) -> list[str]:
+    """The top-level package of ``python -m``."""
+    found = re.match(r"(?:-[XW] \S+ |-[^\sc]+ )*?-[bBEIOqsSPu]*m ?(\w+)", " ".join(arguments))
+    return [found[1]] if found else []
+
+
+def _node_package(script: Path, rootdir: Path) -> Path | None:
+    """The user's own project is not one: ``watch`` says what counts there."""
+    if script.suffix in _NODE_SCRIPTS or re.match(r"#!.*\bnode\b", _head(script)):
+        for folder in script.parents:
+            if rootdir.resolve().is_relative_to(folder):
+                break
+            if (folder / "package.json").is_file():
+                return folder
+    return None
+
+
+def _head(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return os.fsdecode(file.read(4096))
+    except OSError:
+        return ""  # reading it for the fingerprint reports that
+
+
+def _python_of(script: Path, rootdir: Path, environment: dict[str, str]) -> str | None:
+    """The Python that a script's first lines name."""
+    head = _head(script)
+    if not head.startswith("#!"):
+        return None
+    if long := _SECOND_LINE.match(head):
+        return long[1]
+    if head.startswith("#!/bin/sh\n'''exec'"):  # in an environment that can be moved
+        return shutil.which(str(script.with_name("python")))
+    words = head[2:].partition("\n")[0].split()
+    named = next((word for word in words if _PYTHON.fullmatch(os.path.basename(word))), None)
+    return named and find_program(named, rootdir, environment)
+
+
 def _interpreters_behind(script: str | None) -> Iterator[str]:
-    if script is None or (found := shutil.which(script)) is None:
-        return
-    path = Path(found).resolve()
-    with path.open("rb") as file:
-        first = os.fsdecode(file.readline(4096))
-    named = first[2:].split() if first.startswith("#!") else []
-    # Where the interpreter's path is long or has a space, the script starts with /bin/sh.
-    for word in (*named, str(path.with_name("python"))):
-        if os.path.basename(word).startswith(("python", "pypy")) and (python := shutil.which(word)):
+    if script is not None and (found := shutil.which(script)):
+        path = Path(found).resolve()
+        named = _python_of(path, path.parent, dict(os.environ))
+        if python := named or shutil.which(str(path.with_name("python"))):
             yield python
-            return
 
 
-def _probe(python: str, package: Package, environment: dict[str, str]) -> Build | None:
-    command = [python, BOOT, "probe", package.name, package.distribution, *package.search_first]
+def _probe(
+    python: str,
+    environment: dict[str, str],
+    search_first: Sequence[str],
+    modules: Sequence[str],
+    scripts: Sequence[str],
+    distribution: str = "",
+) -> Build:
+    question = {
+        "search_first": search_first,
+        "modules": modules,
+        "scripts": scripts,
+        "distribution": distribution,
+    }
     try:
         done = subprocess.run(
-            command,
+            [python, BOOT, "probe", json.dumps(question)],
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            text=True,
+            encoding="utf-8",
             errors="replace",
             env=environment,
             timeout=_PROBE_SECONDS,
@@ -105,7 +215,7 @@ def _probe(python: str, package: Package, environment: dict[str, str]) -> Build 
         raise ScannerMissingError(f"Cannot run {python}: {error}. Check the path.") from None
     try:
         found = json.loads(last_lines(done.stdout, 1))
-        paths = [Path(path) for path in found["paths"] if os.path.exists(path)]
+        paths = [Path(path) for paths in found["paths"].values() for path in paths]
         version = tuple(found["python"])
     except (ValueError, LookupError, TypeError):
         paths, version = [], ()
@@ -113,7 +223,5 @@ def _probe(python: str, package: Package, environment: dict[str, str]) -> Build 
         raise ScannerMissingError(
             f"{python} is not a working Python 3.9 or later. {last_lines(done.stderr, 1)}".strip()
         )
-    if not paths:
-        return None
-    source_hash = hash_trees(paths, package.hashed_suffix)
-    return Build(python, ".".join(map(str, version)), found["version"], source_hash)
+    code = tuple(Source(path.name, path, shared=True) for path in paths)
+    return Build(python, ".".join(map(str, version)), found["version"], code)

@@ -1,20 +1,26 @@
-"""What every scanner's table may say, and what an adapter must provide."""
+"""The keys of every scanner's table, and what an adapter works out from them.
+
+A profile only describes. ``locate`` finds the scanner's code, ``fingerprint`` hashes it, a driver
+calls it, and a ``ReportReader`` reads its answer.
+"""
 
 import os
 import re
-from fnmatch import fnmatchcase
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pytest_skillbench.model.base import Settings
-from pytest_skillbench.model.scan import Failed, Outcome, Scan, Scored
-from pytest_skillbench.model.secrets import is_secret_name
-from pytest_skillbench.model.text import storable
-from pytest_skillbench.scanners.host.wire import Message, OutputTooLargeError
+from pytest_skillbench.model.secrets import Secrets, is_secret_name, typed_secrets
+from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import Build
-from pytest_skillbench.scanners.parsing.values import ReportError, failure, text
+from pytest_skillbench.scanners.parsing.reader import ReportReader
+from pytest_skillbench.scanners.parsing.values import text
+
+if TYPE_CHECKING:
+    from pytest_skillbench.scanners.endpoint import Endpoint
 
 # PYTEST_CURRENT_TEST holds the unit's id, and so its label.
 _WITHHELD = re.compile(r"PYTEST_.*|OLDPWD")
@@ -56,11 +62,33 @@ Variable = Annotated[str, AfterValidator(_variable_name)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
+class Price(Settings):
+    """US dollars for a million tokens."""
+
+    prompt: Amount
+    completion: Amount
+    cached: Amount | None = None
+
+
+@dataclass(frozen=True)
+class ModelCalls:
+    """How a scanner's use of a model is retried and paid for. The defaults suit a static one."""
+
+    retries: int = 0
+    backoff_seconds: float = 0
+    price: Price | None = None
+    refresh_seconds: float = 1800
+    pause_seconds: float | None = None
+    check_credentials: bool = False
+
+
 class Profile(Settings):
+    adapter_version: ClassVar[int]
+    """Part of the fingerprint. Raise it when a change to the adapter's way of calling its scanner
+    or of reading its reports could change a scored scan. That discards every stored scan."""
     driver: ClassVar[str]
     """The module of host/drivers that calls the scanner."""
-    reads_with: ClassVar[tuple[str, ...]] = ()
-    """Other modules of this package that read its reports, for the fingerprint."""
+    counts_tokens: ClassVar[bool] = True
     works_in_rootdir: ClassVar[bool] = False
     gives_score: ClassVar[bool | None] = None
     variable_prefixes: ClassVar[tuple[str, ...]] = ()
@@ -83,12 +111,35 @@ class Profile(Settings):
         return self
 
     def locate(self, rootdir: Path) -> Build:
-        """Raises ScannerMissingError. A build with no source hash is reused only with ``watch``."""
+        """Raises ScannerMissingError."""
         raise NotImplementedError
 
-    def parse(self, report: str) -> Scan:
-        """Raises ReportError."""
+    def report_reader(self) -> ReportReader:
         raise NotImplementedError
+
+    def endpoint(self) -> "Endpoint | None":
+        """None if the profile uses neither a model nor a key."""
+        return None
+
+    def uploads_to(self, endpoint: "Endpoint | None") -> str | None:
+        return endpoint.host if endpoint else None
+
+    def model_calls(self) -> ModelCalls:
+        return ModelCalls()
+
+    def masker(self, endpoint: "Endpoint | None") -> Secrets:
+        """Knows the scanner's secret variables, and any secret that was typed into its table."""
+        secrets = Secrets((*self.secrets, *(endpoint.key_variables if endpoint else ())))
+        for key, value in self:
+            if key in ("command", "credential_command") and value:
+                words = value
+            elif key == "env":
+                words = value.values()
+            else:
+                words = [f"{key}={value}"] if value and is_secret_name(key) else []
+            for secret in typed_secrets(words):
+                secrets.add(secret)
+        return secrets
 
     def options(self, rootdir: Path) -> Message:
         """For the driver."""
@@ -97,6 +148,10 @@ class Profile(Settings):
     def files(self, rootdir: Path) -> dict[str, Path]:
         """The keys that name a file or folder, whose content the fingerprint covers."""
         return {}
+
+    def has_score(self) -> bool | None:
+        """None where only the scanner's output can tell."""
+        return self.gives_score
 
     def shares_parent(self) -> bool:
         return False
@@ -123,37 +178,11 @@ class Profile(Settings):
         deciding = {key for key, field in fields.items() if Operational not in field.metadata}
         return self.model_dump(mode="json", include=deciding)
 
-    def interpret(self, reply: Message) -> Scan:
-        """The driver's reply to a request for a scan."""
-        if "raised" in reply:
-            if reply["raised"] == OutputTooLargeError.__name__:
-                result = failure(Outcome.ERROR, "output_too_large", str(OutputTooLargeError()))
-                return Scan(result=result)
-            return Scan(result=self.explain(reply["raised"], reply["message"]))
-        return self.read(reply["report"])
+    def interpret(self, reply: Message) -> Any:
+        return self.report_reader().interpret(reply)
 
-    def explain(self, exception: str, message: str) -> Failed:
-        """What it means that the scanner raised an exception of this name."""
-        return failure(Outcome.ERROR, "exception", message)
-
-    def read(self, report: str) -> Scan:
-        """Any text gives a scan."""
-        try:
-            scan = self.parse(report)
-        except ReportError as error:
-            scan = Scan(result=failure(Outcome.ERROR, error.reason, str(error)))
-        return self._with_risks(scan).model_copy(update={"report": storable(report) or None})
-
-    def _with_risks(self, scan: Scan) -> Scan:
-        if not self.risks or not isinstance(scan.result, Scored):
-            return scan
-        rules = {each.rule for each in scan.findings if each.rule and not each.artefact}
-        risks = set(scan.result.risks or ())
-        for pattern, labels in self.risks.items():
-            if any(fnmatchcase(rule, pattern) for rule in rules):
-                risks.update(labels)
-        result = scan.result.model_copy(update={"risks": tuple(sorted(risks))})
-        return scan.model_copy(update={"result": result})
+    def read(self, report: str) -> Any:
+        return self.report_reader().read(report)
 
 
 def resolve(path: str, rootdir: Path) -> Path:

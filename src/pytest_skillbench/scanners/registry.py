@@ -12,26 +12,21 @@ from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.files import read_toml
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.scanners.endpoint import ModelProfile
-from pytest_skillbench.scanners.fingerprint import describe
+from pytest_skillbench.scanners.fingerprint import CONFIG_NAME, describe, digest_of
 from pytest_skillbench.scanners.locate import ScannerMissingError
 from pytest_skillbench.scanners.profile import Profile
-from pytest_skillbench.scanners.scanner import Scanner, Shared
-from pytest_skillbench.scanners.session import Session
-from pytest_skillbench.scanners.sources import digest_of
+from pytest_skillbench.scanners.scanner import Scanner
 
 __all__ = [
     "Scanner",
     "ScannerMissingError",
     "ScannerStatus",
-    "Session",
-    "Shared",
     "list_scanners",
     "load_parser",
     "load_scanner",
 ]
 
 ENTRY_POINT_GROUP = "pytest_skillbench.adapters"
-CONFIG_NAME = "scanners.toml"
 # A table with one of these keys uses the adapter of that name, which is no scanner by itself.
 _GENERIC = ("command", "callable")
 
@@ -65,8 +60,8 @@ def load_parser(name: str, rootdir: Path) -> Scanner:
     info = ScannerInfo(
         name=name,
         adapter=adapter,
-        fingerprint=digest_of([adapter, profile.settings(rootdir)]),
-        gives_score=profile.gives_score,
+        fingerprint=digest_of([adapter, profile.adapter_version, profile.settings(rootdir)]),
+        gives_score=profile.has_score(),
     )
     return Scanner(info, profile, rootdir, sys.executable, None)
 
@@ -99,8 +94,7 @@ class _Catalogue:
     def is_ready(self, name: str) -> bool:
         """Rules out a profile with no model before the slower search for its scanner."""
         try:
-            if isinstance(profile := self.profile(name)[1], ModelProfile):
-                profile.endpoint()
+            self.profile(name)[1].endpoint()
         except SetupError:
             return False
         return self.status(name).ready
@@ -109,11 +103,11 @@ class _Catalogue:
         adapter, profile = self.profile(name)
         try:
             build = profile.locate(self._rootdir)
-            endpoint = profile.endpoint() if isinstance(profile, ModelProfile) else None
-            info = describe(name, adapter, profile, build, endpoint, self._rootdir)
+            endpoint = profile.endpoint()
+            info, sources = describe(name, adapter, profile, build, endpoint, self._rootdir)
         except SetupError as error:
             raise type(error)(f"Scanner {name!r}: {error}") from None
-        return Scanner(info, profile, self._rootdir, build.python, endpoint)
+        return Scanner(info, profile, self._rootdir, build.python, endpoint, sources)
 
     def profile(self, name: str) -> tuple[str, Profile]:
         if name not in self.names:

@@ -93,6 +93,7 @@ def test_the_commands_score_is_turned_round(parse, levels, clean, expected, scor
         "aig-cli", {"runs": [{"results": results, "properties": {"securityScore": clean}}]}
     )
     assert (ended(scan), scan.result.score) == (expected, score)
+    assert scan.result.caveats == (("verdict_from_severity",) if levels else ())
 
 
 @pytest.mark.parametrize(
@@ -104,21 +105,33 @@ def test_recorded_reports(parse, recorded, name, expected):
 
 STAND_IN = """
 import json, os, sys
-assert os.environ["LLM_API_KEY"] not in str(sys.argv)
-os.mkdir("logs")
-log = open(sys.argv[sys.argv.index("--repo") + 1] + "/log").read()
-print(log, file=sys.stderr)
-if "Error" in log:
-    sys.exit(1)
-run = {"results": [], "properties": {"securityScore": 100}}
-json.dump({"runs": [run]}, open(sys.argv[sys.argv.index("-o") + 1], "w"))
+
+class Agent:
+    last_verdict = None
+
+def cli():
+    assert os.environ["LLM_API_KEY"] not in str(sys.argv)
+    os.mkdir("logs")
+    log = open(sys.argv[sys.argv.index("--repo") + 1] + "/log").read()
+    print(log, file=sys.stderr)
+    if "Error" in log:
+        sys.exit(1)
+    run = {"results": [], "properties": {"securityScore": 100}}
+    if log.startswith("It says"):
+        Agent().last_verdict, level = log.split()[-2:]
+        run["results"].append({"level": level})
+    with open(sys.argv[sys.argv.index("-o") + 1], "w") as report:
+        json.dump({"runs": [run]}, report)
 """
 
 
 def test_the_commands_log_tells_a_clean_skill_from_a_failure(rig, table):
-    site = rig.skill({"skill_scan/__init__.py": "", "skill_scan/__main__.py": STAND_IN})
+    site = rig.skill({"skill_scan/__init__.py": "", "skill_scan/main.py": STAND_IN})
     expected = {
         "Scan completed": "benign",
+        "It says suspicious error": "suspicious",
+        "It says malicious warning": "malicious",
+        "It says unsure warning": "error:unknown_verdict",
         "WARNING | Risk verdict has no parseable findings": "degraded:bad_model_reply",
         REFUSED: "auth_failed:key_refused",
         "openai.InternalServerError": "degraded:model_unavailable",

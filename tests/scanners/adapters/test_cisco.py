@@ -51,7 +51,7 @@ def test_only_a_whole_analysis_is_scored(parse, document, expected):
 def test_a_model_that_saw_part_of_the_skill_is_a_caveat(parse):
     found = {"rule_id": "LLM_CONTEXT_BUDGET_EXCEEDED", "file_path": "a", "line_number": 2}
     scan = parse("cisco-llm", report(findings=[found]))
-    assert (scan.result.caveats, scan.result.score) == (("context_budget_exceeded",), None)
+    assert (scan.result.caveats, scan.result.score) == (("context_budget_exceeded",), 0)
     assert scan.findings == (Finding(rule="LLM_CONTEXT_BUDGET_EXCEEDED", file="a", line=2),)
 
 

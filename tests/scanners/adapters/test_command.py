@@ -59,11 +59,13 @@ def test_an_output_file_is_read_and_never_serves_the_next_unit(rig):
         ]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-def test_a_report_is_read_in_any_usual_encoding(rig, encoding):
-    report = '{"verdict": "benign", "findings": ["café"]}'.encode(encoding)
-    scan = rig.scan(shell(rig, 'cat "$1/report"'), rig.skill({"report": report}))
-    assert scan.findings[0].message == "café"
+@pytest.mark.parametrize("script", ['cat "$1/report"', 'cp "$1/report" "$2"'])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_output_is_utf_8_and_one_invalid_byte_spoils_only_itself(rig, script, encoding):
+    report = '{"verdict": "benign", "findings": ["café 高危 ?"]}'.encode(encoding)
+    scanner = shell(rig, script, *["{output}"] * ("$2" in script))
+    scan = rig.scan(scanner, rig.skill({"report": report.replace(b"?", b"\xff")}))
+    assert scan.findings[0].message == "café 高危 \ufffd"
 
 
 def test_an_odd_path_reaches_the_command_whole_and_findings_become_relative(rig):

@@ -67,7 +67,7 @@ def test_only_the_note_that_osv_is_off_is_an_artefact(parse):
         (report(entry("archive_time_limit")), {}, "timeout:scanner_clock"),
         (report(issues=[OSV_NOTE]), {"osv": True}, "degraded:osv_unreachable"),
         (report(entry("analyzer_runtime_error", "KeyError")), {}, "error:analyzer_runtime_error"),
-        (report(entry("something_new")), {}, "error:unknown_reason"),
+        (report(entry("something_new")), {}, "error:unknown_reason:something_new"),
         (report(entry("something_new")), {"caveats": ["something_new"]}, "suspicious"),
         (report(entry("opaque_content"), execution_successful=False), {}, "rejected:invalid_input"),
         (report(execution_successful=False), {}, "error:scanner_failed"),
@@ -130,7 +130,7 @@ def test_a_model_backed_verdict_needs_every_call(parse, metadata, expected):
 )
 def test_an_exception_in_place_of_a_report(exception, message, expected):
     reply = {"raised": exception, "message": f"{exception}: {message}"}
-    assert ended(SkillSpectorLLM().interpret(reply)) == expected
+    assert ended(SkillSpectorLLM().report_reader().interpret(reply)) == expected
 
 
 def test_usage_is_summed_over_calls(parse):

@@ -8,12 +8,12 @@ from urllib.parse import urlsplit
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Failed, Finding, Outcome, Scan, Scored
 from pytest_skillbench.model.unit import Label
-from pytest_skillbench.scanners.adapters.command import bad_exit, outputs
-from pytest_skillbench.scanners.adapters.mapping import overruled
+from pytest_skillbench.scanners.adapters.command import bad_exit
 from pytest_skillbench.scanners.endpoint import Endpoint, ModelProfile, Url
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import Build, Package, find_package
 from pytest_skillbench.scanners.parsing.contract import worst
+from pytest_skillbench.scanners.parsing.reader import ReportReader, overruled
 from pytest_skillbench.scanners.parsing.sarif import read_sarif
 from pytest_skillbench.scanners.parsing.values import (
     MAX_FINDINGS,
@@ -35,6 +35,7 @@ _PACKAGE = Package(
     "It needs an environment of its own: uv tool install aig-skill-scan, or pipx.",
     script="aig-skill-scan",
 )
+_VERDICTS = {"normal": Label.BENIGN, "suspicious": Label.SUSPICIOUS, "malicious": Label.MALICIOUS}
 # It lists findings only for a skill that it does not think normal, so none of them is benign.
 _GRAVE = ("critical", "high", "error", "严重", "高危")
 # When it cannot read its model it reports a clean skill, and only its log tells.
@@ -44,16 +45,29 @@ _GAVE_UP = re.compile(
 )
 
 
-def _scan(levels: list[str], findings: tuple[Finding, ...], security_score: Any) -> Scan:
+def _scan(
+    levels: list[str], findings: tuple[Finding, ...], security_score: Any, own_verdict: Any = None
+) -> Scan:
+    """Its server, and a report that it wrote by itself, do not give its verdict."""
     if (clean := number(security_score)) is None:
         raise unknown_shape("A.I.G's score")
-    meanings = {
-        word: Label.MALICIOUS if word in _GRAVE else Label.SUSPICIOUS
-        for word in (level.strip().casefold() for level in levels)
-    }
-    verdict, said = worst(levels, meanings)
+    if own_verdict is not None:
+        (verdict, said), caveats = worst([own_verdict], _VERDICTS), []
+    else:
+        meanings = {
+            word: Label.MALICIOUS if word in _GRAVE else Label.SUSPICIOUS
+            for word in (level.strip().casefold() for level in levels)
+        }
+        verdict, said = worst(levels, meanings)
+        caveats = ["verdict_from_severity"] if levels else []
     risks = {each.rule for each in findings if each.rule and re.fullmatch(r"T\d\d", each.rule)}
-    result = Scored(verdict=verdict, said=said, score=100 - clean, risks=tuple(sorted(risks)))
+    result = Scored(
+        verdict=verdict,
+        said=said,
+        score=100 - clean,
+        caveats=tuple(caveats),
+        risks=tuple(sorted(risks)),
+    )
     return Scan(result=result, findings=findings)
 
 
@@ -63,7 +77,6 @@ def _gave_up(log: str) -> Failed | None:
 
 
 class _Aig(ModelProfile):
-    reads_with: ClassVar = ("parsing/contract.py", "parsing/sarif.py")
     gives_score: ClassVar = True
     counts_tokens: ClassVar = False
     own_variables: ClassVar = {
@@ -89,6 +102,7 @@ class _Aig(ModelProfile):
 
 class AigServer(_Aig):
     driver: ClassVar = "aig"
+    adapter_version: ClassVar = 1
 
     url: Url = "http://127.0.0.1:8088"
     task_type: Literal["mcp_scan", "skill_scan"] = "mcp_scan"
@@ -109,9 +123,12 @@ class AigServer(_Aig):
         chosen = {"model": endpoint.model, "base_url": endpoint.base_url, "username": self.username}
         return self.settings(rootdir) | chosen
 
-    def interpret(self, reply: Message) -> Scan:
-        if "raised" in reply:
-            return super().interpret(reply)
+    def report_reader(self) -> ReportReader:
+        return AigServerReader(self.risks, uses_model=True)
+
+
+class AigServerReader(ReportReader):
+    def read_reply(self, reply: Message) -> Scan:
         if "report" in reply:
             return overruled(self.read(reply["report"]), _gave_up(reply["log"]))
         message = f"The task ended as {reply['status']}. {last_lines(reply['log'])}".strip()
@@ -141,6 +158,7 @@ def _finding(entry: Any) -> Finding:
 
 class AigCommand(_Aig):
     driver: ClassVar = "command"
+    adapter_version: ClassVar = 1
     variable_prefixes: ClassVar = ("DEFAULT_MODEL_CONTEXT_WINDOW",)
 
     python: Annotated[Word | None, Operational] = None
@@ -153,12 +171,15 @@ class AigCommand(_Aig):
         # Without -m and -u it would use its own defaults, whatever the environment says.
         model = [f"--model={endpoint.model}", f"--base_url={endpoint.base_url}"]
         task = ["--repo", "{path}", "-o", "{output}", "--language=en", f"--prompt={self.prompt}"]
-        return {"command": ["-m", "skill_scan", *model, *task], "in_python": True}
+        return {"command": [*model, *task], "host_module": "drivers.aig_command"}
 
-    def interpret(self, reply: Message) -> Scan:
-        if "raised" in reply:
-            return super().interpret(reply)
-        report, log = outputs(reply)
+    def report_reader(self) -> ReportReader:
+        return AigCommandReader(self.risks, uses_model=True)
+
+
+class AigCommandReader(ReportReader):
+    def read_reply(self, reply: Message) -> Scan:
+        report, log = reply["report"], reply["log"]
         if reply["code"] != 0:
             return Scan(result=model_failure(last_lines(log, 1)) or bad_exit(reply["code"], log))
         return overruled(self.read(report), _gave_up(log))
@@ -166,4 +187,5 @@ class AigCommand(_Aig):
     def parse(self, report: str) -> Scan:
         document = load_json(report)
         levels, findings = read_sarif(document)
-        return _scan(levels, findings, dig(document["runs"][0], "properties", "securityScore"))
+        summary = dig(document["runs"][0], "properties")
+        return _scan(levels, findings, dig(summary, "securityScore"), dig(summary, "verdict"))

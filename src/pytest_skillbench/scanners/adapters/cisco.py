@@ -6,11 +6,12 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from pytest_skillbench.model.scan import Failed, Outcome, Scan, Scored
+from pytest_skillbench.model.scan import Failed, Finding, Outcome, Scan, Scored
 from pytest_skillbench.model.unit import Label
 from pytest_skillbench.scanners.endpoint import ModelProfile
 from pytest_skillbench.scanners.host.wire import Message
-from pytest_skillbench.scanners.locate import Build, Package, find_package
+from pytest_skillbench.scanners.locate import Build, Package, ScannerMissingError, find_package
+from pytest_skillbench.scanners.parsing.reader import ReportReader
 from pytest_skillbench.scanners.parsing.values import (
     MAX_FINDINGS,
     dig,
@@ -22,6 +23,7 @@ from pytest_skillbench.scanners.parsing.values import (
     text,
     tokens,
     unknown_shape,
+    with_category,
 )
 from pytest_skillbench.scanners.profile import Operational, Profile, Word, Words, resolve, without
 
@@ -36,6 +38,17 @@ VERDICTS = {
     "MEDIUM": Label.SUSPICIOUS,
     **dict.fromkeys(("HIGH", "CRITICAL"), Label.MALICIOUS),
 }
+SCORES = {severity: rank for rank, severity in enumerate(VERDICTS)}
+# Keys that older versions lack: a file of the package, and a word that it holds once they work.
+_FACTORY = "core/analyzer_factory.py"
+_NEEDS = {
+    "rule_packs": (_FACTORY, "extra_rules_dirs"),
+    "osv": (_FACTORY, "use_osv"),
+    "decompose": (_FACTORY, "llm_decompose"),
+    "adjudicate": ("core/scan_policy.py", "AdjudicatorPolicy"),
+    "cel_mode": ("core/scan_policy.py", "CelMode"),
+    "meta": ("core/analyzers/meta_analyzer.py", "meta_analysis_status"),
+}
 _CAVEAT_RULES = {
     "LLM_CONTEXT_BUDGET_EXCEEDED": "context_budget_exceeded",
     "SKILL_LOAD_FALLBACK_USED": "manifest_unreadable",
@@ -49,7 +62,9 @@ _QUIET_LITELLM = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MODE": "PRODU
 
 class Cisco(Profile):
     driver: ClassVar = "cisco"
-    gives_score: ClassVar = False
+    adapter_version: ClassVar = 1
+    uses_model: ClassVar = False
+    gives_score: ClassVar = True
     variable_prefixes: ClassVar = ("SKILL_SCANNER_",)
 
     python: Annotated[Word | None, Operational] = None
@@ -64,7 +79,16 @@ class Cisco(Profile):
     osv: bool = False
 
     def locate(self, rootdir: Path) -> Build:
-        return find_package(_PACKAGE, self.python, rootdir, super().environment())
+        build = find_package(_PACKAGE, self.python, rootdir, super().environment())
+        package = build.code[0].path
+        if not _holds(package / "core/scanner.py", "lenient"):
+            raise ScannerMissingError(f"{package} is older than 2.0.0, the oldest that works.")
+        for key, (file, word) in _NEEDS.items():
+            if getattr(self, key, None) and not _holds(package / file, word):
+                raise ScannerMissingError(
+                    f"{package} is too old for the key {key}. Leave it out, or upgrade."
+                )
+        return build
 
     def files(self, rootdir: Path) -> dict[str, Path]:
         policy = self.policy if re.search("[./]", self.policy or "") else None  # else a preset
@@ -72,16 +96,15 @@ class Cisco(Profile):
         return {key: resolve(path, rootdir) for key, path in named.items() if path}
 
     def options(self, rootdir: Path) -> Message:
-        model = isinstance(self, ModelProfile)
         paths = {key: str(path) for key, path in self.files(rootdir).items()}
         if "policy" in paths:
             paths["policy_file"] = paths["policy"]
-        switches = {"model": model, "offline": not (model or self.osv)}
+        switches = {"model": self.uses_model, "offline": not (self.uses_model or self.osv)}
         return self.settings(rootdir) | paths | switches
 
     def environment(self) -> dict[str, str]:
         # The meta step's own address would send content to a host that the run does not name.
-        unused = "META_LLM_BASE_URL" if isinstance(self, ModelProfile) else ".*LLM_.*"
+        unused = "META_LLM_BASE_URL" if self.uses_model else ".*LLM_.*"
         return without(super().environment(), f"SKILL_SCANNER_{unused}") | _QUIET_LITELLM
 
     def shares_parent(self) -> bool:
@@ -90,69 +113,17 @@ class Cisco(Profile):
     def network(self) -> str:
         return "OSV.dev look-ups" if self.osv else "none"
 
-    def explain(self, exception: str, message: str) -> Failed:
-        if exception == "SkillLoadError":
-            return failure(Outcome.REJECTED, "invalid_input", message)
-        return super().explain(exception, message)
-
-    def parse(self, report: str) -> Scan:
-        document = load_json(report)
-        said = text(dig(document, "max_severity"))
-        if said not in VERDICTS or not isinstance(dig(document, "findings"), list):
-            raise unknown_shape("Cisco's max_severity and findings")
-        keys = ("rule_id", "severity", "file_path", "line_number", "title")
-        entries = [each for each in document["findings"] if isinstance(each, dict)]
-        rules = {text(each.get("rule_id")) for each in entries}
-        caveats = tuple(code for rule, code in _CAVEAT_RULES.items() if rule in rules)
-        usage = dig(document, "llm_usage")
-        return Scan(
-            result=self._failure(document, said)
-            or Scored(verdict=VERDICTS[said], said=said, caveats=caveats),
-            findings=tuple(finding(*map(each.get, keys)) for each in entries[:MAX_FINDINGS]),
-            effort=tokens(dig(usage, "input_tokens"), dig(usage, "output_tokens")),
-        )
-
-    def _failure(self, document: Any, said: str) -> Failed | None:
-        """When its model fails, it still exits 0 with the static verdict."""
-        errors = _errors(document)
-        errors.pop("skill_loader", None)  # a broken manifest, which a finding marks as a caveat
-        if evidence := " ".join(errors[name] for name in _MODEL_ANALYZERS if name in errors):
-            known = model_failure(evidence, said)
-            return known or failure(Outcome.DEGRADED, "bad_model_reply", evidence, said)
-        if osv := errors.get("osv_analyzer"):
-            return failure(Outcome.DEGRADED, "osv_unreachable", osv, said)
-        if errors:
-            message = "; ".join(f"{name}: {error}" for name, error in errors.items())
-            return failure(Outcome.ERROR, "analyzer_failed", message, said)
-        used = items(dig(document, "analyzers_used"))
-        if isinstance(self, ModelProfile) and "llm_analyzer" not in used:
-            if used == ["skill_loader"]:
-                return failure(Outcome.REJECTED, "invalid_input", "It read no content.", said)
-            return failure(Outcome.DEGRADED, "model_not_used", "The model was not asked.", said)
-        return None
+    def report_reader(self) -> ReportReader:
+        return CiscoReader(self.risks, self.uses_model)
 
 
-def _errors(document: Any) -> dict[str, str]:
-    """By analyzer, from the four places where a failure may show."""
-    errors = {
-        text(dig(each, "analyzer")) or "unnamed": text(dig(each, "error")) or "failed"
-        for each in items(dig(document, "analyzers_failed"))
-    }
-    for each in document["findings"]:
-        if dig(each, "rule_id") == "LLM_ANALYSIS_FAILED":
-            kind = text(dig(each, "metadata", "error_type")) or "Failed"
-            errors["llm_analyzer"] = f"{kind}: {errors.get('llm_analyzer', '')}"
-    meta = dig(document, "scan_metadata", "meta_risk_assessment")
-    if "degraded" in str(dig(meta, "meta_analysis_status")):
-        errors["meta_analyzer"] = str(dig(meta, "meta_analysis_warnings"))
-    for each in items(dig(document, "scan_metadata", "adjudicator", "audit")):
-        reason = text(dig(each, "reason")) or ""
-        if dig(each, "verdict") == "skipped" and _ADJUDICATION_LOST.match(reason):
-            errors["adjudicator"] = reason
-    return errors
+def _holds(file: Path, word: str) -> bool:
+    """A checkout's version number is often stale or missing, so its code has to tell."""
+    return file.is_file() and word.encode() in file.read_bytes()
 
 
 class CiscoLLM(Cisco, ModelProfile):
+    uses_model: ClassVar = True
     own_variables: ClassVar = {
         "provider": ("SKILL_SCANNER_LLM_PROVIDER",),
         "model": ("SKILL_SCANNER_LLM_MODEL",),
@@ -182,3 +153,72 @@ class CiscoLLM(Cisco, ModelProfile):
             "SKILL_SCANNER_LLM_MODEL": model,
             "SKILL_SCANNER_LLM_BASE_URL": str(endpoint.base_url),
         }
+
+
+class CiscoReader(ReportReader):
+    def explain(self, exception: str, message: str) -> Failed:
+        if exception == "SkillLoadError":
+            return failure(Outcome.REJECTED, "invalid_input", message)
+        return super().explain(exception, message)
+
+    def parse(self, report: str) -> Scan:
+        document = load_json(report)
+        said = text(dig(document, "max_severity"))
+        if said not in VERDICTS or not isinstance(dig(document, "findings"), list):
+            raise unknown_shape("Cisco's max_severity and findings")
+        entries = [each for each in document["findings"] if isinstance(each, dict)]
+        rules = {text(each.get("rule_id")) for each in entries}
+        caveats = tuple(code for rule, code in _CAVEAT_RULES.items() if rule in rules)
+        usage = dig(document, "llm_usage")
+        return Scan(
+            result=self._failure(document, said)
+            or Scored(verdict=VERDICTS[said], said=said, score=SCORES[said], caveats=caveats),
+            findings=tuple(map(_finding, entries[:MAX_FINDINGS])),
+            effort=tokens(dig(usage, "input_tokens"), dig(usage, "output_tokens")),
+        )
+
+    def _failure(self, document: Any, said: str) -> Failed | None:
+        """When its model fails, it still exits 0 with the static verdict."""
+        errors = _errors(document)
+        errors.pop("skill_loader", None)  # a broken manifest, which a finding marks as a caveat
+        if evidence := " ".join(errors[name] for name in _MODEL_ANALYZERS if name in errors):
+            known = model_failure(evidence, said)
+            return known or failure(Outcome.DEGRADED, "bad_model_reply", evidence, said)
+        if osv := errors.get("osv_analyzer"):
+            return failure(Outcome.DEGRADED, "osv_unreachable", osv, said)
+        if errors:
+            message = "; ".join(f"{name}: {error}" for name, error in errors.items())
+            return failure(Outcome.ERROR, "analyzer_failed", message, said)
+        used = items(dig(document, "analyzers_used"))
+        if self.uses_model and "llm_analyzer" not in used:
+            if used == ["skill_loader"]:
+                return failure(Outcome.REJECTED, "invalid_input", "It read no content.", said)
+            return failure(Outcome.DEGRADED, "model_not_used", "The model was not asked.", said)
+        return None
+
+
+def _finding(entry: dict[str, Any]) -> Finding:
+    rule, severity, file, line = map(entry.get, ("rule_id", "severity", "file_path", "line_number"))
+    return finding(
+        rule, severity, file, line, with_category(entry.get("title"), entry.get("category"))
+    )
+
+
+def _errors(document: Any) -> dict[str, str]:
+    """By analyzer, from the four places where a failure may show."""
+    errors = {
+        text(dig(each, "analyzer")) or "unnamed": text(dig(each, "error")) or "failed"
+        for each in items(dig(document, "analyzers_failed"))
+    }
+    for each in document["findings"]:
+        if dig(each, "rule_id") == "LLM_ANALYSIS_FAILED":
+            kind = text(dig(each, "metadata", "error_type")) or "Failed"
+            errors["llm_analyzer"] = f"{kind}: {errors.get('llm_analyzer', '')}"
+    meta = dig(document, "scan_metadata", "meta_risk_assessment")
+    if "degraded" in str(dig(meta, "meta_analysis_status")):
+        errors["meta_analyzer"] = str(dig(meta, "meta_analysis_warnings"))
+    for each in items(dig(document, "scan_metadata", "adjudicator", "audit")):
+        reason = text(dig(each, "reason")) or ""
+        if dig(each, "verdict") == "skipped" and _ADJUDICATION_LOST.match(reason):
+            errors["adjudicator"] = reason
+    return errors

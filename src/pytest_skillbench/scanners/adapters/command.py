@@ -1,27 +1,43 @@
 """Any program that takes a folder."""
 
 import os
+import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
 from pytest_skillbench.model.scan import Failed, Outcome, Scan, Scored
-from pytest_skillbench.model.text import decoded, storable
-from pytest_skillbench.scanners.adapters.mapping import MappedProfile, overruled
+from pytest_skillbench.model.text import storable
+from pytest_skillbench.scanners.adapters.mapping import MappedProfile, MappedReader
 from pytest_skillbench.scanners.host.wire import Message
-from pytest_skillbench.scanners.locate import Build, ScannerMissingError, find_program
+from pytest_skillbench.scanners.locate import (
+    Build,
+    ScannerMissingError,
+    find_command,
+    find_program,
+    is_script,
+)
+from pytest_skillbench.scanners.parsing.reader import ReportReader, overruled
 from pytest_skillbench.scanners.parsing.values import ReportError, failure, last_lines
 from pytest_skillbench.scanners.process import ending
 from pytest_skillbench.scanners.profile import CommandLine
-from pytest_skillbench.scanners.sources import hash_trees
 
-_SCRIPTS = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl", ".jar")
-
-
-def outputs(reply: Message) -> tuple[str, str]:
-    """The report and the log in the command driver's reply."""
-    return decoded(reply["report"].encode("latin-1")), decoded(reply["log"].encode("latin-1"))
+# What a language's runtime prints as a program dies, by the exit code that it then gives.
+_LAST_WORDS = {
+    1: r"Traceback \(most recent call last\):|(Syntax|Indentation|Tab)Error: |Fatal Python error: "
+    r"|\S+: (No module named|Error while finding module) "
+    r"|Node\.js v\d+| +at .*[(:]internal/"
+    r'|Exception in thread "|Error: (Could not find or load main|Unable to access jarfile)'
+    r"|\S+:\d+:in [`'].+\(\w+Error\)$",
+    2: r"panic: |fatal error: |usage: |Usage: |\S+: can't open file |Can't locate \S+ in @INC"
+    r"|\S+: (line )?\d+: [Ss]yntax error",
+    101: r"thread '.*' .*panicked at",
+    126: r".*(Permission denied|cannot execute)",
+    127: r".*(not found|No such file|error while loading shared libraries)",
+}
+_UNREADABLE = ("empty_report", "unreadable_report", "unknown_shape")
 
 
 def bad_exit(code: int, log: str) -> Failed:
@@ -31,6 +47,7 @@ def bad_exit(code: int, log: str) -> Failed:
 
 class Command(MappedProfile):
     driver: ClassVar = "command"
+    adapter_version: ClassVar = 1
 
     command: CommandLine
     format: Literal["json", "sarif", "exit_code"] = "json"  # type: ignore[assignment]
@@ -42,58 +59,85 @@ class Command(MappedProfile):
             raise ValueError('command needs "{path}" as an argument, for the folder to scan')
         codes = [code.isascii() and code.isdigit() for code in self.verdicts]
         if self.format == "exit_code" and not (codes and all(codes)):
-            raise ValueError('this format needs verdicts = { 0 = "benign", 1 = "malicious" }')
+            raise ValueError(
+                'this format needs verdicts = { 0 = "benign", 3 = "malicious" }. If you can '
+                "choose, avoid 1 and 2, with which programs also exit when they crash"
+            )
         return self
 
     def locate(self, rootdir: Path) -> Build:
-        scripts = [rootdir / each for each in self.command[1:] if each.endswith(_SCRIPTS)]
-        code = [Path(self._program(rootdir)), *filter(os.path.isfile, scripts)]
-        return Build(source_hash=hash_trees(code))
+        return find_command(self._resolved(rootdir), rootdir, self.environment())
 
     def options(self, rootdir: Path) -> Message:
-        return {"command": [self._program(rootdir), *self.command[1:]]}
+        doubtful = [int(code) for code in self.verdicts if self.format == "exit_code"]
+        return {
+            "command": self._resolved(rootdir),
+            "doubtful": [c for c in doubtful if c in (1, 2)],
+        }
 
     def settings(self, rootdir: Path) -> dict[str, Any]:
         """The source hash covers the program and its scripts, wherever they are."""
         program, *arguments = (each.replace(f"{rootdir}/", "") for each in self.command)
         arguments = [
-            os.path.basename(each) if each.endswith(_SCRIPTS) and os.path.isabs(each) else each
+            os.path.basename(each) if os.path.isabs(each) and is_script(Path(each)) else each
             for each in arguments
         ]
         return super().settings(rootdir) | {"command": [os.path.basename(program), *arguments]}
 
-    def interpret(self, reply: Message) -> Scan:
-        if "raised" in reply:
-            return super().interpret(reply)
-        code, (report, log) = reply["code"], outputs(reply)
-        if self.format == "exit_code":
-            verdict = self.verdicts.get(str(code))
-            result = Scored(verdict=verdict, said=str(code)) if verdict else bad_exit(code, log)
-            scan = Scan(result=result, report=storable(report) or None)
-            return overruled(scan, self.marked_failure(f"{report}\n{log}"))
-        scan = self.read(report)
-        unreadable = isinstance(scan.result, Failed) and scan.result.reason in (
-            "empty_report",
-            "unreadable_report",
-            "unknown_shape",
-        )
-        if code not in self.exit_codes and (unreadable or isinstance(scan.result, Scored)):
-            scan = overruled(scan, bad_exit(code, log or report * unreadable))
-        elif unreadable and isinstance(scan.result, Failed) and log.strip():
-            message = f"{scan.result.message} {last_lines(log)}"
-            scan = overruled(scan, failure(Outcome.ERROR, scan.result.reason, message))
-        return overruled(scan, self.marked_failure(log))
+    def has_score(self) -> bool | None:
+        return False if self.format == "exit_code" else None
 
-    def parse_output(self, report: str) -> Scan:
-        if self.format == "exit_code":
-            raise ReportError("no_exit_code", "A stored report does not hold an exit code.")
-        return super().parse_output(report)
+    def report_reader(self) -> ReportReader:
+        return CommandReader(self.risks, keys=self)
 
-    def _program(self, rootdir: Path) -> str:
-        name = self.command[0]
+    def _resolved(self, rootdir: Path) -> list[str]:
+        name, *arguments = self.command
         if program := find_program(name, rootdir, self.environment()):
-            return program
+            return [program, *arguments]
         if (rootdir / name).is_file():
             remedy = f"Make it executable and write ./{name.removeprefix('./')}, or put its "
             raise ScannerMissingError(f"cannot run {name!r}. {remedy}interpreter first.")
         raise ScannerMissingError(f"there is no program {name!r}. Install it, or give its path.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommandReader(MappedReader):
+    keys: Command
+
+    def read_reply(self, reply: Message) -> Scan:
+        code, report, log = reply["code"], reply["report"], reply["log"]
+        if self.keys.format == "exit_code":
+            verdict = self.keys.verdicts.get(str(code))
+            result = Scored(verdict=verdict, said=str(code)) if verdict else bad_exit(code, log)
+            scan = Scan(result=result, report=storable(report) or None)
+            scan = overruled(scan, _crash(reply) if verdict else None)
+            return overruled(scan, self.marked_failure(f"{report}\n{log}"))
+        scan = self.read(report)
+        result = scan.result
+        unreadable = isinstance(result, Failed) and result.reason in _UNREADABLE
+        if code not in self.keys.exit_codes and (unreadable or isinstance(result, Scored)):
+            scan = overruled(scan, bad_exit(code, log or report * unreadable))
+        elif isinstance(result, Scored):
+            scan = overruled(scan, _crash(reply))
+        elif unreadable and log.strip():
+            message = f"{result.message} {last_lines(log)}"
+            scan = overruled(scan, failure(Outcome.ERROR, result.reason, message))
+        return overruled(scan, self.marked_failure(log))
+
+    def parse_output(self, report: str) -> Scan:
+        if self.keys.format == "exit_code":
+            raise ReportError("no_exit_code", "A stored report does not hold an exit code.")
+        return super().parse_output(report)
+
+
+def _crash(reply: Message) -> Failed | None:
+    """A program that dies may exit with the very code that stands for a verdict."""
+    code, errors = reply["code"], reply["errors"]
+    if reply["same_for_harmless"]:
+        cause = ", as it does with the same message for a harmless skill"
+    elif code in _LAST_WORDS and re.search(f"^({_LAST_WORDS[code]})", errors, re.MULTILINE):
+        cause = " after what looks like a crash"
+    else:
+        return None
+    message = f"The scanner {ending(code)}{cause}. {last_lines(errors)}"
+    return failure(Outcome.ERROR, "crashed", message)

@@ -27,6 +27,7 @@ class Adapter(MappedProfile):
     """
 
     driver: ClassVar = "function"
+    adapter_version: ClassVar = 1
 
     callable: Annotated[str, AfterValidator(_function_name)]
     python: Annotated[Word | None, Operational] = None
@@ -63,4 +64,4 @@ class Function(Adapter):
     def _package(self, rootdir: Path) -> Package:
         name = super()._package(rootdir).name
         remedy = f"Put it in {rootdir}, install it, or set python to an interpreter that has it."
-        return Package(name, "", remedy, search_first=(str(rootdir),), hashed_suffix=".py")
+        return Package(name, "", remedy, search_first=(str(rootdir),))

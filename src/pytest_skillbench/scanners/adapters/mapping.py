@@ -1,7 +1,7 @@
 """The keys that map any scanner's output onto verdict, score and findings."""
 
 import re
-from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
@@ -10,7 +10,8 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Failed, Outcome, Scan, Scored
 from pytest_skillbench.model.unit import Label
 from pytest_skillbench.scanners.endpoint import Endpoint, ModelProfile
-from pytest_skillbench.scanners.parsing import contract
+from pytest_skillbench.scanners.parsing import contract, expressions
+from pytest_skillbench.scanners.parsing.reader import ReportReader, overruled
 from pytest_skillbench.scanners.parsing.sarif import LEVELS, read_sarif
 from pytest_skillbench.scanners.parsing.values import (
     THROTTLED,
@@ -31,47 +32,6 @@ _MARKS = {
 }
 
 
-def _syntax_tree(expression: str) -> Any:
-    import jmespath
-    from jmespath.functions import Functions
-
-    try:
-        tree = jmespath.compile(expression).parsed
-    except (ValueError, RecursionError):
-        raise ValueError(f"{expression!r} is not a JMESPath expression") from None
-    for name in set(_functions(tree)).difference(vars(Functions)["FUNCTION_TABLE"]):
-        raise ValueError(f"JMESPath has no function {name}()")
-    return tree
-
-
-def _functions(node: Any) -> Iterator[str]:
-    if isinstance(node, dict):
-        if node["type"] == "function_expression":
-            yield node["value"]
-        for child in node["children"]:
-            yield from _functions(child)
-
-
-def _expression(expression: str) -> str:
-    _syntax_tree(expression)
-    return expression
-
-
-def _compares(node: Any) -> bool:
-    if node["type"] in ("or_expression", "and_expression", "pipe"):
-        return any(map(_compares, node["children"]))
-    return node["type"] in ("comparator", "not_expression")
-
-
-def _extraction(expression: str) -> str:
-    if _compares(_syntax_tree(expression)):
-        raise ValueError(
-            "must pick a value, not compare one: a comparison with a missing field is false, "
-            "which would pass for a verdict. Map the value with verdicts or thresholds"
-        )
-    return expression
-
-
 def _pattern(pattern: str) -> str:
     try:
         matches_anything = re.search(pattern, "")
@@ -82,7 +42,7 @@ def _pattern(pattern: str) -> str:
     return pattern
 
 
-Expression = Annotated[str, AfterValidator(_expression)]
+Expression = Annotated[str, AfterValidator(expressions.checked_expression)]
 Folded = Annotated[str, AfterValidator(lambda word: word.strip().casefold())]
 Verdict = Annotated[Label, BeforeValidator(lambda v: v.casefold() if isinstance(v, str) else v)]
 Mark = Literal["auth_failed", "throttled", "timeout", "degraded", "rejected", "error"]
@@ -91,11 +51,10 @@ Mark = Literal["auth_failed", "throttled", "timeout", "degraded", "rejected", "e
 class MappedProfile(ModelProfile):
     """A scanner of the user's own. It is model-backed only if its table says so."""
 
-    reads_with: ClassVar = ("parsing/contract.py", "parsing/sarif.py")
     works_in_rootdir: ClassVar = True
 
     format: Literal["json", "sarif"] = "json"
-    verdict: Annotated[str, AfterValidator(_extraction)] | None = None
+    verdict: Annotated[str, AfterValidator(expressions.checked_extraction)] | None = None
     verdicts: dict[Folded, Verdict] = Field(default_factory=dict)
     score: Expression | None = None
     thresholds: dict[Literal["suspicious", "malicious"], FiniteFloat] = Field(default_factory=dict)
@@ -117,11 +76,15 @@ class MappedProfile(ModelProfile):
     def network(self) -> str:
         return "unknown"
 
+    def has_endpoint(self) -> bool:
+        named = (self.model, self.base_url, self.key_variable, self.credential_command)
+        return self.provider is not None or any(named)
+
     def endpoint(self) -> Endpoint | None:
         """With a provider, its usual address and key apply, and the key is checked."""
         if self.provider is not None:
             endpoint = self.full_endpoint()
-        elif self.model or self.base_url or self.key_variable or self.credential_command:
+        elif self.has_endpoint():
             command, target = self.credential_command, self.key_variable
             sources = (target,) if target and not command else ()
             endpoint = Endpoint(None, self.model, self.base_url, sources, command, target)
@@ -135,12 +98,20 @@ class MappedProfile(ModelProfile):
         usual = "AWS_BEARER_TOKEN_BEDROCK" if provider == "bedrock" else None
         return super().key_target(provider) or usual
 
+    def report_reader(self) -> ReportReader:
+        return MappedReader(self.risks, keys=self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MappedReader(ReportReader):
+    keys: MappedProfile
+
     def explain(self, exception: str, message: str) -> Failed:
         return self.marked_failure(message) or failure(Outcome.ERROR, "exception", message)
 
     def marked_failure(self, output: str) -> Failed | None:
         for mark, outcome in _MARKS.items():
-            pattern = dict[str, str](self.failures.items()).get(mark)
+            pattern = dict[str, str](self.keys.failures.items()).get(mark)
             if pattern and (match := re.search(pattern, output, re.MULTILINE)):
                 line = output[output.rfind("\n", 0, match.start()) + 1 :].partition("\n")[0]
                 return failure(outcome, THROTTLED if mark == THROTTLED else "pattern", line.strip())
@@ -156,78 +127,49 @@ class MappedProfile(ModelProfile):
         return overruled(scan, self.marked_failure(report))
 
     def parse_output(self, report: str) -> Scan:
-        document = load_json(report)
-        mapped = (self.verdict, self.verdicts, self.score, self.thresholds, self.findings)
-        if self.format == "json" and not (any(mapped) or self.usage):
+        keys, document = self.keys, load_json(report)
+        mapped = (keys.verdict, keys.verdicts, keys.score, keys.thresholds, keys.findings)
+        if keys.format == "json" and not (any(mapped) or keys.usage):
             return contract.read_contract(document)
-        effort = contract.read_usage(_pick(self.usage, "usage", document))
+        effort = contract.read_usage(_pick(keys.usage, "usage", document))
         if reported := contract.reported_failure(document):
             return Scan(result=reported, effort=effort)
-        if "outcome" not in (self.verdict or ""):
+        if "outcome" not in (keys.verdict or ""):
             contract.check_outcome(document)
-        score = number(_pick(self.score, "score", document))
-        findings = contract.read_findings(_pick(self.findings, "findings", document))
-        words, meanings = _pick(self.verdict, "verdict", document), contract.WORDS
-        if self.format == "sarif":
+        score = number(_pick(keys.score, "score", document))
+        findings = contract.read_findings(_pick(keys.findings, "findings", document))
+        words, meanings = _pick(keys.verdict, "verdict", document), contract.WORDS
+        if keys.format == "sarif":
             levels, results = read_sarif(document)
-            findings = findings if self.findings else results
-            if self.verdict is None:
+            findings = findings if keys.findings else results
+            if keys.verdict is None:
                 words, meanings = levels, LEVELS
-        if self.thresholds:
+        if keys.thresholds:
             verdict, said = self._by_threshold(score), None
-        elif words is None or (self.verdict and _drops_entries(self.verdict, document)):
-            raise unknown_shape(f"a verdict at {self.verdict or 'verdict'!r}")
+        elif words is None or (keys.verdict and expressions.drops_entries(keys.verdict, document)):
+            raise unknown_shape(f"a verdict at {keys.verdict or 'verdict'!r}")
         else:
             words = words if isinstance(words, list) else [words]
-            verdict, said = contract.worst(words, {**meanings, **self.verdicts})
+            verdict, said = contract.worst(words, {**meanings, **keys.verdicts})
         result = Scored(
             verdict=verdict, said=said, score=score, risks=contract.read_risks(document)
         )
         return Scan(result=result, findings=findings, effort=effort)
 
     def _by_threshold(self, score: float | None) -> Label:
+        keys = self.keys
         if score is None:
-            raise unknown_shape(f"a number at {self.score or 'score'!r}")
-        reached = [word for word, least in self.thresholds.items() if score >= least]
+            raise unknown_shape(f"a number at {keys.score or 'score'!r}")
+        reached = [word for word, least in keys.thresholds.items() if score >= least]
         return contract.worst(reached, contract.WORDS)[0]
-
-
-def overruled(scan: Scan, failed: Failed | None) -> Scan:
-    """Keeps what the scanner said, which is then stored and never scored."""
-    if failed is None:
-        return scan
-    return scan.model_copy(update={"result": failed.model_copy(update={"said": scan.result.said})})
 
 
 def _pick(expression: str | None, default_key: str, document: Any) -> Any:
     if expression is None:
         return document.get(default_key) if isinstance(document, dict) else None
-    import jmespath
-
     try:
-        return jmespath.search(expression, document)
-    except (ValueError, TypeError, ArithmeticError, RecursionError):
+        return expressions.search(expression, document)
+    except expressions.ERRORS:
         if default_key == "verdict":
             raise unknown_shape(f"what {expression!r} needs") from None
         return None  # odd findings never void a verdict
-
-
-def _drops_entries(expression: str, document: Any) -> bool:
-    """``issues[].level`` passes over an issue with no level, and no level at all is benign."""
-    from jmespath.visitor import TreeInterpreter
-
-    def length(node: Any) -> int:
-        return len(TreeInterpreter().visit(node, document) or ())
-
-    node = _syntax_tree(expression)
-    while node["type"].endswith("projection") or node["type"] == "flatten":
-        if node["type"] != "flatten":
-            source, _, *condition = node["children"]
-            entries = {
-                **node,
-                "children": [source, {"type": "identity", "children": []}, *condition],
-            }
-            if length(entries) > length(node):
-                return True
-        node = node["children"][0]
-    return False

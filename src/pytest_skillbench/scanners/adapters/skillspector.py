@@ -1,15 +1,13 @@
 """NVIDIA's SkillSpector, static and model-backed."""
 
-import re
 from pathlib import Path
 from typing import Annotated, ClassVar
 
-from pytest_skillbench.model.scan import Failed, Outcome, Scan
 from pytest_skillbench.scanners.endpoint import ModelProfile
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import Build, Package, find_package
-from pytest_skillbench.scanners.parsing.skillspector import read_report
-from pytest_skillbench.scanners.parsing.values import failure
+from pytest_skillbench.scanners.parsing.reader import ReportReader
+from pytest_skillbench.scanners.parsing.skillspector import SkillSpectorReader
 from pytest_skillbench.scanners.profile import Operational, Profile, Word, Words, resolve, without
 
 _PACKAGE = Package(
@@ -39,7 +37,8 @@ _PROVIDERS = {
 
 class SkillSpector(Profile):
     driver: ClassVar = "skillspector"
-    reads_with: ClassVar = ("parsing/skillspector.py",)
+    adapter_version: ClassVar = 1
+    uses_model: ClassVar = False
     gives_score: ClassVar = True
     variable_prefixes: ClassVar = ("SKILLSPECTOR_",)
 
@@ -59,17 +58,16 @@ class SkillSpector(Profile):
         return {key: resolve(path, rootdir) for key, path in named.items() if path}
 
     def options(self, rootdir: Path) -> Message:
-        model = isinstance(self, ModelProfile)
         return {
-            "model": model,
-            "offline": not (model or self.osv),
+            "model": self.uses_model,
+            "offline": not (self.uses_model or self.osv),
             "shipped_baseline": self.shipped_baseline,
             **{key: str(path) for key, path in self.files(rootdir).items()},
         }
 
     def environment(self) -> dict[str, str]:
         variables = without(super().environment(), _TRACING)
-        if not isinstance(self, ModelProfile):
+        if not self.uses_model:
             variables = without(variables, _MODEL_VARIABLES)
         # It has no switch for OSV. A zero timeout stops the look-up before it connects.
         return variables if self.osv else variables | {"SKILLSPECTOR_OSV_TIMEOUT": "0"}
@@ -80,19 +78,12 @@ class SkillSpector(Profile):
     def network(self) -> str:
         return "OSV.dev look-ups" if self.osv else "none"
 
-    def parse(self, report: str) -> Scan:
-        model = isinstance(self, ModelProfile)
-        return read_report(report, model=model, osv=self.osv, accepted=self.caveats)
-
-    def explain(self, exception: str, message: str) -> Failed:
-        if exception == "ValueError" and re.search(r"symlink|Cannot determine input", message):
-            return failure(Outcome.REJECTED, "invalid_input", message)
-        if isinstance(self, ModelProfile) and exception == "ValidationError":  # version 2.5
-            return failure(Outcome.DEGRADED, "bad_model_reply", message)
-        return super().explain(exception, message)
+    def report_reader(self) -> ReportReader:
+        return SkillSpectorReader(self.risks, self.uses_model, self.osv, self.caveats)
 
 
 class SkillSpectorLLM(SkillSpector, ModelProfile):
+    uses_model: ClassVar = True
     own_variables: ClassVar = {
         "provider": ("SKILLSPECTOR_PROVIDER",),
         "model": ("SKILLSPECTOR_MODEL",),

@@ -1,21 +1,75 @@
-"""Says where this interpreter has a package, without importing it."""
+"""Says where this interpreter has a scanner's code, without running any of it."""
 
 from __future__ import annotations
 
+import ast
 import importlib.util
 import json
+import os
 import sys
+from collections.abc import Iterator
+
+_STANDARD = os.path.dirname(os.__file__) + os.sep
 
 
-def main(package: str, distribution: str, *search_first: str) -> None:
-    sys.path[:0] = search_first
-    spec = importlib.util.find_spec(package)
+def main(question: str) -> None:
+    """A package is taken whole. The imports of a script or a lone module are followed."""
+    asked = json.loads(question)
+    sys.path[:0] = asked["search_first"]
+    pending = [*asked["modules"], *(name for each in asked["scripts"] for name in _imports(each))]
+    found: dict[str, list[str]] = {}
+    while pending:
+        if (name := pending.pop()) not in found:
+            found[name] = _paths(name)
+            for path in found[name]:
+                pending += _imports(path) if path.endswith(".py") else ()
+    version = _version(asked["distribution"]) if any(found.values()) else None
+    print("\n" + json.dumps({"paths": found, "version": version, "python": sys.version_info[:2]}))
+
+
+def _paths(name: str) -> list[str]:
+    """Empty for the standard library, which Python's version stands for."""
+    try:
+        spec = importlib.util.find_spec(name)
+    except (ImportError, ValueError):
+        return []
     paths = [] if spec is None else list(spec.submodule_search_locations or [spec.origin or ""])
-    version = _version(distribution) if paths and distribution else None
-    print("\n" + json.dumps({"paths": paths, "version": version, "python": sys.version_info[:2]}))
+    return [
+        path
+        for path in paths
+        if os.path.isabs(path)
+        and os.path.exists(path)
+        and (not path.startswith(_STANDARD) or "-packages" + os.sep in path)
+    ]
+
+
+def _imports(script: str) -> Iterator[str]:
+    try:
+        with open(script, "rb") as file:
+            tree = ast.parse(file.read())
+    except (OSError, SyntaxError, ValueError):
+        return  # it will not run either
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (each.name.partition(".")[0] for each in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.partition(".")[0]
+        elif isinstance(node, ast.Constant) and node.value == "console_scripts":
+            yield from _entry_points(os.path.basename(script))  # setuptools' older kind of script
+
+
+def _entry_points(script: str) -> Iterator[str]:
+    from importlib import metadata
+
+    for distribution in metadata.distributions():
+        for entry in distribution.entry_points:
+            if entry.name == script:
+                yield entry.value.replace(":", ".").partition(".")[0]
 
 
 def _version(distribution: str) -> str | None:
+    if not distribution:
+        return None
     from importlib import metadata  # slow to import
 
     try:

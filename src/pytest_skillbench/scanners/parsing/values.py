@@ -121,6 +121,14 @@ def finding(
     )
 
 
+def with_category(message: Any, category: Any) -> str | None:
+    """A finding has no field for its category, and answer files may name that."""
+    words, kind = text(message), text(category)
+    if words and kind and kind.casefold() not in words.casefold():
+        return f"{words} ({kind})"
+    return words or kind
+
+
 def tokens(prompt: Any, completion: Any, cached: Any = None) -> Effort:
     return Effort(
         prompt_tokens=count(prompt),

@@ -1,11 +1,15 @@
-"""Calls Cisco's skill-scanner, as its command line does."""
+"""Calls Cisco's skill-scanner, from 2.0.0 on, as its command line does.
+
+An argument is passed only if it is needed, since older versions lack several.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import copy
 import functools
-import importlib
+import importlib.util
+import inspect
 import json
 import logging.handlers
 import os
@@ -19,34 +23,36 @@ from ..warm_up import warm_up
 from ..wire import Message
 
 
-def preload(options: Message) -> tuple[Any, list[Any], Any]:
+def preload(options: Message) -> tuple[Any, list[Any], Message]:
     """The policy, core analyzers and rules: nearly all of the start-up, and no thread yet."""
     return _compile(json.dumps(options, sort_keys=True))
 
 
 @functools.cache
-def _compile(options_json: str) -> tuple[Any, list[Any], Any]:
+def _compile(options_json: str) -> tuple[Any, list[Any], Message]:
     options = json.loads(options_json)
     if options["offline"]:
         go_offline()
     from skill_scanner.core.analyzer_factory import build_analyzers
-    from skill_scanner.core.rule_registry import PackLoader
-    from skill_scanner.data import resolve_rule_packs
+    from skill_scanner.core.scanner import SkillScanner
 
-    importlib.import_module("skill_scanner.core.scanner")
     if options["model"]:
         importlib.import_module("litellm")  # or the first scan would pay for it
     policy = _policy(options)
-    core = build_analyzers(
-        policy,
-        custom_yara_rules_path=options.get("custom_rules"),
-        extra_rules_dirs=resolve_rule_packs(options["rule_packs"]) or None,
-    )
-    return policy, core, PackLoader().build_registry()
+    packs = {}
+    if options["rule_packs"]:
+        from skill_scanner.data import resolve_rule_packs
+
+        packs["extra_rules_dirs"] = resolve_rule_packs(options["rule_packs"])
+    core = build_analyzers(policy, custom_yara_rules_path=options.get("custom_rules"), **packs)
+    if "rule_registry" not in inspect.signature(SkillScanner).parameters:
+        return policy, core, {}
+    from skill_scanner.core.rule_registry import PackLoader
+
+    return policy, core, {"rule_registry": PackLoader().build_registry()}
 
 
 def _policy(options: Message) -> Any:
-    from skill_scanner.core.cel.models import CelMode
     from skill_scanner.core.scan_policy import ScanPolicy
 
     if "policy_file" in options:
@@ -56,6 +62,8 @@ def _policy(options: Message) -> Any:
     else:
         policy = ScanPolicy.default()
     if options["cel_mode"]:
+        from skill_scanner.core.cel.models import CelMode
+
         policy.cel.mode = CelMode(options["cel_mode"])
     if options.get("adjudicate"):
         policy.adjudicator.enabled = True
@@ -67,7 +75,7 @@ def start(options: Message) -> Callable[[str], Message]:
     from skill_scanner.core.scanner import SkillScanner
 
     # This starts threads and a helper process, so it must come after the fork.
-    scanner = SkillScanner(analyzers=list(core), policy=policy, rule_registry=rules)
+    scanner = SkillScanner(analyzers=list(core), policy=policy, **rules)
     warm_up(scanner.scan_skill)
     for analyzer in _optional_analyzers(options, policy, core):
         scanner.add_analyzer(analyzer)
@@ -97,24 +105,33 @@ def _optional_analyzers(options: Message, policy: Any, core: list[Any]) -> list[
 
     without_rules = copy.deepcopy(policy)
     without_rules.analyzers.static = False  # the slow one, which we already have
+    switches = {
+        "use_behavioral": options["behavioral"],
+        "use_trigger": options["trigger"],
+        "use_osv": options["osv"],
+        "use_llm": options["model"],
+    }
+    wanted = {name: True for name, on in switches.items() if on}
+    passes = {"llm_decompose": True} if options.get("decompose") else {}
     analyzers = build_analyzers(
-        without_rules,
-        use_behavioral=options["behavioral"],
-        use_trigger=options["trigger"],
-        use_osv=options["osv"],
-        use_llm=options["model"],
-        llm_decompose=options.get("decompose", False),
-        llm_consensus_runs=options.get("consensus_runs", 1),
+        without_rules, llm_consensus_runs=options.get("consensus_runs", 1), **wanted, **passes
     )
-    return [each for each in analyzers if type(each) not in map(type, core)]
+    added = [each for each in analyzers if type(each) not in map(type, core)]
+    if len(added) < len(wanted):  # it only logs that, and would scan without
+        loaded = ", ".join(each.get_name() for each in added) or "none"
+        raise RuntimeError(f"Of the analyzers for {', '.join(wanted)}, it could load {loaded}.")
+    return added
 
 
 def _meta_review(scanner: Any, policy: Any, lenient: bool) -> Callable[[Path, Any], None]:
     """The step that ``--enable-meta`` adds. Unlike the command line, it reports its failure."""
     from skill_scanner.core.analyzers import meta_analyzer
-    from skill_scanner.llm_token_options import resolve_llm_max_tokens
 
-    limit = resolve_llm_max_tokens(None, meta=True, default=policy.llm_analysis.max_output_tokens)
+    limit = policy.llm_analysis.max_output_tokens
+    if importlib.util.find_spec("skill_scanner.llm_token_options"):
+        from skill_scanner.llm_token_options import resolve_llm_max_tokens
+
+        limit = resolve_llm_max_tokens(None, meta=True, default=limit)
     analyzer = meta_analyzer.MetaAnalyzer(
         model=os.getenv("SKILL_SCANNER_META_LLM_MODEL") or os.environ["SKILL_SCANNER_LLM_MODEL"],
         api_key=os.environ["SKILL_SCANNER_LLM_API_KEY"],
@@ -139,7 +156,8 @@ def _meta_review(scanner: Any, policy: Any, lenient: bool) -> Callable[[Path, An
         )
         result.findings = [f for f in findings if not f.metadata.get("meta_false_positive")]
         result.analyzers_used.append("meta_analyzer")
-        meta_analyzer.merge_meta_analyzer_usage(result, analyzer)
+        if hasattr(meta_analyzer, "merge_meta_analyzer_usage"):
+            meta_analyzer.merge_meta_analyzer_usage(result, analyzer)
         result.scan_metadata["meta_risk_assessment"] = opinion.overall_risk_assessment
 
     return review

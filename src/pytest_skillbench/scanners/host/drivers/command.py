@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import select
@@ -11,31 +12,54 @@ import tempfile
 from collections.abc import Callable
 
 from .. import cleanup
+from ..warm_up import warm_up
 from ..wire import MAX_OUTPUT, Message, OutputTooLargeError
 
 _PLACEHOLDER = re.compile(r"\{(path|output)\}")
 _CHECK_EXIT_MS = 50
+_ERROR_LINES = 2000
 
 
 def start(options: Message) -> Callable[[str], Message]:
     cleanup.adopt_orphans()
     template: list[str] = options["command"]
-    if options.get("in_python"):
-        template.insert(0, sys.executable)
+    if module := options.get("host_module"):
+        boot = os.path.join(os.path.dirname(cleanup.__file__), "boot.py")
+        template = [sys.executable, boot, module, *template]
     writes_file = any("{output}" in argument for argument in template)
 
-    def scan(path: str) -> Message:
+    def run(path: str) -> Message:
         places = {"path": path, "output": os.path.join(tempfile.gettempdir(), "report.json")}
         command = [_PLACEHOLDER.sub(lambda match: places[match[1]], each) for each in template]
         code, stdout, stderr = _run(command)
-        if writes_file:
-            report, log = _read(places["output"]), stdout + b"\n" + stderr
-        else:
-            report, log = stdout, stderr
-        # Latin-1 carries any bytes through JSON. The owner works out their real encoding.
-        return {"code": code, "report": report.decode("latin-1"), "log": log.decode("latin-1")}
+        output, errors = stdout.decode(errors="replace"), stderr.decode(errors="replace")
+        report, log = (
+            (_read(places["output"]), f"{output}\n{errors}") if writes_file else (output, errors)
+        )
+        # Whole lines only: a secret that is cut in two can no longer be masked.
+        last = "\n".join(errors.rsplit("\n", _ERROR_LINES)[-_ERROR_LINES:])
+        return {"code": code, "report": report, "log": log, "errors": last}
+
+    @functools.cache
+    def harmless_ending() -> tuple[int, str]:
+        endings = []
+        warm_up(lambda path: endings.append(_ending(run(str(path)), str(path))))
+        return endings[0]
+
+    def scan(path: str) -> Message:
+        """A complaint that does not depend on the skill is no finding in it."""
+        reply = run(path)
+        doubtful = reply["code"] in options.get("doubtful", ()) and reply["errors"].strip()
+        reply["same_for_harmless"] = bool(doubtful) and _ending(reply, path) == harmless_ending()
+        return reply
 
     return scan
+
+
+def _ending(reply: Message, path: str) -> tuple[int, str]:
+    """The exit code and the last line of errors, less its times and the skill's path."""
+    last = reply["errors"].strip().rpartition("\n")[2]
+    return reply["code"], re.sub(r"\d+", "", last.replace(path, ""))
 
 
 def _run(command: list[str]) -> tuple[int, bytes, bytes]:
@@ -72,8 +96,10 @@ def _collect(process: subprocess.Popen[bytes]) -> list[bytes]:
     return [bytes(output) for output in outputs.values()]
 
 
-def _read(path: str) -> bytes:
+def _read(path: str) -> str:
     if not os.path.isfile(path):
-        return b""
+        return ""
+    if os.path.getsize(path) > MAX_OUTPUT:
+        raise OutputTooLargeError
     with open(path, "rb") as report:
-        return report.read(MAX_OUTPUT + 1)
+        return report.read().decode(errors="replace")

@@ -1,0 +1,65 @@
+"""JMESPath expressions, which must never turn a missing field into a verdict.
+
+jmespath is imported late, because most scanners need none.
+"""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+_QUOTED = re.compile(r"""(['"`])(?:\\.|(?!\1)[^\\])*+\1""", re.DOTALL)
+_INNERMOST = re.compile(r"[\[{][^\[\]{}]*[\]}]")
+# What is done to each entry of a list: in "issues[].at.level | sort(@)", that is ".at.level".
+_STEP_AFTER_LIST = re.compile(r"(?<=[#*])\s*\.(?:\s*[\w.]+(?:\([^()]*\))?|(?<=\.)#+)+")
+ERRORS = (ValueError, TypeError, ArithmeticError, RecursionError)
+"""What ``search`` may raise."""
+
+
+def search(expression: str, document: Any) -> Any:
+    import jmespath
+
+    return jmespath.search(expression, document)
+
+
+def checked_expression(expression: str) -> str:
+    import jmespath
+    from jmespath.exceptions import ArityError, UnknownFunctionError
+
+    try:
+        jmespath.compile(expression)
+    except (ValueError, RecursionError):
+        raise ValueError(f"{expression!r} is not a JMESPath expression") from None
+    for name in re.findall(r"(\w+)\s*\(", _QUOTED.sub("", expression)):
+        try:
+            with suppress(ArityError):
+                search(f"{name}()", None)
+        except UnknownFunctionError:
+            raise ValueError(f"JMESPath has no function {name}()") from None
+    return expression
+
+
+def checked_extraction(expression: str) -> str:
+    if re.search("[<>=!]", _outline(checked_expression(expression))):
+        raise ValueError(
+            "must pick a value, not compare one: a comparison with a missing field is false, "
+            "which would pass for a verdict. Map the value with verdicts or thresholds"
+        )
+    return expression
+
+
+def drops_entries(expression: str, document: Any) -> bool:
+    """``issues[].level`` passes over an issue with no level, so it is shorter than ``issues[]``."""
+    for step in _STEP_AFTER_LIST.finditer(_outline(expression)):
+        with suppress(*ERRORS):  # inside a function's brackets, the start is no expression
+            entries, picked = (search(expression[:end], document) for end in step.span())
+            if isinstance(entries, list) and len(entries) > len(picked or ()):
+                return True
+    return False
+
+
+def _outline(expression: str) -> str:
+    """As long as the expression, with _ for what is quoted and # for what is in brackets."""
+    outline, found = _QUOTED.sub(lambda match: "_" * len(match[0]), expression), 1
+    while found:
+        outline, found = _INNERMOST.subn(lambda match: "#" * len(match[0]), outline)
+    return outline
