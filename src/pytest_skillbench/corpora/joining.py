@@ -1,19 +1,47 @@
-"""Joins corpora into one, and names the units on whose label they disagree."""
+"""The dataset key include: which datasets it joins, and what their units are called."""
 
-import hashlib
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from pytest_skillbench.corpora.skill_search import is_skill_file, skill_file
-from pytest_skillbench.model.text import counted, first_few, printable
-from pytest_skillbench.model.unit import Corpus, Folder, Unit
-from pytest_skillbench.staging.copy import digest_of
-from pytest_skillbench.staging.tree import RejectedError, open_tree
+from pytest_skillbench.corpora.datasets import FILE_NAME, Dataset
+from pytest_skillbench.model.errors import SetupError, suggestion
+from pytest_skillbench.model.text import printable
+from pytest_skillbench.model.unit import Corpus, Unit
 
 DATASET_FACET = "dataset"
-_HEAD_BYTES = 1 << 16
+
+
+def members_of(trail: tuple[str, ...], datasets: Mapping[str, Dataset]) -> dict[str, Dataset]:
+    """The datasets that have units, each once, with the rules of those that include it.
+
+    ``trail`` ends with the dataset to look at, after those that led to it.
+    """
+    dataset, members = datasets[trail[-1]], {}
+    if dataset.has_own_units():
+        # Beside include, these two keys speak of the whole.
+        whole = {"expected": {}, "main_facets": None} if dataset.include else {}
+        members[trail[-1]] = dataset.model_copy(update=whole)
+    for name in dataset.include:
+        where = f"{FILE_NAME}, [datasets.{trail[-1]}]: include"
+        if name not in datasets:
+            raise SetupError(f"{where}: no dataset is {name!r}. {suggestion(name, datasets)}")
+        if name in trail:
+            circle = " includes ".join((*trail[trail.index(name) :], name))
+            raise SetupError(f"{where}: {circle}. Break the circle.")
+        for each, entry in members_of((*trail, name), datasets).items():
+            rules = [entry, dataset, members.get(each, entry)]
+            update = {
+                "hide": tuple(dict.fromkeys(it for rule in rules for it in rule.hide)),
+                "allow_upload": all(rule.allow_upload for rule in rules),
+            }
+            members[each] = entry.model_copy(update=update)
+    return members
+
+
+def reached_from(name: str, datasets: Mapping[str, Dataset]) -> list[str]:
+    """The dataset, and all that it includes at any depth."""
+    inner = (it for each in datasets[name].include for it in reached_from(each, datasets))
+    return list(dict.fromkeys((name, *inner)))
 
 
 def joined_units(part: Corpus, name: str, *, prefixed: bool) -> list[Unit]:
@@ -40,49 +68,3 @@ def _without_own_dataset_facet(unit: Unit) -> dict[str, tuple[str, ...]]:
 def credited(texts: Iterable[tuple[str, str | None]]) -> str | None:
     """Each dataset's own terms or citation, after its name."""
     return "\n".join(f"{name}: {text}" for name, text in texts if text) or None
-
-
-def contradiction_warnings(units: Sequence[Unit]) -> list[str]:
-    """No scanner can be right on both of two units that look the same and differ in label."""
-    # Whole units are read only where the start of their SKILL.md is the same.
-    alike = _with_several_labels([units], lambda unit: None)
-    same = _with_several_labels(_with_several_labels(alike, _main_text), _digest)
-    if not same:
-        return []
-    groups = [
-        " = ".join(f"{it.id} ({it.label})" for it in {it.label: it for it in group}.values())
-        for group in same
-    ]
-    return [
-        f"Identical units have different labels, in {counted(len(same), 'case')}:"
-        f" {first_few(groups)}. skillbench audit lists them all."
-    ]
-
-
-def _with_several_labels(
-    groups: Iterable[Sequence[Unit]], key: Callable[[Unit], Hashable]
-) -> list[list[Unit]]:
-    split = defaultdict(list)
-    for group in groups:
-        for unit in group:
-            with suppress(RejectedError):  # the run reports it as rejected
-                split[key(unit)].append(unit)
-    return [group for group in split.values() if len({unit.label for unit in group}) > 1]
-
-
-def _main_text(unit: Unit) -> bytes:
-    head = b""
-    if isinstance(unit.content, Folder):  # spares a walk through the whole folder
-        if main := skill_file(unit.content.path):
-            with suppress(OSError), open(main, "rb") as file:  # the digest meets it again
-                head = file.read(_HEAD_BYTES)
-    else:
-        with open_tree(unit.content, unit.hide) as tree:
-            if member := next((it for it in tree.members if is_skill_file(it.name)), None):
-                head = member.head(_HEAD_BYTES)
-    return hashlib.sha256(head).digest()
-
-
-def _digest(unit: Unit) -> str:
-    with open_tree(unit.content, unit.hide) as tree:
-        return digest_of(tree)

@@ -1,7 +1,6 @@
 """From a dataset's name, or a path, to a corpus."""
 
 import os
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,34 +12,30 @@ from pytest_skillbench.corpora.format import CorpusFormat, CorpusRequest, Listin
 from pytest_skillbench.corpora.formats import listed_folders
 from pytest_skillbench.corpora.joining import (
     DATASET_FACET,
-    contradiction_warnings,
     credited,
     joined_units,
+    members_of,
+    reached_from,
 )
 from pytest_skillbench.corpora.labels import folded
+from pytest_skillbench.corpora.misreads import (
+    contradiction_warnings,
+    count_warnings,
+    ignored_key_warnings,
+    include_key_warnings,
+    layout_warnings,
+)
 from pytest_skillbench.corpora.skill_search import (
     FOLDER_KEYS_ADVICE,
     holds_skills,
-    repository_warnings,
 )
 from pytest_skillbench.model.errors import RunStoppedError, SetupError, suggestion
-from pytest_skillbench.model.text import counted, first_few, printable
-from pytest_skillbench.model.unit import KINDS, Corpus, CorpusInfo, Folder, Unit, Unusable
+from pytest_skillbench.model.text import printable
+from pytest_skillbench.model.unit import KINDS, Corpus, CorpusInfo, Unit
 
 FORMATS_GROUP = "pytest_skillbench.formats"
 # Tried last and in this order, since a published benchmark also looks like one of these.
 _GENERAL_FORMATS = ("table", "expected", "folders")
-_READING_KEYS = ("format", "root", "columns", "labels")
-# A format that is not listed here may read any key.
-_IGNORED_KEYS = {
-    listed_folders.NAME: ("format", "root", "columns"),
-    "skilltrustbench": ("columns",),
-    **dict.fromkeys(
-        ("folders", "malskills", "malskillbench", "maliciousskillbench", "clawhub"),
-        ("root", "columns"),
-    ),
-    "table": (),
-}
 
 
 def load_corpus(
@@ -95,18 +90,18 @@ class _Loader:
             listing = read(request)
         units = _checked_units(listing, self.kinds, path)
         warnings = [
-            *_count_warnings(dataset, listing, units, self.kinds),
-            *_ignored_key_warnings(request, format_name),
+            *count_warnings(dataset, listing, units, self.kinds),
+            *ignored_key_warnings(request, format_name),
             *listing.warnings,
         ]
         if self.need_files and format_name in _GENERAL_FORMATS:
-            warnings += _layout_warnings(units, path)
+            warnings += layout_warnings(units, path)
         info = _info(name, dataset, path, format_name, listing, units, warnings)
         units = _hiding(units, listing.hide + dataset.hide)
         return Corpus(info, units, dataset.allow_upload, listing.columns)
 
     def _joined(self, name: str, dataset: Dataset) -> Corpus:
-        members = self._members((name,), dataset)
+        members = members_of((name,), self.datasets)
         parts, lacking = {}, []
         for each, entry in members.items():
             try:
@@ -124,13 +119,15 @@ class _Loader:
         path = self._entry(name)
         units = _checked_units(listing, self.kinds, path)
         warnings = [
-            *_count_warnings(dataset, listing, units, self.kinds),
-            *_ignored_keys(dataset, () if dataset.has_own_units() else _READING_KEYS, "include"),
+            *count_warnings(dataset, listing, units, self.kinds),
+            *include_key_warnings(dataset),
             *map(str, lacking),
             *listing.warnings,
         ]
         credits = {
-            key: credited((it, getattr(self.datasets[it], key)) for it in self._reached(name))
+            key: credited(
+                (it, getattr(self.datasets[it], key)) for it in reached_from(name, self.datasets)
+            )
             for key in ("terms", "citation")
         }
         info = _info(
@@ -138,35 +135,6 @@ class _Loader:
         )
         allow_upload = all(part.allow_upload for part in parts.values())
         return Corpus(info, units, allow_upload, parts=tuple(parts.values()))
-
-    def _members(self, trail: tuple[str, ...], dataset: Dataset) -> dict[str, Dataset]:
-        """The datasets that have units, each once, with the rules of those that include it."""
-        members = {}
-        if dataset.has_own_units():
-            # Beside include, these two keys speak of the whole.
-            whole = {"expected": {}, "main_facets": None} if dataset.include else {}
-            members[trail[-1]] = dataset.model_copy(update=whole)
-        for name in dataset.include:
-            where = f"{FILE_NAME}, [datasets.{trail[-1]}]: include"
-            if name not in self.datasets:
-                raise SetupError(
-                    f"{where}: no dataset is {name!r}. {suggestion(name, self.datasets)}"
-                )
-            if name in trail:
-                circle = " includes ".join((*trail[trail.index(name) :], name))
-                raise SetupError(f"{where}: {circle}. Break the circle.")
-            for each, entry in self._members((*trail, name), self.datasets[name]).items():
-                rules = [entry, dataset, members.get(each, entry)]
-                update = {
-                    "hide": tuple(dict.fromkeys(it for rule in rules for it in rule.hide)),
-                    "allow_upload": all(rule.allow_upload for rule in rules),
-                }
-                members[each] = entry.model_copy(update=update)
-        return members
-
-    def _reached(self, name: str) -> dict[str, None]:
-        inner = (it for each in self.datasets[name].include for it in self._reached(each))
-        return dict.fromkeys((name, *inner))
 
 
 def _info(
@@ -355,57 +323,3 @@ def _main_facets(dataset: Dataset, listing: Listing, units: Sequence[Unit]) -> t
                 f" {suggestion(facet, present)}"
             )
     return dataset.main_facets
-
-
-def _ignored_key_warnings(request: CorpusRequest, format_name: str) -> list[str]:
-    if format_name not in _IGNORED_KEYS:
-        return []
-    keys, reader = _IGNORED_KEYS[format_name], f"the format {format_name!r}"
-    warnings = _ignored_keys(request.dataset, keys, reader)
-    if unused := [repr(word) for word in request.words.unused.values()]:
-        warnings.append(
-            f"{FILE_NAME}: labels maps {first_few(unused)}, which no unit is labelled with."
-            " Check the spelling."
-        )
-    return warnings
-
-
-def _ignored_keys(dataset: Dataset, keys: Sequence[str], reader: str) -> list[str]:
-    given = [key for key in keys if key in dataset.model_fields_set]
-    return [f"{FILE_NAME}: the key {key} has no effect with {reader}." for key in given]
-
-
-def _layout_warnings(units: Sequence[Unit], path: Path) -> list[str]:
-    """Of the layouts that people make by cloning repositories, and by linking to them."""
-    outside = [
-        unit.id
-        for unit in units
-        if isinstance(unit.content, Unusable) and unit.content.reason == "outside_corpus"
-    ]
-    warnings = repository_warnings(
-        (unit.id, unit.content.path) for unit in units if isinstance(unit.content, Folder)
-    )
-    if len(outside) == len(units):
-        raise SetupError(
-            f"Every unit of {path} is behind a link that leaves the corpus, so none could be"
-            f" scanned. {FOLDER_KEYS_ADVICE}"
-        )
-    if outside:
-        warnings.append(
-            f"{counted(len(outside), 'unit')} cannot be scanned, being behind a link that leaves"
-            f" the corpus: {first_few(outside)}. {FOLDER_KEYS_ADVICE}"
-        )
-    return warnings
-
-
-def _count_warnings(
-    dataset: Dataset, listing: Listing, units: Sequence[Unit], kinds: Sequence[str]
-) -> list[str]:
-    if listing.part or "skill" not in kinds:
-        return []
-    found = Counter(unit.label for unit in units if unit.facets["kind"] == ("skill",))
-    return [
-        f"Expected {count:,} {label} skills, and found {found[label]:,}."
-        for label, count in dataset.expected.items()
-        if found[label] != count
-    ]
