@@ -27,7 +27,7 @@ _IGNORED_KEYS = {
     listed_folders.NAME: ("format", "root", "columns"),
     "skilltrustbench": ("columns",),
     **dict.fromkeys(
-        ("folders", "malskills", "malskillbench", "maliciousskillbench", "clawhub"),
+        ("folders", "expected", "malskills", "malskillbench", "maliciousskillbench", "clawhub"),
         ("root", "columns"),
     ),
     "table": (),

@@ -10,7 +10,7 @@ SKILL_FILE = "SKILL.md"
 ARCHIVE_SUFFIXES = (".zip", ".skill")
 FOLDER_KEYS_ADVICE = (
     "To make each skill below a folder a unit, list the folder under malicious, suspicious or"
-    ' benign in datasets.toml, as in: [datasets.mine] benign = ["path/to/folder"]'
+    ' benign in datasets.toml, as in benign = ["path/to/folder"].'
 )
 
 
