@@ -8,7 +8,7 @@ from pytest_skillbench.reports.wording import by_label, duration, figure
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.estimate import Estimate
 from pytest_skillbench.runs.plan import Plan
-from pytest_skillbench.runs.progress import Standing
+from pytest_skillbench.runs.forecast import Standing
 
 
 def header(benchmark: Benchmark) -> list[str]:

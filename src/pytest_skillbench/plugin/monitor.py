@@ -15,8 +15,8 @@ from pytest_skillbench.plugin import announcements
 from pytest_skillbench.plugin.console import Console
 from pytest_skillbench.plugin.items import INTERRUPTED
 from pytest_skillbench.plugin.outcomes import CATEGORY, FINISHED, Rules
-from pytest_skillbench.plugin.signals import on_stop_signal
-from pytest_skillbench.runs.progress import Progress
+from pytest_skillbench.plugin.interpreter import on_stop_signal
+from pytest_skillbench.runs.forecast import Progress
 from pytest_skillbench.runs.recorder import LiveRun
 from pytest_skillbench.runs.task import Finished, TaskKey
 from pytest_skillbench.store.database import Store

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from pytest_skillbench.scanners.access import Access, Advice, Event
+from pytest_skillbench.scanners.admission import Access, Advice, Event
 from pytest_skillbench.scanners.connections import Inbox, Waiter, connect, listen
 from pytest_skillbench.scanners.host import wire
 

@@ -10,7 +10,7 @@ from typing import Any
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Scan, ScannerInfo
 from pytest_skillbench.model.secrets import Secrets
-from pytest_skillbench.scanners.access import Access
+from pytest_skillbench.scanners.admission import Access
 from pytest_skillbench.scanners.broker import serving
 from pytest_skillbench.scanners.connections import listen
 from pytest_skillbench.scanners.credentials import Credentials, key_variable
@@ -18,7 +18,7 @@ from pytest_skillbench.scanners.endpoint import Endpoint, ModelProfile
 from pytest_skillbench.scanners.finishing import cleaned, effort_of
 from pytest_skillbench.scanners.process import Launch, ScannerProcess
 from pytest_skillbench.scanners.profile import Profile
-from pytest_skillbench.scanners.session import Session, Terms
+from pytest_skillbench.scanners.client import Session, Terms
 
 DEFAULT_RETRIES = 2
 TERMINAL_PAUSE_SECONDS = 1800

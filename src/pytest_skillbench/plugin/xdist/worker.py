@@ -9,7 +9,7 @@ import pytest
 from pytest_skillbench.plugin.collection import Collection, take_node_ids
 from pytest_skillbench.plugin.items import INTERRUPTED, Assignment, Executor
 from pytest_skillbench.plugin.settings import usage_errors
-from pytest_skillbench.plugin.signals import on_stop_signal
+from pytest_skillbench.plugin.interpreter import on_stop_signal
 from pytest_skillbench.plugin.xdist import remote
 
 INPUT_KEY = "skillbench"

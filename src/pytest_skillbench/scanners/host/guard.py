@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
-from . import cleanup, runner, wire
+from . import cleanup, serving, wire
 
 _GUARDS_GRACE_SECONDS = 3
 
@@ -89,10 +89,10 @@ def _run(channel: int, log: int, listener: int | None = None) -> None:
     os.close(log)
     os.set_inheritable(channel, False)
     if listener is None:
-        runner.serve(socket.socket(fileno=channel))
+        serving.serve(socket.socket(fileno=channel))
     else:
         os.set_inheritable(listener, False)
-        runner.preload(socket.socket(fileno=channel))
+        serving.preload(socket.socket(fileno=channel))
         _be_parent(socket.socket(fileno=listener))
 
 

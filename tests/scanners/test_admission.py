@@ -3,7 +3,7 @@
 import itertools
 
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.scanners.access import MAX_BACKOFF_SECONDS, Access, Event, Pace
+from pytest_skillbench.scanners.admission import MAX_BACKOFF_SECONDS, Access, Event, Pace
 from pytest_skillbench.scanners.credentials import Answer
 
 

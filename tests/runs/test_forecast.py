@@ -4,7 +4,7 @@ from pytest_skillbench.model.run import PlannedUnit
 from pytest_skillbench.model.scan import Effort
 from pytest_skillbench.model.unit import Inline, Label, Unit
 from pytest_skillbench.runs.plan import Plan
-from pytest_skillbench.runs.progress import Progress
+from pytest_skillbench.runs.forecast import Progress
 from pytest_skillbench.runs.task import Finished, Task
 from support.runs import make_info, result_of
 

@@ -14,7 +14,7 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Effort, Failed, Outcome, Scan
 from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import shortened
-from pytest_skillbench.scanners.access import MAX_BACKOFF_SECONDS, Access, Advice, Event
+from pytest_skillbench.scanners.admission import MAX_BACKOFF_SECONDS, Access, Advice, Event
 from pytest_skillbench.scanners.broker import BrokeredAccess
 from pytest_skillbench.scanners.connections import CancelledError, Waiter
 from pytest_skillbench.scanners.endpoint import Price
