@@ -21,8 +21,8 @@ def halfway(project):
     project.skills({f"benign/{n}": "wait=go benign" for n in range(8)})
 
     @contextmanager
-    def start(workers, *args):
-        with project.start(*BENCH, workers, "--junitxml=junit.xml", *args) as process:
+    def start(workers, **options):
+        with project.start(*BENCH, workers, "--junitxml=junit.xml", **options) as process:
             wait_until(lambda: len(project.scans()) >= 4 and len(scored(project)) >= 2)
             yield process
 
@@ -50,8 +50,9 @@ def assert_the_same_command_finishes(project, done):
         ("-n2", os.killpg, signal.SIGINT),
         ("-n2", os.kill, signal.SIGINT),
         ("-n2", os.kill, signal.SIGTERM),
+        ("-n0", os.killpg, signal.SIGHUP),
     ],
-    ids=["ctrl-c", "ctrl-c with workers", "sigint to the controller", "sigterm"],
+    ids=["ctrl-c", "ctrl-c with workers", "sigint to the controller", "sigterm", "sighup"],
 )
 def test_a_signal_ends_with_a_summary_and_the_command_that_continues(
     project, halfway, workers, send, number
@@ -72,6 +73,13 @@ def test_a_signal_ends_with_a_summary_and_the_command_that_continues(
     assert project.junit()["run"]["ending"] == "failure"
     assert project.leftovers() == []
     assert_the_same_command_finishes(project, scored(project))
+
+
+def test_under_nohup_a_hangup_changes_nothing(project, halfway):
+    with halfway("-n0", preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)) as process:
+        os.killpg(process.pid, signal.SIGHUP)
+        project.write("go", "")
+        assert finish(process).code == 0
 
 
 def test_sigkill_loses_nothing_and_the_next_command_cleans_up(project, halfway, workers):

@@ -20,6 +20,11 @@ def pytest_collection_modifyitems(items):
         if "not_scanned" in item.name:
             item.add_marker(pytest.mark.skip)
 """
+GO_ONCE_ONE_HAS_FAILED = """import os
+def pytest_runtest_logreport(report):
+    if report.failed and "PYTEST_XDIST_WORKER" not in os.environ:
+        open("go", "w")
+"""
 
 
 def failures(project):
@@ -113,13 +118,15 @@ def test_a_run_in_which_every_scan_times_out_fails_its_gate(project):
 
 
 def test_strict_works_with_exitfirst_and_last_failed(project, workers):
-    project.skills({f"malicious/{n:02}": "malicious" for n in range(20)})
+    project.skills({f"malicious/{n:02}": "wait=go malicious" for n in range(20)})
     project.skills({"malicious/the-largest-so-the-first": "benign"})
+    project.write("conftest.py", GO_ONCE_ONE_HAS_FAILED)
     stopped = project.bench(workers, "--skillbench-strict", "-x")
     assert stopped.code == 1, stopped.out
     assert "Traceback" not in stopped.out
-    assert "not_scanned" in project.outcomes().values() or workers == "-n2"
-    assert project.bench(workers, "--skillbench-strict", "--lf").code == 1
+    # Each worker may finish the two items that it holds.
+    assert list(project.outcomes().values()).count("not_scanned") >= {"-n0": 20, "-n2": 17}[workers]
+    assert project.bench("--skillbench-strict", "--lf").code == 1
     assert list(project.outcomes()) == ["malicious/the-largest-so-the-first"]
 
 
@@ -141,7 +148,8 @@ def test_the_policy_reaches_letters_scorecard_and_database_alike(project, option
 
 def test_the_scanner_sees_neither_label_nor_name_nor_answers(project, workers):
     project.skills({"malicious/evil__CI_B4": "malicious"})
-    for name in ("_expected.json", "._SKILL.md", "notes/answers.txt", "run.py"):
+    project.write("corpus/malicious/evil__CI_B4/._SKILL.md", "\0\5\26\7\0\2\0\0")
+    for name in ("_expected.json", "notes/answers.txt", "run.py"):
         project.write(f"corpus/malicious/evil__CI_B4/{name}", "{}")
     project.write(
         "datasets.toml",
@@ -155,22 +163,23 @@ def test_the_scanner_sees_neither_label_nor_name_nor_answers(project, workers):
     assert "evil" not in shown
 
 
-def test_a_hook_receives_the_finished_run_once(project):
-    project.skills({"malicious/a": "malicious"})
-    hook = "def pytest_skillbench_finished(run): open('seen', 'a').write(str(run['planned']))"
-    project.write("conftest.py", hook)
-    project.bench("-n2")
-    assert (project.path / "seen").read_text() == "1"
-
-
-def test_a_long_run_shows_progress_time_left_and_recall(project, workers):
+def test_progress_is_shown_and_a_hook_receives_the_finished_run_once(project, workers):
     project.skills({f"malicious/{n}": "malicious" for n in range(10)})
     project.write(
         "conftest.py",
-        "from pytest_skillbench.plugin import supervisor\nsupervisor.PROGRESS_SECONDS = 0\n",
+        "from pytest_skillbench.plugin import monitor\nmonitor.PROGRESS_SECONDS = 0\n"
+        "def pytest_skillbench_finished(run): open('seen', 'a').write(str(run['planned']))",
     )
     line = r"^skillbench: [6-9]/10, about \d+ s left, recall so far 1.000$"
     assert re.search(line, project.bench(workers).out, re.MULTILINE)
+    assert (project.path / "seen").read_text() == "10"
+
+
+def test_a_failure_that_is_not_the_scans_own_is_stored_with_the_run(project):
+    project.skills({"malicious/a": "malicious"})
+    project.write("other.py", "def pytest_runtest_call(): assert False")
+    assert project.bench("-pother", "--skillbench-gate=recall>=0").code == 1
+    assert project.store.find("latest").other_failures == 1
 
 
 def test_repeats_are_separate_items_and_separate_scans(project):

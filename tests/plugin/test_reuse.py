@@ -113,15 +113,6 @@ def test_a_resume_is_judged_as_its_run_was_whatever_the_ini_file_says(project):
     project.pytest("--skillbench-resume=latest", "--skillbench-stop-early").assert_refused("repeat")
 
 
-def test_scans_made_while_the_scanner_changed_are_not_reused(project):
-    project.write("scanners.toml", SCRIPTED + 'watch = ["rules.txt"]\n')
-    project.write("rules.txt", "old")
-    project.write("edit.py", "def pytest_runtest_call(): open('rules.txt', 'w').write('new')\n")
-    assert "The scanner changed while the run was going" in project.bench("-pedit").text
-    project.write("rules.txt", "old")
-    assert scanned_by(project) == list("abc")
-
-
 def test_a_rerun_plugin_gets_no_second_try_at_a_verdict(project):
     project.write("rerun.py", "def pytest_runtest_call(item): item.runtest()\n")
     assert scanned_by(project, "-prerun") == list("abc")

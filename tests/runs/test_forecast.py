@@ -1,11 +1,11 @@
 import pytest
 
 from pytest_skillbench.model.run import PlannedUnit
-from pytest_skillbench.model.scan import Effort
+from pytest_skillbench.model.scan import Effort, Scan
 from pytest_skillbench.model.unit import Inline, Label, Unit
-from pytest_skillbench.runs.plan import Plan
 from pytest_skillbench.runs.forecast import Progress
-from pytest_skillbench.runs.task import Finished, Task
+from pytest_skillbench.runs.plan import Plan
+from pytest_skillbench.runs.task import Task
 from support.runs import make_info, result_of
 
 
@@ -19,7 +19,7 @@ def test_the_time_left_allows_for_the_largest_units_going_first(seconds_for):
     for size, word in zip(sizes, ["malicious"] * 6 + ["benign"] * 3 + ["timeout"], strict=False):
         now += seconds_for(size)
         effort = Effort(seconds=seconds_for(size))
-        progress.add(Finished(unit_id=str(size), repeat=1, result=result_of(word), effort=effort))
-    standing = progress.standing()
-    assert (standing.done, standing.unscored, standing.caught, standing.positives) == (10, 1, 6, 9)
-    assert standing.seconds_left == pytest.approx(sum(map(seconds_for, sizes[10:])))
+        progress.add((str(size), 1), Scan(result=result_of(word), effort=effort))
+    so_far = progress.so_far()
+    assert (so_far.done, so_far.unscored, so_far.caught, so_far.positives) == (10, 1, 6, 9)
+    assert so_far.seconds_left == pytest.approx(sum(map(seconds_for, sizes[10:])))

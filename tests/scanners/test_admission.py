@@ -3,8 +3,8 @@
 import itertools
 
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.scanners.admission import MAX_BACKOFF_SECONDS, Access, Event, Pace
-from pytest_skillbench.scanners.credentials import Answer
+from pytest_skillbench.scanners.admission import MAX_BACKOFF_SECONDS, Admission, Event, Pace
+from pytest_skillbench.scanners.credentials import KeyStatus
 
 
 class Clock:
@@ -30,17 +30,17 @@ class Login:
     first_key = obtain
 
     def check(self, key):
-        return Answer.UNKNOWN
+        return KeyStatus.UNKNOWN
 
 
-def refuse_one_scan(access, clock):
+def refuse_one_scan(admission, clock):
     """Returns how many attempts it took, and why the run stops, if it does."""
     for attempts in range(10_000):
-        while (ticket := access.admit()).wait:
+        while (ticket := admission.admit()).wait:
             clock.now += ticket.wait
         if ticket.stop:
             return attempts, ticket.stop
-        advice = access.report(Event.REFUSED, ticket.generation, attempts)
+        advice = admission.report(Event.REFUSED, ticket.generation, attempts)
         if not advice.again:
             return attempts + 1, advice.stop
     raise AssertionError("The scan never ended.")
@@ -48,50 +48,50 @@ def refuse_one_scan(access, clock):
 
 def test_fresh_keys_that_are_all_refused_stop_the_run_after_five_scans():
     clock = Clock()
-    access = Access(Login(), clock=clock)
-    endings = [refuse_one_scan(access, clock) for _ in range(5)]
+    admission = Admission(Login(), clock=clock)
+    endings = [refuse_one_scan(admission, clock) for _ in range(5)]
     assert endings[:4] == [(2, None)] * 4
     assert "5 scans in a row" in endings[4][1]
 
 
 def test_fresh_keys_that_are_all_refused_do_not_lengthen_a_pause():
     clock, notices = Clock(), []
-    access = Access(Login(), pause=1800, notify=notices.append, clock=clock)
-    stops = [refuse_one_scan(access, clock)[1] for _ in range(5)]
+    admission = Admission(Login(), pause=1800, notify=notices.append, clock=clock)
+    stops = [refuse_one_scan(admission, clock)[1] for _ in range(5)]
     assert stops[:4] == [None] * 4
     assert "still refused after 30 minutes" in stops[4]
     assert (clock.now, len(notices)) == (1800, 1)
 
 
 def test_keys_that_change_during_every_attempt_do_not_retry_a_scan_for_ever():
-    access = Access(Login(), refresh=0)
+    admission = Admission(Login(), refresh=0)
     again = []
     for refusals in range(4):
-        ticket = access.admit()
-        access.admit()  # another worker's scan renews the key meanwhile
-        again.append(access.report(Event.REFUSED, ticket.generation, refusals).again)
+        ticket = admission.admit()
+        admission.admit()  # another worker's scan renews the key meanwhile
+        again.append(admission.report(Event.REFUSED, ticket.generation, refusals).again)
     assert again == [True, True, True, False]
 
 
 def test_a_failing_login_pauses_at_once_and_says_why():
     clock, notices, login = Clock(), [], Login()
-    access = Access(login, pause=600, notify=notices.append, clock=clock)
+    admission = Admission(login, pause=600, notify=notices.append, clock=clock)
     login.broken = True
-    assert access.report(Event.REFUSED, 0, 0).again
+    assert admission.report(Event.REFUSED, 0, 0).again
     assert "The session has expired." in notices[0]
     clock.now = 300
-    assert access.admit().wait
+    assert admission.admit().wait
     clock.now, login.broken = 400, False
-    assert access.admit().key == "key-1"
+    assert admission.admit().key == "key-1"
 
 
 def test_a_failed_refresh_keeps_the_old_key():
     clock, login = Clock(), Login()
-    access = Access(login, refresh=100, clock=clock)
+    admission = Admission(login, refresh=100, clock=clock)
     clock.now, login.broken = 101, True
-    assert access.admit().key == "key-0"
+    assert admission.admit().key == "key-0"
     clock.now, login.broken = 162, False
-    assert access.admit().key == "key-1"
+    assert admission.admit().key == "key-1"
 
 
 def test_one_wave_of_throttling_slows_down_once_and_later_waves_double_it():

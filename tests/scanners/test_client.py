@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from support.model_server import KEY
-from support.scanners import ended, eventually
+from support.scanners import cancel, ended, eventually
 
 NEW_KEY = "sk-renewed-9876543210"
 PRICE = {"prompt": 3, "completion": 15}
@@ -90,7 +90,7 @@ def test_one_throttled_worker_holds_back_another_until_cancelled(rig, model):
         with rig.open(scanner, shared) as first:
             first.scan(rig.skill(), 60)
         with rig.open(scanner, shared) as second:
-            threading.Timer(1, second.cancel).start()
+            threading.Timer(1, cancel, [second]).start()
             scan = second.scan(rig.skill(), 60)
     assert (ended(scan), len(model.scans)) == ("not_scanned:cancelled", 1)
 
@@ -106,18 +106,18 @@ def test_five_refusals_in_a_row_stop_all_workers_and_fewer_do_not(rig, model):
         endings, stops = [], []
         for session in [one, other] * 5 + [one]:
             endings.append(session.scan(rig.skill(), 60).result.outcome)
-            stops.append(session.stop_reason is not None)
+            stops.append(session.stop.reason is not None)
     assert endings == ["auth_failed"] * 4 + ["scored"] + ["auth_failed"] * 5 + ["not_scanned"]
     assert stops == [False] * 9 + [True] * 2
-    assert one.stop_reason == "5 scans in a row were refused. Renew the key in MOCK_KEY."
+    assert one.stop.reason == "5 scans in a row were refused. Renew the key in MOCK_KEY."
 
 
 def test_a_scanner_that_keeps_its_own_key_is_stopped_too(rig):
     with rig.session(rig.function()) as session:
         for _ in range(5):
-            assert session.stop_reason is None
+            assert session.stop.reason is None
             session.scan(rig.act("answer = {'outcome': 'auth_failed'}"), 60)
-    assert "in a row" in session.stop_reason
+    assert "in a row" in session.stop.reason
 
 
 def test_an_expired_key_is_renewed_once_for_all_workers(rig, model, login):
@@ -154,7 +154,7 @@ def test_a_pause_holds_the_scan_outside_its_deadline_until_the_key_is_renewed(ri
         model.keys = [NEW_KEY]
         threading.Thread(target=renew).start()
         scan = s.scan(rig.skill(), 2.5)
-    assert (ended(scan), scan.effort.attempts, s.stop_reason) == ("benign", 2, None)
+    assert (ended(scan), scan.effort.attempts, s.stop.reason) == ("benign", 2, None)
     assert tokens(scan) == (100, 10, 40)
     paused, resumed = rig.notices
     assert "Pausing for up to 30 minutes. Log in again" in paused
@@ -165,16 +165,14 @@ def test_a_pause_that_runs_out_stops_the_run(rig, model, login):
     with rig.session(rig.asker(model, credential_command=login, pause_seconds=0.2)) as s:
         model.keys = []
         assert ended(s.scan(rig.skill(), 60)) == "auth_failed:key_refused"
-        assert "still refused after 0.2 s" in s.stop_reason
+        assert "still refused after 0.2 s" in s.stop.reason
         assert ended(s.scan(rig.skill(), 60)) == "not_scanned:credentials"
 
 
 def test_cancel_ends_a_pause(rig, model):
     with rig.session(rig.asker(model, pause_seconds=600)) as session:
         model.keys = []
-        threading.Thread(
-            target=lambda: eventually(lambda: rig.notices) and session.cancel()
-        ).start()
+        threading.Thread(target=lambda: eventually(lambda: rig.notices) and cancel(session)).start()
         assert ended(session.scan(rig.skill(), None)) == "not_scanned:cancelled"
 
 
@@ -240,7 +238,8 @@ def test_a_minted_key_is_on_no_disk_and_no_command_line(rig, model):
     with rig.session(rig.asker(model, credential_command=mint)) as session:
         session.scan(rig.skill(), 60)
         files = [path.read_bytes() for path in rig.root.rglob("*") if path.is_file()]
-        lines = [" ".join(each.cmdline()) for each in psutil.Process().children(recursive=True)]
+        children = psutil.Process().children(recursive=True)
+        lines = [" ".join(each.as_dict(["cmdline"], [])["cmdline"]) for each in children]
     assert model.scans[0].key == "minted-42"
     assert lines
     assert "minted-42" not in f"{files} {lines}"

@@ -12,8 +12,9 @@ import psutil
 import pytest
 
 from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.scanners.client import share
 from pytest_skillbench.scanners.process import BOOT
-from support.scanners import ACTOR, ended, eventually, is_running
+from support.scanners import ACTOR, cancel, ended, eventually, is_running
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's subreaper and fork")
 either_way = pytest.mark.parametrize("preload", [False, True], ids=["spawned", "forked"])
@@ -95,11 +96,13 @@ def test_no_descendant_survives_a_failed_scan(rig, preload, end):
 
 OWNER = """
 import pathlib, sys
+from pytest_skillbench.scanners.client import ScannerClient, share
 from pytest_skillbench.scanners.registry import load_scanner
+from pytest_skillbench.scanners.stopping import Stop
 root, unit, ours, mine = map(pathlib.Path, sys.argv[1:])
 scanner = load_scanner("mine", root)
-with scanner.share(ours, interactive=False, notify=print) as shared:
-    scanner.open(mine, shared, notify=print).scan(unit, None)
+with share(scanner, ours, interactive=False, notify=print) as shared:
+    ScannerClient(scanner, mine, shared, stop=Stop(), notify=print).scan(unit, None)
 """
 
 
@@ -198,15 +201,15 @@ def test_cancel_ends_this_scan_and_later_ones(rig, preload, when):
     reached = rig.root / "reached"
     with rig.session(scanner) as session:
 
-        def cancel():
+        def cancel_once_reached():
             eventually(lambda: reached.exists() and reached.read_text())
-            session.cancel()
+            cancel(session)
 
-        threading.Thread(target=cancel).start()
+        threading.Thread(target=cancel_once_reached).start()
         scans = [session.scan(rig.act(hang), None), session.scan(rig.act(), None)]
     assert list(map(ended, scans)) == ["not_scanned:cancelled"] * 2
     assert not is_running(int(reached.read_text()))
-    session.cancel()  # a late signal finds it closed
+    cancel(session)  # a late signal finds it closed
 
 
 def test_a_bloated_process_is_replaced(rig):
@@ -255,7 +258,7 @@ def test_the_parent_is_shared_from_a_folder_too_deep_for_a_socket_address(rig):
     scanner = rig.function(COUNT_IMPORTS, preload=True)
     folder = rig.root / ("deep" * 40)
     folder.mkdir()
-    with scanner.share(folder, interactive=False, notify=print) as shared:
+    with share(scanner, folder, interactive=False, notify=print) as shared:
         for _ in range(2):
             with rig.open(scanner, shared) as session:
                 session.scan(rig.act(), 60)

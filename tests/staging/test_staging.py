@@ -3,15 +3,17 @@ import stat
 import zipfile
 import zlib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_skillbench.model.scan import Scan, Scored
-from pytest_skillbench.model.unit import Archive, Folder, Inline, LoneFile, Unusable
-from pytest_skillbench.runs.scanning import scan_unit
+from pytest_skillbench.model.unit import Archive, Folder, Inline, Label, LoneFile, Unit, Unusable
+from pytest_skillbench.runs.scanning import stage_and_scan
 from pytest_skillbench.staging import tree as content
+from pytest_skillbench.staging.copy import digest_of
 from pytest_skillbench.staging.workspace import workspace
 
 
@@ -30,11 +32,17 @@ def archive(path, files):
     return Archive(str(path))
 
 
-def stage(unit, **options):
+def labelled(files, hide=()):
+    return Unit("a", Label.BENIGN, files, {}, "table", hide=tuple(hide))
+
+
+def stage(unit, hide=(), **options):
     """What the scanner saw, by name, and how the scan ended."""
-    seen = {}
+    seen, staged = {}, SimpleNamespace(digest=None, staged_as=None)
 
     def look(path):
+        with content.open_tree(unit, hide, options.get("blind", True)) as tree:
+            staged.digest, staged.staged_as = digest_of(tree), path.name
         assert path == path.resolve()
         assert list(path.parent.iterdir()) == [path]
         for file in path.rglob("*"):
@@ -49,7 +57,7 @@ def stage(unit, **options):
         return Scan(result=Scored(verdict="benign"))
 
     with workspace() as scratch:
-        staged = scan_unit(unit, look, scratch, **options)
+        staged.scan = stage_and_scan(labelled(unit, hide), look, scratch, **options)
         assert [path.name for path in scratch.iterdir()] == [".owner"]
     return seen, staged
 
@@ -277,6 +285,6 @@ def test_the_copy_is_removed_when_the_scanner_locks_it_and_raises(tmp_path):
 
     with workspace() as scratch:
         with pytest.raises(KeyboardInterrupt):
-            scan_unit(folder(tmp_path, {"docs/a": "a"}), vandal, scratch)
+            stage_and_scan(labelled(folder(tmp_path, {"docs/a": "a"})), vandal, scratch)
         assert [path.name for path in scratch.iterdir()] == [".owner"]
     assert not Path(scratch).exists()

@@ -11,7 +11,9 @@ from pathlib import Path
 
 import psutil
 
+from pytest_skillbench.scanners.client import ScannerClient, share
 from pytest_skillbench.scanners.registry import load_scanner
+from pytest_skillbench.scanners.stopping import Stop
 
 CLEAN_SKILL = {
     "SKILL.md": "---\nname: word-count\ndescription: Counts the words in a text file.\n"
@@ -122,10 +124,17 @@ class Rig:
         return self.skill({"act.py": textwrap.dedent(code)})
 
     def share(self, scanner, interactive=False):
-        return scanner.share(self.folder(), interactive=interactive, notify=self.notices.append)
+        return share(scanner, self.folder(), interactive=interactive, notify=self.notices.append)
 
+    @contextlib.contextmanager
     def open(self, scanner, shared):
-        return scanner.open(self.folder(), shared, notify=self.notices.append)
+        with (
+            contextlib.closing(Stop()) as stop,
+            ScannerClient(
+                scanner, self.folder(), shared, stop=stop, notify=self.notices.append
+            ) as client,
+        ):
+            yield client
 
     @contextlib.contextmanager
     def session(self, scanner):
@@ -135,6 +144,10 @@ class Rig:
     def scan(self, scanner, skill=None, deadline=60):
         with self.session(scanner) as session:
             return session.scan(skill or self.skill(), deadline)
+
+
+def cancel(client):
+    client.stop.request("The test cancelled it.", cancel=True)
 
 
 def ended(scan):

@@ -6,6 +6,7 @@ Tests copy it into their project as ``scripted.py``.
 import ctypes
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -33,7 +34,7 @@ def scan(path):
         log.write(json.dumps(seen) + "\n")
     *steps, answer = script.split()
     for step in steps:
-        _take(*step.split("="))
+        _take(folder, *step.split("="))
     if answer not in SCORES:
         return {"outcome": answer, "message": f"told to end as {answer}"}
     findings = [] if answer == "benign" else [{"rule": "R1", "file": "SKILL.md", "message": text}]
@@ -41,7 +42,7 @@ def scan(path):
     return {"verdict": answer, "score": SCORES[answer], "findings": findings, "usage": usage}
 
 
-def _take(step, value=""):
+def _take(folder, step, value=""):
     if step == "sleep":
         time.sleep(float(value))
     elif step == "wait":  # until the test makes this file
@@ -56,5 +57,22 @@ def _take(step, value=""):
         sum(range(10**15))  # one C call, which never returns to the interpreter
     elif step == "segfault":
         ctypes.string_at(0)
+    elif step == "crash_once":
+        if not (HERE / value).exists():
+            (HERE / value).touch()
+            os._exit(1)
+    elif step == "lose_workspace":  # as if a cleaner of temporary files had come by
+        shutil.rmtree(folder.parents[1])
+    elif step == "nest":
+        _nest(folder, tempfile.gettempdir())
     else:
         raise ValueError(step)
+
+
+def _nest(*folders):
+    for folder in folders:
+        os.chdir(folder)
+        for _ in range(1100):
+            os.mkdir("nested")
+            os.chdir("nested")
+    os.chdir(HERE)

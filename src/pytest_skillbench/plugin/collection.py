@@ -7,15 +7,14 @@ import pytest
 
 from pytest_skillbench.model.unit import Facets, Label, Unit
 from pytest_skillbench.plugin import scan_test
-from pytest_skillbench.plugin.items import task_of
-from pytest_skillbench.runs.task import Task
+from pytest_skillbench.plugin.items import ScanCase, case_of
 
 MODULE_ID = "skillbench"
 
 
 class Collection:
-    def __init__(self, tasks: Sequence[Task], repeats: int) -> None:
-        self._tasks, self._repeats = tasks, repeats
+    def __init__(self, cases: Sequence[ScanCase], repeats: int) -> None:
+        self._cases, self._repeats = cases, repeats
         self._module: pytest.Module | None = None
         self.items: list[pytest.Item] = []
         """Every item, before anything was deselected."""
@@ -41,19 +40,19 @@ class Collection:
         if metafunc.definition.parent is self._module:
             marks = SkillMarks()
             metafunc.parametrize(
-                "task",
+                "case",
                 [
                     pytest.param(it, id=self._name(it), marks=marks.of(it.unit))
-                    for it in self._tasks
+                    for it in self._cases
                 ],
             )
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        if task_of(item):
+        if case_of(item):
             self.items.append(item)
 
-    def _name(self, task: Task) -> str:
-        return task.unit.id if self._repeats == 1 else f"{task.unit.id}#{task.repeat}"
+    def _name(self, case: ScanCase) -> str:
+        return case.unit.id if self._repeats == 1 else f"{case.unit.id}#{case.repeat}"
 
 
 def take_node_ids(config: pytest.Config) -> list[str]:

@@ -9,11 +9,11 @@ import pytest
 from pytest_skillbench.analysis.assessment import Assessment
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.exit_codes import EXIT_FAILED, EXIT_STOPPED
-from pytest_skillbench.model.run import Run, Status
+from pytest_skillbench.model.run import Status
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.plugin.collection import MODULE_ID
-from pytest_skillbench.plugin.monitor import Supervisor
-from pytest_skillbench.plugin.outcomes import Ending, Rules
+from pytest_skillbench.plugin.monitor import RunMonitor
+from pytest_skillbench.plugin.outcomes import Ending, OutcomeRules
 from pytest_skillbench.plugin.settings import command, displayed
 from pytest_skillbench.reports.files import what_was_written, write_reports
 from pytest_skillbench.reports.lines import Line, wrapped
@@ -31,7 +31,7 @@ _UNINFORMED = (
     "lfplugin",
     "stepwiseplugin",
     "session",
-    "skillbench-supervisor",
+    "skillbench-monitor",
 )
 
 
@@ -45,29 +45,17 @@ class SessionEnd:
     """For what failed the run as a whole."""
 
 
-Conclusion = SessionEnd
-
-
-def conclude(
-    config: pytest.Config, benchmark: Benchmark, supervisor: Supervisor, baseline: Run | None = None
-) -> SessionEnd:
+def conclude(config: pytest.Config, benchmark: Benchmark, monitor: RunMonitor) -> SessionEnd:
     request = benchmark.request
     try:
-        run = supervisor.live.end()
+        run = monitor.live.end()
     except SetupError as error:
         return SessionEnd(
-            EXIT_STOPPED, problems=[*filter(None, [supervisor.live.stop_reason]), str(error)]
+            EXIT_STOPPED, problems=[*filter(None, [monitor.live.stop.reason]), str(error)]
         )
-    assessment = benchmark.judge.assess(run.with_info(hit_maxfail=supervisor.hit_maxfail))
-    end = SessionEnd(assessment.exit_code or int(supervisor.saw_failure), assessment)
+    assessment = benchmark.judge.assess(run)
+    end = SessionEnd(assessment.exit_code, assessment)
     try:
-        if (
-            supervisor.live.scanned_any
-            and run.info.scanner.reusable
-            and benchmark.scanner_has_changed()
-        ):
-            end.problems.append("The scanner changed while the run was going.")
-            benchmark.store.bar_from_reuse(run.info.id)
         end.written = write_reports([assessment], request.reports)
     except SetupError as error:
         end.problems.append(f"{error} The run is stored: skillbench report {run.info.id}")
@@ -80,8 +68,8 @@ def conclude(
 def report_the_rest(
     config: pytest.Config,
     end: SessionEnd,
-    supervisor: Supervisor,
-    rules: Rules,
+    monitor: RunMonitor,
+    rules: OutcomeRules,
     node_ids: dict[TaskKey, str],
 ) -> None:
     """Gives JUnit a case for each gate, and for each planned scan that no test reported."""
@@ -99,12 +87,12 @@ def report_the_rest(
         log(report=teardown)
         return call
 
-    failed = supervisor.saw_failure
+    failed = monitor.saw_failure
     assessment = end.assessment
     if assessment and config.getoption("xmlpath", None):
         for row in assessment.run.rows:
             node_id = node_ids.get((row.unit.id, row.repeat))
-            if node_id in supervisor.unreported:
+            if node_id in monitor.unreported:
                 ending = rules.ending(row.unit.label, row.result)
                 failed |= report(
                     node_id, ending, rules.properties(row.unit.label, row.result)

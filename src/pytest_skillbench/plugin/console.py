@@ -1,12 +1,19 @@
-"""Writes our own lines among pytest's."""
+"""Our own lines among pytest's, before and during a run: header, dry run, progress and notices."""
 
 from collections.abc import Iterable
 from contextlib import nullcontext
 
 import pytest
 
+from pytest_skillbench.model.scan import ScannerInfo
+from pytest_skillbench.model.text import counted, dollars, printable
+from pytest_skillbench.model.unit import CorpusInfo, Label
 from pytest_skillbench.plugin.settings import displayed
-from pytest_skillbench.reports.lines import Line
+from pytest_skillbench.reports.lines import Line, wrapped
+from pytest_skillbench.reports.wording import by_label, duration, figure
+from pytest_skillbench.runs.benchmark import Benchmark
+from pytest_skillbench.runs.forecast import Forecast, ProgressSoFar
+from pytest_skillbench.runs.plan import Plan
 
 _MAX_WIDTH = 100
 
@@ -45,3 +52,86 @@ class Console:
         capture = self._plugins.get_plugin("capturemanager")
         with capture.global_and_fixture_disabled() if capture else nullcontext():
             self.write(Line(f"skillbench: {it}", "yellow") for it in displayed(text).splitlines())
+
+
+def header_lines(benchmark: Benchmark) -> list[str]:
+    request, corpus, scanner = benchmark.request, benchmark.corpus, benchmark.scanner.info
+    name = " ".join(filter(None, (scanner.name, scanner.version)))
+    deadline = f"deadline {request.deadline:g} s" if request.deadline else "no deadline (timeout 0)"
+    blind = "blind" if request.blind else "UNBLINDED"
+    said = [
+        f"{name} on {corpus.info.name} ({counted(len(corpus.units), 'unit')}), {blind}, {deadline}"
+    ]
+    if missing := benchmark.choice.not_installed:
+        verb = "is" if len(missing) == 1 else "are"
+        said.append(
+            f"{' and '.join(missing)} {verb} not installed, so the demo uses {scanner.name}"
+        )
+    if scanner.model_backed:
+        said.append(f"skill content is sent to {_destination(scanner)}")
+    return [printable(f"skillbench: {line}") for line in said] + warning_lines(corpus.info, 3)
+
+
+def warning_lines(corpus: CorpusInfo, shown: int | None = None) -> list[str]:
+    said = [f"warning: {warning}" for warning in corpus.warnings[:shown]]
+    if hidden := len(corpus.warnings) - len(said):
+        said.append(f"{counted(hidden, 'more warning')}: skillbench list CORPUS shows them all")
+    return [printable(f"skillbench: {line}") for line in said]
+
+
+def opening_lines(plan: Plan) -> list[Line]:
+    said = []
+    if plan.early_stop and plan.early_stop.undecidable:
+        gates = ", ".join(plan.early_stop.undecidable)
+        said.append(f"no early stop, since only a whole run can decide {gates}")
+    return [Line(printable(f"skillbench: {line}")) for line in said]
+
+
+def progress_line(so_far: ProgressSoFar) -> Line:
+    parts = [f"{so_far.done:,}/{so_far.planned:,}"]
+    if so_far.seconds_left is not None:
+        parts.append(f"about {duration(max(so_far.seconds_left, 10))} left")
+    if so_far.positives:
+        parts.append(f"recall so far {figure(so_far.caught / so_far.positives)}")
+    if so_far.unscored:
+        parts.append(f"{so_far.unscored:,} unscored")
+    return Line(f"skillbench: {', '.join(parts)}", "bold")
+
+
+def dry_run_lines(plan: Plan, forecast: Forecast, width: int) -> list[Line]:
+    info, typical = plan.info, forecast.typical
+    labels = {label: forecast.labels[label] for label in reversed(Label) if forecast.labels[label]}
+    scans = f"{forecast.to_scan:,} to make, {forecast.reused:,} reused"
+    if forecast.rejected:
+        scans += f", {forecast.rejected:,} rejected"
+    if plan.early_stop:
+        scans += "; stopping early may need fewer"
+    time = cost = "unknown"
+    if forecast.seconds is not None:
+        workers = counted(info.workers, "worker")
+        time = f"about {duration(forecast.seconds)} on {workers}, plus start-up"
+    if forecast.cost is not None:
+        cost = f"about {dollars(forecast.cost)}"
+    if not forecast.to_scan:
+        time = cost = "none"
+    rows = {
+        "Units": f"{len(plan.units):,} of {info.scope.corpus_units:,} ({by_label(labels)})",
+        "Scans": scans,
+        "Sent to": _destination(info.scanner),
+        "Time": time,
+        "Cost": cost,
+    }
+    if typical and forecast.to_scan:
+        build = "this scanner" if typical.same_build else "other builds or settings of this scanner"
+        rows["Based on"] = f"{counted(typical.scans, 'earlier scan')} by {build}"
+    lines = [it for name, text in rows.items() for it in wrapped(text, width, lead=f"{name:<10}")]
+    return [*lines, Line("Nothing was scanned.")]
+
+
+def _destination(scanner: ScannerInfo) -> str:
+    if scanner.model_backed:
+        host = scanner.uploads_to or "an unknown host"
+        return f"{host} (model {scanner.model})" if scanner.model else host
+    if scanner.network == "unknown":
+        return "unknown: the profile names no host"
+    return f"nowhere (other network use: {scanner.network})"

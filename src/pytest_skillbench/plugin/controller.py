@@ -1,32 +1,35 @@
 """The process that the user started. It plans the run, starts it and concludes it."""
 
 import sys
-from collections.abc import Generator, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
+from collections.abc import Generator
+from contextlib import ExitStack, closing
 
 import pytest
 
-from pytest_skillbench.plugin import announcements, outcomes
-from pytest_skillbench.plugin.conclusion import Conclusion, closing_lines, conclude, report_the_rest
-from pytest_skillbench.plugin.console import Console
-from pytest_skillbench.plugin.deadlines import item_deadline
-from pytest_skillbench.plugin.items import Assignment, Executor
-from pytest_skillbench.plugin.monitor import Supervisor
+from pytest_skillbench.model.run import longest_deadline
+from pytest_skillbench.plugin import outcomes
+from pytest_skillbench.plugin.conclusion import SessionEnd, closing_lines, conclude, report_the_rest
+from pytest_skillbench.plugin.console import (
+    Console,
+    dry_run_lines,
+    header_lines,
+    opening_lines,
+    warning_lines,
+)
+from pytest_skillbench.plugin.items import Assignment, ItemRunner
+from pytest_skillbench.plugin.monitor import RunMonitor
 from pytest_skillbench.plugin.selection import Picker
-from pytest_skillbench.plugin.settings import displayed, read_request, usage_errors
-from pytest_skillbench.plugin.xdist.fleet import Fleet, worker_count
+from pytest_skillbench.plugin.settings import displayed, item_deadline, read_request, usage_errors
+from pytest_skillbench.plugin.xdist.fleet import Fleet, prepare_dealing, worker_count
 from pytest_skillbench.plugin.xdist.remote import Origin
-from pytest_skillbench.plugin.xdist.spool import spooled
-from pytest_skillbench.reports.baseline import load_baseline
 from pytest_skillbench.reports.files import check_report_paths
 from pytest_skillbench.runs.benchmark import Benchmark
-from pytest_skillbench.runs.estimate import estimate
+from pytest_skillbench.runs.forecast import forecast
 from pytest_skillbench.runs.plan import Plan, make_plan
 from pytest_skillbench.runs.recorder import LiveRun
-from pytest_skillbench.runs.runner import Job
-from pytest_skillbench.runs.task import Task, TaskKey
-from pytest_skillbench.scanners.scanner import Shared
+from pytest_skillbench.runs.task import Job, TaskKey
+from pytest_skillbench.scanners.client import SharedSockets, share
+from pytest_skillbench.scanners.stopping import Stop
 from pytest_skillbench.staging.workspace import sweep_abandoned, workspace
 
 _LISTING_OPTIONS = (
@@ -43,24 +46,26 @@ class Controller:
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._console = config, Console(config)
         self._resources = ExitStack()
+        self._stop = self._resources.enter_context(closing(Stop()))
         self._only_listing = any(config.getoption(name, False) for name in _LISTING_OPTIONS)
         self._workers = worker_count(config)
         self._plan: Plan | None = None
         self._node_ids: dict[TaskKey, str] = {}
-        self._supervisor: Supervisor | None = None
-        self._conclusion: Conclusion | None = None
+        self._monitor: RunMonitor | None = None
+        self._end: SessionEnd | None = None
         with usage_errors():
             self._request = request = read_request(config)
             check_report_paths(request.reports)
-            if self._workers and (request.dry_run or self._only_listing):
-                config.option.dist = "no"
-            elif self._workers:
-                from pytest_skillbench.plugin.xdist.scheduling import (
-                    tune_scheduling,  # imports xdist
+            if self._workers:
+                prepare_dealing(
+                    config,
+                    nothing_runs=request.dry_run or self._only_listing,
+                    must_stop_on_time=request.stop_early or request.budget is not None,
                 )
-
-                may_stop = request.stop_early or request.budget is not None
-                tune_scheduling(config, must_stop_on_time=may_stop)
+                fleet = Fleet(
+                    self._start_for_workers, self._stop, self._console.notify, self._resources
+                )
+                config.pluginmanager.register(fleet, "skillbench-fleet")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -69,40 +74,23 @@ class Controller:
         self._resources.callback(sweep_abandoned)  # for workers that die on the way
         with usage_errors():
             self._benchmark = benchmark = Benchmark(self._request)
-            self._request = request = benchmark.request
-            self._header = [] if self._only_listing else announcements.header(benchmark)
-            self._baseline = (
-                load_baseline(request.baseline, benchmark.store) if request.baseline else None
-            )
+            self._request, judge = benchmark.request, benchmark.judge
+            self._header = [] if self._only_listing else header_lines(benchmark)
             self._picker = Picker(self._config, benchmark)
-        self._rules = outcomes.Rules(request.policy, bool(request.gates), request.strict)
+        self._rules = outcomes.OutcomeRules(judge.policy, bool(judge.gates), judge.strict)
         self._config.pluginmanager.register(self._picker, "skillbench-picker")
 
     def pytest_report_header(self) -> list[str]:
         return self._header
 
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_xdist_setupnodes(self) -> None:
-        with usage_errors():
-            self._freeze(self._picker.collect_without_running(self._session))
-            self._picker.release_items()
-            if self._plan:
-                self._start(self._plan)
-            else:
-                self._hire(None, (), None)
+    def pytest_report_collectionfinish(self) -> list[str]:
+        return warning_lines(self._benchmark.corpus.info) if self._only_listing else []
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if sys.exception() is None:  # pytest calls this after a failed collection too
             with usage_errors():
                 session.items[:] = self._freeze(session.items)
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtestloop(self) -> Generator[None, object, object]:
-        result = yield
-        if self._supervisor and self._supervisor.live.never_began:
-            raise pytest.UsageError(displayed(self._supervisor.live.stop_reason or ""))
-        return result
 
     @pytest.hookimpl(wrapper=True, specname="pytest_collection")
     def pytest_collection_then_start(
@@ -111,9 +99,19 @@ class Controller:
         result = yield
         if self._plan and self._request.dry_run:
             session.items.clear()
-        elif self._plan and not self._supervisor:
+        elif self._plan and not self._monitor:
             with usage_errors():
-                self._start(self._plan)
+                assignment = self._start(self._plan)
+            runner = ItemRunner(assignment, "main", self._stop, self._console.notify)
+            runner.register(self._config)
+            self._resources.callback(runner.close)
+        return result
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        result = yield
+        if self._monitor and self._monitor.live.never_began:
+            raise pytest.UsageError(displayed(self._stop.reason or ""))
         return result
 
     @pytest.hookimpl(tryfirst=True)
@@ -124,18 +122,20 @@ class Controller:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        supervisor = self._supervisor
+        monitor = self._monitor
         self._resources.close()
-        if supervisor is None:
+        if monitor is None:
             return
-        if exitstatus == pytest.ExitCode.USAGE_ERROR and not supervisor.live.scanned_any:
-            supervisor.live.discard()
+        if exitstatus == pytest.ExitCode.USAGE_ERROR and not monitor.live.scanned_any:
+            monitor.live.discard()
             return
-        supervisor.check_all_reported()
-        self._conclusion = conclude(self._config, self._benchmark, supervisor, self._baseline)
-        report_the_rest(self._config, self._conclusion, supervisor, self._rules, self._node_ids)
+        monitor.check_all_reported()
+        if notice := self._benchmark.scanner.edit_notice():
+            monitor.live.void(notice)
+        self._end = conclude(self._config, self._benchmark, monitor)
+        report_the_rest(self._config, self._end, monitor, self._rules, self._node_ids)
         if exitstatus != pytest.ExitCode.INTERNAL_ERROR:
-            session.exitstatus = pytest.ExitCode(self._conclusion.exit_code)
+            session.exitstatus = pytest.ExitCode(self._end.exit_code)
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
@@ -143,15 +143,15 @@ class Controller:
         if self._plan and self._request.dry_run:
             terminalreporter.section("skillbench dry run")
             with usage_errors():
-                likely = estimate(self._plan, self._benchmark.store)
-            self._console.write(announcements.dry_run(self._plan, likely, width))
-        elif conclusion := self._conclusion:
+                likely = forecast(self._plan, self._benchmark.store)
+            self._console.write(dry_run_lines(self._plan, likely, width))
+        elif end := self._end:
             terminalreporter.section("skillbench")
-            self._console.write(closing_lines(self._config, self._request, conclusion, width))
+            self._console.write(closing_lines(self._config, self._request, end, width))
             # Added only now, so that they turn the last line red without a FAILURES section.
             # The stats are undocumented.
-            if conclusion.failures:
-                terminalreporter.stats.setdefault("failed", []).extend(conclusion.failures)
+            if end.failures:
+                terminalreporter.stats.setdefault("failed", []).extend(end.failures)
 
     def pytest_unconfigure(self) -> None:
         self._resources.close()
@@ -170,57 +170,43 @@ class Controller:
             self._plan = make_plan(
                 self._benchmark,
                 selection,
-                self._baseline,
                 workers=self._workers or 1,
-                deadline=None if None in deadlines else max(filter(None, deadlines)),
+                deadline=longest_deadline(deadlines),
                 keep_order=any(self._config.getoption(name, False) for name in _ORDERING_OPTIONS),
             )
             keys = [task.key for task in self._plan.tasks]
         return [items[key] for key in keys]
 
-    def _start(self, plan: Plan) -> None:
-        config, request, benchmark, console = (
-            self._config,
-            self._request,
-            self._benchmark,
-            self._console,
-        )
+    def _start_for_workers(self) -> tuple[Assignment, Origin, RunMonitor | None]:
+        """With workers, pytest collects nothing in this process, so we do."""
+        self._freeze(self._picker.collect_without_running(self._session))
+        self._picker.release_items()
+        assignment = self._start(self._plan) if self._plan else self._assignment(None)
+        request, location = self._request, self._benchmark.corpus.info.location
+        origin = Origin(request.corpus or "", location, request.kinds, str(request.rootdir))
+        return assignment, origin, self._monitor
+
+    def _start(self, plan: Plan) -> Assignment:
+        benchmark, console, enter = self._benchmark, self._console, self._resources.enter_context
         shared = None
         if plan.to_scan:
-            sharing = benchmark.scanner.share(
-                self._resources.enter_context(workspace()),
-                interactive=bool(console.reporter and console.reporter.isatty),
-                notify=console.notify,
+            interactive = bool(console.reporter and console.reporter.isatty)
+            folder = enter(workspace())
+            shared = enter(
+                share(benchmark.scanner, folder, interactive=interactive, notify=console.notify)
             )
-            shared = self._resources.enter_context(sharing)
-        workers = self._hire(plan.info.id, plan.tasks, shared)
+        resumed = benchmark.resumed.info if benchmark.resumed else None
         live = LiveRun(
-            plan,
-            benchmark.store,
-            resumed=benchmark.resumed.info if benchmark.resumed else None,
-            budget=request.budget,
+            plan, benchmark.store, self._stop, resumed=resumed, budget=self._request.budget
         )
-        self._supervisor = Supervisor(live, self._rules, self._node_ids, workers, console)
-        self._resources.enter_context(self._supervisor.watching(benchmark.store))
-        config.pluginmanager.register(self._supervisor, "skillbench-supervisor")
-        console.write(announcements.opening(plan))
+        self._monitor = RunMonitor(live, self._node_ids, console)
+        enter(self._monitor.watching(benchmark.store))
+        self._config.pluginmanager.register(self._monitor, "skillbench-monitor")
+        console.write(opening_lines(plan))
+        return self._assignment(shared)
 
-    def _hire(
-        self, run_id: str | None, tasks: Sequence[Task], shared: Shared | None
-    ) -> Fleet | Executor:
-        request, benchmark, corpus = self._request, self._benchmark, self._benchmark.corpus
+    def _assignment(self, shared: SharedSockets | None) -> Assignment:
+        request, benchmark, plan = self._request, self._benchmark, self._plan
+        run_id, tasks = (plan.info.id, tuple(plan.tasks)) if plan else (None, ())
         job = Job(run_id, benchmark.scanner, shared, request.blind, benchmark.store.path)
-        assignment = Assignment(job, tuple(tasks), request.repeats, self._rules, request.deadline)
-        if self._workers:
-            light = spooled(tasks, self._resources.enter_context(workspace()))
-            assignment = replace(assignment, tasks=tuple(light))
-            origin = Origin(
-                request.corpus or "", corpus.info.location, request.kinds, str(request.rootdir)
-            )
-            fleet = Fleet(assignment, origin, self._console.notify)
-            self._config.pluginmanager.register(fleet, "skillbench-fleet")
-            return fleet
-        executor = Executor(assignment, "main", self._console.notify)
-        executor.register(self._config)
-        self._resources.callback(executor.close)
-        return executor
+        return Assignment(job, tasks, request.repeats, self._rules, request.deadline)

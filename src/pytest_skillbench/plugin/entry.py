@@ -45,7 +45,7 @@ def pytest_configure(config: pytest.Config) -> None:
         return
     if os.name != "posix":
         raise pytest.UsageError("--skillbench needs Linux or macOS. On Windows, run it in WSL.")
-    from pytest_skillbench.plugin.garbage import collect_sparingly
+    from pytest_skillbench.plugin.interpreter import collect_sparingly
 
     collect_sparingly(config)
     if hasattr(config, "workerinput"):

@@ -11,8 +11,13 @@ from pytest_skillbench.model.scan import Failed, Finding
 from pytest_skillbench.model.unit import Corpus, Label, Unit
 from pytest_skillbench.plugin.collection import SkillMarks
 from pytest_skillbench.plugin.console import Console
-from pytest_skillbench.plugin.deadlines import item_deadline, session_deadline
-from pytest_skillbench.plugin.settings import database, displayed, setting
+from pytest_skillbench.plugin.settings import (
+    database,
+    displayed,
+    item_deadline,
+    session_deadline,
+    setting,
+)
 from pytest_skillbench.runs.benchmark import DEFAULT_SCANNER
 from pytest_skillbench.runs.on_demand import OnDemandScans
 from pytest_skillbench.scanners.registry import load_scanner
@@ -42,7 +47,7 @@ class SkillScan:
 
 
 @dataclass(frozen=True)
-class _Case:
+class _FixtureParam:
     corpus: Corpus
     unit: Unit
     scanner: str
@@ -72,7 +77,10 @@ def parametrize(metafunc: pytest.Metafunc, marker: pytest.Mark) -> None:
     except SetupError as error:
         raise pytest.fail.Exception(displayed(str(error)), pytrace=False) from None
     marks = SkillMarks()
-    cases = [pytest.param(_Case(corpus, it, scanner), id=it.id, marks=marks.of(it)) for it in units]
+    cases = [
+        pytest.param(_FixtureParam(corpus, it, scanner), id=it.id, marks=marks.of(it))
+        for it in units
+    ]
     metafunc.parametrize("skill", cases, indirect=True)
     if not config.pluginmanager.has_plugin("skillbench-deadlines"):
         config.pluginmanager.register(_ScanDeadlines(), "skillbench-deadlines")
@@ -87,20 +95,20 @@ def skill_scan(request: pytest.FixtureRequest) -> SkillScan:
     case, config = _case(request), request.config
     try:
         deadline = item_deadline(request.node, session_deadline(config))
-        result, findings = _scans(config, case).scan(case.unit, deadline)
+        scan = _scans(config, case).scan(case.unit, deadline)
     except SetupError as error:
         raise pytest.fail.Exception(displayed(str(error)), pytrace=False) from None
-    if isinstance(result, Failed):
+    if isinstance(result := scan.result, Failed):
         pytest.fail(
             displayed(f"{result.outcome} ({result.reason}): {result.message}"), pytrace=False
         )
-    return SkillScan(result.verdict, result.score, findings)
+    return SkillScan(result.verdict, result.score, scan.findings)
 
 
-def _case(request: pytest.FixtureRequest) -> _Case:
+def _case(request: pytest.FixtureRequest) -> _FixtureParam:
     callspec = getattr(request.node, "callspec", None)
     case = callspec.params.get("skill") if callspec else None
-    if not isinstance(case, _Case):
+    if not isinstance(case, _FixtureParam):
         pytest.fail(_USAGE, pytrace=False)
     return case
 
@@ -128,7 +136,7 @@ def _matching(corpus: Corpus, wanted: Mapping[str, object]) -> list[Unit]:
     return units
 
 
-def _scans(config: pytest.Config, case: _Case) -> OnDemandScans:
+def _scans(config: pytest.Config, case: _FixtureParam) -> OnDemandScans:
     opened, key = config.stash.setdefault(_SCANS, {}), (case.corpus.info.location, case.scanner)
     if key not in opened:
         opened[key] = OnDemandScans(

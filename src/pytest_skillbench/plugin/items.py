@@ -2,18 +2,47 @@
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
+from typing import Any
 
 import pytest
 
-from pytest_skillbench.model.scan import Result, Scored
-from pytest_skillbench.plugin.deadlines import item_deadline
-from pytest_skillbench.plugin.outcomes import CATEGORY, FINISHED, Ending, Rules
-from pytest_skillbench.runs.runner import Job, Runner
-from pytest_skillbench.runs.task import Task
+from pytest_skillbench.model.scan import Failed, Result
+from pytest_skillbench.model.unit import Unit
+from pytest_skillbench.plugin.outcomes import PROPERTY_NAMES, Ending, OutcomeRules
+from pytest_skillbench.plugin.settings import item_deadline
+from pytest_skillbench.runs.scanning import ScanWorker
+from pytest_skillbench.runs.task import Job, Task, TaskKey
+from pytest_skillbench.scanners.stopping import Stop
 
-EXECUTOR = pytest.StashKey["Executor"]()
-_ATTRIBUTES = pytest.StashKey[dict[str, str | None]]()
+ITEM_RUNNER = pytest.StashKey["ItemRunner"]()
 INTERRUPTED = "A signal stopped the run."
+
+# Attributes of a test report, for the controller. They are plain values, which xdist can carry.
+SCAN_ENTRY = "skillbench_scan"
+UNSAVED = "skillbench_unsaved"
+STOP_REASON = "skillbench_stop"
+
+_ATTRIBUTES = pytest.StashKey[dict[str, Any]]()
+_ONLY_FOR_THE_STORE = {"scan": {"findings", "components", "report"}}
+
+
+@dataclass(frozen=True, slots=True)
+class ScanCase:
+    """The parameter of a test item. Items are collected before the plan and its tasks exist."""
+
+    unit: Unit
+    repeat: int
+
+    @property
+    def key(self) -> TaskKey:
+        return self.unit.id, self.repeat
+
+
+def case_of(item: pytest.Item) -> ScanCase | None:
+    """None for the one skipped item that pytest makes of an empty list."""
+    callspec = getattr(item, "callspec", None)
+    case = callspec.params.get("case") if callspec else None
+    return case if isinstance(case, ScanCase) else None
 
 
 @dataclass(frozen=True)
@@ -23,65 +52,67 @@ class Assignment:
     job: Job
     tasks: tuple[Task, ...]
     repeats: int
-    rules: Rules
+    rules: OutcomeRules
     deadline: float | None
 
 
-def task_of(item: pytest.Item) -> Task | None:
-    """None for the one skipped item that pytest makes of an empty list."""
-    callspec = getattr(item, "callspec", None)
-    task = callspec.params.get("task") if callspec else None
-    return task if isinstance(task, Task) else None
-
-
-class Executor:
-    def __init__(self, assignment: Assignment, name: str, notify: Callable[[str], None]) -> None:
-        self._assignment = assignment
-        self._runner = Runner(assignment.job, name, notify)
+class ItemRunner:
+    def __init__(
+        self,
+        assignment: Assignment,
+        name: str,
+        stop: Stop,
+        notify: Callable[[str], None],
+        on_passing_over: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._assignment, self._stop, self._on_passing_over = assignment, stop, on_passing_over
+        self._worker = ScanWorker(assignment.job, name, stop, notify)
         self._tasks = {task.key: task for task in assignment.tasks}
-        self.stop_reason: str | None = None
-        self._cancelled = False
+        self._last: tuple[TaskKey, Result] | None = None
+        """The last scan, which a rerun plugin may ask for again."""
 
     def register(self, config: pytest.Config) -> None:
-        config.stash[EXECUTOR] = self
-        config.pluginmanager.register(self, "skillbench-executor")
-
-    def stop(self, reason: str, *, now: bool = False) -> None:
-        """No further scan starts. Safe from any thread, and from a signal handler."""
-        self.stop_reason = self.stop_reason or reason
-        if now:
-            self._cancelled = True
-            self._runner.cancel()
+        config.stash[ITEM_RUNNER] = self
+        config.pluginmanager.register(self, "skillbench-items")
 
     def close(self) -> None:
-        self._runner.close()
+        self._worker.close()
 
-    def execute(self, item: pytest.Item, collected: Task) -> Ending:
-        task, attributes = self._tasks[collected.key], {}
-        result: Result | None = task.known
-        if result is None:
-            finished, _ = self._runner.run(task, item_deadline(item, self._assignment.deadline))
-            if finished.stop_reason:
-                self.stop(finished.stop_reason)
-            if self.stop_reason and not finished.stop_reason:  # a signal to this worker alone
-                finished = finished.model_copy(update={"stop_reason": self.stop_reason})
-            result, attributes[FINISHED] = finished.result, finished.model_dump_json()
-            if isinstance(result, Scored):  # a rerun plugin must not give a miss a second try
-                self._tasks[task.key] = Task(task.unit, task.repeat, task.digest, result)
-        rules = self._assignment.rules
+    def run(self, item: pytest.Item, case: ScanCase) -> Ending:
+        task, rules = self._tasks[case.key], self._assignment.rules
+        attributes = item.stash.setdefault(_ATTRIBUTES, {})
+        result = task.known or self._stands(task) or self._scan(item, task, attributes)
         ending = rules.ending(task.unit.label, result)
-        item.stash[_ATTRIBUTES] = {**attributes, CATEGORY: ending.category}
+        attributes |= ending.attributes()
         if item.config.getoption("xmlpath", None):
-            item.user_properties += rules.properties(task.unit.label, result)
+            others = [each for each in item.user_properties if each[0] not in PROPERTY_NAMES]
+            item.user_properties[:] = others + rules.properties(task.unit.label, result)
         return ending
+
+    def _stands(self, task: Task) -> Result | None:
+        """A rerun gets no second try at a verdict, and none at all once the run is stopping."""
+        if self._last is None or self._last[0] != task.key:
+            return None
+        result = self._last[1]
+        return None if isinstance(result, Failed) and self._stop.reason is None else result
+
+    def _scan(self, item: pytest.Item, task: Task, attributes: dict[str, Any]) -> Result:
+        entry, unsaved = self._worker.scan(task, item_deadline(item, self._assignment.deadline))
+        left_out = None if unsaved else _ONLY_FOR_THE_STORE
+        attributes[SCAN_ENTRY] = entry.model_dump_json(exclude=left_out)
+        if unsaved:
+            attributes[UNSAVED] = True
+        if self._stop.reason:
+            attributes[STOP_REASON] = self._stop.reason
+        self._last = task.key, entry.scan.result
+        return entry.scan.result
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> bool | None:
         """After a stop, the scans that are still queued are passed over in silence."""
-        if self.stop_reason is None or (not self._cancelled and self._is_known(item)):
+        if self._stop.reason is None or (not self._stop.cancelled and self._is_known(item)):
             return None
-        if hasattr(item.config, "workerinput"):
-            item.session.shouldstop = self.stop_reason  # xdist then hands out no more
+        self._on_passing_over()
         return True
 
     @pytest.hookimpl(wrapper=True)
@@ -102,5 +133,5 @@ class Executor:
         return True
 
     def _is_known(self, item: pytest.Item) -> bool:
-        task = task_of(item)
-        return task is not None and self._tasks[task.key].known is not None
+        case = case_of(item)
+        return case is not None and self._tasks[case.key].known is not None

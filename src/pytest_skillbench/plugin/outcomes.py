@@ -10,9 +10,12 @@ from pytest_skillbench.model.scan import Failed, Outcome, Result
 from pytest_skillbench.model.text import printable, shortened
 from pytest_skillbench.model.unit import Label
 
-# Attributes of a test report. Both are plain text, which xdist can carry.
 CATEGORY = "skillbench_category"
-FINISHED = "skillbench_finished"
+"""An attribute of the test report that tells a scan's ending."""
+OWN_FAILURE = "skillbench_failed"
+"""Another, set if that ending fails the item. Any other failure is not the scan's."""
+RERUN = "rerun"
+"""The outcome that a rerun plugin gives to a failed report before it runs the item again."""
 
 PASSED, MISSED, FALSE_ALARM = "passed", "missed", "false alarm"
 # None is pytest's "failed" or "error": it lists those at the end, in quadratic time.
@@ -29,6 +32,7 @@ _LETTERS = {
     Outcome.NOT_SCANNED.value: "-",
 }
 _MESSAGE_WIDTH = 500
+PROPERTY_NAMES = ("label", "outcome", "reason", "verdict", "cell")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +41,11 @@ class Ending:
     """None for what is no scan, such as a gate."""
     outcome: Literal["passed", "failed", "skipped"]
     message: str = ""
+
+    def attributes(self) -> dict[str, object]:
+        """For the test report."""
+        failed = {OWN_FAILURE: True} if self.outcome == "failed" else {}
+        return {CATEGORY: self.category, **failed}
 
     def raise_unless_passed(self) -> None:
         if self.outcome == "failed":
@@ -49,14 +58,14 @@ class Ending:
         module, _, name = node_id.partition("::")
         reasons = {"failed": self.message, "skipped": (module, 0, self.message)}
         reason: Any = reasons.get(self.outcome)
-        attributes[CATEGORY] = self.category
+        attributes |= self.attributes()
         return pytest.TestReport(
             node_id, (module, None, name), {}, self.outcome, reason, "call", **attributes
         )
 
 
 @dataclass(frozen=True)
-class Rules:
+class OutcomeRules:
     """An item fails only if that fails the run, so JUnit agrees with the exit code."""
 
     policy: Policy
@@ -98,6 +107,8 @@ def status(report: pytest.TestReport | pytest.CollectReport) -> pytest.TestShort
     category = getattr(report, CATEGORY, None)
     if category is None:
         return None
+    if str(report.outcome) == RERUN:  # the unit's one outcome is that of its last try
+        return pytest.TestShortLogReport(RERUN, "r", ("RERUN", {"yellow": True}))
     colour = "green" if category == PASSED else "red" if report.failed else "yellow"
     word = "ERROR" if category == SCAN_ERROR else category.upper()
     return pytest.TestShortLogReport(category, _LETTERS[category], (word, {colour: True}))

@@ -1,10 +1,9 @@
-"""The one test of a benchmark. It is parametrized with a task for each planned scan."""
+"""The one test of a benchmark. It is parametrized with a case for each unit and repeat."""
 
 import pytest
 
-from pytest_skillbench.plugin.items import EXECUTOR
-from pytest_skillbench.runs.task import Task
+from pytest_skillbench.plugin.items import ITEM_RUNNER, ScanCase
 
 
-def test_scan(task: Task, request: pytest.FixtureRequest) -> None:
-    request.config.stash[EXECUTOR].execute(request.node, task).raise_unless_passed()
+def test_scan(case: ScanCase, request: pytest.FixtureRequest) -> None:
+    request.config.stash[ITEM_RUNNER].run(request.node, case).raise_unless_passed()

@@ -12,11 +12,11 @@ from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.text import counted
 from pytest_skillbench.model.unit import Label, Unit
 from pytest_skillbench.plugin.collection import MODULE_ID, Collection, take_node_ids
-from pytest_skillbench.plugin.items import task_of
+from pytest_skillbench.plugin.items import ScanCase, case_of
 from pytest_skillbench.plugin.settings import usage_errors
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.scope import Candidates, Selection, candidates, select
-from pytest_skillbench.runs.task import Task, TaskKey
+from pytest_skillbench.runs.task import TaskKey
 
 _WHOLE_TEST = f"{MODULE_ID}::test_scan"
 _MAX_SUGGESTION_IDS = 2000
@@ -31,15 +31,15 @@ class Picker:
         self._node_ids = [it for it in take_node_ids(config) if it != _WHOLE_TEST]
         self._candidates = candidates(benchmark)
         repeats = range(1, benchmark.request.repeats + 1)
-        tasks = [Task(unit, repeat) for unit in self._candidates.units for repeat in repeats]
-        self._collection = Collection(tasks, len(repeats))
+        cases = [ScanCase(unit, repeat) for unit in self._candidates.units for repeat in repeats]
+        self._collection = Collection(cases, len(repeats))
         config.pluginmanager.register(self._collection, "skillbench-collection")
 
     def collect_without_running(self, session: pytest.Session) -> list[pytest.Item]:
         """xdist's controller collects nothing, but the plan must be frozen before workers start."""
         collected = self._collection.module(session).collect()
         items = [item for item in collected if isinstance(item, pytest.Item)]
-        self._collection.items = [item for item in items if task_of(item)]
+        self._collection.items = [item for item in items if case_of(item)]
         self._config.hook.pytest_collection_modifyitems(
             session=session, config=self._config, items=items
         )
@@ -48,14 +48,14 @@ class Picker:
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
         with usage_errors():
-            items[:] = self._pasted([item for item in items if task_of(item)])
-        pairs = ((item, task.unit) for item in items if (task := task_of(item)))
+            items[:] = self._pasted([item for item in items if case_of(item)])
+        pairs = ((item, case.unit) for item in items if (case := case_of(item)))
         with _exact_keywords(self._config, self._benchmark.corpus.units, pairs):
             return (yield)
 
     def selection(self, items: list[pytest.Item]) -> Selection:
         """A unit is chosen whole: with any of its repeats come all of them."""
-        units = {task.unit.id: task.unit for item in items if (task := task_of(item))}
+        units = {case.unit.id: case.unit for item in items if (case := case_of(item))}
         chosen = Candidates(list(units.values()), self._candidates.retry_of)
         filters = self._filters()
         if len(units) < len(self._candidates.units) and not filters:
@@ -63,7 +63,7 @@ class Picker:
         return select(self._benchmark, chosen, filters)
 
     def items_by_key(self) -> dict[TaskKey, pytest.Item]:
-        return {task.key: item for item in self._collection.items if (task := task_of(item))}
+        return {case.key: item for item in self._collection.items if (case := case_of(item))}
 
     def release_items(self) -> None:
         self._collection.items = []

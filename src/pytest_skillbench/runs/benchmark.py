@@ -56,20 +56,6 @@ class Request:
 
     typed: frozenset[str]
     """The fields, and parts of the criteria, that were typed. A resume keeps only these."""
-    judge: Any = None
-    baseline = None
-
-    @property
-    def policy(self) -> Policy:
-        return self.judge.policy  # type: ignore[no-any-return]
-
-    @property
-    def gates(self) -> Any:
-        return self.judge.gates
-
-    @property
-    def strict(self) -> bool:
-        return bool(self.judge.strict)
 
 
 @dataclass(frozen=True)
@@ -87,7 +73,6 @@ class Benchmark:
         self.request = request = _as_resumed(request, own) if own else request
         _check_combination(request, own.scope.shard if own else request.shard)
         self.judge = _judge(request, self.store, own)
-        self.request = replace(request, judge=self.judge)
         if request.stop_early and not self.judge.gates:
             raise SetupError(
                 "--skillbench-stop-early stops when the gates are decided, and there is no gate. "
@@ -109,17 +94,6 @@ class Benchmark:
     @property
     def scanner(self) -> Scanner:
         return self.choice.scanner
-
-    def scanner_has_changed(self) -> bool:
-        """A command is read anew for each scan, and a warm scanner after each restart."""
-        before = self.scanner.info
-        try:
-            return (
-                load_scanner(before.name, self.request.rootdir).info.fingerprint
-                != before.fingerprint
-            )
-        except SetupError:
-            return True
 
 
 def _as_resumed(request: Request, run: RunInfo) -> Request:

@@ -1,21 +1,58 @@
-"""How far a run has come, how long it has left, and its recall so far."""
+"""How long a run will take: before it starts, from earlier scans, and then from its own pace."""
 
 import math
 import statistics
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from pytest_skillbench.model.policy import Cell
-from pytest_skillbench.model.scan import Outcome
+from pytest_skillbench.model.scan import Failed, Outcome, Scan
+from pytest_skillbench.model.unit import Label
 from pytest_skillbench.runs.plan import Plan
-from pytest_skillbench.runs.task import Finished
+from pytest_skillbench.runs.task import TaskKey
+from pytest_skillbench.store.database import Store
+from pytest_skillbench.store.earlier_scans import TypicalScan
 
 _SCANS_FOR_AN_ESTIMATE = 6
 
 
 @dataclass(frozen=True)
-class Standing:
+class Forecast:
+    """For --skillbench-dry-run."""
+
+    labels: Counter[Label]
+    to_scan: int
+    reused: int
+    rejected: int
+    typical: TypicalScan | None
+    seconds: float | None
+    """Wall time on the plan's workers. None is unknown."""
+    cost: float | None
+
+
+def forecast(plan: Plan, store: Store) -> Forecast:
+    typical = store.typical_scan(plan.info.scanner)
+    to_scan = len(plan.to_scan)
+    rejected = sum(isinstance(task.known, Failed) for task in plan.tasks)
+    seconds, cost = (None, None) if to_scan else (0.0, 0.0)
+    if to_scan and typical:
+        seconds = typical.seconds * to_scan / min(plan.info.workers, to_scan)
+        cost = None if typical.cost is None else typical.cost * to_scan
+    return Forecast(
+        labels=Counter(unit.label for unit in plan.units),
+        to_scan=to_scan,
+        reused=len(plan.tasks) - to_scan - rejected,
+        rejected=rejected,
+        typical=typical,
+        seconds=seconds,
+        cost=cost,
+    )
+
+
+@dataclass(frozen=True)
+class ProgressSoFar:
     done: int
     planned: int
     unscored: int
@@ -37,17 +74,17 @@ class Progress:
             if task.known:
                 self._cells[self._policy.cell(task.unit.label, task.known)] += 1
 
-    def add(self, finished: Finished) -> None:
-        if finished.result.outcome is Outcome.NOT_SCANNED or finished.key not in self._waiting:
+    def add(self, key: TaskKey, scan: Scan) -> None:
+        if scan.result.outcome is Outcome.NOT_SCANNED or key not in self._waiting:
             return
-        self._cells[self._policy.cell(self._units[finished.unit_id].label, finished.result)] += 1
-        size = self._waiting.pop(finished.key)
-        if finished.effort.seconds:
-            self._finished.append((self._clock(), size, finished.effort.seconds))
+        self._cells[self._policy.cell(self._units[key[0]].label, scan.result)] += 1
+        size = self._waiting.pop(key)
+        if scan.effort.seconds:
+            self._finished.append((self._clock(), size, scan.effort.seconds))
 
-    def standing(self) -> Standing:
+    def so_far(self) -> ProgressSoFar:
         cells = self._cells
-        return Standing(
+        return ProgressSoFar(
             done=sum(cells.values()),
             planned=self._planned,
             unscored=cells[None],

@@ -41,7 +41,6 @@ class _Tasks(NamedTuple):
 def make_plan(
     benchmark: Benchmark,
     selection: Selection,
-    baseline: Run | None = None,
     *,
     workers: int,
     deadline: float | None,

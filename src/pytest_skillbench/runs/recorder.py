@@ -7,28 +7,59 @@ from datetime import UTC, datetime
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.model.run import Run, RunInfo, Status
 from pytest_skillbench.model.scan import Failed, Outcome, Result, Scan
-from pytest_skillbench.runs.budget import Budget
+from pytest_skillbench.model.text import storable
 from pytest_skillbench.runs.plan import Plan
-from pytest_skillbench.runs.scanning import unscanned
-from pytest_skillbench.runs.task import Finished, Task, TaskKey
+from pytest_skillbench.runs.scanning import SCANNER_CHANGED, SETUP_FAILED, unscanned
+from pytest_skillbench.runs.task import Task, TaskKey
+from pytest_skillbench.scanners.stopping import Stop
 from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.entries import Entry, ReuseEntry, RunEntry, ScanEntry, plan_entries
 from pytest_skillbench.store.journal import CONTROLLER, Journal, last_scan
 
 _DECIDED = "Every gate is decided."
+_UNPAID = (Outcome.AUTH_FAILED, Outcome.REJECTED, Outcome.NOT_SCANNED)
+_BLIND_SCANS = 5
+
+
+class Budget:
+    """A scan of unknown cost, such as one killed at its deadline, counts as an average one."""
+
+    def __init__(self, dollars: float) -> None:
+        self._dollars = dollars
+        self._spent = 0.0
+        self._priced = self._unpriced = 0
+        self._unpriced_verdict = False
+
+    def add(self, scan: Scan) -> None:
+        if scan.effort.cost is not None:
+            self._spent += scan.effort.cost
+            self._priced += 1
+        elif scan.effort.attempts and scan.result.outcome not in _UNPAID:
+            self._unpriced += 1
+            self._unpriced_verdict |= scan.result.outcome is Outcome.SCORED
+
+    def objection(self) -> str | None:
+        """Why no further scan may start, if so."""
+        if not self._priced and (self._unpriced_verdict or self._unpriced >= _BLIND_SCANS):
+            return "The budget cannot be kept, because the scanner reports no token usage."
+        spent = self._spent * (1 + self._unpriced / max(self._priced, 1))
+        if spent < self._dollars - 1e-9:  # sums of prices are not exact
+            return None
+        return f"The budget of ${self._dollars:g} is spent."
 
 
 class LiveRun:
     def __init__(
-        self, plan: Plan, store: Store, *, resumed: RunInfo | None, budget: float | None
+        self, plan: Plan, store: Store, stop: Stop, *, resumed: RunInfo | None, budget: float | None
     ) -> None:
-        self.plan = plan
-        self.stop_reason: str | None = None
-        self.setup_failed = False
+        self.plan, self.stop = plan, stop
+        self.info = plan.info
+        """The run's record as it stands. ``end`` stores it."""
+        self.scanned_any = False
+        self._setup_failed = False
         self._store, self._resumed = store, resumed
         self._budget = None if budget is None else Budget(budget)
         self._waiting = {task.key for task in plan.to_scan}
-        self.scanned_any = False
         try:
             self._journal = Journal(store.path, plan.info.id, CONTROLLER)
             for entry in self._opening_entries():
@@ -39,54 +70,60 @@ class LiveRun:
             if task.known:
                 self._weigh(task.key, task.known)
         if self._budget and self._waiting:
-            self.stop(self._budget.stop_reason)
+            stop.request(self._budget.objection())
 
-    def stop(self, reason: str | None) -> None:
-        """The first reason stands."""
-        self.stop_reason = self.stop_reason or reason
+    def note(self, **changes: object) -> None:
+        self.info = self.info.model_copy(update=changes)
 
-    def add(self, finished: Finished) -> None:
-        saved = finished.entry is None or self._append(finished.entry)
-        self.setup_failed |= finished.setup_failed and self.stop_reason is None
-        self.stop(finished.stop_reason)
-        if not saved or finished.result.outcome is Outcome.NOT_SCANNED:
-            return
-        self._waiting.discard(finished.key)
-        self.scanned_any = True
-        self._weigh(finished.key, finished.result)
+    def add(self, entry: ScanEntry, *, unsaved: bool) -> bool:
+        """Takes in each try at a task. False if the task has gained no result by it."""
+        saved = not unsaved or self._append(entry)
+        result = entry.scan.result
+        if isinstance(result, Failed) and result.outcome is Outcome.NOT_SCANNED:
+            if result.reason == SCANNER_CHANGED:
+                self.void(result.message)
+            elif result.reason == SETUP_FAILED and result.message == self.stop.reason:
+                self._setup_failed = True
+                self.stop.request(result.message, cancel=True)
+            return False
+        self.scanned_any |= saved
         if self._budget:
-            self._budget.add(finished)
-            self.stop(self._budget.stop_reason)
+            self._budget.add(entry.scan)
+            self.stop.request(self._budget.objection())
+        return saved
 
-    def recover(self, task: Task, worker: str) -> Finished:
-        """How a task ended whose worker died. It may have journalled the scan first."""
+    def settle(self, key: TaskKey, result: Result) -> None:
+        """Takes in a task's last try."""
+        self._waiting.discard(key)
+        self._weigh(key, result)
+
+    def void(self, reason: str) -> None:
+        """The run can never pass. That is journalled at once, since it may yet be killed."""
+        self.stop.request(reason, cancel=True)
+        if self.info.voided is None:
+            self.note(voided=storable(reason))
+            self._append(RunEntry(run=self.info), durable=True)
+
+    def recover(self, task: Task, worker: str) -> tuple[ScanEntry, bool]:
+        """How a task ended whose worker died, and whether that is still to be saved."""
         entry = last_scan(self._store.path, self.plan.info.id, worker)
-        journalled = entry is not None and (entry.unit_id, entry.repeat) == task.key
-        if entry is None or not journalled:
-            message = f"The worker {worker} died while it held this unit."
-            lost = Failed(outcome=Outcome.ERROR, reason="worker_lost", message=message)
-            entry = self._entry(task, Scan(result=lost))
-        return Finished(
-            unit_id=task.unit.id,
-            repeat=task.repeat,
-            result=entry.scan.result,
-            effort=entry.scan.effort,
-            entry=None if journalled else entry,
-        )
+        if entry is not None and (entry.unit_id, entry.repeat) == task.key:
+            return entry, False
+        message = f"The worker {worker} died while it held this unit."
+        lost = Failed(outcome=Outcome.ERROR, reason="worker_lost", message=message)
+        return self._entry(task, Scan(result=lost)), True
 
     @property
     def never_began(self) -> bool:
-        return self.setup_failed and not self.scanned_any
+        return self._setup_failed and not self.scanned_any
 
     def end(self) -> Run:
         """Closes the record, and reads the run back as any other reader would see it."""
-        info = self.plan.info.model_copy(
-            update={"finished_at": datetime.now(UTC), **self._ending()}
-        )
-        self._append(RunEntry(run=info), durable=True)
+        self.note(finished_at=datetime.now(UTC), **self._ending())
+        self._append(RunEntry(run=self.info), durable=True)
         self._journal.close()
-        run = self._store.load(info.id)
-        return Run(info, run.rows, run.replaced)  # a full disk may have kept the ending out
+        run = self._store.load(self.info.id)
+        return Run(self.info, run.rows, run.replaced)  # a full disk may have kept the ending out
 
     def discard(self) -> None:
         """A run that could not begin is no run, and must not become the latest."""
@@ -101,17 +138,17 @@ class LiveRun:
         plan = self.plan
         if not self._waiting and not plan.left_out:
             return {"status": Status.COMPLETE}
-        if plan.early_stop and (self.stop_reason == _DECIDED or not self._waiting):
+        if plan.early_stop and (self.stop.reason == _DECIDED or not self._waiting):
             return {"status": Status.STOPPED_EARLY, "early_decisions": plan.early_stop.decisions}
-        if self._waiting and self.stop_reason is None:  # another plugin skipped them
+        if self._waiting and self.stop.reason is None:  # another plugin skipped them
             return {"status": Status.COMPLETE}
-        reason = self.stop_reason or "Only a part of the run was resumed."
+        reason = self.stop.reason or "Only a part of the run was resumed."
         return {"status": Status.INTERRUPTED, "stop_reason": reason}
 
     def _weigh(self, key: TaskKey, result: Result) -> None:
         early_stop = self.plan.early_stop
         if early_stop and early_stop.add(key[0], result):
-            self.stop(_DECIDED)
+            self.stop.request(_DECIDED)
 
     def _opening_entries(self) -> Iterator[Entry]:
         """What is known already counts from the start, however soon the run stops."""
@@ -137,6 +174,6 @@ class LiveRun:
         try:
             self._journal.append(entry, durable=durable)
         except RunStoppedError as error:
-            self.stop(str(error))
+            self.stop.request(str(error))
             return False
         return True

@@ -1,53 +1,159 @@
-"""One scan, from a unit's content to its outcome."""
+"""A worker's part of a run: stage a unit, scan it, check the scan and journal it."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
 
+from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.model.scan import Effort, Failed, Outcome, Scan, Scored
-from pytest_skillbench.model.unit import Content
+from pytest_skillbench.model.unit import Unit
+from pytest_skillbench.runs.task import Job, Task
+from pytest_skillbench.scanners.client import Notify, ScannerClient
+from pytest_skillbench.scanners.stopping import Stop
 from pytest_skillbench.staging.copy import staged
 from pytest_skillbench.staging.tree import LINK, RejectedError, open_tree
+from pytest_skillbench.staging.workspace import workspace
+from pytest_skillbench.store.entries import ScanEntry
+from pytest_skillbench.store.journal import Journal
 
 LINK_LEFT_OUT = "link_left_out"
+# Why a unit is not_scanned, when that also stops the run.
+SETUP_FAILED, HOST_FAULT, SCANNER_CHANGED = "setup_failed", "host_fault", "scanner_changed"
 
-_CHANGED = Failed(
+# Flushing to the disk takes about 3 ms. A quicker scan is cheaper to repeat after a power cut.
+_WORTH_FLUSHING_SECONDS = 0.5
+_UNIT_CHANGED = Failed(
     outcome=Outcome.ERROR,
     reason="unit_changed",
     message="Its files changed after the run was planned. Run again.",
 )
 
 
-class StagedScan(NamedTuple):
-    scan: Scan
-    digest: str | None = None
-    """Of the very bytes that the scanner got, if it got any."""
-    staged_as: str | None = None
-
-
-def scan_unit(
-    content: Content,
+def stage_and_scan(
+    unit: Unit,
     scan_path: Callable[[Path], Scan],
-    workspace: Path,
+    folder: Path,
     *,
-    hide: Sequence[str] = (),
     blind: bool = True,
     planned_digest: str | None = None,
-) -> StagedScan:
-    """``scan_path`` is handed a path and nothing else, so it cannot learn the label."""
+) -> Scan:
+    """Needs no run. ``scan_path`` gets a copy in ``folder``, so it cannot learn the label."""
     try:
-        with open_tree(content, hide, blind) as tree, staged(tree, workspace) as copy:
+        with open_tree(unit.content, unit.hide, blind) as tree, staged(tree, folder) as copy:
             if planned_digest not in (None, copy.digest):
-                return StagedScan(unscanned(_CHANGED))
+                return unscanned(_UNIT_CHANGED)
             scan = scan_path(copy.path)
     except RejectedError as rejected:
-        return StagedScan(unscanned(rejected.result))
+        # A unit that has a digest was sound when the run was planned.
+        return unscanned(_UNIT_CHANGED if planned_digest else rejected.result)
     if isinstance(scan.result, Scored) and LINK in tree.left_out.values():
         result = scan.result.model_copy(update={"caveats": (*scan.result.caveats, LINK_LEFT_OUT)})
         scan = scan.model_copy(update={"result": result})
-    return StagedScan(scan, copy.digest, tree.name)
+    return scan
 
 
 def unscanned(failure: Failed) -> Scan:
     """A failure that the scanner had no part in."""
     return Scan(result=failure, effort=Effort(attempts=0))
+
+
+class ScanWorker:
+    """Makes a job's scans, one at a time. It starts nothing until the first."""
+
+    def __init__(self, job: Job, name: str, stop: Stop, notify: Notify) -> None:
+        self._job, self._name, self._stop, self._notify = job, name, stop, notify
+        self._resources = ExitStack()
+        self._opened: tuple[ScannerClient, Path] | None = None
+        self._journal: Journal | None = None
+
+    def scan(self, task: Task, deadline: float | None) -> tuple[ScanEntry, bool]:
+        """The scan, and whether it is still to be saved: this worker is remote, or has no room."""
+        job, staged_as = self._job, None
+
+        def scan_path(path: Path) -> Scan:
+            nonlocal staged_as
+            staged_as = path.name
+            return client.scan(path, deadline)
+
+        try:
+            client, copies = self._open()
+            scan = stage_and_scan(
+                task.unit, scan_path, copies, blind=job.blind, planned_digest=task.digest
+            )
+            scan = self._vouched_for(scan, copies)
+        except (SetupError, RunStoppedError, OSError) as error:
+            return self._entry(task, unscanned(self._give_up_on(error))), False
+        except Exception as error:  # a fault in an adapter, or here, costs this unit and no other
+            message = job.scanner.secrets().mask(f"{type(error).__name__}: {error}")
+            scan = Scan(result=Failed(outcome=Outcome.ERROR, reason="internal", message=message))
+        entry = self._entry(task, scan, staged_as)
+        return entry, not self._save(entry)
+
+    def close(self) -> None:
+        self._opened = None
+        self._resources.close()
+
+    def _open(self) -> tuple[ScannerClient, Path]:
+        job, enter = self._job, self._resources.enter_context
+        # Before the first scan, so that none is paid for with nowhere to keep it.
+        if job.database and not self._journal:
+            self._journal = enter(Journal(job.database, job.run_id or "none", self._name))
+        if self._opened is None:
+            client = ScannerClient(
+                job.scanner, enter(workspace()), job.shared, stop=self._stop, notify=self._notify
+            )
+            self._opened = enter(client), enter(workspace())
+        return self._opened
+
+    def _vouched_for(self, scan: Scan, copies: Path) -> Scan:
+        """A killed run has no ending, so a verdict must be known good before it is journalled."""
+        if notice := self._job.scanner.edit_notice():
+            failure = self._give_up(SCANNER_CHANGED, notice)
+        elif not os.path.isdir(copies):  # many scanners call an empty folder benign
+            failure = self._give_up(
+                HOST_FAULT,
+                f"The temporary folder {copies} has vanished. Set TMPDIR to a folder that "
+                "nothing cleans while the run is going.",
+            )
+        else:
+            return scan
+        return Scan(result=failure, effort=scan.effort)
+
+    def _give_up_on(self, error: Exception) -> Failed:
+        if isinstance(error, SetupError):
+            return self._give_up(SETUP_FAILED, str(error))
+        if isinstance(error, OSError):
+            return self._give_up(
+                HOST_FAULT,
+                f"This machine could not run a scan: {error}. Check its limits (ulimit -a), its "
+                "memory and TMPDIR, or use fewer workers.",
+            )
+        return self._give_up(HOST_FAULT, str(error))
+
+    def _give_up(self, reason: str, message: str) -> Failed:
+        self._stop.request(message)
+        return Failed(outcome=Outcome.NOT_SCANNED, reason=reason, message=message)
+
+    def _entry(self, task: Task, scan: Scan, staged_as: str | None = None) -> ScanEntry:
+        return ScanEntry(
+            run_id=self._job.run_id,
+            unit_id=task.unit.id,
+            repeat=task.repeat,
+            fingerprint=self._job.scanner.info.fingerprint,
+            digest=task.digest if staged_as else None,
+            staged_as=staged_as,
+            scan=scan,
+        )
+
+    def _save(self, entry: ScanEntry) -> bool:
+        if self._journal is None:
+            return False
+        effort = entry.scan.effort
+        slow = (effort.seconds or 0) >= _WORTH_FLUSHING_SECONDS
+        try:
+            self._journal.append(entry, durable=slow or bool(effort.cost))
+        except RunStoppedError as error:
+            self._stop.request(str(error))
+            return False
+        return True

@@ -1,11 +1,12 @@
-"""What passes between the controller and a worker."""
+"""What the controller hands to a worker."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
-from pytest_skillbench.model.base import Record, Text
-from pytest_skillbench.model.scan import Effort, Result
+from pytest_skillbench.model.scan import Result
 from pytest_skillbench.model.unit import Unit
-from pytest_skillbench.store.entries import ScanEntry
+from pytest_skillbench.scanners.client import SharedSockets
+from pytest_skillbench.scanners.scanner import Scanner
 
 TaskKey = tuple[str, int]
 
@@ -25,20 +26,13 @@ class Task:
         return self.unit.id, self.repeat
 
 
-class Finished(Record):
-    """How a task that needed a scan ended."""
+@dataclass(frozen=True)
+class Job:
+    """What all of a run's scans have in common."""
 
-    unit_id: str
-    repeat: int
-    result: Result
-    effort: Effort
-    entry: ScanEntry | None = None
-    """For the controller to journal, where the worker cannot: it is remote, or its disk is full."""
-    stop_reason: Text | None = None
-    """The whole run must stop."""
-    setup_failed: bool = False
-    """It must stop because the scanner does not start."""
-
-    @property
-    def key(self) -> TaskKey:
-        return self.unit_id, self.repeat
+    run_id: str | None
+    scanner: Scanner
+    shared: SharedSockets | None
+    blind: bool
+    database: Path | None
+    """None on another machine: results then travel on the reports."""

@@ -1,15 +1,30 @@
-"""Decides, once for all workers, when a scan may start and with which key."""
+"""Decides, once for all workers, when a scan may start and with which key.
 
+The controller holds the one ``Admission``. Workers ask it over a private socket, so that no key
+touches the disk.
+"""
+
+import dataclasses
 import math
 import random
+import socket
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.scanners.credentials import Answer, Credentials
+from pytest_skillbench.scanners.connections import Inbox, connect, listen
+from pytest_skillbench.scanners.credentials import Credentials, KeyStatus
+from pytest_skillbench.scanners.host import wire
+from pytest_skillbench.scanners.profile import Profile
+from pytest_skillbench.scanners.scanner import Scanner
+from pytest_skillbench.scanners.stopping import Stop
 
+TERMINAL_PAUSE_SECONDS = 1800
 MAX_REFUSALS = 5
 MAX_BACKOFF_SECONDS = 120.0
 _MAX_KEYS_FOR_A_SCAN = 3
@@ -62,7 +77,7 @@ class Pace:
             self._hold = self._hold / 2 if self._hold > self._backoff / 8 else 0.0
 
 
-class Access:
+class Admission:
     """Not thread-safe. Without credentials it only counts refusals, and never blocks."""
 
     def __init__(
@@ -126,11 +141,11 @@ class Access:
         if generation != self._generation and refusals < _MAX_KEYS_FOR_A_SCAN:
             return True
         # An endpoint may refuse one skill for its content. The check tells that from a dead key.
-        answer = self._check() if self._pause else Answer.UNKNOWN
-        unsure = answer is not Answer.ACCEPTED
+        status = self._check() if self._pause else KeyStatus.UNKNOWN
+        unsure = status is not KeyStatus.ACCEPTED
         last_straw = self._refusals + 1 >= MAX_REFUSALS
         suspected = last_straw or self._renewal_problem or self._dead_since is not None
-        if self._pause and (answer is Answer.REFUSED or (unsure and suspected)):
+        if self._pause and (status is KeyStatus.REFUSED or (unsure and suspected)):
             self._begin_pause()
             return True
         self._refusals += 1
@@ -155,10 +170,10 @@ class Access:
     def _recheck(self) -> None:
         assert self._dead_since is not None
         self._renew()
-        answer = self._check()
+        status = self._check()
         expired = self._clock() >= self._dead_since + self._pause
-        worth_a_try = answer is Answer.UNKNOWN and not self._renewal_problem and not expired
-        if answer is Answer.ACCEPTED or worth_a_try:
+        worth_a_try = status is KeyStatus.UNKNOWN and not self._renewal_problem and not expired
+        if status is KeyStatus.ACCEPTED or worth_a_try:
             self._recheck_at = None
         elif expired:
             self._recheck_at = None
@@ -183,9 +198,9 @@ class Access:
         if key != self._key:
             self._key, self._generation = key, self._generation + 1
 
-    def _check(self) -> Answer:
+    def _check(self) -> KeyStatus:
         if self._credentials is None or self._key is None:
-            return Answer.UNKNOWN
+            return KeyStatus.UNKNOWN
         return self._credentials.check(self._key)
 
     def _remedy(self) -> str:
@@ -199,3 +214,92 @@ class Access:
 
 def _duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} minutes" if seconds >= 120 else f"{seconds:g} s"
+
+
+@contextmanager
+def offer_admission(
+    scanner: Scanner, folder: Path, *, interactive: bool, notify: Callable[[str], None]
+) -> Iterator[Path | None]:
+    """Checks the key, and gives the address for workers. None if the scanner needs no key."""
+    if scanner.endpoint is None:
+        yield None
+        return
+    calls, address = scanner.calls(), folder / "admission"
+    credentials = Credentials(
+        scanner.endpoint,
+        scanner.rootdir,
+        Profile.environment(scanner.profile),  # a login tool needs what the scanner is denied
+        scanner.secrets(),
+        calls.check_credentials,
+    )
+    usual_pause = TERMINAL_PAUSE_SECONDS if interactive and credentials.renewable else 0
+    with ExitStack() as resources:
+        resources.callback(credentials.close)
+        try:
+            admission = Admission(
+                credentials,
+                refresh=calls.refresh_seconds,
+                pause=usual_pause if calls.pause_seconds is None else calls.pause_seconds,
+                backoff=calls.backoff_seconds,
+                notify=notify,
+            )
+            resources.enter_context(_serving(admission, address))
+        except (SetupError, OSError) as error:
+            raise SetupError(f"Scanner {scanner.info.name!r}: {error}") from None
+        yield address
+
+
+@contextmanager
+def _serving(admission: Admission, address: Path) -> Iterator[None]:
+    lock, closing = threading.Lock(), threading.Event()
+
+    def answer(connection: socket.socket) -> None:
+        with connection, suppress(OSError):
+            for request in wire.messages(connection):
+                with lock:
+                    if request:
+                        advice = admission.report(Event(request.pop("event")), **request)
+                    else:
+                        advice = admission.admit()
+                wire.send(connection, dataclasses.asdict(advice))
+
+    def accept(listener: socket.socket) -> None:
+        with listener:
+            while not closing.is_set():
+                threading.Thread(target=answer, args=[listener.accept()[0]], daemon=True).start()
+
+    acceptor = threading.Thread(target=accept, args=[listen(address)], daemon=True)
+    acceptor.start()
+    try:
+        yield
+    finally:
+        closing.set()
+        with suppress(OSError):
+            connect(address).close()  # wakes the acceptor
+            acceptor.join()
+        address.unlink(missing_ok=True)
+
+
+class RemoteAdmission:
+    """A worker's stand-in for the Admission that is served."""
+
+    def __init__(self, address: Path, stop: Stop) -> None:
+        self._address, self._stop = address, stop
+
+    def admit(self) -> Advice:
+        return self._call({})
+
+    def report(self, event: Event, generation: int, refusals: int) -> Advice:
+        return self._call({"event": event, "generation": generation, "refusals": refusals})
+
+    def _call(self, request: wire.Message) -> Advice:
+        try:
+            with connect(self._address) as connection:
+                wire.send(connection, request)
+                inbox = Inbox(connection)
+                while True:
+                    self._stop.readable([connection.fileno()], math.inf)
+                    for reply in inbox.read():
+                        return Advice(**reply)
+        except (OSError, EOFError):
+            return Advice(stop="The process that holds the credentials has ended.")

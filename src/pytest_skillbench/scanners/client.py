@@ -1,60 +1,107 @@
-"""One worker's use of a scanner: whatever the scanner does, each path gives a scan."""
+"""Asks a scanner's process for scans. Whatever the scanner does, each path gives a scan."""
 
 import dataclasses
+import errno
 import math
 import random
+import sys
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Effort, Failed, Outcome, Scan
-from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import shortened
-from pytest_skillbench.scanners.admission import MAX_BACKOFF_SECONDS, Access, Advice, Event
-from pytest_skillbench.scanners.broker import BrokeredAccess
-from pytest_skillbench.scanners.connections import CancelledError, Waiter
-from pytest_skillbench.scanners.endpoint import Price
-from pytest_skillbench.scanners.finishing import cleaned, effort_of
+from pytest_skillbench.scanners.admission import (
+    MAX_BACKOFF_SECONDS,
+    Admission,
+    Advice,
+    Event,
+    RemoteAdmission,
+    offer_admission,
+)
+from pytest_skillbench.scanners.connections import listen
 from pytest_skillbench.scanners.parsing.values import THROTTLED, UNAVAILABLE, failure, last_lines
 from pytest_skillbench.scanners.process import CrashError, Launch, ScannerProcess
-from pytest_skillbench.scanners.profile import Profile
+from pytest_skillbench.scanners.scanner import Scanner, storable_scan
+from pytest_skillbench.scanners.stopping import CancelledError, Stop
+
+Notify = Callable[[str], None]
+
+# The machine has run out of something, which says nothing of the scanner or the unit.
+_EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.ENOSPC, errno.EDQUOT)
 
 
 @dataclass(frozen=True)
-class Terms:
-    """How a profile's scans are retried and paid for."""
+class SharedSockets:
+    """What the controller offers to the workers on its machine."""
 
-    retries: int = 0
-    backoff: float = 0.0
-    price: Price | None = None
-    key_target: str | None = None
+    parent: Path | None
+    """A process with the scanner loaded, which forks one for each worker."""
+    admission: Path | None
 
 
-class Session:
+@contextmanager
+def share(
+    scanner: Scanner, folder: Path, *, interactive: bool, notify: Notify
+) -> Iterator[SharedSockets]:
+    """Starts the preloaded parent without waiting for it, and checks the credentials."""
+    with (
+        _preloaded_parent(scanner, folder) as parent,
+        offer_admission(scanner, folder, interactive=interactive, notify=notify) as admission,
+    ):
+        yield SharedSockets(parent, admission)
+
+
+@contextmanager
+def _preloaded_parent(scanner: Scanner, folder: Path) -> Iterator[Path | None]:
+    # On macOS, system libraries that a scanner loads do not survive a fork.
+    if not scanner.profile.shares_parent() or sys.platform != "linux":
+        yield None
+        return
+    with closing(Stop()) as never:
+        parent, address = ScannerProcess(_launch(scanner), folder / "parent-tmp", never), None
+        try:
+            with suppress(OSError), listen(folder / "parent") as listener:
+                parent.start_as_parent(listener)
+                address = folder / "parent"
+            yield address
+        finally:
+            parent.end()
+
+
+def _launch(scanner: Scanner) -> Launch:
+    profile, rootdir = scanner.profile, scanner.rootdir
+    folder = rootdir if profile.works_in_rootdir else None
+    return Launch(
+        scanner.python, profile.driver, profile.options(rootdir), profile.environment(), folder
+    )
+
+
+class ScannerClient:
+    """One worker's use of a scanner. It starts nothing before the first scan.
+
+    Without ``shared``, it spawns its own process and gets its own key. ``folder`` is its own.
+    """
+
     def __init__(
         self,
-        name: str,
-        profile: Profile,
-        launch: Launch,
-        terms: Terms,
+        scanner: Scanner,
+        folder: Path,
+        shared: SharedSockets | None,
         *,
-        scratch: Path,
-        parent: Path | None,
-        secrets: Secrets,
-        find_broker: Callable[[ExitStack], Path | None],
+        stop: Stop,
+        notify: Notify,
     ) -> None:
-        self.stop_reason: str | None = None
-        """Set when the run must stop. The scan that was just returned still counts."""
-        self._name, self._profile, self._launch, self._terms = name, profile, launch, terms
-        self._scratch, self._parent, self._secrets = scratch, parent, secrets
-        self._find_broker = find_broker
-        self._waiter = Waiter()
+        self.stop = stop
+        self._scanner, self._folder, self._shared, self._notify = scanner, folder, shared, notify
+        self._launch, self._secrets = _launch(scanner), scanner.secrets()
+        self._calls, self._reader = scanner.calls(), scanner.profile
         self._resources = ExitStack()
-        self._access: Access | BrokeredAccess | None = None
+        self._admission: Admission | RemoteAdmission | None = None
         self._process: ScannerProcess | None = None
         self._key: str | None = None
         self._has_started = False
@@ -63,25 +110,22 @@ class Session:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stop_process()
+        self._end_process()
         self._resources.close()
-        self._waiter.close()
-
-    def cancel(self) -> None:
-        """Ends this scan and every later one. Safe from any thread and from a signal handler."""
-        self._waiter.cancel()
 
     def scan(self, path: Path, deadline: float | None) -> Scan:
-        """Each attempt has the whole deadline. Raises SetupError if the scanner never starts."""
+        """Each attempt has the whole deadline.
+
+        Raises SetupError if the scanner never starts, and OSError for a fault of this machine.
+        """
         attempts: list[Scan] = []
         try:
             self._try_until_settled(path, deadline, attempts)
-            scan = attempts[-1] if attempts else _not_scanned("credentials", str(self.stop_reason))
+            scan = attempts[-1] if attempts else _not_scanned("credentials", str(self.stop.reason))
         except CancelledError:
             finished = attempts and not isinstance(attempts[-1].result, Failed)
             scan = attempts[-1] if finished else _not_scanned("cancelled", "The run was stopped.")
-        scan = scan.model_copy(update={"effort": effort_of(attempts, self._terms.price)})
-        return cleaned(scan, self._secrets, str(path))
+        return storable_scan(scan, attempts, self._calls.price, self._secrets, str(path))
 
     def _try_until_settled(self, path: Path, deadline: float | None, attempts: list[Scan]) -> None:
         retries = refusals = 0
@@ -91,28 +135,35 @@ class Session:
             event = _event(attempts[-1])
             if event is not None:
                 advice = self._connected().report(event, ticket.generation, refusals)
-                self.stop_reason = advice.stop
+                self.stop.request(advice.stop)
                 refusals += event is Event.REFUSED
                 if advice.again:
                     continue
-            if result.outcome is not Outcome.DEGRADED or retries >= self._terms.retries:
+            if result.outcome is not Outcome.DEGRADED or retries >= self._calls.retries:
                 return
-            longest = min(self._terms.backoff * 2**retries, MAX_BACKOFF_SECONDS)
-            self._waiter.sleep(random.uniform(longest / 2, longest))
+            longest = min(self._calls.backoff_seconds * 2**retries, MAX_BACKOFF_SECONDS)
+            self.stop.sleep(random.uniform(longest / 2, longest))
             retries += 1
-        self.stop_reason = ticket.stop
+        self.stop.request(ticket.stop)
 
-    def _connected(self) -> Access | BrokeredAccess:
-        if self._access is None:
-            broker = self._find_broker(self._resources)
-            self._access = BrokeredAccess(broker, self._waiter) if broker else Access()
-        return self._access
+    def _connected(self) -> Admission | RemoteAdmission:
+        if self._admission is None:
+            if self._shared:
+                address = self._shared.admission
+            else:
+                address = self._resources.enter_context(
+                    offer_admission(
+                        self._scanner, self._folder, interactive=False, notify=self._notify
+                    )
+                )
+            self._admission = RemoteAdmission(address, self.stop) if address else Admission()
+        return self._admission
 
     def _admit(self) -> Advice:
-        if self._waiter.cancelled:
+        if self.stop.cancelled:
             raise CancelledError
         while (advice := self._connected().admit()).wait:
-            self._waiter.sleep(advice.wait)
+            self.stop.sleep(advice.wait)
         return advice
 
     def _attempt(self, path: Path, deadline: float | None, key: str | None) -> Scan:
@@ -124,9 +175,9 @@ class Session:
             return Scan(result=failure(Outcome.ERROR, "start_failed", str(error)))
         began, reusable = time.monotonic(), False
         try:
-            reply = process.ask({"path": str(path)}, self._waiter, began + (deadline or math.inf))
+            reply = process.ask({"path": str(path)}, began + (deadline or math.inf))
             seconds, reusable = time.monotonic() - began, not process.bloated
-            scan = self._profile.interpret(reply)
+            scan = self._reader.interpret(reply)
         except TimeoutError:
             seconds, message = time.monotonic() - began, f"No answer within {deadline:g} s."
             scan = Scan(result=failure(Outcome.TIMEOUT, "deadline", message))
@@ -137,7 +188,7 @@ class Session:
             if reusable:
                 process.empty_scratch()
             else:
-                self._stop_process()
+                self._end_process()
         effort = scan.effort.model_copy(update={"seconds": seconds})
         return scan.model_copy(update={"effort": effort})
 
@@ -145,37 +196,41 @@ class Session:
         """A scanner may read its key only once, so a new key gets a new process."""
         if self._process is not None and self._process.alive and key == self._key:
             return self._process
-        self._stop_process()
-        launch = self._launch
-        if key is not None and self._terms.key_target is not None:
+        self._end_process()
+        launch, endpoint = self._launch, self._scanner.endpoint
+        if key is not None and endpoint and endpoint.key_target:
             self._secrets.add(key)
-            environment = launch.environment | {self._terms.key_target: key}
+            environment = launch.environment | {endpoint.key_target: key}
             launch = dataclasses.replace(launch, environment=environment)
-        process = self._process = ScannerProcess(launch, self._scratch)
+        process = self._process = ScannerProcess(launch, self._folder / "tmp", self.stop)
         if (problem := self._start(process)) is not None:
-            self._stop_process()
+            self._end_process()
             problem = shortened(self._secrets.mask(problem.strip()), 1000)
-            raise SetupError(f"Scanner {self._name!r} did not start. {problem}")
+            raise SetupError(f"Scanner {self._scanner.info.name!r} did not start. {problem}")
         self._key, self._has_started = key, True
         return process
 
     def _start(self, process: ScannerProcess) -> str | None:
         """What went wrong, if anything."""
-        limit = self._profile.start_timeout
+        limit = self._scanner.profile.start_timeout
+        parent = self._shared.parent if self._shared else None
         try:
-            reply = process.start(self._parent, self._waiter, time.monotonic() + limit)
+            reply = process.start(parent, time.monotonic() + limit)
         except TimeoutError:
             return f"It was not ready within {limit:g} s; start_timeout sets that limit."
         except (CrashError, OSError) as error:
+            if isinstance(error, OSError) and error.errno in _EXHAUSTED:
+                self._end_process()
+                raise
             return f"{error} {last_lines(process.log)}"
         except BaseException:
-            self._stop_process()
+            self._end_process()
             raise
         return reply.get("message")
 
-    def _stop_process(self) -> None:
+    def _end_process(self) -> None:
         if self._process is not None:
-            self._process.stop()
+            self._process.end()
             self._process = None
 
 

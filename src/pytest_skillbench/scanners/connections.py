@@ -1,56 +1,15 @@
-"""Sockets between the processes of one run, and waits that can be cancelled."""
+"""Sockets between the processes of one run."""
 
 import json
 import os
-import select
 import socket
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from pytest_skillbench.scanners.host.wire import Message
 
 _MAX_ADDRESS_BYTES = 100
-_LONGEST_POLL = 3600.0
-
-
-class CancelledError(Exception):
-    pass
-
-
-class Waiter:
-    """Every wait of a session goes through here, so that one call can end them all."""
-
-    def __init__(self) -> None:
-        self.cancelled = False
-        self._bell, self._ringer = socket.socketpair()
-
-    def cancel(self) -> None:
-        """Takes no lock, so a signal handler may call it."""
-        self.cancelled = True
-        with suppress(OSError):
-            self._ringer.shutdown(socket.SHUT_WR)
-
-    def readable(self, descriptors: list[int], until: float) -> list[int]:
-        """Those with something to read. Empty once the monotonic clock has passed ``until``."""
-        events = select.poll()
-        for descriptor in (*descriptors, self._bell.fileno()):
-            events.register(descriptor, select.POLLIN)
-        while True:
-            left = until - time.monotonic()
-            ready = events.poll(1000 * min(max(left, 0), _LONGEST_POLL))
-            if self.cancelled:
-                raise CancelledError
-            if ready or left <= 0:
-                return [descriptor for descriptor, _ in ready]
-
-    def sleep(self, seconds: float) -> None:
-        self.readable([], time.monotonic() + seconds)
-
-    def close(self) -> None:
-        self._bell.close()
-        self._ringer.close()
 
 
 class Inbox:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.secrets import Secrets
-from pytest_skillbench.model.text import decoded, shortened
+from pytest_skillbench.model.text import shortened
 from pytest_skillbench.scanners.endpoint import Endpoint
 from pytest_skillbench.scanners.locate import find_program
 from pytest_skillbench.scanners.parsing.values import last_lines
@@ -19,7 +19,7 @@ _CHECK_SECONDS = 10
 _NO_KEY_NEEDED = "no-key-needed"
 
 
-class Answer(Enum):
+class KeyStatus(Enum):
     ACCEPTED = auto()
     REFUSED = auto()
     NOT_FOUND = auto()
@@ -70,11 +70,11 @@ class Credentials:
         self.secrets.add(key)
         return key
 
-    def check(self, key: str) -> Answer:
+    def check(self, key: str) -> KeyStatus:
         """Asks the model for one token. Listing models would prove less: many allow it to all."""
         endpoint = self.endpoint
         if not self.checked or endpoint.base_url is None or endpoint.provider is None:
-            return Answer.UNKNOWN
+            return KeyStatus.UNKNOWN
         import requests
 
         if endpoint.provider == "anthropic":
@@ -94,26 +94,26 @@ class Credentials:
             ) as response:
                 status = response.status_code
         except requests.ReadTimeout:
-            return Answer.UNKNOWN
+            return KeyStatus.UNKNOWN
         except (OSError, ValueError):
-            return Answer.UNREACHABLE
+            return KeyStatus.UNREACHABLE
         if status in (401, 403):
-            return Answer.REFUSED
+            return KeyStatus.REFUSED
         if status == 404:
-            return Answer.NOT_FOUND
+            return KeyStatus.NOT_FOUND
         # A model that dislikes the request has still accepted the key.
-        return Answer.ACCEPTED if status in (200, 400, 422) else Answer.UNKNOWN
+        return KeyStatus.ACCEPTED if status in (200, 400, 422) else KeyStatus.UNKNOWN
 
     def first_key(self) -> str:
         """The check before the first paid scan. Raises SetupError."""
         key = self.obtain()
         host, model = self.endpoint.host, self.endpoint.model
         problems = {
-            Answer.REFUSED: f"{host} refused the key from {self.source}. Renew it, and check "
+            KeyStatus.REFUSED: f"{host} refused the key from {self.source}. Renew it, and check "
             f"that it may use {model}.",
-            Answer.NOT_FOUND: f"{self.endpoint.base_url} does not serve {model}. Check model and "
-            "base_url.",
-            Answer.UNREACHABLE: f"Cannot reach {host}. Check base_url and the network, or set "
+            KeyStatus.NOT_FOUND: f"{self.endpoint.base_url} does not serve {model}. Check model "
+            "and base_url.",
+            KeyStatus.UNREACHABLE: f"Cannot reach {host}. Check base_url and the network, or set "
             "check_credentials = false if only the scanner can reach it.",
         }
         if problem := problems.get(self.check(key)):
@@ -144,10 +144,10 @@ class Credentials:
         except OSError as error:
             problem = f"cannot run {command[0]}: {error.strerror}."
         else:
-            key = decoded(stdout).strip()
+            key = stdout.decode("utf-8-sig", "replace").strip()
             if self._running.returncode == 0:
                 return key
             self.secrets.add(key)
-            said = shortened(self.secrets.mask(last_lines(decoded(stderr), 1)), 300)
+            said = shortened(self.secrets.mask(last_lines(stderr.decode(errors="replace"), 1)), 300)
             problem = f"{ending(self._running.returncode)}. {said}"
         raise SetupError(f"No key came from {self.source}: the command {problem}".strip())

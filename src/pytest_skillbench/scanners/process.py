@@ -10,9 +10,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_skillbench.scanners.connections import Inbox, Waiter, connect
+from pytest_skillbench.scanners.connections import Inbox, connect
 from pytest_skillbench.scanners.host import cleanup, wire
 from pytest_skillbench.scanners.host.wire import Message
+from pytest_skillbench.scanners.stopping import Stop
 
 BOOT = str(Path(__file__).with_name("host") / "boot.py")
 _LOG_TAIL_BYTES = 1 << 16
@@ -25,6 +26,8 @@ _QUICK_START_CPU_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class Launch:
+    """All that a scanner's process is started with."""
+
     python: str
     driver: str
     """A module of host/drivers."""
@@ -50,8 +53,8 @@ def ending(code: int) -> str:
 class ScannerProcess:
     """A guard and its runner. ``scratch`` is the scanner's temporary folder, and goes with it."""
 
-    def __init__(self, launch: Launch, scratch: Path) -> None:
-        self._launch = launch
+    def __init__(self, launch: Launch, scratch: Path, stop: Stop) -> None:
+        self._launch, self._stop = launch, stop
         self._scratch = str(scratch)
         self._environment = launch.environment | dict.fromkeys(
             ("TMPDIR", "TEMP", "TMP"), self._scratch
@@ -64,20 +67,20 @@ class ScannerProcess:
         self._memory_limit = math.inf
         self.bloated = False
 
-    def start(self, parent: Path | None, waiter: Waiter, until: float) -> Message:
+    def start(self, parent: Path | None, until: float) -> Message:
         """Forks from the shared parent if there is one that works, or else spawns."""
         if parent is not None:
             try:
                 self._attach(connect(parent))
-                self._await_guard(waiter, until)
+                self._await_guard(until)
             except TimeoutError:
                 raise
             except (OSError, CrashError):
-                self.stop()
+                self.end()
         if self._lifeline is None:
             self._attach(self._spawn())
-            self._await_guard(waiter, until)
-        reply = self.ask(self._launch_message(), waiter, until)
+            self._await_guard(until)
+        reply = self.ask(self._launch_message(), until)
         quick = reply.get("cpu_seconds", math.inf) < _QUICK_START_CPU_SECONDS
         self._memory_limit = reply["memory"] + (_BLOAT_IF_QUICK_TO_START if quick else _BLOAT)
         self._made_at_start = set(self._scratch_entries())
@@ -89,14 +92,14 @@ class ScannerProcess:
         with suppress(ConnectionError):
             wire.send(self._channel.connection, self._launch_message())
 
-    def ask(self, request: Message, waiter: Waiter, until: float) -> Message:
-        """After CrashError, TimeoutError or CancelledError, only ``stop`` is of use."""
+    def ask(self, request: Message, until: float) -> Message:
+        """After CrashError, TimeoutError or CancelledError, only ``end`` is of use."""
         self._log = b""
         channel = self._channel.connection
         try:
             wire.send(channel, request)
             while True:
-                ready = self._wait(channel.fileno(), waiter, until)
+                ready = self._wait(channel.fileno(), until)
                 if ready and (replies := self._channel.read()):
                     self.bloated = replies[0]["memory"] > self._memory_limit
                     return replies[0]
@@ -126,7 +129,7 @@ class ScannerProcess:
             if name not in self._made_at_start:
                 cleanup.remove(os.path.join(self._scratch, name))
 
-    def stop(self) -> None:
+    def end(self) -> None:
         """Returns when no process of the scanner's is left."""
         if self._lifeline is None:
             return
@@ -175,11 +178,11 @@ class ScannerProcess:
                 lifeline, [os.fsencode(self._scratch)], [each.fileno() for each in passed]
             )
 
-    def _await_guard(self, waiter: Waiter, until: float) -> None:
+    def _await_guard(self, until: float) -> None:
         assert self._lifeline is not None
         try:
             while not self._guard_said:
-                if self._wait(self._lifeline.connection.fileno(), waiter, until):
+                if self._wait(self._lifeline.connection.fileno(), until):
                     self._hear(self._lifeline)
         except EOFError:
             raise self._crash() from None
@@ -197,11 +200,11 @@ class ScannerProcess:
             "folder": folder,
         }
 
-    def _wait(self, descriptor: int, waiter: Waiter, until: float) -> bool:
+    def _wait(self, descriptor: int, until: float) -> bool:
         """Whether ``descriptor`` is readable. Keeps the log flowing meanwhile."""
-        ready = waiter.readable([descriptor, self._log_pipe], until)
+        ready = self._stop.readable([descriptor, self._log_pipe], until)
         if self._log_pipe in ready and not self._read_log():
-            ready = waiter.readable([descriptor], until)  # the scanner closed its output
+            ready = self._stop.readable([descriptor], until)  # the scanner closed its output
         if descriptor not in ready and time.monotonic() >= until:
             raise TimeoutError
         return descriptor in ready
@@ -221,7 +224,7 @@ class ScannerProcess:
         with suppress(EOFError, OSError):
             while "status" not in self._guard_said:
                 self._hear(self._lifeline)
-        self.stop()
+        self.end()
         status = self._guard_said.get("status")
         return CrashError(f"The scanner {'was stopped' if status is None else ending(status)}.")
 

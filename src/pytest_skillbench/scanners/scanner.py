@@ -1,42 +1,28 @@
-"""A scanner that is ready to run: what the controller shares, and what each worker opens."""
+"""A scanner that is ready to run, and how its attempts on a unit become one scan, fit to store."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, TypeVar
 
-from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.scan import Scan, ScannerInfo
+from pytest_skillbench.model.base import Record
+from pytest_skillbench.model.scan import Effort, Failed, Outcome, Scan, ScannerInfo
 from pytest_skillbench.model.secrets import Secrets
-from pytest_skillbench.scanners.admission import Access
-from pytest_skillbench.scanners.broker import serving
-from pytest_skillbench.scanners.connections import listen
-from pytest_skillbench.scanners.credentials import Credentials, key_variable
-from pytest_skillbench.scanners.endpoint import Endpoint, ModelProfile
-from pytest_skillbench.scanners.finishing import cleaned, effort_of
-from pytest_skillbench.scanners.process import Launch, ScannerProcess
+from pytest_skillbench.model.text import shortened
+from pytest_skillbench.scanners.credentials import key_variable
+from pytest_skillbench.scanners.endpoint import Endpoint, Price
+from pytest_skillbench.scanners.parsing.values import THROTTLED, UNAVAILABLE, number, total
 from pytest_skillbench.scanners.profile import Profile
-from pytest_skillbench.scanners.client import Session, Terms
 
-DEFAULT_RETRIES = 2
-TERMINAL_PAUSE_SECONDS = 1800
-
-Notify = Callable[[str], None]
-
-
-@dataclass(frozen=True)
-class Shared:
-    """The sockets that the controller offers to workers on its machine."""
-
-    parent: Path | None
-    broker: Path | None
+_RecordT = TypeVar("_RecordT", bound=Record)
+_MAX_FIELD = 2000
+_FILES_NAMED = 3
 
 
 @dataclass(frozen=True)
 class Scanner:
-    """Picklable, and holds no secret."""
+    """A profile, with what was found for it on this machine. Picklable, and holds no key."""
 
     info: ScannerInfo
     profile: Profile
@@ -44,107 +30,94 @@ class Scanner:
     python: str
     endpoint: Endpoint | None
     sources: Any = field(default=None, compare=False)
-    """The files that the fingerprint covers."""
+    """The files that the fingerprint covers. None for a scanner that only reads reports."""
 
-    @property
-    def secret_variables(self) -> tuple[str, ...]:
-        """Those that the profile names as secret, whatever their names end in."""
+    def secrets(self) -> Secrets:
         keys = self.endpoint.key_variables if self.endpoint else ()
-        return (*self.profile.secrets, *keys)
+        return Secrets((*self.profile.secrets, *keys))
+
+    def calls(self) -> Any:
+        given = {"retries": None, "price": None, "backoff_seconds": 0} | vars(self.profile)
+        if given["retries"] is None:
+            given["retries"] = 2 if self.endpoint else 0
+        return SimpleNamespace(**given)
 
     def require_key(self) -> None:
         """Raises SetupError if its key should be in the environment and is not."""
         if self.endpoint is not None and self.endpoint.key_variables:
             key_variable(self.endpoint)
 
+    def edit_notice(self) -> str | None:
+        """Says which files changed since the fingerprint was taken. Cheap enough for each scan."""
+        if not (files := self.sources.changed() if self.sources else ()):
+            return None
+        named = ", ".join(files[:_FILES_NAMED])
+        if len(files) > _FILES_NAMED:
+            named += f" and {len(files) - _FILES_NAMED:,} more"
+        return (
+            f"The scanner changed while the run was going ({named}). Run again; if it writes "
+            "such files itself, keep them out of its watch."
+        )
+
     def parse_report(self, text: str) -> Scan:
         scan = self.profile.read(text)
-        scan = scan.model_copy(update={"effort": effort_of([scan], self._terms().price)})
-        return cleaned(scan, Secrets(self.secret_variables))
+        return storable_scan(scan, [scan], self.calls().price, self.secrets())
 
-    @contextmanager
-    def share(self, folder: Path, *, interactive: bool, notify: Notify) -> Iterator[Shared]:
-        """Starts the preloaded parent without waiting for it, and checks the credentials."""
-        with ExitStack() as resources:
-            parent = self._start_parent(folder, resources)
-            yield Shared(parent, self._start_broker(folder, resources, interactive, notify))
 
-    def open(self, folder: Path, shared: Shared | None, *, notify: Notify) -> Session:
-        """Starts nothing before the first scan."""
+def storable_scan(
+    scan: Scan, attempts: Sequence[Scan], price: Price | None, secrets: Secrets, staged: str = ""
+) -> Scan:
+    """With the effort of all the attempts, and without secrets or the ``staged`` folder's path."""
+    scan = scan.model_copy(update={"effort": _total_effort(attempts, price)})
+    return _cleaned(scan, secrets, staged)
 
-        def find_broker(resources: ExitStack) -> Path | None:
-            if shared is not None:
-                return shared.broker
-            return self._start_broker(folder, resources, False, notify)
 
-        return Session(
-            self.info.name,
-            self.profile,
-            self._launch(),
-            self._terms(),
-            scratch=folder / "tmp",
-            parent=shared.parent if shared else None,
-            secrets=Secrets(self.secret_variables),
-            find_broker=find_broker,
-        )
+def _total_effort(attempts: Sequence[Scan], price: Price | None) -> Effort:
+    """One attempt of unknown usage makes the sum unknown, unless the model never served it."""
+    billed = [each.effort for each in attempts if not _turned_away(each)]
+    prompt = total(each.prompt_tokens for each in billed)
+    completion = total(each.completion_tokens for each in billed)
+    cached = total(each.cached_tokens for each in billed if each.cached_tokens is not None)
+    cost = None
+    if price is not None and prompt is not None and completion is not None:
+        cheap = 0 if price.cached is None else min(cached or 0, prompt)
+        cost = (prompt - cheap) * price.prompt + completion * price.completion
+        cost = number((cost + cheap * (price.cached or 0)) / 1e6)
+    timed = [each.effort.seconds for each in attempts if each.effort.seconds is not None]
+    return Effort(
+        seconds=sum(timed) if timed else None,
+        attempts=len(attempts),
+        prompt_tokens=prompt,
+        completion_tokens=completion,
+        cached_tokens=cached,
+        cost=cost,
+    )
 
-    def _launch(self) -> Launch:
-        profile = self.profile
-        return Launch(
-            self.python,
-            profile.driver,
-            profile.options(self.rootdir),
-            profile.environment(),
-            self.rootdir if profile.works_in_rootdir else None,
-        )
 
-    def _terms(self) -> Terms:
-        profile = self.profile
-        if not isinstance(profile, ModelProfile):
-            return Terms()
-        usual = DEFAULT_RETRIES if self.endpoint else 0
-        return Terms(
-            usual if profile.retries is None else profile.retries,
-            profile.backoff_seconds,
-            profile.price,
-            self.endpoint.key_target if self.endpoint else None,
-        )
+def _turned_away(attempt: Scan) -> bool:
+    result = attempt.result
+    return (
+        attempt.effort.prompt_tokens is None
+        and isinstance(result, Failed)
+        and (result.outcome is Outcome.AUTH_FAILED or result.reason in (THROTTLED, UNAVAILABLE))
+    )
 
-    def _start_parent(self, folder: Path, resources: ExitStack) -> Path | None:
-        # On macOS, system libraries that a scanner loads do not survive a fork.
-        if not self.profile.shares_parent() or sys.platform != "linux":
-            return None
-        parent = ScannerProcess(self._launch(), folder / "parent-tmp")
-        resources.callback(parent.stop)
-        with suppress(OSError), listen(address := folder / "parent") as listener:
-            parent.start_as_parent(listener)
-            return address
-        return None
 
-    def _start_broker(
-        self, folder: Path, resources: ExitStack, interactive: bool, notify: Notify
-    ) -> Path | None:
-        profile = self.profile
-        if self.endpoint is None or not isinstance(profile, ModelProfile):
-            return None
-        credentials = Credentials(
-            self.endpoint,
-            self.rootdir,
-            Profile.environment(profile),  # a login tool needs what the scanner is denied
-            Secrets(self.secret_variables),
-            profile.check_credentials,
-        )
-        resources.callback(credentials.close)
-        usual_pause = TERMINAL_PAUSE_SECONDS if interactive and credentials.renewable else 0
-        try:
-            access = Access(
-                credentials,
-                refresh=profile.refresh_seconds,
-                pause=usual_pause if profile.pause_seconds is None else profile.pause_seconds,
-                backoff=profile.backoff_seconds,
-                notify=notify,
-            )
-            resources.enter_context(serving(access, folder / "broker"))
-        except (SetupError, OSError) as error:
-            raise SetupError(f"Scanner {self.info.name!r}: {error}") from None
-        return folder / "broker"
+def _cleaned(record: _RecordT, secrets: Secrets, staged: str) -> _RecordT:
+    """Masks secrets in every field, and only then shortens it. Files become relative."""
+
+    def clean(field: str, value: Any) -> Any:
+        if isinstance(value, Record):
+            return _cleaned(value, secrets, staged)
+        if isinstance(value, tuple):
+            return tuple(clean(field, each) for each in value)
+        if type(value) is not str:
+            return value
+        value = secrets.mask(value)
+        if field == "file" and staged:
+            value = value.removeprefix("file://").removeprefix(f"{staged}/")
+        return value if field == "report" else shortened(value, _MAX_FIELD)
+
+    fields = vars(record).items()
+    changed = {name: new for name, old in fields if old and (new := clean(name, old)) != old}
+    return record.model_copy(update=changed) if changed else record

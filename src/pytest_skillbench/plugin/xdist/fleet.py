@@ -1,21 +1,29 @@
-"""The controller's side of xdist: hands each worker the plan, and keeps a line open to it."""
+"""The controller's side of xdist: hands out the plan, passes on a stop, and covers lost workers."""
 
+import math
 import pickle
 import re
+import socket
 import threading
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import pytest
 
-from pytest_skillbench.model.unit import Unusable
+from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.unit import Inline, Unusable
 from pytest_skillbench.plugin.items import Assignment
+from pytest_skillbench.plugin.monitor import RunMonitor
+from pytest_skillbench.plugin.settings import usage_errors
 from pytest_skillbench.plugin.xdist import remote
 from pytest_skillbench.plugin.xdist.worker import INPUT_KEY
 from pytest_skillbench.runs.task import Task
+from pytest_skillbench.scanners.stopping import CancelledError, Stop
+from pytest_skillbench.staging.workspace import workspace
 
 _ELSEWHERE = Unusable("missing", "Its files stay with the controller.")
 
@@ -28,14 +36,38 @@ def worker_count(config: pytest.Config) -> int:
     return sum(int(count[1]) if count else 1 for count in counts)
 
 
+def prepare_dealing(config: pytest.Config, *, nothing_runs: bool, must_stop_on_time: bool) -> None:
+    if nothing_runs:
+        config.option.dist = "no"
+        return
+    from pytest_skillbench.plugin.xdist.scheduling import tune_scheduling  # imports xdist
+
+    tune_scheduling(config, must_stop_on_time=must_stop_on_time)
+
+
 class Fleet:
+    """``prepare`` plans and starts the run. It gives no monitor if there is nothing to run."""
+
     def __init__(
-        self, assignment: Assignment, origin: remote.Origin, notify: Callable[[str], None]
+        self,
+        prepare: Callable[[], tuple[Assignment, remote.Origin, RunMonitor | None]],
+        stop: Stop,
+        notify: Callable[[str], None],
+        resources: ExitStack,
     ) -> None:
-        self._assignment, self._origin, self._notify = assignment, origin, notify
+        self._prepare, self._stop, self._notify, self._resources = prepare, stop, notify, resources
         self._channels: list[Any] = []
-        self._stop: tuple[str, bool] | None = None
+        self._sent: tuple[str | None, bool] = (None, False)
         self._sending = threading.Lock()
+
+    def pytest_xdist_setupnodes(self) -> None:
+        """The plan is frozen before any worker starts."""
+        with usage_errors():
+            assignment, self._origin, self._monitor = self._prepare()
+            light = _spooled(assignment.tasks, self._resources.enter_context(workspace()))
+        self._assignment = replace(assignment, tasks=tuple(light))
+        self._resources.enter_context(self._passing_on_signals())
+        self._pass_on_stop()
 
     def pytest_configure_node(self, node: Any) -> None:
         spec = node.gateway.spec
@@ -51,18 +83,61 @@ class Fleet:
         }
         with self._sending:
             self._channels.append(channel)
-            if self._stop:
-                channel.send(self._stop)
+            if self._sent[0]:
+                channel.send(self._sent)
 
-    def stop(self, reason: str, *, now: bool = False) -> None:
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self) -> None:
+        self._pass_on_stop()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_handlecrashitem(self, crashitem: str, report: Any) -> bool:
+        """Reports the item as any other, and makes xdist's own report its teardown.
+
+        No rerun plugin gets to deal it again, since its scan may have been paid for.
+        """
+        worker, monitor, rules = report.node, self._monitor, self._assignment.rules
+        report.when, report.outcome, report.longrepr = "teardown", "passed", None
+        # It may have been reported before the worker died.
+        if monitor and (task := monitor.unreported.get(crashitem)):
+            result = task.known
+            if result is None:
+                entry, unsaved = monitor.live.recover(task, worker.gateway.id)
+                monitor.add(crashitem, entry, unsaved=unsaved)
+                result = entry.scan.result
+            report.user_properties = rules.properties(task.unit.label, result)
+            call = rules.ending(task.unit.label, result).report(crashitem, node=worker)
+            worker.config.hook.pytest_runtest_logreport(report=call)
+        return True
+
+    def _pass_on_stop(self) -> None:
         """It shares a connection with xdist's own messages, so it arrives before the next item."""
         with self._sending:
-            if self._stop and (self._stop[1] or not now):
+            if (state := (self._stop.reason, self._stop.cancelled)) == self._sent:
                 return
-            self._stop = reason, now
+            self._sent = state
             for channel in self._channels:
                 with suppress(OSError):  # that worker has gone
-                    channel.send(self._stop)
+                    channel.send(state)
+
+    @contextmanager
+    def _passing_on_signals(self) -> Iterator[None]:
+        """From a thread, since a signal handler may have interrupted another message."""
+
+        def wait() -> None:
+            with suppress(CancelledError):
+                self._stop.readable([ended.fileno()], math.inf)
+            self._pass_on_stop()
+
+        ended, ender = socket.socketpair()
+        thread = threading.Thread(target=wait, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            ender.close()
+            thread.join()
+            ended.close()
 
     @cached_property
     def _for_local_workers(self) -> bytes:
@@ -78,3 +153,42 @@ class Fleet:
 
 def _bare(task: Task) -> Task:
     return Task(replace(task.unit, content=_ELSEWHERE), task.repeat, task.digest, task.known)
+
+
+@dataclass(frozen=True)
+class _SpooledFiles(Mapping[str, str]):
+    path: Path
+    offsets: dict[str, int]
+
+    def __getitem__(self, name: str) -> str:
+        with self.path.open("rb") as spool:
+            spool.seek(self.offsets[name])
+            text: str = pickle.load(spool)
+        return text
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.offsets)
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+
+def _spooled(tasks: Iterable[Task], folder: Path) -> list[Task]:
+    """Keeps the text of table-borne units in one file, so that no worker holds all of it."""
+    path, light = folder / "texts", []
+    try:
+        with path.open("wb") as spool:
+            for task in tasks:
+                if task.known is None and isinstance(content := task.unit.content, Inline):
+                    offsets = {}
+                    for name, text in content.files.items():
+                        offsets[name] = spool.tell()
+                        pickle.dump(text, spool)
+                    unit = replace(task.unit, content=Inline(_SpooledFiles(path, offsets)))
+                    task = replace(task, unit=unit)
+                light.append(task)
+    except OSError as error:
+        raise SetupError(
+            f"Cannot write to {folder}: {error.strerror}. Make room, or set TMPDIR."
+        ) from None
+    return light

@@ -1,16 +1,17 @@
 """An xdist worker: it takes the controller's frozen plan, and runs the items that it is dealt."""
 
 import pickle
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 import pytest
 
 from pytest_skillbench.plugin.collection import Collection, take_node_ids
-from pytest_skillbench.plugin.items import INTERRUPTED, Assignment, Executor
-from pytest_skillbench.plugin.settings import usage_errors
 from pytest_skillbench.plugin.interpreter import on_stop_signal
+from pytest_skillbench.plugin.items import INTERRUPTED, Assignment, ItemRunner, ScanCase
+from pytest_skillbench.plugin.settings import usage_errors
 from pytest_skillbench.plugin.xdist import remote
+from pytest_skillbench.scanners.stopping import Stop
 
 INPUT_KEY = "skillbench"
 _CONTROLLER_GONE = ("The controller has gone.", True)
@@ -20,6 +21,7 @@ class XdistWorker:
     def __init__(self, config: pytest.Config) -> None:
         self._input: dict[str, Any] = config.workerinput  # type: ignore[attr-defined]
         self._resources = ExitStack()
+        self._stop = self._resources.enter_context(closing(Stop()))
         take_node_ids(config)
         config.option.keyword = config.option.markexpr = ""  # the controller has selected
 
@@ -38,12 +40,19 @@ class XdistWorker:
             with suppress(OSError):  # the controller has gone
                 channel.send(text.encode(errors="backslashreplace"))
 
-        executor = Executor(assignment, self._input["workerid"], notify)
-        executor.register(config)
-        self._resources.enter_context(on_stop_signal(lambda: executor.stop(INTERRUPTED, now=True)))
-        self._resources.callback(executor.close)
-        channel.setcallback(lambda stop: executor.stop(stop[0], now=stop[1]), _CONTROLLER_GONE)
-        self._collection = Collection(assignment.tasks, assignment.repeats)
+        def ask_for_no_more() -> None:
+            session.shouldstop = str(stop.reason)
+
+        stop = self._stop
+        runner = ItemRunner(assignment, self._input["workerid"], stop, notify, ask_for_no_more)
+        runner.register(config)
+        self._resources.enter_context(
+            on_stop_signal(lambda: stop.request(INTERRUPTED, cancel=True))
+        )
+        self._resources.callback(runner.close)
+        channel.setcallback(lambda sent: stop.request(sent[0], cancel=sent[1]), _CONTROLLER_GONE)
+        cases = [ScanCase(task.unit, task.repeat) for task in assignment.tasks]
+        self._collection = Collection(cases, assignment.repeats)
         config.pluginmanager.register(self._collection, "skillbench-collection")
 
     @pytest.hookimpl(tryfirst=True)

@@ -59,6 +59,7 @@ def kill_descendants(grace: float = 0.0) -> None:
 
 
 def remove(path: str) -> None:
+    """A file, a link or a folder, however locked or deep. It never raises."""
     try:
         if os.path.isdir(path) and not os.path.islink(path):
             shutil.rmtree(path)
@@ -67,4 +68,6 @@ def remove(path: str) -> None:
     except (OSError, RecursionError):
         if os.path.lexists(path):  # folders without permissions, or nested very deep
             for command in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
-                subprocess.run([*command, path], stderr=subprocess.DEVNULL, check=False)
+                with suppress(OSError):  # what is left goes with the next sweep
+                    program = shutil.which(command[0], path=os.defpath) or command[0]
+                    subprocess.run([program, *command[1:], path], stderr=subprocess.DEVNULL)

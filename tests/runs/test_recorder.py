@@ -1,16 +1,13 @@
-from pytest_skillbench.model.scan import Effort
-from pytest_skillbench.runs.budget import Budget
-from pytest_skillbench.runs.task import Finished
+from pytest_skillbench.model.scan import Effort, Scan
+from pytest_skillbench.runs.recorder import Budget
 from support.runs import result_of
 
 
 def after(dollars, *scans):
     budget = Budget(dollars)
     for word, cost in scans:
-        budget.add(
-            Finished(unit_id="a", repeat=1, result=result_of(word), effort=Effort(cost=cost))
-        )
-    return budget.stop_reason
+        budget.add(Scan(result=result_of(word), effort=Effort(cost=cost)))
+    return budget.objection()
 
 
 def test_it_is_spent_exactly_at_the_limit():
