@@ -8,6 +8,9 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Mapping
 
+from pytest_skillbench.model.scan import ScannerInfo
+from pytest_skillbench.model.text import first_few, printable
+
 MAX_ENTRIES = 500
 
 
@@ -41,6 +44,20 @@ def changed_files(before: Mapping[str, str], after: Mapping[str, str]) -> list[s
     entry = _outermost({name for name in (*before, *after) if name.endswith("/")})
     differing = _summed(before, entry).items() ^ _summed(after, entry).items()
     return sorted({name for name, _ in differing})
+
+
+def what_changed(before: ScannerInfo, after: ScannerInfo) -> str | None:
+    """Why two fingerprints differ, as in "files rules/a.yar; settings model"."""
+    if before.fingerprint == after.fingerprint:
+        return None
+    if before.adapter_version != after.adapter_version:
+        return "this version of pytest-skillbench calls or reads it in a new way"
+    keys = sorted({key for key, _ in before.settings.items() ^ after.settings.items()})
+    lists = {"files": changed_files(before.files, after.files), "settings": keys}
+    parts = [f"{kind} {first_few(names, 5)}" for kind, names in lists.items() if names]
+    if before.version != after.version:
+        parts.insert(0, f"version {before.version} to {after.version}")
+    return printable("; ".join(parts)) or "its fingerprint differs"
 
 
 def _parent(name: str) -> str:
