@@ -224,7 +224,7 @@ def offer_admission(
     if scanner.endpoint is None:
         yield None
         return
-    calls, address = scanner.calls(), folder / "admission"
+    calls, address = scanner.profile.model_calls(), folder / "admission"
     credentials = Credentials(
         scanner.endpoint,
         scanner.rootdir,

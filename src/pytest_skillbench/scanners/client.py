@@ -99,7 +99,7 @@ class ScannerClient:
         self.stop = stop
         self._scanner, self._folder, self._shared, self._notify = scanner, folder, shared, notify
         self._launch, self._secrets = _launch(scanner), scanner.secrets()
-        self._calls, self._reader = scanner.calls(), scanner.profile
+        self._calls, self._reader = scanner.profile.model_calls(), scanner.profile.report_reader()
         self._resources = ExitStack()
         self._admission: Admission | RemoteAdmission | None = None
         self._process: ScannerProcess | None = None

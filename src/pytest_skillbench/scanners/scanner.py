@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from pytest_skillbench.model.base import Record
@@ -14,6 +13,7 @@ from pytest_skillbench.scanners.credentials import key_variable
 from pytest_skillbench.scanners.endpoint import Endpoint, Price
 from pytest_skillbench.scanners.parsing.values import THROTTLED, UNAVAILABLE, number, total
 from pytest_skillbench.scanners.profile import Profile
+from pytest_skillbench.scanners.sources import Sources
 
 _RecordT = TypeVar("_RecordT", bound=Record)
 _MAX_FIELD = 2000
@@ -29,18 +29,11 @@ class Scanner:
     rootdir: Path
     python: str
     endpoint: Endpoint | None
-    sources: Any = field(default=None, compare=False)
+    sources: Sources | None = field(default=None, compare=False)
     """The files that the fingerprint covers. None for a scanner that only reads reports."""
 
     def secrets(self) -> Secrets:
-        keys = self.endpoint.key_variables if self.endpoint else ()
-        return Secrets((*self.profile.secrets, *keys))
-
-    def calls(self) -> Any:
-        given = {"retries": None, "price": None, "backoff_seconds": 0} | vars(self.profile)
-        if given["retries"] is None:
-            given["retries"] = 2 if self.endpoint else 0
-        return SimpleNamespace(**given)
+        return self.profile.masker(self.endpoint)
 
     def require_key(self) -> None:
         """Raises SetupError if its key should be in the environment and is not."""
@@ -60,8 +53,8 @@ class Scanner:
         )
 
     def parse_report(self, text: str) -> Scan:
-        scan = self.profile.read(text)
-        return storable_scan(scan, [scan], self.calls().price, self.secrets())
+        scan = self.profile.report_reader().read(text)
+        return storable_scan(scan, [scan], self.profile.model_calls().price, self.secrets())
 
 
 def storable_scan(
