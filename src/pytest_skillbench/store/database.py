@@ -115,15 +115,6 @@ class Store:
             raise SetupError(str(error)) from None
         self.try_folding()
 
-    def bar_from_reuse(self, run_id: str) -> None:
-        """For the scans that this run made, when it is unsure which scanner made them."""
-        with self.writing() as connection:
-            connection.execute(
-                """UPDATE scans SET digest = NULL
-                WHERE scan_id IN (SELECT scan_id FROM run_scans WHERE run_id = ? AND NOT reused)""",
-                [run_id],
-            )
-
     def remove(self, run_ids: Iterable[str], *, keep_reused: bool = False) -> None:
         """Scans that another run uses stay."""
         with self.writing() as connection:
