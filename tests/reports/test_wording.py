@@ -8,7 +8,7 @@ import pytest
 
 from pytest_skillbench.analysis.assessment import assess, leaderboard
 from pytest_skillbench.model.run import Status
-from pytest_skillbench.model.scan import Effort
+from pytest_skillbench.model.scan import UNKNOWN_REASON, Effort, Failed, Scored
 from pytest_skillbench.reports import charts
 from pytest_skillbench.reports.html import html
 from pytest_skillbench.reports.markdown import markdown
@@ -34,7 +34,7 @@ def views(*assessments):
         lines, document = leaderboard_summary(placings), leaderboard_report(placings)
     texts = (
         " ".join(line.text.removeprefix("! ") for line in lines),
-        unescape(re.sub(r"[|\\]", " ", markdown(document).replace("\\_", "_"))),
+        unescape(markdown(document).replace("\\", "").replace("|", " ")),
         unescape(re.sub(r"(?s)<(style|script).*?</\1>|<[^>]*>", " ", html(document))),
     )
     return [" ".join(text.split()) for text in texts]
@@ -135,11 +135,31 @@ def test_a_commit_with_edits_on_top_is_marked(dirty, mark):
 
 def test_what_voids_a_run_fails_it_or_cannot_be_judged_is_said_everywhere():
     run = make_run(rows_of(tp=1, tn=1), voided="The scanner changed.", gates=("recall>=0.5",))
-    assessment = replace(assess(run), objections=["It is void."], not_judged=["One is left out."])
+    assessment = assess(run.with_info(format=1, strict=True))
+    assert tile(assessment, "Result") == ("failed", "0 of 1 gate passed")
     for text in (*views(assessment), *views(assessment, assessment)):
         assert "Void, so these figures prove nothing: The scanner changed." in text
-        assert re.search("(FAILED|failed) It is void.", text)
-        assert "One is left out." in text
+        assert re.search("(FAILED|failed) The run is void.", text)
+        assert "--skillbench-strict is left out" in text
+
+
+def test_a_comparison_says_how_much_of_each_class_of_the_baseline_it_saw():
+    base, head = make_run(rows_of(tp=10, tn=5)), make_run(rows_of(tp=2, tn=6), id="4ead00000000")
+    for text in views(assess(head, baseline=base)):
+        assert "Paired 2 of 10 positive and 5 of 5 negative baseline units." in text
+
+
+def test_an_unknown_code_is_named_with_its_remedy_however_rare():
+    results = [
+        *[Scored(verdict="benign", caveats=("a", "b", "c"))] * 2,
+        Scored(verdict="benign", caveats=(f"{UNKNOWN_REASON}new_limit",)),
+        Failed(outcome="error", reason=f"{UNKNOWN_REASON}new_crash", message=""),
+    ]
+    rows = [replace(row, result=it) for row, it in zip(rows_of(tn=4), results, strict=True)]
+    assessment = assess(make_run(rows))
+    for text in (*views(assessment), *views(assessment, assessment)):
+        assert re.search(r'new_limit is unknown.*add caveats = \["new_limit"', text)
+        assert re.search("new_crash is unknown.*Upgrade pytest-skillbench", text)
 
 
 def test_the_top_of_a_report_does_not_pass_a_run_that_its_exit_code_does_not():

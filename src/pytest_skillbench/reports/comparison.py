@@ -85,13 +85,17 @@ def _conclusion(comparison: Comparison, width: int, shown: int) -> list[Line]:
 
 def explanation(comparison: Comparison) -> Iterator[str]:
     """What the conclusion rests on, and what the reader should know before believing it."""
-    paired = counted(comparison.paired, "paired unit")
     if not comparison.compared:
-        yield f"Nothing could be compared on {paired}."
-    elif comparison.deterministic:
-        yield f"{paired}. Both runs are deterministic, so every flip is real."
+        yield f"Nothing could be compared on {counted(comparison.paired, 'paired unit')}."
     else:
-        yield f"{paired}. Scans may be noisy, so a change must pass an exact paired test."
+        shares = " and ".join(
+            f"{each.compared:,} of {each.expected:,} {'positive' if each.positive else 'negative'}"
+            for each in comparison.paired_by_class
+        )
+        noise = "Scans may be noisy, so a change must pass an exact test."
+        if comparison.deterministic:
+            noise = "Both runs are deterministic, so every flip is real."
+        yield f"Paired {shares} baseline units. {noise}"
     for name, rate in (("Recall", comparison.recall), ("False alarms", comparison.fpr)):
         if 0 < rate.families_fixed + rate.families_regressed < rate.fixed + rate.regressed:
             yield (

@@ -10,7 +10,7 @@ from pytest_skillbench.model.run import Row
 from pytest_skillbench.model.scan import Failed, Outcome, Scored
 from pytest_skillbench.model.text import counted, shortened
 from pytest_skillbench.reports.document import Block, Bullets, Case, Cases, ReportTable
-from pytest_skillbench.reports.wording import figure, interval, no_rule, widest
+from pytest_skillbench.reports.wording import figure, interval, no_rule, remedies, widest
 from pytest_skillbench.store.reader import Quotes
 
 # A pattern is worth acting on once it covers this share of the misses, or of the false alarms.
@@ -32,6 +32,7 @@ _MAX_QUOTE = 500
 def next_steps(assessment: Assessment, found: Mapping[Cell, list[Pattern]]) -> Iterator[Block]:
     steps = [
         *_on_failures(assessment),
+        *remedies(assessment),
         *_on_weakest_facet(assessment),
         *_on_misses(assessment, found[Cell.FN]),
         *_on_false_alarms(assessment, found[Cell.FP]),

@@ -6,7 +6,14 @@ from pytest_skillbench.analysis.assessment import Placing
 from pytest_skillbench.analysis.metrics import Tally
 from pytest_skillbench.reports import charts, wording
 from pytest_skillbench.reports.comparison import against_baseline
-from pytest_skillbench.reports.document import Block, Chart, Document, ReportTable, sections
+from pytest_skillbench.reports.document import (
+    Block,
+    Bullets,
+    Chart,
+    Document,
+    ReportTable,
+    sections,
+)
 from pytest_skillbench.reports.run_report import date, footer, gate_rows, method
 from pytest_skillbench.reports.wording import UNDEFINED, capital, figure
 
@@ -98,6 +105,10 @@ def _outcomes(entrants: Entrants) -> Iterator[Block]:
         yield ReportTable(
             "", ("Run", "Outcome", "Unscored", "Commonest reasons"), rows, text_columns=4
         )
+    if remedies := [
+        f"{name}: {it}" for name, each in entrants for it in wording.remedies(each.own)
+    ]:
+        yield Bullets(remedies)
 
 
 def _facets(entrants: Entrants) -> Iterator[Block]:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from pytest_skillbench.analysis.assessment import Assessment, Placing
 from pytest_skillbench.analysis.breakdowns import RISK_METRICS, weakest_first
-from pytest_skillbench.model.exit_codes import EXIT_FAILED
 from pytest_skillbench.model.scan import Outcome
 from pytest_skillbench.model.text import abridged, and_more, counted
 from pytest_skillbench.reports import wording
@@ -49,7 +48,12 @@ def leaderboard_summary(placings: Sequence[Placing], *, width: int = 80) -> list
         grade = [shared.grade.letter if shared.grade else wording.UNDEFINED] * graded
         values.append([ranked, *grade, *(figure(shared.rates[m].value) for m in metrics)])
         intervals.append([ranked, *(wording.interval(wording.widest(shared, m)) for m in spanned)])
-        if lines := [*_notices(own, width), *_comparison(own, width), *gate_lines(own, width)]:
+        if lines := [
+            *_notices(own, width),
+            *_remedies(own, width),
+            *_comparison(own, width),
+            *gate_lines(own, width),
+        ]:
             remarks += [Line(""), *wrapped(name, width, "bold"), *lines]
     header = ["", *["grade"] * graded, *(_RANKED_METRICS[metric] for metric in metrics)]
     return [
@@ -118,6 +122,15 @@ def _outcomes(assessment: Assessment, width: int) -> Iterator[Line]:
     for code in sorted(caveats.keys() & explained):
         text = f"{counted(caveats[code], 'verdict')} with {wording.caveat(code)}"
         yield from _labelled("caveat", text, width)
+    yield from _remedies(assessment, width)
+
+
+def _remedies(assessment: Assessment, width: int) -> Iterator[Line]:
+    remedies = wording.remedies(assessment)
+    for remedy in remedies[:_FIRST_FEW]:
+        yield from _labelled("what to do", remedy, width, "yellow")
+    for more in and_more(len(remedies) - _FIRST_FEW):
+        yield from _labelled("", f"{more}, which any report lists", width, "yellow")
 
 
 def _breakdown(assessment: Assessment, width: int) -> Iterator[Line]:
@@ -220,11 +233,3 @@ def gate_lines(assessment: Assessment, width: int) -> Iterator[Line]:
         yield from wrapped(f"{gate.gate}: {gate.detail}", width, style, lead=word)
     for objection in assessment.objections:
         yield from wrapped(objection, width, "red", lead="FAILED ")
-    if (
-        not (assessment.objections or assessment.run.info.gates)
-        and assessment.whole.unscored
-        and assessment.exit_code == EXIT_FAILED
-    ):
-        unscored = counted(assessment.whole.unscored, "scan")
-        text = f"{unscored} unscored. To allow some, set a gate such as 'coverage>=0.99'."
-        yield from wrapped(text, width, "red", lead="FAILED ")

@@ -9,7 +9,7 @@ from pytest_skillbench.analysis.context import FIXED_FPR, Curves, flag_everythin
 from pytest_skillbench.analysis.metrics import Rate, RateEstimate
 from pytest_skillbench.analysis.spending import Total
 from pytest_skillbench.model.run import Run, RunInfo, Status
-from pytest_skillbench.model.scan import Outcome
+from pytest_skillbench.model.scan import Outcome, remedy_for
 from pytest_skillbench.model.text import counted, dollars, first_few
 from pytest_skillbench.model.unit import Label
 
@@ -276,6 +276,14 @@ def _missing_class(assessment: Assessment) -> str | None:
 
 def no_rule(routine: str) -> str:
     return f"No rule fired (routine {routine} aside)" if routine else "No rule fired"
+
+
+def remedies(assessment: Assessment) -> list[str]:
+    """For the codes that do not explain themselves: failures first, then caveats."""
+    reasons = dict.fromkeys(code for each in assessment.failures for code in each.reasons)
+    found = [remedy_for(code, scored=False) for code in reasons]
+    found += [remedy_for(code, scored=True) for code in assessment.caveats]
+    return [remedy for remedy in found if remedy]
 
 
 def caveat(code: str) -> str:
