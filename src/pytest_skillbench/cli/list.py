@@ -138,7 +138,7 @@ def _hidden(units: Sequence[Unit]) -> str:
 
 
 def _facets(corpus: Corpus) -> Iterator[tuple[str, str]]:
-    values = defaultdict(list)
+    values: dict[str, list[str]] = defaultdict(list)
     for unit in corpus.units:
         for facet, own in unit.facets.items():
             values[facet] += own

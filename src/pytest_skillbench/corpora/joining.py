@@ -19,7 +19,7 @@ def members_of(trail: tuple[str, ...], datasets: Mapping[str, Dataset]) -> dict[
     dataset, members = datasets[trail[-1]], {}
     if dataset.has_own_units():
         # Beside include, these two keys speak of the whole.
-        whole = {"expected": {}, "main_facets": None} if dataset.include else {}
+        whole: dict[str, object] = {"expected": {}, "main_facets": None} if dataset.include else {}
         members[trail[-1]] = dataset.model_copy(update=whole)
     for name in dataset.include:
         where = f"{FILE_NAME}, [datasets.{trail[-1]}]: include"

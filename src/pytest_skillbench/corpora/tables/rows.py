@@ -137,4 +137,5 @@ def _spelled_list(text: str) -> object:
     return None
 
 
-Row, Table = TableRow, SourceTable
+Row = TableRow
+Table = SourceTable

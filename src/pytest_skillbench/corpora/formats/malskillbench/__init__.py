@@ -4,9 +4,8 @@ from pathlib import Path
 
 from pytest_skillbench.corpora.bounds import subfolders
 from pytest_skillbench.corpora.format import CorpusRequest, Listing, OtherKindsError
-from pytest_skillbench.corpora.formats.malskillbench.inventory import FILE_NAME
 from pytest_skillbench.corpora.formats.malskillbench.records import Records
-from pytest_skillbench.corpora.formats.malskillbench.skills import read_skills
+from pytest_skillbench.corpora.formats.malskillbench.skills import FILE_NAME, read_skills
 from pytest_skillbench.model.errors import SetupError
 
 _CATEGORIES = {"skill": "Skills", "code": "Codes", "prompt": "Prompts"}
