@@ -9,8 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from pytest_skillbench.corpora.labels import folded
-from pytest_skillbench.corpora.skill_search import ARCHIVE_SUFFIXES, SKILL_FILE, is_skill_file
-from pytest_skillbench.corpora.skill_search import is_skill as is_skill
+from pytest_skillbench.corpora.skill_search import (
+    ARCHIVE_SUFFIXES,
+    SKILL_FILE,
+    is_skill,
+    is_skill_file,
+)
 from pytest_skillbench.model.debris import has_debris_name
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import shortened, storable

@@ -1,6 +1,7 @@
 """Warns where a corpus, as it was read, may not be what its owner meant."""
 
 import hashlib
+import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
@@ -11,13 +12,14 @@ from pytest_skillbench.corpora.format import CorpusRequest, Listing
 from pytest_skillbench.corpora.formats import listed_folders
 from pytest_skillbench.corpora.skill_search import (
     FOLDER_KEYS_ADVICE,
+    count_skills,
+    is_skill,
     is_skill_file,
-    repository_warnings,
     skill_file,
 )
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import counted, first_few
-from pytest_skillbench.model.unit import Folder, Unit, Unusable
+from pytest_skillbench.model.unit import Archive, Content, Folder, Unit, Unusable
 from pytest_skillbench.staging.copy import digest_of
 from pytest_skillbench.staging.tree import RejectedError, open_tree
 
@@ -64,9 +66,12 @@ def layout_warnings(units: Sequence[Unit], path: Path) -> list[str]:
         for unit in units
         if isinstance(unit.content, Unusable) and unit.content.reason == "outside_corpus"
     ]
-    warnings = repository_warnings(
-        (unit.id, unit.content.path) for unit in units if isinstance(unit.content, Folder)
-    )
+    warnings = []
+    counts = ((unit.id, _skills_in_repository(unit.content)) for unit in units)
+    if several := [f"{name} ({count:,} skills)" for name, count in counts if count > 1]:
+        warnings.append(
+            f"Several skills count as one unit in {first_few(several)}. {FOLDER_KEYS_ADVICE}"
+        )
     if len(outside) == len(units):
         raise SetupError(
             f"Every unit of {path} is behind a link that leaves the corpus, so none could be"
@@ -78,6 +83,18 @@ def layout_warnings(units: Sequence[Unit], path: Path) -> list[str]:
             f" the corpus: {first_few(outside)}. {FOLDER_KEYS_ADVICE}"
         )
     return warnings
+
+
+def _skills_in_repository(content: Content) -> int:
+    """0 for an ordinary skill, which may hold examples and is not searched."""
+    if isinstance(content, Folder):
+        is_clone = os.path.exists(os.path.join(content.path, ".git"))
+        return count_skills(content.path) if is_clone or not is_skill(content.path) else 0
+    if isinstance(content, Archive):
+        with suppress(RejectedError), open_tree(content, blind=False) as tree:
+            mains = [it.name for it in tree.members if is_skill_file(os.path.basename(it.name))]
+            return len(mains) if all("/" in name for name in mains) else 0
+    return 0
 
 
 def count_warnings(

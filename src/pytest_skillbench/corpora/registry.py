@@ -95,7 +95,8 @@ class _Loader:
             *listing.warnings,
         ]
         if self.need_files and format_name in _GENERAL_FORMATS:
-            warnings += layout_warnings(units, path)
+            with _reading(path):
+                warnings += layout_warnings(units, path)
         info = _info(name, dataset, path, format_name, listing, units, warnings)
         units = _hiding(units, listing.hide + dataset.hide)
         return Corpus(info, units, dataset.allow_upload, listing.columns)
@@ -198,7 +199,7 @@ def _dataset_at(path: Path, rootdir: Path, datasets: dict[str, Dataset]) -> tupl
     """Naming a corpus by its path must not drop what its dataset hides or forbids."""
     places = {name: os.path.realpath(it.path) for name, it in datasets.items() if it.path}
     for name, place in places.items():
-        if Path(place) == path:
+        if Path(place) == path and not datasets[name].include:
             return name, datasets[name]
     format_name = _detected_format(path)
     around = [datasets[name] for name, place in places.items() if path.is_relative_to(place)]

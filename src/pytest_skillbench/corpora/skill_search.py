@@ -1,10 +1,8 @@
 """Finds the skills below a folder, wherever a repository keeps them."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-
-from pytest_skillbench.model.text import counted, first_few
 
 SKILL_FILE = "SKILL.md"
 ARCHIVE_SUFFIXES = (".zip", ".skill")
@@ -88,17 +86,3 @@ def holds_skills(folder: str | Path) -> bool:
 def count_skills(folder: str | Path) -> int:
     """How many are below the folder. One that links lead to counts once."""
     return len({os.path.realpath(skill_file(it) or it) for it in SkillSearch(folder)})
-
-
-def repository_warnings(folders: Iterable[tuple[str, str]]) -> list[str]:
-    """Names the units, given by id and folder, that look like a whole repository of skills."""
-    found = []
-    for unit_id, folder in folders:
-        # An ordinary skill may hold examples, and is not searched.
-        if not is_skill(folder) or os.path.exists(os.path.join(folder, ".git")):
-            count = count_skills(folder)
-            if count > 1:
-                found.append(f"{unit_id} ({counted(count, 'skill')})")
-    if not found:
-        return []
-    return [f"Several skills count as one unit in {first_few(found)}. {FOLDER_KEYS_ADVICE}"]

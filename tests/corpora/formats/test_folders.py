@@ -107,6 +107,12 @@ def test_a_cloned_repository_is_one_unit_with_a_warning(corpus, also):
     assert "under malicious, suspicious or benign in datasets.toml" in warning
 
 
+def test_so_is_a_repository_that_was_downloaded_as_a_zip(corpus):
+    write_zip(corpus / "benign/repo.zip", {f"repo-main/{it}/SKILL.md": it for it in "xy"})
+    write_zip(corpus / "benign/one.zip", {"one/SKILL.md": "1", "one/example/SKILL.md": "2"})
+    assert "one unit in benign/repo.zip (2 skills). To" in load(corpus).info.warnings[0]
+
+
 def test_a_label_word_or_a_key_that_does_nothing_is_a_warning(corpus, tmp_path):
     write_skills(corpus, "Evil/c")
     keys = 'path = "corpus"\nroot = "corpus"\nlabels = { evil = "malware", Goood = "safe" }'
