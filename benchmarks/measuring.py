@@ -11,6 +11,8 @@ from tempfile import TemporaryFile
 
 import psutil
 
+from pytest_skillbench.scanners.host.cleanup import adopt_orphans
+
 PEERS = "xdist.plugin,pytest_timeout"
 OURS = "pytest_skillbench.plugin.entry"
 
@@ -19,13 +21,13 @@ OURS = "pytest_skillbench.plugin.entry"
 class Measured:
     wall: float
     cpu: float
-    """Of the whole machine, since nobody waits for a killed scanner. So keep it idle."""
+    """Of the command and all that descends from it, but for forks of a preloaded scanner."""
     peak_pss: int
     out: str
 
 
 def measure(command: list[object], folder: Path, *, memory: bool = False, **env: str) -> Measured:
-    cpu, began, peak = _busy_seconds(), time.perf_counter(), 0
+    cpu, began, peak = _descendants_seconds(), time.perf_counter(), 0
     with TemporaryFile("w+") as out, TemporaryFile("w+") as err:
         process = subprocess.Popen(
             list(map(str, command)), cwd=folder, env=os.environ | env, stdout=out, stderr=err
@@ -34,7 +36,8 @@ def measure(command: list[object], folder: Path, *, memory: bool = False, **env:
             peak = max(peak, _pss(process.pid))
             time.sleep(0.5)
         code = process.wait()
-        wall, cpu = time.perf_counter() - began, _busy_seconds() - cpu
+        wall = time.perf_counter() - began
+        cpu = _descendants_seconds() - cpu
         out.seek(0)
         err.seek(0)
         if code:
@@ -53,9 +56,14 @@ def pytest(folder: Path, *args: object, ours: bool = True, memory: bool = False)
     )
 
 
-def _busy_seconds() -> float:
-    times = psutil.cpu_times()
-    return times.user + times.nice + times.system
+def _descendants_seconds() -> float:
+    """A process counts once it has been waited for, so orphans are adopted and waited for too."""
+    adopt_orphans()
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def _pss(pid: int) -> int:

@@ -46,7 +46,9 @@ def test_a_changed_scanner_unblinding_and_fresh_each_rescan_everything(project):
     assert scanned_by(project, "--skillbench-fresh") == list("abc")
     with (project.path / "scripted.py").open("a") as scanner:
         scanner.write("# one more line\n")
-    assert scanned_by(project) == list("abc")
+    said = project.bench().text
+    assert "so its scans are not reused (files scripted.py)" in said
+    assert sorted(project.scanned()) == list("abc")
 
 
 def test_an_unblinded_run_shows_the_name_and_answers_and_says_so(project):

@@ -92,8 +92,8 @@ def test_a_run_that_never_reports_the_edit_leaves_no_tainted_scan(project, rules
 def test_an_edit_that_is_undone_within_one_scan_counts(project, rules):
     with project.start(*BENCH) as process:
         reach(project, "during")
-        edit(rules, "new")
-        edit(rules, "old")
+        rules.write_text("new")
+        rules.write_text("old")
         project.write("go", "")
         project.write("end", "")
         assert "The scanner changed" in finish(process).text

@@ -144,6 +144,7 @@ class Controller:
             terminalreporter.section("skillbench dry run")
             with usage_errors():
                 likely = forecast(self._plan, self._benchmark.store)
+                self._console.write(opening_lines(self._plan, self._benchmark.store))
             self._console.write(dry_run_lines(self._plan, likely, width))
         elif end := self._end:
             terminalreporter.section("skillbench")
@@ -195,6 +196,7 @@ class Controller:
             shared = enter(
                 share(benchmark.scanner, folder, interactive=interactive, notify=console.notify)
             )
+        opening = opening_lines(plan, benchmark.store)  # before this run is the latest
         resumed = benchmark.resumed.info if benchmark.resumed else None
         live = LiveRun(
             plan, benchmark.store, self._stop, resumed=resumed, budget=self._request.budget
@@ -202,7 +204,7 @@ class Controller:
         self._monitor = RunMonitor(live, self._node_ids, console)
         enter(self._monitor.watching(benchmark.store))
         self._config.pluginmanager.register(self._monitor, "skillbench-monitor")
-        console.write(opening_lines(plan))
+        console.write(opening)
         return self._assignment(shared)
 
     def _assignment(self, shared: SharedSockets | None) -> Assignment:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pytest_skillbench.model.base import Record
 from pytest_skillbench.model.scan import Effort, Failed, Outcome, Scan, ScannerInfo
 from pytest_skillbench.model.secrets import Secrets
-from pytest_skillbench.model.text import shortened
+from pytest_skillbench.model.text import first_few, shortened
 from pytest_skillbench.scanners.credentials import key_variable
 from pytest_skillbench.scanners.endpoint import Endpoint, Price
 from pytest_skillbench.scanners.parsing.values import THROTTLED, UNAVAILABLE, number, total
@@ -17,7 +17,6 @@ from pytest_skillbench.scanners.sources import Sources
 
 _RecordT = TypeVar("_RecordT", bound=Record)
 _MAX_FIELD = 2000
-_FILES_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -44,9 +43,7 @@ class Scanner:
         """Says which files changed since the fingerprint was taken. Cheap enough for each scan."""
         if not (files := self.sources.changed() if self.sources else ()):
             return None
-        named = ", ".join(files[:_FILES_NAMED])
-        if len(files) > _FILES_NAMED:
-            named += f" and {len(files) - _FILES_NAMED:,} more"
+        named = first_few(files)
         return (
             f"The scanner changed while the run was going ({named}). Run again; if it writes "
             "such files itself, keep them out of its watch."
