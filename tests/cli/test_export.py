@@ -9,7 +9,7 @@ import pytest
 
 from pytest_skillbench.store.database import Store
 from support.cli import skillbench
-from support.corpora import write_files
+from support.corpora import jsonl, make_clawhub, write_files
 from support.runs import make_row, make_run
 
 DB = Path(".skillbench/results.duckdb")
@@ -101,3 +101,52 @@ def test_repeats_give_one_prediction_for_each_unit(monkeypatch):
 def test_a_wrong_destination_is_refused_and_the_run_is_kept(options):
     assert skillbench("export", "latest", *options).code == 4
     assert len(Store(DB).load("latest").rows) == 4
+
+
+def score_clawhub(*splits, skip=0):
+    """Scores a scanner that repeats the labels of these splits, but for the first few units."""
+    files = (make_clawhub(Path("hub")) / "data" / f"{split}.jsonl" for split in splits)
+    rows = [json.loads(line) for file in files for line in file.read_text().splitlines()]
+    said = [{"id": row["id"], "prediction": row["clawscan_verdict"]} for row in rows][skip:]
+    write_files(Path(), {"mine.jsonl": jsonl(said)})
+    skillbench("score", "hub", "mine.jsonl", "--targets=mine.jsonl")
+    return sorted(said, key=lambda row: row["id"])
+
+
+def test_a_submission_has_the_leaderboards_files_and_words():
+    said = score_clawhub("eval_holdout")
+    assert skillbench("export", "latest", "--submission=out", "--revision=abc").code == 0
+    assert list(map(json.loads, Path("out/predictions.jsonl").read_text().splitlines())) == said
+    assert {row["prediction"] for row in said} == {"clean", "suspicious", "malicious"}
+    assert json.loads(Path("out/metadata.json").read_text()) == {
+        "schemaVersion": "clawscan-security-signals-submission-v1",
+        "benchmark": {
+            "dataset": "clawhub-security-signals",
+            "split": "eval_holdout",
+            "revision": "abc",
+        },
+        "system": {"name": "mine", "role": "community"},
+        "verificationStatus": "artifact-validated",
+    }
+
+
+def test_each_split_is_a_submission_of_its_own():
+    score_clawhub("train", "test")
+    skillbench("export", "latest", "--submission=out", "--revision=abc")
+    for split in ("train", "test"):
+        assert json.loads(Path("out", split, "metadata.json").read_text())["benchmark"]["split"] == split
+        assert Path("out", split, "predictions.jsonl").read_text().count("\n") == 1
+
+
+def test_what_the_leaderboard_would_refuse_is_not_written():
+    def refusal(*options):
+        finished = skillbench("export", "latest", "--submission=out", "--rows=r.csv", *options)
+        assert (finished.code, Path("out").exists(), Path("r.csv").exists()) == (4, False, False)
+        return finished.err
+
+    assert "Use --predictions for any other corpus" in refusal()
+    score_clawhub("eval_holdout", skip=1)
+    assert "with --revision" in refusal()
+    assert "lacks 1 of the 3 units of eval_holdout" in refusal("--revision=abc")
+    skillbench("score", "hub/data/eval_holdout.jsonl", "mine.jsonl")
+    assert "no verdict for 1 unit" in refusal("--revision=abc")

@@ -17,6 +17,7 @@ MINIATURES = {
     "skilltrustbench": (corpora.make_skilltrustbench, 5),
     "skilltrustbench-556": (corpora.make_skilltrustbench_556, 5),
     "maliciousskillbench": (corpora.make_maliciousskillbench, 4),
+    "clawhub-security-signals": (corpora.make_clawhub, 6),
     "malskills": (corpora.make_malskills, 4),
 }
 

@@ -96,6 +96,15 @@ def test_a_prediction_for_no_unit_is_a_warning():
     [
         ("id,prediction\nz,normal\n", [], "The corpus has: a, b, c"),
         ("id,score\na,3\n", [], "no prediction column"),
+        ("id,score\na,3\n", [], "--threshold=0.5"),
+        ("id,prob\na,3\n", ["--threshold=1"], "--columns=score=prob"),
+        ("id,prediction,prob\na,1,3\n", ["--threshold=1"], "--columns=score=prob"),
+        ("id,result\na,1\n", [], "--columns=safe=COLUMN"),
+        ("id,expected_safe\na,1\n", [], "no prediction column"),
+        ("id,a_is_safe,b_verdict\na,1,1\n", [], "--columns=prediction=a_is_safe"),
+        ("sample,prediction\na,1\n", [], "--columns=id="),
+        (ALL_RIGHT, ["--columns=prediction=predicton"], "Did you mean 'prediction'?"),
+        (ALL_RIGHT, ["--columns=verdict"], "The roles are id, prediction"),
         (ALL_RIGHT, ["--gate=recal>=0.9"], "recall"),
         (ALL_RIGHT, ["--report=card.txt"], "card.txt"),
         (ALL_RIGHT, ["--baseline=nothing"], "no runs"),
@@ -106,6 +115,90 @@ def test_bad_input_stores_nothing(predictions, options, expected):
     assert finished.code == 4
     assert expected in finished.err
     assert Store(Path(".skillbench/results.duckdb")).runs() == []
+
+
+def said(finished):
+    return " ".join((finished.out + finished.err).split())
+
+
+TRUTH_AND_PROBABILITY = "sample_id,label,prob_malicious\na,1,0.04\nb,1,0.9\nc,1,0.1\nd,0,0.2\n"
+
+
+@pytest.mark.parametrize(
+    "predictions",
+    [
+        TRUTH_AND_PROBABILITY,
+        "id,is_malicious\na,1\nb,1\nc,0\nd,0\n",
+        "id,safe\na,no\nd,yes\n",
+        "id,clawscan_verdict\na,malicious\nd,clean\n",
+        "id,verdict,predicted\na,malicious,benign\nd,benign,benign\n",
+        LABELS,
+    ],
+)
+def test_a_column_that_may_be_the_truth_is_refused_when_it_equals_the_labels(predictions):
+    finished = score(predictions, "--gate=recall>=0.9")
+    assert finished.code == 4
+    assert "may be the truth" in said(finished)
+    confirmation = said(finished).rpartition(" with ")[2].removesuffix(".")
+    assert score(predictions, confirmation).code != 4
+
+
+def test_the_truth_is_refused_after_a_few_corrections_and_in_the_corpus_own_file(project):
+    labels = "id,verdict\n" + "".join(f"u{it},{it % 2}\n" for it in range(20))
+    write_files(project, {"twenty.csv": labels})
+    stale = "id,label,prob\n" + "".join(f"u{it},{it % 2 or it == 0:d},0\n" for it in range(20))
+    assert "in 19 of 20 rows" in said(score(stale, corpus="twenty.csv"))
+    assert "in 20 of 20 rows" in said(skillbench("score", "twenty.csv", "twenty.csv"))
+    assert score(labels, corpus="twenty.csv").code == 0  # a scanner may be perfect
+
+
+def test_the_advised_columns_give_the_scanners_own_figures_and_are_printed():
+    advice = ["--columns=score=prob_malicious", "--threshold=0.5"]
+    assert " ".join(advice) in said(score(TRUTH_AND_PROBABILITY))
+    finished = score(TRUTH_AND_PROBABILITY, *advice, "--gate=recall>=0.9")
+    assert finished.code == 1
+    assert card()["confusion"] == {"tp": 1, "fp": 0, "tn": 2, "fn": 1}
+    assert finished.out.startswith(
+        "Columns read: id from 'sample_id', score from 'prob_malicious'. Not used: 'label'.\n"
+    )
+    assert advice[0] in stored().info.command
+
+
+def test_columns_are_named_as_they_are_spelled_in_the_file():
+    sheet = "Results\n\nSample;Our Call;Error\na;1;3\nb;0;0\nc;0;0\nd;0;1\n"
+    assert score(sheet, "--columns=id=Sample, prediction=Our Call", "--columns=error=").code == 0
+    assert card()["confusion"] == {"tp": 1, "fp": 0, "tn": 2, "fn": 1}
+
+
+def test_scores_alone_are_judged_by_the_threshold():
+    score("id,score\na,0.5\nb,0.4\nc,high\nd,\n", "--threshold=0.5")
+    assert endings() == {"a": "malicious", "b": "benign", "c": "error", "d": "not_scanned"}
+
+
+@pytest.mark.parametrize(
+    ("column", "options", "yes"),
+    [
+        ("cisco_is_safe", [], "benign"),
+        ("ciscoIsSafe", [], "benign"),
+        ("not_malicious", [], "benign"),
+        ("passed", ["--columns=prediction=passed"], "benign"),
+        ("result", ["--columns=safe=result"], "benign"),
+        ("is_not_safe", [], "malicious"),
+        ("safe_scan_flagged", [], "malicious"),
+    ],
+)
+def test_a_yes_is_read_the_right_way_round(column, options, yes):
+    finished = score(f"id,{column}\na,true\nb,false\nd,true\n", *options)
+    assert endings()["a"] == yes
+    assert f"(yes means {yes})" in finished.out
+
+
+def test_a_result_far_below_chance_is_a_warning_that_the_run_keeps():
+    finished = score("id,prediction\na,0\nb,0\nc,1\nd,1\n")
+    assert "far below chance" in said(finished)
+    assert "--columns=safe=" in stored().info.corpus.warnings[0]
+    assert "higher score" in said(score("id,score\na,1\nb,1\nc,9\nd,9\n", "--threshold=5"))
+    assert "below chance" not in said(score("id,prediction\na,0\nb,0\nc,0\nd,0\n"))
 
 
 def test_gates_and_the_policy_decide_the_exit_code():

@@ -10,13 +10,14 @@ from support.corpora import jsonl, refusal, write_files
 from support.fuzzing import damaged
 
 IDS = ("a", "caf\xe9", "malware/x_1.2", "case_00011")
-LOOKUP = UnitLookup(Unit(it, Label.MALICIOUS, Inline({}), {}, "table") for it in IDS)
+UNITS = [Unit(it, Label.MALICIOUS, Inline({}), {}, "table") for it in IDS]
+LOOKUP = UnitLookup(UNITS)
 
 
 @pytest.fixture
 def read(tmp_path):
     def read(content, name="p.csv"):
-        scans = read_predictions(write_files(tmp_path, {name: content}) / name, LOOKUP).scans
+        scans = read_predictions(write_files(tmp_path, {name: content}) / name, UNITS, {}).scans
         return {unit_id: scan.result for unit_id, scan in scans.items()}
 
     return read
@@ -30,6 +31,14 @@ def read(tmp_path):
         ({"prediction": {"level": "high"}}, "error"),
         ({"prediction": 0.3}, "error"),
         ({"prediction": None, "error": "It crashed."}, "error"),
+        ({"prediction": "benign", "error": "It crashed."}, "error"),
+        ({"prediction": "benign", "error": {"code": 429}}, "error"),
+        ({"prediction": "benign", "error": True}, "error"),
+        ({"prediction": "benign", "errors": ["超时"]}, "error"),
+        ({"prediction": "benign", "status": "Failed"}, "error"),
+        ({"prediction": "benign", "status": "timed out"}, "timeout"),
+        ({"prediction": "benign", "timed_out": True}, "timeout"),
+        ({"prediction": "benign", "success": False}, "error"),
         ({"prediction": None}, "not_scanned"),
         ({"verdict": "", "label": "malicious"}, "not_scanned"),
     ],
@@ -54,6 +63,12 @@ def test_a_failure_is_never_a_verdict(read, fields, outcome):
 def test_a_score_is_read_as_typed_or_not_at_all(read, typed, score):
     result = read(f"id;prediction;score\na;malicious;{typed}\n")["a"]
     assert (result.verdict, result.score) == ("malicious", score)
+
+
+@pytest.mark.parametrize("nothing", [None, "", False, 0, "None", "NaN", "N/A", "-", [], {}])
+def test_an_error_column_that_holds_no_error_changes_nothing(read, nothing):
+    record = {"id": "a", "prediction": "normal", "error": nothing, "status": "rejected"}
+    assert read(jsonl([record]), "p.jsonl")["a"].verdict == "benign"
 
 
 def test_an_id_matches_in_another_unicode_form(read):

@@ -1,27 +1,30 @@
 """skillbench export: writes a run for other tools."""
 
-from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from pytest_skillbench.analysis.assessment import assess
-from pytest_skillbench.cli.common import FILE, chosen_policy, db_option, policy_options
+from pytest_skillbench.cli.common import (
+    FILE,
+    TypedPath,
+    chosen_policy,
+    db_option,
+    policy_options,
+    rootdir,
+)
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import write_atomically
-from pytest_skillbench.model.run import Run
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.predictions.export import (
     confusion_csv,
+    first_repeat,
     predictions_jsonl,
-    rows_csv,
-    rows_parquet,
+    rows_table,
 )
+from pytest_skillbench.predictions.submission import submission_files
 from pytest_skillbench.reports.wording import notices, scope
 from pytest_skillbench.store.database import Store
-
-_ROW_WRITERS: dict[str, Callable[[Run], str | bytes]] = {".csv": rows_csv, ".parquet": rows_parquet}
 
 
 @click.command("export")
@@ -29,6 +32,12 @@ _ROW_WRITERS: dict[str, Callable[[Run], str | bytes]] = {".csv": rows_csv, ".par
 @click.option("--predictions", type=FILE, help="Write SkillTrustBench's predictions JSONL.")
 @click.option("--confusion", type=FILE, help="Write SkillTrustBench's confusion CSV.")
 @click.option("--rows", type=FILE, help="Write one row for each scan, as .csv or .parquet.")
+@click.option(
+    "--submission",
+    type=TypedPath(file_okay=False, path_type=Path),
+    help="Write a submission to the leaderboard of ClawHub Security Signals.",
+)
+@click.option("--revision", help="The dataset's commit id, for a submission from a local copy.")
 @policy_options
 @db_option
 def command(
@@ -36,6 +45,8 @@ def command(
     predictions: Path | None,
     confusion: Path | None,
     rows: Path | None,
+    submission: Path | None,
+    revision: str | None,
     positive: str | None,
     threshold: float | None,
     db: Path,
@@ -45,32 +56,34 @@ def command(
     With no file named, it prints the predictions.
     """
     store = Store(db)
-    paths = [path for path in (predictions, confusion, rows) if path]
+    paths = [path for path in (predictions, confusion, rows, submission) if path]
     if len({store.path, *(path.resolve() for path in paths)}) <= len(paths):
         raise SetupError("Give each export a file of its own, and not the database.")
-    if rows and rows.suffix.lower() not in _ROW_WRITERS:
-        raise SetupError(f"Cannot tell the format of {rows}. End its name in .csv or .parquet.")
+    if revision and not submission:
+        raise SetupError("--revision is only for --submission. Add that, or leave it out.")
     run = store.load(ref, chosen_policy(positive, threshold, store.find(ref).policy))
     assessment = assess(run)  # the files have no place for the scope, or for a warning
     for text in (f"Run {run.info.id}: {scope(assessment)}.", *notices(assessment)):
         _note(text)
-    if rows:
-        write_atomically(rows, _ROW_WRITERS[rows.suffix.lower()](run))
+    firsts = first_repeat(run)
     if run.info.repeats > 1 and paths != [rows]:
-        _note("SkillTrustBench's formats hold one verdict for each unit, so they get the first.")
-        run = _first_repeat(run)
+        _note("The leaderboards' formats hold one verdict for each unit, so they get the first.")
+    if run.info.policy.threshold is not None and paths != [rows]:
+        _note("The leaderboards' formats hold the stored verdicts, whatever the threshold.")
+    files: dict[Path, str | bytes] = {}  # all are made before any is written
     if predictions:
-        write_atomically(predictions, predictions_jsonl(run))
+        files[predictions] = predictions_jsonl(firsts)
     if confusion:
-        write_atomically(confusion, confusion_csv(run))
-    if not paths:
-        click.echo(predictions_jsonl(run), nl=False)
-    for path in paths:
+        files[confusion] = confusion_csv(firsts)
+    if rows:
+        files[rows] = rows_table(run, rows)
+    if submission:
+        files |= submission_files(firsts, submission, revision, rootdir())
+    if not files:
+        click.echo(predictions_jsonl(firsts), nl=False)
+    for path, content in files.items():
+        write_atomically(path, content)
         _note(f"Wrote {path}")
-
-
-def _first_repeat(run: Run) -> Run:
-    return replace(run, rows=tuple(row for row in run.rows if row.repeat == 1))
 
 
 def _note(text: str) -> None:

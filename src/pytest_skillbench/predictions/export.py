@@ -1,16 +1,16 @@
 """A run in SkillTrustBench's formats, and its rows as CSV or Parquet."""
 
 import json
-import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-import duckdb
-
 from pytest_skillbench.analysis.three_way import OFFICIAL_WORDS, three_way
+from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import Row, Run
 from pytest_skillbench.model.scan import Scored
 from pytest_skillbench.reports.tables import as_csv
+from pytest_skillbench.store.parquet import parquet_bytes
 
 _TEXTS = "VARCHAR[]"
 _COLUMNS = {
@@ -62,24 +62,21 @@ def confusion_csv(run: Run) -> str:
     return "".join(",".join(map(str, row)) + "\r\n" for row in rows)
 
 
-def rows_csv(run: Run) -> str:
+def first_repeat(run: Run) -> Run:
+    """For the formats that hold one verdict for each unit."""
+    return replace(run, rows=tuple(row for row in run.rows if row.repeat == 1))
+
+
+def rows_table(run: Run, file: Path) -> str | bytes:
+    """In the format that the file's name asks for."""
+    suffix = file.suffix.lower()
+    if suffix not in (".csv", ".parquet"):
+        raise SetupError(f"Cannot tell the format of {file}. End its name in .csv or .parquet.")
     columns, records = _records(run)
+    if suffix == ".parquet":
+        return parquet_bytes(columns, records)
     flat = ([";".join(it) if isinstance(it, tuple) else it for it in row] for row in records)
     return as_csv(list(columns), flat)
-
-
-def rows_parquet(run: Run) -> bytes:
-    columns, records = _records(run)
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as db:
-        lines, parquet = Path(folder, "rows.jsonl"), Path(folder, "rows.parquet")
-        # Through a file, since DuckDB binds Python values one at a time.
-        with lines.open("w") as file:
-            file.writelines(
-                json.dumps(dict(zip(columns, row, strict=True))) + "\n" for row in records
-            )
-        rows = db.read_json(str(lines), columns=columns, format="newline_delimited")
-        rows.write_parquet(str(parquet))
-        return parquet.read_bytes()
 
 
 def _records(run: Run) -> tuple[dict[str, str], list[list[object]]]:

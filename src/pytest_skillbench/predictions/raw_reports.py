@@ -11,7 +11,7 @@ from pytest_skillbench.model.debris import has_debris_name
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import read_bytes
 from pytest_skillbench.model.scan import Failed, Outcome, Scan
-from pytest_skillbench.model.text import decoded, encoding_of
+from pytest_skillbench.model.text import counted, decoded, encoding_of
 from pytest_skillbench.predictions.table import Predictions
 
 MAX_REPORT_BYTES = 64 << 20
@@ -30,7 +30,8 @@ def read_reports(folder: Path, lookup: UnitLookup, parse: Callable[[str], Scan])
         else:
             unmatched.append(relative.as_posix())
     scans = {unit_id: _scan(_the_report(unit_id, its), parse) for unit_id, its in files.items()}
-    return Predictions(scans, unmatched)
+    reading = f"Read {counted(len(scans), 'raw report')}."
+    return Predictions(scans, unmatched, reading=reading)
 
 
 def _files_in(folder: Path) -> Iterator[Path]:

@@ -2,29 +2,28 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from pytest_skillbench.corpora.labels import LabelWords, folded
+from pytest_skillbench.corpora.labels import LabelWords, answer, folded
 from pytest_skillbench.corpora.lookup import UnitLookup
-from pytest_skillbench.corpora.tables.columns import ID, PATH, RISK, Role, names_units
-from pytest_skillbench.corpora.tables.labelled import label_for
 from pytest_skillbench.corpora.tables.reader import read_table
-from pytest_skillbench.corpora.tables.rows import Row, Table, column_key
+from pytest_skillbench.corpora.tables.rows import TableRow, column_key
 from pytest_skillbench.model.scan import Failed, Outcome, Result, Scan, Scored
 from pytest_skillbench.model.text import counted, first_few, printable, shortened
+from pytest_skillbench.model.unit import Label, Unit
+from pytest_skillbench.predictions.columns import Chosen, ResultColumns, find_columns, is_header
 
-# SkillTrustBench's scorer takes the first of these that a row fills in, and so do we.
-_VERDICT_COLUMNS = ("prediction", "scanner_verdict", "verdict")
-_OTHER_VERDICT = Role(
-    "prediction",
-    ("predicted", "predicted_label", "pred", "flagged"),
-    ("label", "is_malicious", "malicious", "is_safe", "safe"),
-)
-_SCORE = Role("score", ("risk_score",), ("max_score",))
-_PREDICTED_RISK = Role("predicted_risk_labels", (RISK.name, *RISK.synonyms))
-_FAILURES = frozenset(Outcome) - {Outcome.SCORED}
+_FAILURES = {it.value: it for it in Outcome if it is not Outcome.SCORED} | {
+    "timed_out": Outcome.TIMEOUT,
+    "skipped": Outcome.NOT_SCANNED,
+    **dict.fromkeys(("partial", "incomplete"), Outcome.DEGRADED),
+    **dict.fromkeys(("errored", "failed", "failure", "crashed", "exception"), Outcome.ERROR),
+}
+# What programs and spreadsheets write in an error column when there was none.
+_NO_ERROR = {"", "none", "null", "nil", "nan", "na", "n_a", "ok", "no_error"}
 # 1,234 is ambiguous, and fits neither.
 _DECIMAL_COMMA = re.compile(r"[+-]?(0,\d+|\d+,(\d{1,2}|\d{4,})|\d{1,3}(\.\d{3})+,\d+)")
 _THOUSANDS_COMMAS = re.compile(r"[+-]?\d{1,3}(,\d{3})+\.\d+")
@@ -42,15 +41,29 @@ class Predictions:
     """The names that fit no unit."""
     scanner: str | None = None
     warnings: Sequence[str] = ()
+    reading: str = ""
+    """A sentence that says how the input was read."""
 
 
-def read_predictions(file: Path, lookup: UnitLookup) -> Predictions:
-    table = read_table(file, _is_header, "prediction")
-    reader = _Reader(table)
-    results: dict[str, tuple[Result, Row]] = {}
+def read_predictions(
+    file: Path,
+    units: Sequence[Unit],
+    chosen: Chosen,
+    *,
+    threshold: float | None = None,
+    holds_labels: bool = False,
+) -> Predictions:
+    """``threshold`` gives the verdicts of a table that has only scores.
+
+    ``holds_labels`` says that the corpus was read from this same file.
+    """
+    table = read_table(file, partial(is_header, chosen), "prediction")
+    columns = find_columns(table, chosen, has_threshold=threshold is not None)
+    lookup, reader = UnitLookup(units), _RowReader(columns, threshold)
+    results: dict[str, tuple[Result, TableRow]] = {}
     unmatched = []
     for row in table.rows:
-        name = row.word(reader.id)
+        name = row.word(columns.id)
         # A spreadsheet's guard against formulas is no part of the id.
         unit_id = lookup.find(name, row.where) or lookup.find(name.removeprefix("'"), row.where)
         if unit_id is None:
@@ -58,23 +71,35 @@ def read_predictions(file: Path, lookup: UnitLookup) -> Predictions:
         else:
             latest = reader.result(row), row
             results[unit_id] = _kept(unit_id, results.get(unit_id, latest), latest)
+    columns.refuse_the_truth(*_agreement(columns, results, units), holds_labels=holds_labels)
     scanners = {it for row in table.rows if isinstance(it := row.cells.get("scanner"), str)}
     return Predictions(
         scans={unit_id: Scan(result=result) for unit_id, (result, _) in results.items()},
         unmatched=unmatched,
         scanner=scanners.pop().strip() if len(scanners) == 1 else None,
         warnings=reader.warnings(),
+        reading=columns.described(yes_or_no=reader.met_yes_or_no),
     )
 
 
-def _is_header(keys: Sequence[str]) -> bool:
-    has_verdict = _OTHER_VERDICT.is_among(keys) or any(it in keys for it in _VERDICT_COLUMNS)
-    return has_verdict and names_units(keys)
+def _agreement(
+    columns: ResultColumns, results: Mapping[str, tuple[Result, TableRow]], units: Sequence[Unit]
+) -> tuple[int, int]:
+    """How many cells of the first verdict column repeat the unit's label, and of how many."""
+    agreeing = compared = 0
+    for unit in units if columns.verdicts else ():
+        result, row = results.get(unit.id, (None, None))
+        if row and isinstance(result, Scored) and (said := row.spelled(columns.verdicts[0])):
+            # A truth of 0 and 1 has no room for suspicious, and may have put it on either side.
+            is_between = unit.label is Label.SUSPICIOUS and answer(said) is not None
+            agreeing += is_between or result.verdict is unit.label
+            compared += 1
+    return agreeing, compared
 
 
 def _kept(
-    unit_id: str, earlier: tuple[Result, Row], later: tuple[Result, Row]
-) -> tuple[Result, Row]:
+    unit_id: str, earlier: tuple[Result, TableRow], later: tuple[Result, TableRow]
+) -> tuple[Result, TableRow]:
     """A retry's verdict replaces a failure. Between two verdicts, there is no telling."""
     (old, old_row), (new, new_row) = earlier, later
     if isinstance(old, Failed):
@@ -86,36 +111,40 @@ def _kept(
     return earlier
 
 
-class _Reader:
-    def __init__(self, table: Table) -> None:
-        self.id = ID.column(table) or PATH.column(table)
-        self._verdicts = [it for it in _VERDICT_COLUMNS if it in table.columns]
-        if not self._verdicts and (other := _OTHER_VERDICT.column(table)):
-            self._verdicts = [other]
-        for role, found in (("id", self.id), ("prediction", self._verdicts)):
-            if not found:
-                raise table.lacks(role, f"Name one {role!r}.")
-        self._score = _SCORE.column(table)
-        self._risk = _PREDICTED_RISK.column(table)
+class _RowReader:
+    def __init__(self, columns: ResultColumns, threshold: float | None) -> None:
+        self.met_yes_or_no = False
+        self._columns = columns
+        self._threshold = threshold
+        self._yes = Label.BENIGN if columns.yes_is_safe else Label.MALICIOUS
         self._words = LabelWords()
         self._odd_scores: list[str] = []
 
-    def result(self, row: Row) -> Result:
-        filled = (it for it in self._verdicts if row.spelled(it))
-        column = next(filled, self._verdicts[0])
-        said = shortened(row.spelled(column), 80)
-        if failure := _stated_failure(row, said):
-            return failure
+    def result(self, row: TableRow) -> Result:
+        columns = self._columns
+        answers = map(row.spelled, columns.verdicts or [columns.score])
+        said = shortened(next(filter(None, answers), ""), 80)
+        if outcome := self._stated_failure(row, said):
+            return Failed.model_validate(
+                {
+                    "outcome": outcome,
+                    "reason": shortened(column_key(row.spelled("reason")), 40) or "reported",
+                    "message": f"{row.where}: the scan is reported to have ended as {outcome}.",
+                    "said": said or None,
+                }
+            )
         if not said:
             return NO_PREDICTION
-        verdict = label_for(said, column, self._words)
+        score = self._score_in(row)
+        verdict = self._verdict(said, score)
         if verdict is None:
-            message = f"{row.where}: {said!r} is not benign, normal, suspicious or malicious."
+            wanted = "benign, normal, suspicious or malicious" if columns.verdicts else "a number"
+            message = f"{row.where}: {said!r} is not {wanted}."
             return Failed(
                 outcome=Outcome.ERROR, reason="invalid_prediction", message=message, said=said
             )
-        risks = tuple(map(printable, row.words(self._risk))) if self._risk else None
-        return Scored(verdict=verdict, said=said, score=self._score_in(row), risks=risks)
+        risks = tuple(map(printable, row.words(columns.risk))) if columns.risk else None
+        return Scored(verdict=verdict, said=said, score=score, risks=risks)
 
     def warnings(self) -> list[str]:
         if not self._odd_scores:
@@ -125,8 +154,34 @@ class _Reader:
             f"Left out {count} that could not be read as a number: {first_few(self._odd_scores)}"
         ]
 
-    def _score_in(self, row: Row) -> float | None:
-        text = row.spelled(self._score)
+    def _verdict(self, said: str, score: float | None) -> Label | None:
+        if self._columns.verdicts:
+            self.met_yes_or_no |= answer(said) is not None
+            return self._words.read(said, yes=self._yes)
+        if score is None or self._threshold is None:
+            return None
+        return Label.MALICIOUS if score >= self._threshold else Label.BENIGN
+
+    def _stated_failure(self, row: TableRow, said: str) -> Outcome | None:
+        """Harnesses often write a default verdict beside an error, and it must not count."""
+        for column in self._columns.outcomes:
+            word = row.spelled(column)
+            if column == "success" and answer(word) is False:
+                return Outcome.ERROR
+            outcome = _FAILURES.get(column_key(word))
+            # As a status, "rejected" is what a registry did with the skill.
+            if outcome and (outcome is not Outcome.REJECTED or column == "outcome"):
+                return outcome
+        if outcome := _FAILURES.get(column_key(said).removeprefix("scan_")):
+            return outcome
+        for column in self._columns.errors:
+            word = row.spelled(column)
+            if column_key(word) not in _NO_ERROR and answer(word) is not False:
+                return Outcome.TIMEOUT if column == "timed_out" else Outcome.ERROR
+        return None
+
+    def _score_in(self, row: TableRow) -> float | None:
+        text = row.spelled(self._columns.score)
         score = _number(text)
         if text and score is None:
             self._odd_scores.append(f"{shortened(text, 20)!r} ({row.place})")
@@ -144,22 +199,3 @@ def _number(text: str) -> float | None:
     except ValueError:
         return None
     return number if math.isfinite(number) else None
-
-
-def _stated_failure(row: Row, said: str) -> Failed | None:
-    """A row may say that its scan failed, and then its verdict does not count."""
-    outcome = column_key(row.spelled("outcome"))
-    if outcome not in _FAILURES:
-        outcome = column_key(said).removeprefix("scan_")
-    if not said and row.spelled("error") and outcome not in _FAILURES:
-        outcome = Outcome.ERROR
-    if outcome not in _FAILURES:
-        return None
-    return Failed.model_validate(
-        {
-            "outcome": Outcome(outcome),
-            "reason": shortened(column_key(row.spelled("reason")), 40) or "reported",
-            "message": f"{row.where}: the scan is reported to have ended as {outcome}.",
-            "said": said or None,
-        }
-    )

@@ -65,6 +65,7 @@ def test_each_public_dataset_is_pinned_counted_and_credited(tmp_path):
         "skilltrustbench-556": 556,
         "maliciousskillbench": 9740,
         "malskills": 200,
+        "clawhub-security-signals": 67453,
     }
     for dataset in public.values():
         assert dataset.source.pinned

@@ -1,0 +1,255 @@
+"""Which column of a results table holds what, and which way round.
+
+A wrong guess here gives perfect or inverted figures, so a doubtful one is refused.
+"""
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from pytest_skillbench.corpora.tables.columns import ID, LABEL, PATH, RISK, Role
+from pytest_skillbench.corpora.tables.rows import SourceTable, column_key
+from pytest_skillbench.model.errors import SetupError, suggestion
+from pytest_skillbench.model.text import abridged, first_few, shortened
+
+ROLES = ("id", "prediction", "safe", "score", "risk", "outcome", "error")
+Chosen = Mapping[str, str]
+"""The value of ``--columns``: a column for each role that it names, or "" for none."""
+
+# SkillTrustBench's scorer takes the first of these that a row fills in, and so do we.
+_OFFICIAL_VERDICTS = ("prediction", "scanner_verdict", "verdict")
+_PLAIN_VERDICT = Role("prediction", ("predicted", "predicted_label", "pred", "flagged"))
+# Results files use these for the scanner's answer, and just as often for the truth.
+_DOUBTFUL_VERDICTS = ("label", "is_malicious", "malicious", "is_safe", "safe")
+_PREFIXED_VERDICT = re.compile(r"(\w+_|\w+_is|is)((un)?safe|benign|clean|malicious|flagged|verdict|prediction)")
+_SCORE = Role("score", ("risk_score",), ("max_score",))
+_RISK = Role("predicted_risk_labels", (RISK.name, *RISK.synonyms))
+_ERRORS = ("error", "errors", "error_message", "error_msg", "scan_error", "exception", "timed_out")
+_OUTCOMES = ("outcome", "status", "scan_status", "success")
+
+# The words of a column's name that show what it holds.
+_TRUTH = {"expected", "true", "truth", "gold", "actual", "gt", "facet"}
+_NUMBER = {"score", "prob", "proba", "probability", "p", "confidence", "logit", "count", "num"}
+_SAFE = {"safe", "benign", "clean", "harmless", "secure", "ok", "pass", "passed", "allowed"}
+_DANGEROUS = {"malicious", "malware", "unsafe", "flagged"}
+_NOT = {"not", "non"}
+
+
+def parse_columns(typed: Sequence[str]) -> Chosen:
+    chosen: dict[str, str] = {}
+    for pair in filter(str.strip, ",".join(typed).split(",")):
+        role, equals, column = (part.strip() for part in pair.partition("="))
+        role = role.lower()
+        if not equals or role not in ROLES:
+            raise SetupError(
+                f"--columns takes pairs such as id=sample,score=prob, not {pair.strip()!r}."
+                f" The roles are {', '.join(ROLES)}."
+            )
+        if chosen.setdefault(role, column) != column:
+            raise SetupError(f"--columns names two columns for {role}. Keep one.")
+    if chosen.get("prediction") and chosen.get("safe"):
+        raise SetupError("--columns names the verdict twice. Keep prediction or safe.")
+    return chosen
+
+
+def is_header(chosen: Chosen, keys: Sequence[str]) -> bool:
+    named = {column_key(column) for column in chosen.values() if column}
+    if named and named <= set(keys) and len(keys) > 1:
+        return True
+    has_answer = _SCORE.is_among(keys) or any(map(_may_be_verdict, keys))
+    return has_answer and (ID.is_among(keys) or PATH.is_among(keys))
+
+
+@dataclass(frozen=True)
+class ResultColumns:
+    table: SourceTable
+    id: str
+    verdicts: Sequence[str]
+    """The first that a row fills in counts. With none, the threshold gives the verdict."""
+    yes_is_safe: bool
+    guessed: bool
+    """The user did not name the verdict's column."""
+    score: str | None
+    risk: str | None
+    outcomes: Sequence[str]
+    errors: Sequence[str]
+
+    def described(self, *, yes_or_no: bool) -> str:
+        """``yes_or_no`` says that some verdicts were such answers, whose direction matters."""
+        read = {
+            "id": [self.id],
+            "prediction": self.verdicts,
+            "score": [self.score],
+            "risk": [self.risk],
+            "outcome": self.outcomes,
+            "error": self.errors,
+        }
+        said = {
+            role: f"{role} from {' or '.join(map(_quoted, columns))}"
+            for role, its in read.items()
+            if (columns := list(filter(None, its)))
+        }
+        if yes_or_no:
+            said["prediction"] += f" (yes means {'benign' if self.yes_is_safe else 'malicious'})"
+        taken = {column for columns in read.values() for column in columns}
+        others = abridged([_quoted(it) for it in self.table.columns if it not in taken], 8)
+        unread = f" Not used: {', '.join(others)}." if others else ""
+        return f"Columns read: {', '.join(said.values())}.{unread}"
+
+    def refuse_the_truth(self, agreeing: int, compared: int, *, holds_labels: bool) -> None:
+        """Takes how many cells of the first verdict column repeat the corpus's label."""
+        if not self.guessed or not compared:
+            return
+        column = self.verdicts[0]
+        if column == "scanner_verdict" or _PLAIN_VERDICT.is_among([column]):
+            return
+        rivals = [it for it in self.table.columns if it != column and _may_be_answer(it)]
+        if column == "verdict":  # nearly always the scanner's, so a perfect one alone is believed
+            has_another_reading = bool(set(rivals) - {self.score}) or (
+                holds_labels and not LABEL.is_among(set(self.table.columns) - {column})
+            )
+            doubtful = agreeing == compared and has_another_reading
+        else:  # the file may predate a few corrections to the labels
+            doubtful = agreeing == compared or (agreeing >= 0.9 * compared and bool(rivals))
+        if doubtful:
+            other = f"Name the scanner's column, as in {_example(rivals[0])}. " if rivals else ""
+            raise SetupError(
+                f"{self.table.file}: the column {_quoted(column)} equals the corpus's labels in"
+                f" {agreeing:,} of {compared:,} rows, so it may be the truth. {other}If it is"
+                f" what the scanner said, confirm that with {_option('prediction', column)}."
+            )
+
+
+def find_columns(table: SourceTable, chosen: Chosen, *, has_threshold: bool) -> ResultColumns:
+    finder = _Finder(table, chosen)
+    unit = finder.one("id", ID, PATH)
+    if unit is None:
+        raise table.lacks("id", "Say which names the unit, as in --columns=id=sample.")
+    score = finder.one("score", _SCORE)
+    verdicts = finder.verdicts()
+    if not verdicts and not (score and has_threshold):
+        raise table.lacks("prediction", _how_to_choose(table, score))
+    if has_threshold and not score and (numbers := [it for it in finder.free if _is_number(it)]):
+        raise table.lacks("score", f"Name it, as in {_option('score', numbers[0])}.")
+    return ResultColumns(
+        table=table,
+        id=unit,
+        verdicts=verdicts,
+        yes_is_safe=bool(chosen.get("safe")) or any(map(_asks_if_safe, verdicts)),
+        guessed=not (chosen.get("prediction") or chosen.get("safe")),
+        score=score,
+        risk=finder.one("risk", _RISK),
+        outcomes=finder.every("outcome", _OUTCOMES),
+        errors=finder.every("error", _ERRORS),
+    )
+
+
+class _Finder:
+    def __init__(self, table: SourceTable, chosen: Chosen) -> None:
+        self._file = table.file
+        self._chosen = {role: [column_key(it)] if it else [] for role, it in chosen.items()}
+        for role, column in chosen.items():
+            if column and column_key(column) not in table.columns:
+                raise SetupError(
+                    f"{table.file} has no column {column!r}, which --columns names for {role}."
+                    f" {suggestion(column, table.columns)}"
+                )
+        taken = {column for columns in self._chosen.values() for column in columns}
+        self.free = [column for column in table.columns if column not in taken]
+
+    def every(self, role: str, names: Sequence[str]) -> list[str]:
+        return self._chosen.get(role, [name for name in names if name in self.free])
+
+    def one(self, role: str, *usual: Role) -> str | None:
+        for its in usual:
+            for names in ([its.name], its.synonyms, its.last_resorts):
+                if found := self.every(role, names):
+                    return self._only(role, found)
+        return None
+
+    def verdicts(self) -> list[str]:
+        if safe := self._chosen.get("safe"):
+            return safe
+        if official := self.every("prediction", _OFFICIAL_VERDICTS):
+            return official
+        if plain := self.one("prediction", _PLAIN_VERDICT):
+            return [plain]
+        if self._chosen.get("score"):  # the user has said where the answer is, so guess no other
+            return []
+        # A prefixed column comes first, as the likelier one to suggest beside `label`.
+        prefixed = [column for column in self.free if _is_prefixed_verdict(column)]
+        found = self.every("prediction", [*prefixed, *_DOUBTFUL_VERDICTS])
+        return [self._only("prediction", found)] if found else []
+
+    def _only(self, role: str, found: Sequence[str]) -> str:
+        if len(found) > 1:
+            raise SetupError(
+                f"{self._file}: any of {first_few(list(map(_quoted, found)))} could be the {role}"
+                f" column. Choose one, as in {_option(role, found[0])}."
+            )
+        return found[0]
+
+
+def _words(column: str) -> list[str]:
+    """The key of ``ciscoIsSafe`` is ``cisco_issafe``."""
+    return [word.removeprefix("is") for word in column.split("_")]
+
+
+def _asks_if_safe(column: str) -> bool:
+    """``cisco_is_safe`` and ``not_malicious`` do. The last telling word decides."""
+    words = _words(column)
+    for index, word in reversed(list(enumerate(words))):
+        if word in _SAFE | _DANGEROUS:
+            return (word in _SAFE) != bool(_NOT.intersection(words[:index]))
+    return False
+
+
+def _is_number(column: str) -> bool:
+    return not _NUMBER.isdisjoint(_words(column))
+
+
+def _is_prefixed_verdict(column: str) -> bool:
+    """As in ``cisco_is_safe``, but not ``expected_safe`` or ``prob_malicious``."""
+    return (
+        _PREFIXED_VERDICT.fullmatch(column) is not None
+        and column not in _DOUBTFUL_VERDICTS
+        and (_TRUTH | _NUMBER).isdisjoint(_words(column))
+    )
+
+
+def _may_be_verdict(column: str) -> bool:
+    usual = (*_OFFICIAL_VERDICTS, *_PLAIN_VERDICT.synonyms, *_DOUBTFUL_VERDICTS)
+    return column in usual or _is_prefixed_verdict(column)
+
+
+def _may_be_answer(column: str) -> bool:
+    """Whether it looks like a scanner's output, and like no label."""
+    if LABEL.is_among([column]) or _TRUTH.intersection(_words(column)):
+        return False
+    return _may_be_verdict(column) or _is_number(column)
+
+
+def _how_to_choose(table: SourceTable, score: str | None) -> str:
+    if score:
+        return f"To judge by {_quoted(score)}, say which score is positive, as in --threshold=0.5."
+    if answers := list(filter(_may_be_answer, table.columns)):
+        return f"Name the scanner's column, as in {_example(answers[0])}."
+    return (
+        "Name it with --columns=prediction=COLUMN, or with --columns=safe=COLUMN if yes means"
+        " benign. For scores, use --columns=score=COLUMN and --threshold."
+    )
+
+
+def _example(column: str) -> str:
+    if _is_number(column):
+        return f"{_option('score', column)} --threshold=0.5"
+    return _option("prediction", column)
+
+
+def _option(role: str, column: str) -> str:
+    return shlex.quote(f"--columns={role}={shortened(column, 60)}")
+
+
+def _quoted(column: str) -> str:
+    return repr(shortened(column, 60))
