@@ -134,7 +134,10 @@ def test_each_split_is_a_submission_of_its_own():
     score_clawhub("train", "test")
     skillbench("export", "latest", "--submission=out", "--revision=abc")
     for split in ("train", "test"):
-        assert json.loads(Path("out", split, "metadata.json").read_text())["benchmark"]["split"] == split
+        assert (
+            json.loads(Path("out", split, "metadata.json").read_text())["benchmark"]["split"]
+            == split
+        )
         assert Path("out", split, "predictions.jsonl").read_text().count("\n") == 1
 
 

@@ -22,7 +22,9 @@ _OFFICIAL_VERDICTS = ("prediction", "scanner_verdict", "verdict")
 _PLAIN_VERDICT = Role("prediction", ("predicted", "predicted_label", "pred", "flagged"))
 # Results files use these for the scanner's answer, and just as often for the truth.
 _DOUBTFUL_VERDICTS = ("label", "is_malicious", "malicious", "is_safe", "safe")
-_PREFIXED_VERDICT = re.compile(r"(\w+_|\w+_is|is)((un)?safe|benign|clean|malicious|flagged|verdict|prediction)")
+_PREFIXED_VERDICT = re.compile(
+    r"(\w+_|\w+_is|is)((un)?safe|benign|clean|malicious|flagged|verdict|prediction)"
+)
 _SCORE = Role("score", ("risk_score",), ("max_score",))
 _RISK = Role("predicted_risk_labels", (RISK.name, *RISK.synonyms))
 _ERRORS = ("error", "errors", "error_message", "error_msg", "scan_error", "exception", "timed_out")

@@ -83,5 +83,5 @@ def _check_whole_splits(run: Run, by_split: Mapping[str, Sequence[Row]], rootdir
             raise SetupError(
                 f"A submission covers a whole split, and this run lacks {len(missing):,} of the"
                 f" {len(whole):,} units of {split}: {first_few(missing)}. Run all of it, with"
-                f" -k split={split}."
+                f" -k {split}."
             )

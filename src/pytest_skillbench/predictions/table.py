@@ -122,7 +122,7 @@ class _RowReader:
 
     def result(self, row: TableRow) -> Result:
         columns = self._columns
-        answers = map(row.spelled, columns.verdicts or [columns.score])
+        answers = map(row.spelled, columns.verdicts or [columns.score or ""])
         said = shortened(next(filter(None, answers), ""), 80)
         if outcome := self._stated_failure(row, said):
             return Failed.model_validate(
