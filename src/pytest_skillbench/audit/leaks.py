@@ -105,8 +105,11 @@ class _Hunt:
         leaking = [it for it in scores if self._is_leak(self.contests[it], scores[it], features)]
         clues = [clue for label in leaking for clue in self._clues(kind, label)]
         clues.sort(key=lambda clue: clue.score, reverse=True)
-        # Neighbouring cuts of a quantity all say the same.
-        shown = clues[: 1 if kind.is_quantity else CLUES_SHOWN]
+        # Several words of one file all say the same, and so do neighbouring cuts of a quantity.
+        distinct: dict[tuple[str, ...], _Clue] = {}
+        for clue in clues:
+            distinct.setdefault(tuple(kind.features[clue.having]), clue)
+        shown = list(distinct.values())[: 1 if kind.is_quantity else CLUES_SHOWN]
         return _Guessed(kind.name, best, [self._describe(kind, clue) for clue in shown])
 
     def _is_leak(self, contest: Contest, score: Score, features: Sequence[UnitSet]) -> bool:
