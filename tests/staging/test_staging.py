@@ -277,6 +277,12 @@ def test_what_cannot_be_read_safely_is_rejected(tmp_path):
     assert reason(Unusable("no_files", "It has none.")) == "no_files"
 
 
+@pytest.mark.parametrize("names", [["a", "a/b"], ["a", "./a"], ["a" * 256 + "/b"], ["\ud800"]])
+def test_names_that_no_folder_can_hold_are_rejected_before_any_copy(names):
+    with pytest.raises(content.RejectedError), content.open_tree(Inline(dict.fromkeys(names, "x"))):
+        pass
+
+
 def test_the_copy_is_removed_when_the_scanner_locks_it_and_raises(tmp_path):
     def vandal(path):
         (path / "docs").chmod(0)

@@ -14,14 +14,14 @@ _NAME_ENTRY = re.compile(r"^[\"']?name[\"']?[ \t]*:(.*(?:\n[ \t].*){0,9})", re.M
 # No space or punctuation that a shell would act on, and no ending that makes a scanner take the
 # path for a file or an address.
 _SAFE_NAME = re.compile(r"(?!.*\.(?:md|zip|skill|git)\Z)\w[\w.-]*", re.IGNORECASE)
-_MAX_NAME_BYTES = 255
+MAX_NAME_BYTES = 255
 
 
 def declared_name(skill_text: bytes) -> str:
     """The ``name`` in the front matter, even if the rest is not valid YAML. Empty if none."""
     front = _FRONT_MATTER.match(skill_text.decode(errors="replace").replace("\r\n", "\n"))
     entry = _NAME_ENTRY.search(front[1]) if front else None
-    value = entry[1].strip()[: 2 * _MAX_NAME_BYTES] if entry else ""
+    value = entry[1].strip()[: 2 * MAX_NAME_BYTES] if entry else ""
     if not value or _SAFE_NAME.fullmatch(value):
         return value
     import yaml  # most names need no parser
@@ -33,7 +33,7 @@ def declared_name(skill_text: bytes) -> str:
 
 
 def folder_name(declared: str) -> str:
-    is_safe = _SAFE_NAME.fullmatch(declared) and len(declared.encode()) <= _MAX_NAME_BYTES
+    is_safe = _SAFE_NAME.fullmatch(declared) and len(declared.encode()) <= MAX_NAME_BYTES
     return declared if is_safe else BLIND_NAME
 
 

@@ -34,7 +34,8 @@ ANSWER, PLATFORM_DEBRIS, LINK, SPECIAL_FILE = "answer", "debris", "link", "speci
 
 _CHUNK = 1 << 20
 _FRONT_MATTER_BYTES = 16 << 10
-_MAX_LINK_BYTES = 4096
+# Linux allows 4,096, and the copy's own folder needs room too.
+_MAX_PATH_BYTES = 3072
 _READ_ERRORS = (
     *(OSError, EOFError, UnicodeError, NotImplementedError),
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError),
@@ -115,6 +116,8 @@ def open_tree(content: Content, hide: Sequence[str] = (), blind: bool = True) ->
     with ExitStack() as opened:
         try:
             tree = _Lister(hide, blind, opened).list(content)
+            if not isinstance(content, Folder):
+                _check_names(tree)
         except _READ_ERRORS as error:
             raise _blamed(error) from None
         if not tree.size:
@@ -204,7 +207,7 @@ class _Lister:
             mode, opener = info.external_attr >> 16, partial(open_member, archive, info)
             member = Member(name, info.file_size, opener, bool(mode & stat.S_IXUSR), status)
             if stat.S_ISLNK(mode):
-                links[name] = os.fsdecode(member.head(_MAX_LINK_BYTES).partition(b"\0")[0])
+                links[name] = os.fsdecode(member.head(_MAX_PATH_BYTES).partition(b"\0")[0])
             else:
                 self._add(member)
         if links:
@@ -276,6 +279,19 @@ def _too_large() -> RejectedError:
 
 def _too_many_files() -> RejectedError:
     return RejectedError("too_many_files", f"It is over the limit of {MAX_FILES:,} files.")
+
+
+def _check_names(tree: Tree) -> None:
+    """A zip or a table can hold names that no folder can. The survey must know before a scan."""
+    files = [*(member.name for member in tree.members), *tree.links]
+    taken = _with_parents([*map(posixpath.dirname, files), *tree.empty_folders])
+    for name in files:
+        if name in taken:
+            raise RejectedError("unreadable", f"It holds two things named {name!r}.")
+        taken.add(name)
+    for path in map(os.fsencode, taken):
+        if len(path) > _MAX_PATH_BYTES or len(path.rpartition(b"/")[2]) > paths.MAX_NAME_BYTES:
+            raise RejectedError("unreadable", f"The name {path[:60]!r}... is too long for a file.")
 
 
 def _check_depth(name: str) -> None:
