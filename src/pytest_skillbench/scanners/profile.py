@@ -178,12 +178,6 @@ class Profile(Settings):
         deciding = {key for key, field in fields.items() if Operational not in field.metadata}
         return self.model_dump(mode="json", include=deciding)
 
-    def interpret(self, reply: Message) -> Any:
-        return self.report_reader().interpret(reply)
-
-    def read(self, report: str) -> Any:
-        return self.report_reader().read(report)
-
 
 def resolve(path: str, rootdir: Path) -> Path:
     return rootdir / os.path.expanduser(path)

@@ -44,6 +44,46 @@ def test_exit_codes_and_patterns_decide_the_outcome(rig, script, table, expected
     assert message is None or message in scan.result.message
 
 
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("import not_installed", "error:crashed"),
+        ("def broken(:", "error:crashed"),
+        ("os.path.exists(sys.argv[1] + '/bad') and 1 / 0", "error:crashed"),
+        ("sys.exit(f'{os.getpid()}: no rules to scan {sys.argv[1]} with')", "error:crashed"),
+        ("import argparse; argparse.ArgumentParser().parse_args()", "error:crashed"),
+        (
+            "sys.exit('error: it is bad' if os.path.exists(sys.argv[1] + '/bad') else 0)",
+            "malicious",
+        ),
+        ("print('Traceback (most recent call last):'); sys.exit(1)", "malicious"),
+        ("sys.exit(1)", "malicious"),
+    ],
+)
+def test_a_crash_is_not_a_catch(rig, source, expected):
+    verdicts = {"0": "benign", "1": "malicious", "2": "malicious"}
+    scanner = rig.script(source, format="exit_code", verdicts=verdicts)
+    assert ended(rig.scan(scanner, rig.skill({"bad": ""}))) == expected
+
+
+def test_a_report_that_a_crash_cut_short_is_not_scored(rig):
+    scanner = rig.script("""print('{"verdict": "benign"}'); 1 / 0""", exit_codes=[0, 1])
+    assert ended(rig.scan(scanner)) == "error:crashed"
+
+
+def test_a_secret_in_the_command_or_in_json_escapes_is_stored_nowhere(rig, monkeypatch):
+    monkeypatch.setenv("ACME_TOKEN", "from/the/environment")
+    source = r"""
+        said = [sys.argv[-1], os.environ["ACME_TOKEN"]]
+        print(json.dumps({"verdict": "benign", "findings": said}).replace("/", "\/"))
+    """
+    scanner = rig.script(source, "--api-key", "typed/in/the/file")
+    scan = rig.scan(scanner)
+    assert [each.message for each in scan.findings] == ["***", "***"]
+    assert "typed" not in scanner.info.model_dump_json() + scan.report
+    assert "environment" not in scan.report
+
+
 def test_a_degraded_answer_is_stored(rig):
     scan = rig.scan(shell(rig, f"{VERDICT}; echo 1 of 4 calls failed >&2", **AUTH))
     assert (scan.result.said, scan.report) == ("malicious", '{"verdict": "malicious"}\n')

@@ -120,46 +120,12 @@ def test_risks_are_unknown_unless_the_scanner_or_the_profile_gives_them(parse):
     assert parse({"verdict": "benign", "risks": ["T02"]}, score="n").result.risks == ("T02",)
 
 
-def sarif(*results, **run):
-    rules = [{"id": "quiet", "defaultConfiguration": {"level": "note"}}]
-    return {"runs": [{"tool": {"driver": {"rules": rules}}, "results": list(results), **run}]}
-
-
-@pytest.mark.parametrize(
-    ("report", "expected"),
-    [
-        (sarif(), "benign"),
-        (sarif({"level": "note"}, {"level": "error"}), "malicious"),
-        (sarif({"ruleId": "other"}), "suspicious"),
-        (sarif({"ruleId": "quiet"}, {"ruleIndex": 0}), "benign"),
-        (sarif({"level": "error", "kind": "pass"}), "benign"),
-        (sarif({"level": "error", "suppressions": [{"kind": "external"}]}), "benign"),
-        (sarif({"level": "error", "suppressions": [{"status": "rejected"}]}), "malicious"),
-        (sarif({"level": "fatal"}), "error:unknown_verdict"),
-        (sarif(results=None), "error:unknown_shape"),
-        (sarif(invocations=[{"executionSuccessful": False}]), "error:scanner_failed"),
-        ({"runs": []}, "error:unknown_shape"),
-    ],
-)
-def test_sarif_gives_the_verdict_of_its_gravest_result(parse, report, expected):
-    assert ended(parse(report, format="sarif")) == expected
-
-
-def test_sarif_levels_can_be_remapped_and_results_become_findings(parse):
-    place = {"artifactLocation": {"uri": "my%20file.py"}, "region": {"startLine": 3}}
-    result = {"ruleId": "R", "message": {"text": "m"}, "locations": [{"physicalLocation": place}]}
-    scan = parse(sarif(result), format="sarif", verdicts={"warning": "malicious"})
-    assert ended(scan) == "malicious"
-    assert scan.findings == (
-        Finding(rule="R", severity="warning", file="my file.py", line=3, message="m"),
-    )
-
-
 @pytest.mark.parametrize(
     ("table", "message"),
     [
         ({"verdict": "score > `50`"}, "must pick a value, not compare one"),
         ({"verdict": "!safe && 'malicious' || 'benign'"}, "must pick a value"),
+        ({"verdict": "(a[0] == 'x')"}, "must pick a value"),
         ({"score": "a.["}, "not a JMESPath expression"),
         ({"score": "lenght(a)"}, r"lenght\(\)"),
         ({"verdicts": {"x": "bad"}}, "verdicts.x"),
@@ -179,6 +145,7 @@ KEYS = """
 verdict outcome findings score usage line runs results level locations tool risk_assessment issues
 recommendation analysis_completeness ledger_exceptions metadata components max_severity properties
 analyzers_failed inference_usage reason_code path execution_successful risks securityScore rule_id
+rule index id message arguments text invocations toolComponent fatal phase analyzers category
 """.split()  # noqa: SIM905
 leaves = st.sampled_from([None, True, -1, 1e308, 10**40, "", "benign", "\ud800\0", "HIGH", "error"])
 odd_json = st.recursive(
@@ -221,6 +188,15 @@ def test_no_report_crashes_any_parser_or_gives_a_scan_that_cannot_be_stored(pars
         ("issues[?on].level", {"issues": [{"on": True}]}, "error:unknown_shape"),
         ("runs[].issues[].level", {"runs": [{"issues": [{"level": "malicious"}]}]}, "malicious"),
         ("runs[].issues[].level", {"runs": [{"crashed": True}]}, "error:unknown_shape"),
+        ("issues[*].at.level", {"issues": [{"at": {}}]}, "error:unknown_shape"),
+        ("*.level", {"a": {"level": "benign"}, "b": {}}, "error:unknown_shape"),
+        ('issues[]."a]b"', {"issues": [{"a]b": "benign"}, {}]}, "error:unknown_shape"),
+        ("issues[].not_null(a, b)", {"issues": [{"b": "benign"}, {}]}, "error:unknown_shape"),
+        ("issues[].not_null(a, b)", {"issues": [{"b": "benign"}]}, "benign"),
+        ("issues[].level | sort(@)", {"issues": [{}]}, "error:unknown_shape"),
+        ("sort(issues[].level)", {"issues": [{}]}, "error:unknown_shape"),
+        ("issues[].level | [0]", {"issues": [{"level": "benign"}] * 2}, "benign"),
+        ("issues[?n > `1`].level", {"issues": [{"n": 2, "level": "malicious"}]}, "malicious"),
         ("verdict", {"outcome": "timeout", "verdict": "benign"}, "error:unknown_shape"),
         ("outcome", {"outcome": "benign"}, "benign"),
     ],

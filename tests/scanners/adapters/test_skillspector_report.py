@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_skillbench.model.scan import Component, Finding
+from pytest_skillbench.model.scan import Component, Finding, remedy_for
 from pytest_skillbench.scanners.adapters.skillspector import SkillSpectorLLM
 from support.scanners import ended
 
@@ -78,6 +78,65 @@ def test_only_the_note_that_osv_is_off_is_an_artefact(parse):
 )
 def test_a_static_scan_that_fell_short_is_not_scored(parse, document, table, expected):
     assert ended(parse("skillspector", document, **table)) == expected
+
+
+def row(code, outcome="partial", **fields):
+    return {"reason_code": code, "outcome": outcome, "phase": "static", "fatal": False} | fields
+
+
+@pytest.mark.parametrize(
+    ("code", "outcome", "expected"),
+    [
+        ("static_parse_limit", "partial", "suspicious"),
+        ("obfuscated_instruction_text", "partial", "suspicious"),
+        ("python_source_decode_error", "partial", "suspicious"),
+        ("dependency_parse_error", "partial", "suspicious"),
+        ("excluded_executable_content", "skipped", "suspicious"),
+        ("static_parse_limit", "failed", "rejected:invalid_input"),
+        ("unsupported_primary_content", "failed", "rejected:invalid_input"),
+        ("analyzer_load_error", "partial", "error:analyzer_load_error"),
+        ("transitive_child_scan_failed", "failed", "error:transitive_child_scan_failed"),
+        ("semantic_runtime_incomplete", "partial", "degraded:bad_model_reply"),
+        ("llm_format_recovery_exhausted", "partial", "degraded:bad_model_reply"),
+        ("llm_response_refused", "skipped", "degraded:bad_model_reply"),
+    ],
+)
+def test_the_reasons_of_versions_up_to_2_14(parse, code, outcome, expected):
+    scan = parse("skillspector", report(row(code, outcome)))
+    assert ended(scan) == expected
+    assert expected != "suspicious" or scan.result.caveats == (code,)
+
+
+@pytest.mark.parametrize(
+    ("unknown", "outcome"),
+    [
+        (row("font_limit"), "scored"),
+        (row("runtime_generated_code", "skipped"), "scored"),
+        (row("toml_parse_error"), "scored"),
+        (row("font_limit", "failed"), "error"),
+        (row("font_limit", fatal=True), "error"),
+        (row("font_limit", "postponed"), "error"),
+        (row("font_limit", error_class="KeyError"), "error"),
+        (row("worker_crashed"), "error"),
+        (row("rules_load_error"), "error"),
+        (row("parser_timeout"), "timeout"),
+        (row("font_limit", limit_seconds=0.0), "timeout"),
+        (row("model_gave_up"), "degraded"),
+        (row("font_limit", phase="semantic"), "degraded"),
+        (row("font_limit", analyzers=["meta_analyzer"]), "degraded"),
+    ],
+)
+def test_an_unknown_reason_goes_by_its_row_and_is_named(parse, unknown, outcome):
+    result = parse("skillspector", report(unknown)).result
+    (code,) = result.caveats if outcome == "scored" else [result.reason]
+    assert (result.outcome, code) == (outcome, f"unknown_reason:{unknown['reason_code']}")
+    assert f'caveats = ["{unknown["reason_code"]}"]' in remedy_for(code, scored=outcome == "scored")
+
+
+def test_no_setting_scores_a_fatal_row_and_no_prose_becomes_a_code(parse):
+    fatal = report(row("font_limit", fatal=True))
+    assert ended(parse("skillspector", fatal, caveats=["font_limit"])) == "rejected:invalid_input"
+    assert ended(parse("skillspector", report(row("run <this>")))) == "error:unknown_reason:unnamed"
 
 
 @pytest.mark.parametrize("metadata", [NO_CALLS, ALL_CALLS], ids=["counted", "missed by counters"])

@@ -49,12 +49,22 @@ def checked_extraction(expression: str) -> str:
 
 def drops_entries(expression: str, document: Any) -> bool:
     """``issues[].level`` passes over an issue with no level, so it is shorter than ``issues[]``."""
-    for step in _STEP_AFTER_LIST.finditer(_outline(expression)):
-        with suppress(*ERRORS):  # inside a function's brackets, the start is no expression
-            entries, picked = (search(expression[:end], document) for end in step.span())
+    outline = _outline(expression)
+    for step in _STEP_AFTER_LIST.finditer(outline):
+        start = _argument_start(outline[: step.start()])
+        with suppress(*ERRORS):
+            entries, picked = (search(expression[start:end], document) for end in step.span())
             if isinstance(entries, list) and len(entries) > len(picked or ()):
                 return True
     return False
+
+
+def _argument_start(outline: str) -> int:
+    """Where the function's argument starts that the text ends in; 0 if it ends in none."""
+    found = 1
+    while found:
+        outline, found = re.subn(r"\([^()]*\)", lambda match: "_" * len(match[0]), outline)
+    return max(outline.rfind("("), outline.rfind(",")) + 1
 
 
 def _outline(expression: str) -> str:
