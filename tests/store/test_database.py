@@ -1,4 +1,5 @@
 import random
+import resource
 from datetime import UTC, datetime, timedelta
 
 import duckdb
@@ -262,3 +263,12 @@ def test_a_damaged_file_is_refused_and_left_untouched(store, damage, share):
         assert (finished.code, "is damaged or cut short" in finished.err) == (4, True), finished
     assert store.path.read_bytes() == damaged
     assert waiting.path.exists()
+
+
+def test_a_run_is_stored_under_a_memory_cap_of_1_gb(project):
+    project.skills({"malicious/a": "malicious", "benign/b": "benign"})
+    session = project.bench(
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, [1 << 30] * 2)
+    )
+    assert session.code == 0, session.out
+    assert set(project.outcomes().values()) == {"scored"}

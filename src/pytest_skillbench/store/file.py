@@ -1,6 +1,8 @@
 """Opens the DuckDB file: only if it is ours and whole, only briefly, and in today's format."""
 
+import ctypes
 import os
+import resource
 import shutil
 import tempfile
 import time
@@ -26,15 +28,17 @@ from pytest_skillbench.store.journal import (
 
 _MAGIC = (8, b"DUCK")
 _TURN_SECONDS = 300
+_M_ARENA_MAX = -8
 # How DuckDB says that it could not get at a file, whatever the file holds.
 _OUT_OF_REACH = ("Could not set lock", "Cannot open file")
-# Another program has the file open, or the disk is full or read-only.
+# Another program has the file open, the disk is full or read-only, or memory is short.
 _UNAVAILABLE = (
     RunStoppedError,
     duckdb.IOException,
     duckdb.ConnectionException,
     duckdb.TransactionException,
     duckdb.FatalException,
+    duckdb.OutOfMemoryException,
     OSError,
 )
 
@@ -165,7 +169,7 @@ class DatabaseFile:
                     self._check_format(connection)
                     if not self._is_as_we_left_it():
                         _read_every_block(connection)
-            except duckdb.ConnectionException:
+            except (duckdb.ConnectionException, duckdb.OutOfMemoryException):
                 raise
             except (duckdb.Error, UnicodeError) as error:
                 if any(words in str(error) for words in _OUT_OF_REACH):
@@ -248,11 +252,20 @@ class DatabaseFile:
     def _cannot(self, verb: str, error: Exception) -> SetupError:
         return SetupError(
             f"Cannot {verb} the database {self.path}: {str(error).rstrip('.')}. Close any program "
-            "that has it open, check that the disk has room, and try again. No scan is lost."
+            "that has it open, check that disk and memory have room, and try again. "
+            "No scan is lost."
         )
 
 
+def _spare_address_space() -> None:
+    """glibc reserves 64 MB for each of DuckDB's threads, which is most of a 1 GB ``ulimit -v``."""
+    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+        with suppress(AttributeError):  # other C libraries have neither the habit nor the call
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
+
+
 def _connect(path: Path, *, read_only: bool) -> DuckDBPyConnection:
+    _spare_address_space()
     config: dict[str, Any] = {
         "autoinstall_known_extensions": False,
         # The oldest DuckDB that we allow. Left to itself, DuckDB 2 writes what that cannot open.
