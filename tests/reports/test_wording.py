@@ -54,11 +54,14 @@ def test_the_wider_interval_stands_beside_the_headline_and_gates_are_said_to_use
     assessment = campaigns()
     wider = interval(assessment.family_intervals["recall"])
     for text in views(assessment):
-        assert re.search(rf"ecall 0.500 0.408 to 0.592 1.000 family-aware {wider}", text)
+        assert re.search(rf"ecall 0.500 0.408 to 0.592 1.000 (Recall, )?family-aware {wider}", text)
         assert "The 110 scored malicious units form only 12 families" in text
         assert "Gates on .low and .high use the narrower one." in text
     top = views(assessment)[2].partition("Results")[0]
-    assert f"95%: 0.408 to 0.592 family-aware: {wider}" in top
+    assert (
+        f"95%: 0.41 to 0.59 family-aware: {interval(assessment.family_intervals['recall'], 2)}"
+        in top
+    )
     assert "use the narrower one" in top
     assert all(wider in text for text in views(assessment, assessment))
 
@@ -66,7 +69,7 @@ def test_the_wider_interval_stands_beside_the_headline_and_gates_are_said_to_use
 def test_near_copies_among_benign_units_widen_the_false_positive_rate():
     rows = [*rows_of(fp=20, family="a"), *rows_of(tn=20, family="b"), *rows_of(tp=3)]
     for text in views(assess(make_run(rows))):
-        assert "positive rate 0.500 0.352 to 0.648 1.000 family-aware 0.000 to 1.000" in text
+        assert re.search(r"rate 0.500 0.352 to 0.648 1.000 \D*family-aware 0.000 to 1.000", text)
 
 
 def test_without_near_copies_there_is_one_interval():
@@ -89,7 +92,7 @@ def test_recall_at_a_fixed_rate_needs_enough_units_to_measure_that_rate(benign, 
 
 def test_an_interval_is_never_rounded_to_certainty():
     assessment = assess(make_run(rows_of(tp=9000)))
-    assert tile(assessment, "Recall") == ("1.000", "95%: >0.999 to 1.000")
+    assert tile(assessment, "Recall") == ("1.000", "95%: >0.99 to 1.00")
 
 
 @pytest.mark.parametrize(
@@ -136,11 +139,12 @@ def test_a_commit_with_edits_on_top_is_marked(dirty, mark):
 def test_what_voids_a_run_fails_it_or_cannot_be_judged_is_said_everywhere():
     run = make_run(rows_of(tp=1, tn=1), voided="The scanner changed.", gates=("recall>=0.5",))
     assessment = assess(run.with_info(format=1, strict=True))
-    assert tile(assessment, "Result") == ("failed", "0 of 1 gate passed")
+    assert tile(assessment, "Result") == ("failed", "0 of 1 gate passed", "see Gates for why")
     for text in (*views(assessment), *views(assessment, assessment)):
         assert "Void, so these figures prove nothing: The scanner changed." in text
         assert re.search("(FAILED|failed) The run is void.", text)
         assert "--skillbench-strict is left out" in text
+        assert "Next steps" not in text
 
 
 def test_a_comparison_says_how_much_of_each_class_of_the_baseline_it_saw():

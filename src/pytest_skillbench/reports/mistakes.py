@@ -30,6 +30,8 @@ _MAX_QUOTE = 500
 
 
 def next_steps(assessment: Assessment, found: Mapping[Cell, list[Pattern]]) -> Iterator[Block]:
+    if assessment.run.info.voided:  # no advice can rest on its figures
+        return
     steps = [
         *_on_failures(assessment),
         *remedies(assessment),

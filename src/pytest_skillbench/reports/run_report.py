@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC
-from itertools import compress
+from itertools import compress, pairwise
 
 from pytest_skillbench.analysis.assessment import Assessment
 from pytest_skillbench.analysis.breakdowns import patterns
@@ -73,9 +73,9 @@ def tiles(assessment: Assessment) -> Iterator[Tile]:
         yield Tile(name, grade.letter, notes)
     for metric in ("recall", "fpr", "precision"):
         if (rate := assessment.rates[metric]).value is not None:
-            notes = [f"95%: {wording.interval(rate)}"]
+            notes = [f"95%: {wording.interval(rate, digits=2)}"]
             if wider := assessment.family_intervals.get(metric):
-                notes.append(f"{wording.FAMILY_AWARE}: {wording.interval(wider)}")
+                notes.append(f"{wording.FAMILY_AWARE}: {wording.interval(wider, digits=2)}")
             if assessment.whole.unscored:
                 notes.append(f"worst case: {figure(rate.worst)}")
             yield Tile(capital(METRIC_NAMES[metric]), figure(rate.value), notes)
@@ -87,6 +87,8 @@ def tiles(assessment: Assessment) -> Iterator[Tile]:
         # By the exit code, since every gate may hold and the run still fail.
         passed, total = sum(gate.passed for gate in assessment.gates), len(assessment.gates)
         notes = [f"{passed} of {counted(total, 'gate')} passed" if total else "no gate was set"]
+        if assessment.objections:
+            notes.append("see Gates for why")
         yield Tile("Result", _RESULTS[assessment.exit_code], notes)
 
 
@@ -111,6 +113,9 @@ def _grade_span(assessment: Assessment) -> str:
 def results(assessment: Assessment) -> Iterator[Block]:
     yield Paragraph(" ".join(_in_words(assessment)))
     header, *rows = wording.rate_table(assessment)
+    for above, row in pairwise(rows):
+        if row[0].startswith(" "):  # a page would lose the indent that ties it to the rate above
+            row[0] = f"{above[0]}, {row[0].strip()}"
     note = [wording.policy(assessment.run.info), wording.which_interval(assessment)]
     note += [_COLUMN_NOTES[name] for name in header if name in _COLUMN_NOTES]
     yield ReportTable(

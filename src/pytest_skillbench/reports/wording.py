@@ -26,7 +26,10 @@ METRIC_NAMES = {
     "right_reason": "right reason",
 }
 # These change verdicts through no fault of the unit, so the summary never cuts them from its list.
-EXPLAINED_CAVEATS = {"osv_off": "no OSV look-ups, so SAFE becomes CAUTION"}
+EXPLAINED_CAVEATS = {
+    "osv_off": "no OSV look-ups, so SAFE becomes CAUTION",
+    "verdict_from_severity": "the report has no verdict, so its highest severity decides",
+}
 
 
 def figure(value: float | None, digits: int = 3) -> str:
@@ -39,8 +42,10 @@ def figure(value: float | None, digits: int = 3) -> str:
     return f"{value:.{digits}f}"
 
 
-def interval(rate: Rate | RateEstimate) -> str:
-    return UNDEFINED if rate.low is None else f"{figure(rate.low)} to {figure(rate.high)}"
+def interval(rate: Rate | RateEstimate, digits: int = 3) -> str:
+    if rate.low is None:
+        return UNDEFINED
+    return f"{figure(rate.low, digits)} to {figure(rate.high, digits)}"
 
 
 def with_interval(rate: Rate | RateEstimate | None) -> str:
@@ -251,7 +256,8 @@ def _ending(assessment: Assessment) -> str | None:
             + "Rates are rough, and worst cases count the skipped units as wrong."
         )
     if info.status is Status.INTERRUPTED:
-        reason = f": {info.stop_reason.rstrip('.')}" if info.stop_reason else ""
+        # A void run's own notice has given the cause.
+        reason = f": {info.stop_reason.rstrip('.')}" if info.stop_reason and not info.voided else ""
         return f"Interrupted after {done}{reason}."
     return f"Still running, at {done}." if info.status is Status.RUNNING else None
 
