@@ -117,6 +117,12 @@ def test_the_copy_has_the_declared_name_when_that_is_safe(tmp_path, front_matter
     assert stage(unit)[1].staged_as == name
 
 
+def test_the_name_is_read_through_a_link_within_the_unit(tmp_path):
+    unit = folder(tmp_path, {"docs/main.md": "---\nname: linked\n---\n"})
+    (tmp_path / "SKILL.md").symlink_to("docs/main.md")
+    assert stage(unit)[1].staged_as == "linked"
+
+
 def test_a_link_never_brings_in_anything_from_outside_or_hidden(tmp_path):
     (tmp_path / "secret").write_text("secret")
     unit = folder(tmp_path / "unit", {"SKILL.md": "a", "docs/b": "b", "_expected.json": "{}"})

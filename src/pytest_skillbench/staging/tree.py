@@ -103,7 +103,9 @@ class Tree:
         _check_depth(member.name)
 
     def declared_name(self) -> str:
-        manifest = next((it for it in self.members if it.name.lower() == "skill.md"), None)
+        linked = [target for name, target in self.links.items() if name.lower() == "skill.md"]
+        found = (it for it in self.members if it.name.lower() == "skill.md" or it.name in linked)
+        manifest = next(found, None)
         return paths.declared_name(manifest.head(_FRONT_MATTER_BYTES)) if manifest else ""
 
 
