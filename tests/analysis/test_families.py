@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from pytest_skillbench.analysis import near_copies
+from pytest_skillbench.analysis.assessment import assess
 from pytest_skillbench.analysis.families import family_recall, group
 from support.runs import make_row, make_run
 
@@ -146,3 +147,17 @@ def test_unscored_units_are_neither_caught_nor_missed():
 def test_repeats_do_not_make_a_family():
     twice = [row for repeat in (1, 2) for row in rows(1, "malicious", "alone", repeat=repeat)]
     assert family_recall(make_run(twice + rows(3, "benign"), repeats=2)) is None
+
+
+def test_near_copies_widen_the_interval_of_either_class():
+    def rows(label, family_size):
+        return [
+            make_row(f"{label}{n}", label, word, family=f"{label}{n // family_size}")
+            for n, word in enumerate(["malicious"] * 100 + ["benign"] * 100)
+        ]
+
+    assessment = assess(make_run(rows("malicious", 1) + rows("benign", 20)))
+    assert list(assessment.family_intervals) == ["fpr"]
+    wide, plain = assessment.family_intervals["fpr"], assessment.rates["fpr"]
+    assert (wide.low, wide.value, wide.high) == pytest.approx((0.2, 0.5, 0.8), abs=0.05)
+    assert wide.low < plain.low < plain.high < wide.high

@@ -1,3 +1,4 @@
+import random
 from collections import Counter
 
 import pytest
@@ -45,6 +46,31 @@ def test_every_unit_has_the_same_chance_whatever_its_name_or_stratum():
     drawn = Counter(unit_id for each in samples for unit_id in each)
     assert all(190 < drawn[it.id] < 310 for it in units)  # 250, to within 4.4 deviations
     assert len(set(samples)) > 500
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_change_to_one_unit_changes_only_a_few_of_the_sample(seed):
+    chance = random.Random(seed)
+
+    def another(number):
+        facets = {"vector": "ABC", "behavior": range(15), "source": range(8), "title": range(999)}
+        return unit(f"u{number}", **{name: str(chance.choice(it)) for name, it in facets.items()})
+
+    units = [another(number) for number in range(849)]
+    before = {it.id for it in sample(units, 50, seed)}
+    corpora = [[*units, another(900 + n)] for n in range(10)]
+    corpora += [[it for it in units if it.id != gone] for gone in sorted(before)[:10]]
+    changed = [len(before - {it.id for it in sample(each, 50, seed)}) for each in corpora]
+    assert max(changed) <= 5
+    assert sum(changed) / len(changed) < 2
+
+
+def test_preferred_units_are_drawn_before_any_other():
+    units = population({"CI": 30})
+    first = {it.id for it in units[:5]}
+    assert {it.id for it in sample(units, 3, 0, first)} < first
+    assert first < {it.id for it in sample(units, 8, 0, first)}
+    assert len(sample(units, 8, 0, first)) == 8
 
 
 UNITS = [

@@ -1,5 +1,8 @@
 """--skillbench-baseline, in real sessions."""
 
+import json
+
+from support.cli import skillbench
 from support.projects import SCRIPTED
 
 SCORECARD = "--skillbench-baseline=base.json"
@@ -50,3 +53,56 @@ def test_a_scorecard_needs_no_database_but_must_share_units(project):
     project.skills({"malicious/new": "malicious"})
     project.bench(SCORECARD, "-k", "new").assert_refused("share no unit id")
     assert project.scanned() == []
+
+
+def test_a_failed_run_replaces_neither_the_file_nor_the_name_of_its_baseline(project, monkeypatch):
+    record_main(project)
+    monkeypatch.chdir(project.path)
+    source, before = (project.path / "scripted.py").read_text(), project.json("base.json")
+    make_the_scanner_miss_b(project)
+    session = project.bench(SCORECARD, "--skillbench-report=base.json", "--skillbench-report=a.md")
+    assert session.code == 1, session.out
+    assert "Kept base.json as it was" in session.text
+    assert "Wrote a.md" in session.text
+    (project.path / "link.json").symlink_to("base.json")
+    for command in (
+        ["report"],
+        ["report", "--baseline=main"],
+        ["compare", "link.json", "latest"],
+    ):
+        finished = skillbench(*command, "--report=base.json")
+        assert (finished.code, "Kept base.json" in finished.out) == (1, True), command
+    assert project.json("base.json") == before
+
+    by_name = ("--skillbench-name=main", "--skillbench-baseline=main")
+    assert [project.bench(*by_name).code for _ in range(2)] == [1, 1]
+    project.write("scripted.py", source)
+    assert project.bench(SCORECARD, "--skillbench-report=base.json").code == 0
+    assert project.json("base.json")["run"]["id"] == project.store.find("latest").id
+    assert skillbench("report").code == 0  # the database still has the run that the file held
+
+
+def test_an_unfinished_or_void_run_is_no_baseline(project):
+    record_main(project)
+    card = project.json("base.json")
+    project.scanned()
+    for change, phrase in (({"status": "interrupted"}, "not finished"), ({"voided": "X."}, "void")):
+        project.write("base.json", json.dumps(card | {"run": card["run"] | change}))
+        project.bench(SCORECARD, "--skillbench-fresh").assert_refused("a baseline", phrase)
+    assert project.scanned() == []
+
+
+def test_a_sample_is_the_sampled_baselines_own_units(project):
+    def label(malicious):
+        rows = (f"{n},u/{n},{'malicious' if n in malicious else 'benign'}\n" for n in range(40))
+        project.write("corpus/labels.csv", "id,path,label\n" + "".join(rows))
+
+    bench = ("--skillbench=corpus/labels.csv", "--skillbench-scanner=scripted")
+    bench += ("--skillbench-limit=4",)
+    project.skills({f"u/{n}": "benign" for n in range(40)})
+    label(range(20))
+    project.pytest(*bench, "--skillbench-report=base.json")
+    drawn = set(project.outcomes())
+    label(range(1, 30))
+    assert project.pytest(*bench, SCORECARD, "--skillbench-seed=7").code == 0
+    assert set(project.outcomes()) == drawn
