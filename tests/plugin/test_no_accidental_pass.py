@@ -20,6 +20,8 @@ def pytest_runtest_teardown(item):
     if os.path.exists("interrupt"):
         item.session.shouldstop = "Interrupted."
 """
+# Each seed is four sessions and five commands. Raise it after a change to how runs are judged.
+SEEDS = 6
 OTHER = {"malicious": "benign", "benign": "malicious"}
 # Each allows unscored units, so that only the comparison is left to fail the run.
 GATES = (["coverage>=0"], ["regressions<=0"], ["recall.delta>=-0.05", "fpr.delta<=0.05"])
@@ -56,7 +58,8 @@ class SetUp:
     def damage(self):
         kind = self.chance.choice(["drop", "edit", "relabel", "grow"])
         if kind == "grow":
-            return self.grow(20)
+            self.grow(20)
+            return
         for name in self.some(0.15 if kind == "relabel" else self.chance.choice([0.1, 0.5, 0.9])):
             if kind == "drop":
                 del self.labels[name]
@@ -111,7 +114,7 @@ def in_the_project(project, monkeypatch):
     monkeypatch.chdir(project.path)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(SEEDS))
 def test_a_ruined_scanner_never_passes(project, seed):
     set_up = SetUp(project, seed)
     chance, unscored = set_up.chance, set_up.some(set_up.chance.choice([0, 0, 0.9]))

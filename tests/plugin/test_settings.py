@@ -1,6 +1,7 @@
 import pytest
 
 from support.cli import skillbench
+from support.projects import BENCH
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +24,8 @@ def corpus(project):
         (["--skillbench-baseline="], "is empty"),
         (["--skillbench-budget=1"], "cannot be measured"),
         (["--skillbench-stop-early"], "there is no gate"),
-        (["--skillbench-scanner=cisco", "--skillbench-threshold=5"], "gives no score"),
+        (["--skillbench-prevalence=5"], "such as 0.01 or 1%"),
+        (["--skillbench-gate=paired>=0.5"], "needs a baseline"),
         (["--timeout=-1"], "0 for none"),
         (["-n2", "--dist=each"], "every unit on every worker"),
         (["-o", "skillbench_limit=many"], "skillbench_limit"),
@@ -32,6 +34,19 @@ def corpus(project):
 def test_a_mistake_is_refused_before_any_scan(project, args, phrase):
     project.bench(*args).assert_refused(phrase)
     assert (project.scanned(), project.store.runs()) == ([], [])
+
+
+def test_a_threshold_needs_a_score(project):
+    profile = 'command = ["true", "{path}"]\nformat = "exit_code"\nverdicts = { 0 = "benign" }\n'
+    project.write("scanners.toml", f"[scanners.codes]\n{profile}")
+    session = project.bench("--skillbench-scanner=codes", "--skillbench-threshold=5")
+    session.assert_refused("gives no score")
+
+
+def test_a_corpus_that_a_second_one_overrides_is_named(project):
+    session = project.pytest("--skillbench=demo", *BENCH, "--collect-only", "-q")
+    assert "only corpus is scanned, and not demo" in session.text
+    assert "more than once" not in project.bench("--skillbench=corpus", "--collect-only").text
 
 
 def test_ini_keys_apply_and_the_command_line_wins(project, monkeypatch):

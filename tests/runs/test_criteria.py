@@ -106,7 +106,8 @@ def test_a_retry_is_no_baseline_for_a_whole_run(project):
         ("pytest.ini", "[pytest]\nskillbench_prevalence = 2%\nskillbench_min_recall = 50%\n"),
         (
             "pyproject.toml",
-            "[tool.pytest.ini_options]\nskillbench_prevalence = 0.02\nskillbench_min_recall = 0.5\n",
+            "[tool.pytest.ini_options]\n"
+            "skillbench_prevalence = 0.02\nskillbench_min_recall = 0.5\n",
         ),
         pytest.param(
             "pyproject.toml",

@@ -6,8 +6,7 @@ from collections.abc import Container, Sequence
 from functools import cache
 from pathlib import Path
 
-from pytest_skillbench.corpora.lookup import UnitLookup
-from pytest_skillbench.corpora.tables.names import listed_names
+from pytest_skillbench.corpora.lookup import UnitLookup, listed_names
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.unit import Label, Unit
 

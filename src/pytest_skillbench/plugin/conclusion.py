@@ -133,7 +133,7 @@ def closing_lines(
             ]
         if info.voided:
             lines.append(Line("Once the scanner is as you want it, run again:", "bold"))
-            lines.append(Line(printable(f"  {_continuation(config, None)}")))
+            lines.append(Line(printable(f"  {_repetition(config, request)}")))
         elif info.status is Status.INTERRUPTED:
             lines.append(Line("To continue, with every finished scan kept:", "bold"))
             lines.append(Line(printable(f"  {_continuation(config, info.id)}")))
@@ -142,18 +142,26 @@ def closing_lines(
     return lines
 
 
-def _continuation(config: pytest.Config, run_id: str | None) -> str:
-    """The command that resumes this run, or with None, that makes a new one."""
+def _continuation(config: pytest.Config, run_id: str) -> str:
+    arguments = _without_resume(config)
+    if config.getoption("maxfail"):  # a resume tries failed units again, and would stop on one
+        arguments.append("--maxfail=0")
+    return command([*arguments, f"--skillbench-resume={run_id}"])
+
+
+def _repetition(config: pytest.Config, request: Request) -> str:
+    arguments = _without_resume(config)
+    if config.option.skillbench is None:  # the resumed run named them
+        arguments += [f"--skillbench={request.corpus}", f"--skillbench-scanner={request.scanner}"]
+    return command(arguments)
+
+
+def _without_resume(config: pytest.Config) -> list[str]:
     arguments = [str(argument) for argument in config.invocation_params.args]
     if "--skillbench-resume" in arguments:
         at = arguments.index("--skillbench-resume")
         del arguments[at : at + 2]
-    kept = [argument for argument in arguments if not argument.startswith("--skillbench-resume=")]
-    if run_id is None:
-        return command(kept)
-    if config.getoption("maxfail"):  # a resume tries failed units again, and would stop on one
-        kept.append("--maxfail=0")
-    return command([*kept, f"--skillbench-resume={run_id}"])
+    return [argument for argument in arguments if not argument.startswith("--skillbench-resume=")]
 
 
 def _short(path: Path, config: pytest.Config) -> Path:

@@ -1,5 +1,6 @@
 """Declares the command-line options and their ini keys."""
 
+import argparse
 from typing import Any, Literal
 
 import pytest
@@ -36,11 +37,20 @@ _STANDALONE = (
 )
 
 
+class _LastCorpus(argparse.Action):
+    """The last one wins, as with any option. All are kept, to warn of the others."""
+
+    def __call__(self, _: Any, namespace: argparse.Namespace, value: Any, __: Any = None) -> None:
+        namespace.corpora_given = [*getattr(namespace, "corpora_given", ()), value]
+        namespace.skillbench = value
+
+
 def declare(parser: pytest.Parser) -> None:
     group = parser.getgroup("skillbench", "measure a security scanner on labelled skills")
     group.addoption(
         "--skillbench",
         metavar="NAME|PATH",
+        action=_LastCorpus,
         help="Scan this dataset, folder or label table, in place of the project's tests. "
         "Write it with =, as in --skillbench=demo.",
     )

@@ -55,8 +55,10 @@ def read_request(config: pytest.Config) -> Request:
             raise SetupError(f"--skillbench-{key}= is empty. Give it a value, or leave it out.")
     targets = setting(config, "targets")
     kinds = re.findall(r"[^,\s]+", " ".join(setting(config, "kinds") or ()).lower())
+    corpora = dict.fromkeys(getattr(config.option, "corpora_given", ()))
     return Request(
         corpus=config.option.skillbench,
+        overridden_corpora=tuple(it for it in corpora if it != config.option.skillbench),
         scanner=setting(config, "scanner"),
         rootdir=config.rootpath,
         database=database(config),
@@ -121,7 +123,7 @@ def _ini(config: pytest.Config, key: str) -> Any:
     try:
         return config.getini(f"skillbench_{key}")
     except (TypeError, ValueError, pytest.UsageError) as error:
-        if isinstance(error, TypeError) and key in _NUMERIC_CRITERIA and config.inipath:
+        if key in _NUMERIC_CRITERIA and config.inipath:
             # In native TOML, pytest gives a key one type. These take both 0.01 and "1%".
             return str((ini_keys(config.inipath) or {}).get(f"skillbench_{key}"))
         raise SetupError(f"Cannot read the ini key skillbench_{key}: {error}") from None

@@ -11,6 +11,10 @@ from pytest_skillbench.analysis.context import FIXED_FPR, flag_everything
 from pytest_skillbench.analysis.metrics import COVERAGE, METRICS, RIGHT_REASON, Tally
 from pytest_skillbench.model.run import FORMAT
 from pytest_skillbench.model.scan import Scored
+from pytest_skillbench.model.scanner_files import shorter_list
+
+# Past this, folders stand for their files, so that a committed scorecard stays short.
+_MAX_SCANNER_FILES = 40
 
 
 def scorecard(assessment: Assessment) -> dict[str, Any]:
@@ -19,6 +23,7 @@ def scorecard(assessment: Assessment) -> dict[str, Any]:
     run = assessment.run.info.model_dump(
         mode="json", exclude={"host": True, "corpus": {"location"}}
     )
+    run["scanner"]["files"] = shorter_list(run["scanner"]["files"], _MAX_SCANNER_FILES)
     card = {
         "format": assessment.run.info.format,
         "run": run,

@@ -11,6 +11,7 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import FORMAT, RunInfo, longest_deadline
 from pytest_skillbench.model.scan import ScannerInfo
+from pytest_skillbench.model.text import first_few, printable
 from pytest_skillbench.model.unit import Corpus
 from pytest_skillbench.runs import resuming
 from pytest_skillbench.runs.criteria import Criteria, Judge
@@ -28,6 +29,8 @@ class Request:
 
     corpus: str | None
     """None only with ``resume``, which then takes every setting from its run."""
+    overridden_corpora: tuple[str, ...]
+    """Those of earlier --skillbench options, which the last one replaced."""
     scanner: str | None
     rootdir: Path
     database: Path
@@ -79,9 +82,8 @@ class Benchmark:
                 "Add one, such as --skillbench-min-recall=0.9."
             )
         assert request.corpus is not None
-        self.corpus = load_corpus(
-            request.corpus, request.rootdir, request.kinds, fetch=request.fetch
-        )
+        corpus = load_corpus(request.corpus, request.rootdir, request.kinds, fetch=request.fetch)
+        self.corpus = _with_override_warning(corpus, request)
 
     @cached_property
     def choice(self) -> ChosenScanner:
@@ -94,6 +96,18 @@ class Benchmark:
     @property
     def scanner(self) -> Scanner:
         return self.choice.scanner
+
+
+def _with_override_warning(corpus: Corpus, request: Request) -> Corpus:
+    if not request.overridden_corpora:
+        return corpus
+    warning = (
+        f"--skillbench was given more than once, so only {request.corpus} is scanned, and not "
+        f"{first_few(request.overridden_corpora)}. To scan several, join them with include in "
+        "datasets.toml."
+    )
+    warnings = (printable(warning), *corpus.info.warnings)
+    return replace(corpus, info=corpus.info.model_copy(update={"warnings": warnings}))
 
 
 def _as_resumed(request: Request, run: RunInfo) -> Request:
@@ -134,9 +148,9 @@ def _judge(request: Request, store: Store, resumed: RunInfo | None) -> Judge:
 def check_upload(corpus: Corpus, scanner: ScannerInfo) -> None:
     if scanner.model_backed and not corpus.allow_upload:
         raise SetupError(
-            f"The dataset {corpus.info.name} forbids upload (allow_upload = false), and the "
-            f"scanner {scanner.name} sends skill content to {scanner.uploads_to or 'a model'}. "
-            "Choose a static scanner."
+            f"The dataset {first_few(corpus.forbidding_upload())} forbids upload "
+            f"(allow_upload = false), and the scanner {scanner.name} sends skill content to "
+            f"{scanner.uploads_to or 'a model'}. Choose a static scanner."
         )
 
 

@@ -93,7 +93,7 @@ def _record(
     workers: int,
     deadline: float | None,
 ) -> RunInfo:
-    request = benchmark.request
+    request, sources = benchmark.request, benchmark.scanner.sources
     scope = Scope(
         corpus_units=len(benchmark.corpus.units),
         kinds=request.kinds,
@@ -113,6 +113,7 @@ def _record(
         scope,
         project=request.rootdir,
         outputs=(request.database, *request.reports),
+        sources=[request.rootdir / name for name in (sources.digests if sources else ())],
         name=request.name,
         stop_early=request.stop_early,
         fresh=request.fresh,

@@ -38,8 +38,8 @@ def reopened(run: RunInfo, now: RunInfo) -> RunInfo:
     criteria = {"format", "gates", "strict", "baseline", "baseline_id", "prevalence", "stop_early"}
     ending = {"status", "stop_reason", "finished_at", "hit_maxfail", "other_failures"}
     changed = now.model_dump(include={"name", "deadline", "workers", "fresh", *criteria, *ending})
-    # Its scans are credited to its first commit, which now may not be what is checked out.
-    dirty = run.git_dirty or now.git_dirty or run.git_commit != now.git_commit or run.git_dirty
+    # All its scans are credited to the first commit, even if another is checked out now.
+    dirty = run.git_dirty or run.git_commit != now.git_commit or now.git_dirty
     return run.model_copy(update={**changed, "early_decisions": (), "git_dirty": dirty})
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_skillbench.corpora.sampling import read_targets, sample
-from pytest_skillbench.model.run import LIMIT_OPTION
+from pytest_skillbench.model.run import LIMIT_OPTION, Run
 from pytest_skillbench.model.unit import Unit
 from pytest_skillbench.runs.benchmark import Benchmark
 
@@ -51,24 +51,29 @@ def select(benchmark: Benchmark, chosen: Candidates, pytest_filters: Sequence[st
     if chosen.retry_of:
         filters.append(f"--skillbench-retry={chosen.retry_of}")
     if request.limit is not None:
-        units = _sample(benchmark, units, request.limit)
+        units = sample_beside(benchmark.judge.baseline, units, request.limit, request.seed)
         filters += [f"{LIMIT_OPTION}{request.limit}", f"--skillbench-seed={request.seed}"]
     mine = _shard(units, *request.shard) if request.shard else units
     undrawn = frozenset(unit.id for unit in chosen.units) - {unit.id for unit in units}
     return Selection(mine, units, tuple(filters), chosen.retry_of, undrawn)
 
 
-def _sample(benchmark: Benchmark, units: Sequence[Unit], limit: int) -> list[Unit]:
-    """Only a unit that the baseline has can be compared, so those come first."""
-    seed, base = benchmark.request.seed, benchmark.judge.baseline
-    known = {row.unit.id for row in base.rows} if base else set()
-    if base is None or base.info.scope.limit != limit:
-        return sample(units, limit, seed, first=known)
-    # The baseline's own sample, whatever has happened to the corpus or its labels since.
-    own, is_positive = [it for it in units if it.id in known], benchmark.judge.policy.is_positive
-    classes = {is_positive(unit.label) for unit in own}
-    lacking = sample([it for it in units if is_positive(it.label) not in classes], limit, seed)
-    return sorted(own + lacking, key=lambda unit: unit.id)
+def sample_beside(base: Run | None, units: Sequence[Unit], limit: int, seed: int) -> list[Unit]:
+    """A sample that can be compared with the baseline, and still covers all that was selected."""
+    if base is None:
+        return sample(units, limit, seed)
+    scope, known = base.info.scope, {row.unit.id for row in base.rows}
+    was_unselected, was_undrawn = scope.was_unselected(), scope.was_undrawn()
+    own = [unit for unit in units if unit.id in known]
+    # What the baseline's own filters left out must not go unsampled for that reason.
+    beyond = [
+        unit
+        for unit in units
+        if unit.id not in known and was_unselected(unit.id) and not was_undrawn(unit.id)
+    ]
+    if own and scope.limit == limit:  # whatever has happened to the corpus or its labels since
+        return sorted(own + sample(beyond, limit, seed), key=lambda unit: unit.id)
+    return sample(units, limit, seed, first={unit.id for unit in own + beyond})
 
 
 def shuffle_key(unit_id: str, seed: int = 0) -> bytes:

@@ -1,11 +1,13 @@
 """The gate ``paired``, and the 80% that every comparison gate needs without it."""
 
+import random
 from dataclasses import replace
 
 import pytest
 
 from pytest_skillbench.analysis.assessment import assess
-from pytest_skillbench.model.run import Scope, id_marks
+from pytest_skillbench.model.run import LIMIT_OPTION, Scope, id_marks
+from pytest_skillbench.runs.scope import sample_beside
 from support.assessments import rows_of
 from support.comparing import runs_of, sides
 from support.runs import make_run, result_of
@@ -89,3 +91,48 @@ def test_a_noisy_scanner_that_loses_most_of_a_class_fails_though_no_test_can_sho
     base, head = runs_of(*groups, deterministic=False)
     assessment = assess(head, baseline=base)
     assert (assessment.comparison.recall.real, assessment.exit_code) == (False, code)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_however_two_runs_are_cut_a_ruined_scanner_fails_and_growth_fails_nothing(seed):
+    """Many more set-ups than tests/plugin/test_no_accidental_pass.py can afford, in memory."""
+    chance = random.Random(seed)
+
+    def cut(rows, vectors, limit, beside=None, **fields):
+        by_id = {row.unit.id: row for row in rows}
+        left_out = [it for it in rows if it.unit.facets.get("vector", ("",))[0] not in vectors]
+        units = [by_id[it].unit for it in by_id.keys() - {row.unit.id for row in left_out}]
+        drawn = sample_beside(beside, units, limit, chance.randrange(5)) if limit else units
+        undrawn = [by_id[it] for it in {unit.id for unit in units} - {unit.id for unit in drawn}]
+        made = run([by_id[unit.id] for unit in drawn], left_out, undrawn, **fields)
+        filters = (f"{LIMIT_OPTION}{limit}",) if limit else ()
+        return made.with_info(scope=made.info.scope.model_copy(update={"filters": filters}))
+
+    def damaged(rows, change):
+        label, share = chance.choice(["malicious", "benign"]), chance.choice([0, 0.1, 0.5, 0.95])
+        hit = {it.unit.id for it in rows if it.unit.label == label and chance.random() < share}
+        return [it for it in rows if it.unit.id not in hit] + change(
+            [it for it in rows if it.unit.id in hit]
+        )
+
+    def scope():
+        return chance.choice([("PI", "CI", ""), ("PI", "")]), chance.choice([None, 3, 8, 30])
+
+    for _ in range(50):
+        fields = {
+            "deterministic": chance.random() < 0.5,
+            "gates": (chance.choice(["coverage>=0", "regressions<=0"]),),
+        }
+        base_scope = scope()
+        base = cut(ALL, *base_scope, **fields)
+        grown = ALL + chance.sample(NEW, chance.choice([1, 200]))
+        assert assess(cut(grown, *base_scope, base, **fields), baseline=base).exit_code == 0
+
+        base = cut(damaged(ALL, unscored), *base_scope, **fields)
+        label, other = chance.sample(["malicious", "benign"], 2)
+        wrong = result_of(chance.choice([other, "error"]))
+        rows = damaged(damaged(grown, edited), lambda _: [])
+        rows = [replace(it, result=wrong) if it.unit.label == label else it for it in rows]
+        head = cut(rows, *scope(), chance.choice([base, None]), **fields)
+        if any(row.unit.label == label and "new" not in row.unit.id for row in head.rows):
+            assert assess(head, baseline=base).exit_code == 1

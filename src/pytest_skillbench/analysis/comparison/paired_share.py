@@ -45,17 +45,14 @@ def paired_shares(base: Run, head: Run, compared: Collection[str]) -> tuple[Pair
                 selected.append(unit)
             else:
                 (unselected if is_unselected(unit.id) else gone).append(unit)
-        not_new = sum(
-            unit.id in old or base_unselected(unit.id) or base_undrawn(unit.id)
-            for unit in new.values()
-            if is_positive(unit.label) is positive
-        )
+        ids = [unit.id for unit in new.values() if is_positive(unit.label) is positive]
+        places = sum(unit_id in old or base_undrawn(unit_id) for unit_id in ids)
         expected = len(selected) + _likely_selected(gone, selected, unselected)
         if selected:
-            # A sample answers for as many units as it has, so two samples that barely overlap fail.
-            expected *= min(not_new / len(selected), 1)
-        # A class that the baseline's own selection left out has nothing to be compared with.
-        if round(expected) or not_new:
+            # A sample should pair on all its places, so two samples that barely overlap fail.
+            expected *= min(places / len(selected), 1)
+        # A class that is not new, but that the baseline left out, has a share of zero.
+        if round(expected) or places or any(map(base_unselected, ids)):
             looked_at = sum(unit.id in compared for unit in selected)
             shares.append(
                 PairedShare(positive=positive, compared=looked_at, expected=round(expected))

@@ -7,6 +7,8 @@ from pytest_skillbench.model.base import Record
 from pytest_skillbench.model.policy import Cell, Policy
 from pytest_skillbench.model.run import PlannedUnit, Row, Run, RunInfo, Status
 from pytest_skillbench.model.scan import Outcome
+from pytest_skillbench.model.scanner_files import changed_files
+from pytest_skillbench.model.text import first_few
 
 _IS_RIGHT: dict[Cell | None, bool | None] = {None: None, **{cell: not cell.wrong for cell in Cell}}
 
@@ -76,6 +78,9 @@ def differences(base: RunInfo, head: RunInfo) -> tuple[Difference, ...]:
         for what in before | after
         if before.get(what) != after.get(what)
     ]
+    if names := changed_files(base.scanner.files, head.scanner.files):
+        changed = f"changed in {first_few(names, 5)}"
+        found.append(Difference(what="scanner files", base="as before", head=changed))
     old, new = base.scanner.fingerprint, head.scanner.fingerprint
     if old != new and not any(each.what.startswith("scanner") for each in found):
         found.insert(0, Difference(what="scanner fingerprint", base=old[:12], head=new[:12]))
@@ -109,6 +114,7 @@ def _set_up(info: RunInfo) -> Iterator[tuple[str, str | None]]:
     scanner, scope = info.scanner, info.scope
     yield "scanner", scanner.name
     yield "scanner adapter", scanner.adapter
+    yield "scanner adapter version", str(scanner.adapter_version or "") or None
     yield "scanner version", scanner.version
     yield "scanner source", scanner.source_hash and scanner.source_hash[:12]
     yield "scanner model", scanner.model

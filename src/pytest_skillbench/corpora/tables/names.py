@@ -1,1 +1,0 @@
-from pytest_skillbench.corpora.lookup import listed_names as listed_names
