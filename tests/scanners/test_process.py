@@ -12,7 +12,6 @@ import psutil
 import pytest
 
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.scanners.client import share
 from pytest_skillbench.scanners.process import BOOT
 from support.scanners import ACTOR, cancel, ended, eventually, is_running
 
@@ -96,12 +95,13 @@ def test_no_descendant_survives_a_failed_scan(rig, preload, end):
 
 OWNER = """
 import pathlib, sys
-from pytest_skillbench.scanners.client import ScannerClient, share
+from pytest_skillbench.scanners.client import ScannerClient, SharedSockets, preloaded_parent
 from pytest_skillbench.scanners.registry import load_scanner
 from pytest_skillbench.scanners.stopping import Stop
 root, unit, ours, mine = map(pathlib.Path, sys.argv[1:])
 scanner = load_scanner("mine", root)
-with share(scanner, ours, interactive=False, notify=print) as shared:
+with preloaded_parent(scanner, ours) as parent:
+    shared = SharedSockets(parent, None)
     ScannerClient(scanner, mine, shared, stop=Stop(), notify=print).scan(unit, None)
 """
 
@@ -258,7 +258,7 @@ def test_the_parent_is_shared_from_a_folder_too_deep_for_a_socket_address(rig):
     scanner = rig.function(COUNT_IMPORTS, preload=True)
     folder = rig.root / ("deep" * 40)
     folder.mkdir()
-    with share(scanner, folder, interactive=False, notify=print) as shared:
+    with rig.share(scanner, folder=folder) as shared:
         for _ in range(2):
             with rig.open(scanner, shared) as session:
                 session.scan(rig.act(), 60)

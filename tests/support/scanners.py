@@ -11,7 +11,8 @@ from pathlib import Path
 
 import psutil
 
-from pytest_skillbench.scanners.client import ScannerClient, share
+from pytest_skillbench.scanners.admission import offer_admission
+from pytest_skillbench.scanners.client import ScannerClient, SharedSockets, preloaded_parent
 from pytest_skillbench.scanners.registry import load_scanner
 from pytest_skillbench.scanners.stopping import Stop
 
@@ -123,8 +124,14 @@ class Rig:
     def act(self, code=""):
         return self.skill({"act.py": textwrap.dedent(code)})
 
-    def share(self, scanner, interactive=False):
-        return share(scanner, self.folder(), interactive=interactive, notify=self.notices.append)
+    @contextlib.contextmanager
+    def share(self, scanner, interactive=False, folder=None):
+        folder, notify = folder or self.folder(), self.notices.append
+        with (
+            preloaded_parent(scanner, folder) as parent,
+            offer_admission(scanner, folder, interactive=interactive, notify=notify) as admission,
+        ):
+            yield SharedSockets(parent, admission)
 
     @contextlib.contextmanager
     def open(self, scanner, shared):

@@ -1,10 +1,11 @@
 """Our own lines among pytest's, before and during a run: header, dry run, progress and notices."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 
 import pytest
 
+from pytest_skillbench.model.run import RunInfo
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.scanner_files import what_changed
 from pytest_skillbench.model.text import counted, dollars, printable
@@ -15,7 +16,6 @@ from pytest_skillbench.reports.wording import by_label, duration, figure
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.forecast import Forecast, ProgressSoFar
 from pytest_skillbench.runs.plan import Plan
-from pytest_skillbench.store.database import Store
 
 _MAX_WIDTH = 100
 
@@ -81,21 +81,21 @@ def warning_lines(corpus: CorpusInfo, shown: int | None = None) -> list[str]:
     return [printable(f"skillbench: {line}") for line in said]
 
 
-def opening_lines(plan: Plan, store: Store) -> list[Line]:
-    said = list(filter(None, [_why_nothing_is_reused(plan, store)]))
+def opening_lines(plan: Plan, earlier: Sequence[RunInfo]) -> list[Line]:
+    said = list(filter(None, [_why_nothing_is_reused(plan, earlier)]))
     if plan.early_stop and plan.early_stop.undecidable:
         gates = ", ".join(plan.early_stop.undecidable)
         said.append(f"no early stop, since only a whole run can decide {gates}")
     return [Line(printable(f"skillbench: {line}")) for line in said]
 
 
-def _why_nothing_is_reused(plan: Plan, store: Store) -> str | None:
+def _why_nothing_is_reused(plan: Plan, earlier: Sequence[RunInfo]) -> str | None:
     scanner = plan.info.scanner
     if plan.reused or plan.info.fresh or not plan.to_scan:
         return None
     if not scanner.reusable:
         return scanner.no_reuse
-    last = next((run for run in store.runs() if run.scanner.name == scanner.name), None)
+    last = next((run for run in earlier if run.scanner.name == scanner.name), None)
     if last and (change := what_changed(last.scanner, scanner)):
         return f"the scanner differs from run {last.id}'s, so its scans are not reused ({change})"
     return None

@@ -3,10 +3,11 @@
 import sys
 from collections.abc import Generator
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 
-from pytest_skillbench.model.run import longest_deadline
+from pytest_skillbench.model.run import RunInfo, longest_deadline
 from pytest_skillbench.plugin import outcomes
 from pytest_skillbench.plugin.conclusion import SessionEnd, closing_lines, conclude, report_the_rest
 from pytest_skillbench.plugin.console import (
@@ -28,7 +29,8 @@ from pytest_skillbench.runs.forecast import forecast
 from pytest_skillbench.runs.plan import Plan, make_plan
 from pytest_skillbench.runs.recorder import LiveRun
 from pytest_skillbench.runs.task import Job, TaskKey
-from pytest_skillbench.scanners.client import SharedSockets, share
+from pytest_skillbench.scanners.admission import offer_admission
+from pytest_skillbench.scanners.client import SharedSockets, preloaded_parent
 from pytest_skillbench.scanners.stopping import Stop
 from pytest_skillbench.staging.workspace import sweep_abandoned, workspace
 
@@ -53,6 +55,8 @@ class Controller:
         self._node_ids: dict[TaskKey, str] = {}
         self._monitor: RunMonitor | None = None
         self._end: SessionEnd | None = None
+        self._earlier_runs: list[RunInfo] = []
+        self._parent: Path | None = None
         with usage_errors():
             self._request = request = read_request(config)
             check_report_paths(request.reports)
@@ -103,7 +107,7 @@ class Controller:
             with usage_errors():
                 assignment = self._start(self._plan)
             runner = ItemRunner(assignment, "main", self._stop, self._console.notify)
-            runner.register(self._config)
+            self._config.pluginmanager.register(runner, "skillbench-items")
             self._resources.callback(runner.close)
         return result
 
@@ -144,7 +148,7 @@ class Controller:
             terminalreporter.section("skillbench dry run")
             with usage_errors():
                 likely = forecast(self._plan, self._benchmark.store)
-                self._console.write(opening_lines(self._plan, self._benchmark.store))
+                self._console.write(opening_lines(self._plan, self._earlier_runs))
             self._console.write(dry_run_lines(self._plan, likely, width))
         elif end := self._end:
             terminalreporter.section("skillbench")
@@ -168,6 +172,9 @@ class Controller:
             self._config.hook.pytest_deselected(items=dropped)
         if keys and not self._only_listing:
             deadlines = {item_deadline(items[key], self._request.deadline) for key in keys}
+            self._earlier_runs = self._benchmark.store.runs()
+            if self._scans_are_certain():
+                self._preload()
             self._plan = make_plan(
                 self._benchmark,
                 selection,
@@ -177,6 +184,18 @@ class Controller:
             )
             keys = [task.key for task in self._plan.tasks]
         return [items[key] for key in keys]
+
+    def _scans_are_certain(self) -> bool:
+        """Then the scanner may load while the corpus is surveyed, which also takes seconds."""
+        scanner = self._benchmark.scanner.info
+        known = any(run.scanner.fingerprint == scanner.fingerprint for run in self._earlier_runs)
+        return not self._request.dry_run and (self._request.fresh or not known)
+
+    def _preload(self) -> Path | None:
+        enter = self._resources.enter_context
+        if self._parent is None:
+            self._parent = enter(preloaded_parent(self._benchmark.scanner, enter(workspace())))
+        return self._parent
 
     def _start_for_workers(self) -> tuple[Assignment, Origin, RunMonitor | None]:
         """With workers, pytest collects nothing in this process, so we do."""
@@ -192,11 +211,11 @@ class Controller:
         shared = None
         if plan.to_scan:
             interactive = bool(console.reporter and console.reporter.isatty)
-            folder = enter(workspace())
-            shared = enter(
-                share(benchmark.scanner, folder, interactive=interactive, notify=console.notify)
+            parent, folder = self._preload(), enter(workspace())
+            admission = offer_admission(
+                benchmark.scanner, folder, interactive=interactive, notify=console.notify
             )
-        opening = opening_lines(plan, benchmark.store)  # before this run is the latest
+            shared = SharedSockets(parent, enter(admission))
         resumed = benchmark.resumed.info if benchmark.resumed else None
         live = LiveRun(
             plan, benchmark.store, self._stop, resumed=resumed, budget=self._request.budget
@@ -204,7 +223,7 @@ class Controller:
         self._monitor = RunMonitor(live, self._node_ids, console)
         enter(self._monitor.watching(benchmark.store))
         self._config.pluginmanager.register(self._monitor, "skillbench-monitor")
-        console.write(opening)
+        console.write(opening_lines(plan, self._earlier_runs))
         return self._assignment(shared)
 
     def _assignment(self, shared: SharedSockets | None) -> Assignment:

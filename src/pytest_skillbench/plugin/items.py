@@ -14,7 +14,6 @@ from pytest_skillbench.runs.scanning import ScanWorker
 from pytest_skillbench.runs.task import Job, Task, TaskKey
 from pytest_skillbench.scanners.stopping import Stop
 
-ITEM_RUNNER = pytest.StashKey["ItemRunner"]()
 INTERRUPTED = "A signal stopped the run."
 
 # Attributes of a test report, for the controller. They are plain values, which xdist can carry.
@@ -71,14 +70,17 @@ class ItemRunner:
         self._last: tuple[TaskKey, Result] | None = None
         """The last scan, which a rerun plugin may ask for again."""
 
-    def register(self, config: pytest.Config) -> None:
-        config.stash[ITEM_RUNNER] = self
-        config.pluginmanager.register(self, "skillbench-items")
-
     def close(self) -> None:
         self._worker.close()
 
-    def run(self, item: pytest.Item, case: ScanCase) -> Ending:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
+        if (case := case_of(pyfuncitem)) is None:
+            return None
+        self._run(pyfuncitem, case).raise_unless_passed()
+        return True
+
+    def _run(self, item: pytest.Item, case: ScanCase) -> Ending:
         task, rules = self._tasks[case.key], self._assignment.rules
         attributes = item.stash.setdefault(_ATTRIBUTES, {})
         result = task.known or self._stands(task) or self._scan(item, task, attributes)

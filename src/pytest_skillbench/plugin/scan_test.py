@@ -1,9 +1,9 @@
-"""The one test of a benchmark. It is parametrized with a case for each unit and repeat."""
-
-import pytest
-
-from pytest_skillbench.plugin.items import ITEM_RUNNER, ScanCase
+"""The one test of a benchmark, which pytest collects once for each unit and repeat."""
 
 
-def test_scan(case: ScanCase, request: pytest.FixtureRequest) -> None:
-    request.config.stash[ITEM_RUNNER].run(request.node, case).raise_unless_passed()
+def test_scan(case: object) -> None:
+    """``ItemRunner.pytest_pyfunc_call`` runs in its place, since it needs the item.
+
+    Getting that through the ``request`` fixture would cost as much as a quick scan.
+    """
+    raise AssertionError(f"Another plugin called the test for {case} without pytest's hook.")

@@ -45,19 +45,8 @@ class SharedSockets:
 
 
 @contextmanager
-def share(
-    scanner: Scanner, folder: Path, *, interactive: bool, notify: Notify
-) -> Iterator[SharedSockets]:
-    """Starts the preloaded parent without waiting for it, and checks the credentials."""
-    with (
-        _preloaded_parent(scanner, folder) as parent,
-        offer_admission(scanner, folder, interactive=interactive, notify=notify) as admission,
-    ):
-        yield SharedSockets(parent, admission)
-
-
-@contextmanager
-def _preloaded_parent(scanner: Scanner, folder: Path) -> Iterator[Path | None]:
+def preloaded_parent(scanner: Scanner, folder: Path) -> Iterator[Path | None]:
+    """Starts loading the scanner, without waiting for it. None if it is not to be forked."""
     # On macOS, system libraries that a scanner loads do not survive a fork.
     if not scanner.profile.shares_parent() or sys.platform != "linux":
         yield None

@@ -1,5 +1,6 @@
 """The controller's side of xdist: hands out the plan, passes on a stop, and covers lost workers."""
 
+import marshal
 import math
 import pickle
 import re
@@ -20,7 +21,7 @@ from pytest_skillbench.plugin.items import Assignment
 from pytest_skillbench.plugin.monitor import RunMonitor
 from pytest_skillbench.plugin.settings import usage_errors
 from pytest_skillbench.plugin.xdist import remote
-from pytest_skillbench.plugin.xdist.worker import INPUT_KEY
+from pytest_skillbench.plugin.xdist.worker import INPUT_KEY, PACKED_KEY
 from pytest_skillbench.runs.task import Task
 from pytest_skillbench.scanners.stopping import CancelledError, Stop
 from pytest_skillbench.staging.workspace import workspace
@@ -85,6 +86,12 @@ class Fleet:
             self._channels.append(channel)
             if self._sent[0]:
                 channel.send(self._sent)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_from_serializable(self, data: dict[str, Any]) -> None:
+        """Unpacks in place, for pytest's own hook to read."""
+        if packed := data.pop(PACKED_KEY, None):
+            data.update(marshal.loads(packed))
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self) -> None:

@@ -1,6 +1,8 @@
 """An xdist worker: it takes the controller's frozen plan, and runs the items that it is dealt."""
 
+import marshal
 import pickle
+from collections.abc import Generator
 from contextlib import ExitStack, closing, suppress
 from typing import Any
 
@@ -14,6 +16,7 @@ from pytest_skillbench.plugin.xdist import remote
 from pytest_skillbench.scanners.stopping import Stop
 
 INPUT_KEY = "skillbench"
+PACKED_KEY = "skillbench_packed"
 _CONTROLLER_GONE = ("The controller has gone.", True)
 
 
@@ -45,13 +48,15 @@ class XdistWorker:
 
         stop = self._stop
         runner = ItemRunner(assignment, self._input["workerid"], stop, notify, ask_for_no_more)
-        runner.register(config)
+        config.pluginmanager.register(runner, "skillbench-items")
         self._resources.enter_context(
             on_stop_signal(lambda: stop.request(INTERRUPTED, cancel=True))
         )
         self._resources.callback(runner.close)
         channel.setcallback(lambda sent: stop.request(sent[0], cancel=sent[1]), _CONTROLLER_GONE)
         cases = [ScanCase(task.unit, task.repeat) for task in assignment.tasks]
+        if not given["origin"]:
+            config.pluginmanager.register(_ReportPacker(), "skillbench-packer")
         self._collection = Collection(cases, assignment.repeats)
         config.pluginmanager.register(self._collection, "skillbench-collection")
 
@@ -65,3 +70,20 @@ class XdistWorker:
 
     def pytest_unconfigure(self) -> None:
         self._resources.close()
+
+
+class _ReportPacker:
+    """execnet encodes a report value by value, in Python. One string of bytes is far cheaper.
+
+    Only for workers on the controller's machine: marshal is not meant for a stranger's data.
+    """
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_report_to_serializable(
+        self, report: pytest.TestReport | pytest.CollectReport
+    ) -> Generator[None, Any, Any]:
+        data = yield
+        if isinstance(report, pytest.TestReport):
+            with suppress(ValueError):  # another plugin's value, which execnet may know
+                return {PACKED_KEY: marshal.dumps(data)}
+        return data

@@ -65,8 +65,8 @@ def _answer(channel: socket.socket, reply: wire.Message) -> None:
 
 def _resident_bytes() -> int:
     if sys.platform == "linux":
-        with open("/proc/self/statm", "rb") as sizes:
-            return int(sizes.read().split()[1]) * resource.getpagesize()
+        with open("/proc/self/statm", "rb", buffering=0) as sizes:
+            return int(sizes.read(128).split()[1]) * resource.getpagesize()
     else:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         return peak if sys.platform == "darwin" else peak * 1024
