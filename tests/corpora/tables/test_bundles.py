@@ -75,8 +75,8 @@ def test_a_path_cannot_leave_the_unit(read, path):
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
-        ([{"path": "a"}], "lacks its path or content"),
-        ('[{"path": "a", "cont', "the cell should be a list"),
+        ([*FILES, {"path": "a"}], "lacks its path or content"),
+        ('[{"path": "a", "content": "cut', "the cell should be a list"),
         ([{"path": "a", "content": "1"}, {"path": "./a", "content": "2"}], "two different files"),
         ([{"path": "a.png", "content": "/w==", "encoding": "base64"}], "'a.png' is not text"),
     ],
@@ -107,6 +107,22 @@ def test_a_row_with_a_path_keeps_its_folder_and_its_files_are_named(read, tmp_pa
     corpus = read(text="", path="a", files=FILES)
     assert corpus.units[0].content == Folder(f"{tmp_path}/a")
     assert "files is not staged for rows that have a path: a." in corpus.info.warnings[0]
+
+
+def test_a_list_of_checksums_leaves_the_id_to_name_the_folder(tmp_path):
+    rows = [
+        {"id": "a", "label": 1, "files": it} for it in ([{"path": "x", "sha": "0"}], {"x": "0"})
+    ]
+    for row in rows:
+        table = write_files(write_skills(tmp_path, "a"), {"t.json": [row]}) / "t.json"
+        assert load(table).units[0].content == Folder(f"{tmp_path}/a")
+
+
+def test_files_without_a_main_file_are_named_unless_its_column_is_known(tmp_path):
+    for column in ("body", "skill_md_content"):
+        write_files(tmp_path, {f"{column}.json": [{"label": 1, column: "Hi.", "files": FILES}]})
+    assert "no SKILL.md among the files of row-1" in load(tmp_path / "body.json").info.warnings[0]
+    assert load(tmp_path / "skill_md_content.json").units[0].content == STAGED
 
 
 def test_a_text_that_replaces_another_main_file_is_named(read):

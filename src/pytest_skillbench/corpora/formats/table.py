@@ -87,6 +87,12 @@ def _dropped_file_warnings(
             f"The column {labels.files} is not staged for rows that have a {labels.path}:"
             f" {first_few(on_disk)}. Put those files in the skill's folder."
         )
+    inline = ((it.id, it.content.files) for it in in_table if isinstance(it.content, Inline))
+    if headless := [name for name, files in inline if not any(map(is_skill_file, files))]:
+        yield (
+            f"There is no SKILL.md among the files of {first_few(headless)}. If another column"
+            ' holds it, name that in datasets.toml: columns.text = "..."'
+        )
     if replaced := [unit.id for row, unit in rows if _has_two_main_files(row, labels)]:
         yield (
             f"Beside their {labels.text}, some rows have in {labels.files} another SKILL.md, which"

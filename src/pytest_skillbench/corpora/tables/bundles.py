@@ -32,6 +32,11 @@ def holds_records(cell: object) -> bool:
     return isinstance(cell, dict) or (isinstance(cell, list) and any(map(holds_records, cell[:1])))
 
 
+def maps_files(cell: object) -> bool:
+    """Whether it is a mapping, as from each path to its content."""
+    return holds_records(cell) and not isinstance(cell, list) and str(cell).lstrip()[0] == "{"
+
+
 def holds_files(cell: object) -> bool:
     """Whether a cell of any column starts with a record of a path and a content."""
     if isinstance(cell, str):

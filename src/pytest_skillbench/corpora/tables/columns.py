@@ -56,7 +56,7 @@ LABEL = Role(
     ("class", "verdict", "expected", "expected_verdict", "labels", *SAFETY_COLUMNS),
 )
 PATH = Role("path", ("skill_path", "folder", "dir", "directory"), ("file", "filename", "zip"))
-TEXT = Role("text", ("skill_text", "skill_md", "skill_md_content"), ("content", "prompt"))
+TEXT = Role("text", ("skill_text", "skill_md"), ("content", "prompt"))
 FILES = Role("files", ("skill_bundle_content", "skill_files", "bundled_files"), ("bundle",))
 FAMILY = Role("family", ("family_id",))
 EXPECT = Role("expect")

@@ -7,7 +7,7 @@ from pathlib import Path
 from pytest_skillbench.corpora.datasets import Columns
 from pytest_skillbench.corpora.labels import LabelWords
 from pytest_skillbench.corpora.tables import columns as roles
-from pytest_skillbench.corpora.tables.bundles import holds_records
+from pytest_skillbench.corpora.tables.bundles import holds_files, maps_files
 from pytest_skillbench.corpora.tables.facets import facets_of
 from pytest_skillbench.corpora.tables.reader import read_table
 from pytest_skillbench.corpora.tables.rows import TableRow
@@ -15,6 +15,7 @@ from pytest_skillbench.model.expectations import PATTERN_PREFIX
 from pytest_skillbench.model.text import counted, printable, shortened, storable
 from pytest_skillbench.model.unit import Content, Label, Unit, Unusable
 
+_TEXT_BESIDE_FILES = "skill_md_content"  # as in tables that derive from ClawHub's
 LABELS_ONLY = Unusable("no_files", "The table has this unit's label, and none of its files.")
 
 
@@ -33,6 +34,8 @@ class LabelTable:
         self.path = roles.PATH.column(table, chosen.path)
         self.text = roles.TEXT.column(table, chosen.text)
         self.files = self._files_column(chosen.files)
+        if self.files and not (self.path or self.text) and chosen.text is None:
+            self.text = _TEXT_BESIDE_FILES if _TEXT_BESIDE_FILES in table.columns else None
         self.family = roles.FAMILY.column(table, chosen.family)
         self.expect = roles.EXPECT.column(table, chosen.expect)
         self.risk = roles.RISK.column(table, chosen.risk)
@@ -55,11 +58,14 @@ class LabelTable:
     def _files_column(self, chosen: str | None) -> str | None:
         if chosen is not None:
             return roles.FILES.column(self.table, chosen)
-        # A column of such a name may also count the files, or only name them.
+        # A column of such a name may also count the files, name them, or give their checksums.
         for name in (roles.FILES.name, *roles.FILES.synonyms, *roles.FILES.last_resorts):
-            if name in self.table.columns and self.has_any(name, holds_records):
+            if name in self.table.columns and self.has_any(name, self._is_bundle):
                 return name
         return None
+
+    def _is_bundle(self, cell: object) -> bool:
+        return holds_files(cell) or (bool(self.text) and maps_files(cell))
 
     def has_any(self, column: str, test: Callable[[object], object]) -> bool:
         return any(test(row.cells.get(column)) for row in self.table.rows)

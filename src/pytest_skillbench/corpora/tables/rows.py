@@ -135,7 +135,3 @@ def _spelled_list(text: str) -> object:
         except (ValueError, RecursionError):
             continue
     return None
-
-
-Row = TableRow
-Table = SourceTable
