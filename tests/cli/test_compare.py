@@ -73,7 +73,8 @@ def test_an_unfinished_head_exits_2(compare):
 def test_both_runs_can_be_scored_by_another_policy(compare):
     runs = [make_run([make_row("a", "malicious", word)]) for word in ("malicious", "suspicious")]
     assert compare(runs).code == 1
-    assert compare(runs, "--positive=suspicious").code == 0
+    rescored = compare(runs, "--positive=suspicious")
+    assert (rescored.code, "Set-up" in rescored.out) == (0, False)
 
 
 def test_an_early_decision_does_not_outlive_its_policy(compare):

@@ -40,6 +40,8 @@ def command(
     store, criteria = Store(db), replace(criteria, baseline=base_ref)
     head = load_run(head_ref, store)
     judge = Judge(criteria, store, rootdir(), head.info)
+    assert judge.baseline is not None
+    judge.baseline = judge.baseline.under(criteria.policy(judge.baseline.info.policy))
     judge.check([row.unit for row in head.rows])
     assessment = judge.assess(head.with_info(command=reproduction(head.info.command, criteria)))
     assert assessment.comparison is not None

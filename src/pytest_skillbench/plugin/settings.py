@@ -1,4 +1,9 @@
-"""Turns pytest's options and ini keys into a request, and pytest-timeout's into deadlines."""
+"""Turns pytest's options and ini keys into a request, and pytest-timeout's into deadlines.
+
+Each xdist worker imports this module, so whatever would load DuckDB is imported on use.
+"""
+
+from __future__ import annotations
 
 import math
 import os
@@ -7,7 +12,7 @@ import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -15,9 +20,11 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.secrets import MASK, Secrets, is_secret_name
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.plugin.options import INI_TYPES
-from pytest_skillbench.runs.benchmark import Request
-from pytest_skillbench.runs.criteria import Criteria, parse_criteria
 from pytest_skillbench.runs.rootdir import DEFAULT_DATABASE, ini_keys
+
+if TYPE_CHECKING:
+    from pytest_skillbench.runs.benchmark import Request
+    from pytest_skillbench.runs.criteria import Criteria
 
 MAX_REPEATS = 1000
 DEFAULT_SECONDS = 300.0
@@ -46,6 +53,8 @@ def displayed(message: str) -> str:
 
 
 def read_request(config: pytest.Config) -> Request:
+    from pytest_skillbench.runs.benchmark import Request
+
     if config.option.skillbench == "":
         raise SetupError(
             "--skillbench= is empty. Name a dataset or a path, as in --skillbench=demo."
@@ -144,6 +153,8 @@ def _number(config: pytest.Config, key: str, is_valid: Callable[[float], bool], 
 
 
 def _criteria(config: pytest.Config) -> Criteria:
+    from pytest_skillbench.runs.criteria import parse_criteria
+
     gates, min_recall = config.option.skillbench_gates, config.option.skillbench_min_recall
     if gates is None and min_recall is None:  # any typed gate replaces all those of the ini file
         gates, min_recall = _ini(config, "gates"), _ini(config, "min_recall")
