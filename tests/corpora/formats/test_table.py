@@ -197,7 +197,8 @@ def test_a_main_file_beside_the_table_never_brings_the_labels_along(root, read):
 def test_a_column_of_numbers_is_no_facet_unless_it_is_asked_for(root, read):
     corpus = read(
         "id;label;cost_usd;tokens;share;tier;packed;code;category\n"
-        "a;1;$0.12;1,204;12,5 %;1;1;007;1\nb;1;1e-3;n/a;-3%;2;0;012;2\nc;0;.5;17;;2;0;007;2\n"
+        "a;1;$0.12;1,204;12,5 %;1;1;007;1\n"
+        "b;1;#DIV/0!;n/a;-3%;2;0;012;2\nc;0;1e-3;1\xa0700;;2;0;007;2\n"
     )
     assert set(corpus.units[0].facets) == {"kind", "packed", "code", "category"}
     assert corpus.columns["cost_usd"] == "not used (numbers)"

@@ -63,7 +63,7 @@ def read(request: CorpusRequest) -> Listing:
 
 def _split_files(path: Path) -> list[Path]:
     if not path.is_dir():
-        return [path] if path.suffix == ".jsonl" and path.is_file() else []
+        return [path] if path.suffix.lower() == ".jsonl" and path.is_file() else []
     folder = path / "data" if (path / "data").is_dir() else path
     return [file for split in _SPLITS if (file := folder / f"{split}.jsonl").is_file()]
 

@@ -60,8 +60,10 @@ def facets_of(
 
 def _are_quantities(values: _Values) -> bool:
     """Such as costs or sizes. A yes or no written as 1 or 0 is a category, and so is 007."""
-    words = {word for each in set(values) for word in each if folded(word) not in _NO_NUMBER}
-    return bool(words) and words != {"0", "1"} and all(map(_NUMBER.fullmatch, words))
+    words = {folded(word) for each in set(values) for word in each}.difference(_NO_NUMBER)
+    numbers = set(filter(_NUMBER.fullmatch, words))
+    # Most, not all: a sheet may have "about 12" or an error in a cell.
+    return 2 * len(numbers) > len(words) and numbers != {"0", "1"}
 
 
 def _categories(rows: Sequence[TableRow], column: str) -> _Values | None:
