@@ -39,7 +39,8 @@ def facets_of(
     facets: list[dict[str, tuple[str, ...]]] = [{"kind": ("skill",)} for _ in rows]
     uses = {} if uses is None else uses
     for name, column in columns.items():
-        if name in _PROSE_COLUMNS or not (values := _categories(rows, column)):
+        spellings: dict[str, str] = {}
+        if name in _PROSE_COLUMNS or not (values := _categories(rows, column, spellings)):
             uses[column] = PROSE
             continue
         if name == "kind" and _are_kinds(values):
@@ -48,7 +49,7 @@ def facets_of(
             name = f"table_{name}"
         elif _SPELLINGS.get(name, name) not in columns:
             name = _SPELLINGS.get(name, name)
-        if name not in (*wanted, *_USUAL_MAIN_FACETS) and _are_quantities(values):
+        if name not in (*wanted, *_USUAL_MAIN_FACETS) and _are_quantities(spellings):
             uses[column] = "not used (numbers)"
             continue
         uses[column] = f"facet {name}" if any(values) else "not used (no plain values)"
@@ -58,17 +59,19 @@ def facets_of(
     return list(facets)
 
 
-def _are_quantities(values: _Values) -> bool:
+def _are_quantities(folded_words: Collection[str]) -> bool:
     """Such as costs or sizes. A yes or no written as 1 or 0 is a category, and so is 007."""
-    words = {folded(word) for each in set(values) for word in each}.difference(_NO_NUMBER)
+    words = set(folded_words).difference(_NO_NUMBER)
     numbers = set(filter(_NUMBER.fullmatch, words))
     # Most, not all: a sheet may have "about 12" or an error in a cell.
     return 2 * len(numbers) > len(words) and numbers != {"0", "1"}
 
 
-def _categories(rows: Sequence[TableRow], column: str) -> _Values | None:
-    """Values that differ only in letter case take the first spelling. None for prose."""
-    spellings: dict[str, str] = {}
+def _categories(rows: Sequence[TableRow], column: str, spellings: dict[str, str]) -> _Values | None:
+    """Each row's values, or None for prose.
+
+    Values that differ only in letter case take the first spelling, which ``spellings`` collects.
+    """
     seen: dict[str, tuple[str, ...]] = {}
     values = []
     for row in rows:
