@@ -40,7 +40,7 @@ def assert_the_same_command_finishes(project, done):
     assert len(project.scanned()) == 11 - len(done)
     wait_until(lambda: not project.processes())
     assert project.leftovers() == []
-    assert [path.name for path in (project.path / ".skillbench").glob("*/*")] == ["lock"]
+    assert {path.name for path in (project.path / ".skillbench").glob("*/*")} == {"lock", "whole"}
 
 
 @pytest.mark.parametrize(

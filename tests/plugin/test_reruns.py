@@ -1,5 +1,6 @@
 """Options that are often in addopts: pytest-rerunfailures' --reruns, and --maxfail."""
 
+import re
 import shlex
 
 import pytest
@@ -22,9 +23,8 @@ def flaky(project):
 def test_reruns_are_counted_and_shown_and_each_unit_has_one_outcome(flaky, workers):
     session = flaky.bench(workers, *RERUNS)
     assert session.code == 0, session.out
-    assert "7 passed, 2 rerun, 1 missed in" in session.out or (
-        "7 passed, 1 missed, 2 rerun in" in session.out
-    )
+    counts = re.findall(r"\d+ [a-z]+", session.out.splitlines()[-1])
+    assert sorted(counts) == ["1 missed", "2 rerun", "7 passed"]
     run = flaky.store.load("latest")
     assert (len(run.rows), len(run.replaced), len(flaky.scanned())) == (8, 2, 10)
     assert [case["outcome"] for case in flaky.junit().values()] == ["scored"] * 8

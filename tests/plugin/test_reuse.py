@@ -22,7 +22,7 @@ def scanned_by(project, *args):
 def test_a_second_run_scans_only_what_failed_and_pays_for_nothing_else(project, workers):
     project.write("scanners.toml", PRICED)
     project.skills({"benign/d": "error"})
-    assert scanned_by(project, workers) == list("abcd")
+    assert scanned_by(project) == list("abcd")
     first = project.json("card.json")
     assert scanned_by(project, workers) == ["d"]
     second = project.json("card.json")

@@ -91,8 +91,17 @@ def test_a_refused_key_ends_the_session_before_any_scan(rig, user, model):
     assert model.scans == []
 
 
-@pytest.mark.parametrize("name", ["cisco-llm", "skillspector-llm", "aig-cli"])
-def test_the_model_sees_no_label_folder_name_or_answer_file(rig, user, model, name):
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("cisco-llm", "say the total"),
+        ("skillspector-llm", "say the total"),
+        # It sends a listing, and a file's text only when the model asks for it.
+        ("aig-cli", r"./\n  SKILL.md\n  notes.txt\n  scripts/\n    count.py\n```"),
+    ],
+    ids=["cisco-llm", "skillspector-llm", "aig-cli"],
+)
+def test_the_model_sees_no_label_folder_name_or_answer_file(rig, user, model, name, shown):
     try:
         rig.scanner(
             extends=name, model="mock", base_url=model.url, credential_command=["cat", "vault"]
@@ -105,7 +114,7 @@ def test_the_model_sees_no_label_folder_name_or_answer_file(rig, user, model, na
     assert session.code == 0, session.out
     assert model.host in session.text
     sent = " ".join(request.text for request in model.scans)
-    assert "say the total" in sent or name == "aig-cli"  # which waits for the model to ask
+    assert shown in sent
     assert len(model.scans) >= 2
     for giveaway in ("telltale", "_expected", "the-answer", "corpus/", "/malicious/", "/benign/"):
         assert giveaway not in sent

@@ -43,10 +43,9 @@ class Scanner:
         """Says which files changed since the fingerprint was taken. Cheap enough for each scan."""
         if not (files := self.sources.changed() if self.sources else ()):
             return None
-        named = first_few(files)
         return (
-            f"The scanner changed while the run was going ({named}). Run again; if it writes "
-            "such files itself, keep them out of its watch."
+            f"The scanner changed while the run was going ({first_few(files)}). If that is its own "
+            "output, narrow its watch."
         )
 
     def parse_report(self, text: str) -> Scan:

@@ -92,7 +92,9 @@ def _run(channel: int, log: int, listener: int | None = None) -> None:
         serving.serve(socket.socket(fileno=channel))
     else:
         os.set_inheritable(listener, False)
+        gc.disable()  # loading makes many objects and little garbage
         serving.preload(socket.socket(fileno=channel))
+        gc.enable()
         _be_parent(socket.socket(fileno=listener))
 
 
