@@ -171,9 +171,12 @@ def test_it_gets_along_with_common_flags(project, flags):
     assert project.outcomes() == {"malicious/a": "scored"}
 
 
-def test_units_that_a_table_holds_as_text_reach_the_workers(project):
+def test_units_that_a_table_holds_as_text_reach_workers_that_load_no_database(project):
+    project.write(
+        "light.py", "import sys\ndef pytest_runtest_call(): assert 'duckdb' not in sys.modules"
+    )
     project.write("labels.csv", 'id,label,text\na,malicious,"malicious\nä"\nb,benign,"benign\nb"\n')
-    assert project.bench("--skillbench=labels.csv", "-n2").code == 0
+    assert project.bench("--skillbench=labels.csv", "-n2", "-plight").code == 0
     assert sorted(project.scanned()) == ["b", "ä"]
 
 

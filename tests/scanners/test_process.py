@@ -123,13 +123,13 @@ def test_no_descendant_survives_the_owners_sigkill(rig, preload):
 
 
 @either_way
-@pytest.mark.parametrize("victim", ["os.getpid()", "os.getppid()"], ids=["runner", "guard"])
+@pytest.mark.parametrize("victim", ["os.getpid()", "os.getppid()"], ids=["server", "guard"])
 def test_a_process_killed_while_idle_costs_no_scan(rig, preload, victim):
     with rig.session(rig.function(preload=preload)) as session:
-        runner = int(session.scan(rig.act(PID), 60).result.score)
+        server = int(session.scan(rig.act(PID), 60).result.score)
         pid = int(session.scan(rig.act(f"answer['score'] = {victim}"), 60).result.score)
         os.kill(pid, signal.SIGKILL)
-        eventually(lambda: sys.platform != "linux" or not is_running(runner))
+        eventually(lambda: sys.platform != "linux" or not is_running(server))
         assert ended(session.scan(rig.act(), 60)) == "benign"
 
 
@@ -247,9 +247,9 @@ def test_a_parent_with_threads_is_not_forked(rig):
 @linux_only
 def test_workers_spawn_their_own_once_the_parent_has_died(rig):
     with rig.session(rig.function(COUNT_IMPORTS, preload=True)) as session:
-        runner = int(session.scan(rig.act(PID), 60).result.score)
+        server = int(session.scan(rig.act(PID), 60).result.score)
         os.kill(int((rig.root / "imports").read_text()), signal.SIGKILL)
-        eventually(lambda: not is_running(runner))
+        eventually(lambda: not is_running(server))
         assert ended(session.scan(rig.act(), 60)) == "benign"
 
 

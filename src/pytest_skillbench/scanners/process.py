@@ -51,7 +51,7 @@ def ending(code: int) -> str:
 
 
 class ScannerProcess:
-    """A guard and its runner. ``scratch`` is the scanner's temporary folder, and goes with it."""
+    """A guard and its server. ``scratch`` is the scanner's temporary folder, and goes with it."""
 
     def __init__(self, launch: Launch, scratch: Path, stop: Stop) -> None:
         self._launch, self._stop = launch, stop
@@ -108,7 +108,7 @@ class ScannerProcess:
 
     @property
     def alive(self) -> bool:
-        """An idle runner says nothing, so a readable channel means that it has gone."""
+        """An idle server says nothing, so a readable channel means that it has gone."""
         if self._lifeline is None:
             return False
         try:
@@ -142,8 +142,8 @@ class ScannerProcess:
             )
             while True:
                 self._hear(lifeline)
-        if "runner" in self._guard_said and "status" not in self._guard_said:
-            cleanup.kill_group(self._guard_said["runner"])  # the guard itself was killed
+        if "server" in self._guard_said and "status" not in self._guard_said:
+            cleanup.kill_group(self._guard_said["server"])  # the guard itself was killed
         if self._spawned is not None:
             self._spawned.kill()
             self._spawned.wait()
@@ -219,7 +219,7 @@ class ScannerProcess:
 
     def _crash(self) -> CrashError:
         assert self._lifeline is not None
-        # Hanging up first could make the guard kill a runner that was about to tell its own end.
+        # Hanging up first could make the guard kill a server that was about to tell its own end.
         self._lifeline.connection.settimeout(2)
         with suppress(EOFError, OSError):
             while "status" not in self._guard_said:

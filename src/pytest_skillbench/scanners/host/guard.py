@@ -1,4 +1,4 @@
-"""Starts a runner, and ends it with all its descendants when the owner's lifeline closes."""
+"""Starts a server, and ends it with all its descendants when the owner's lifeline closes."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def guard(lifeline: socket.socket) -> None:
         os.close(descriptor)
     status = None
     try:
-        wire.send(lifeline, {"runner": child})
+        wire.send(lifeline, {"server": child})
         status = _watch(child, lifeline)
     finally:
         if status is None:
@@ -61,7 +61,7 @@ def _fork(work: Callable[[], None], without: socket.socket) -> int:
 
 
 def _watch(child: int, lifeline: socket.socket) -> int | None:
-    """The runner's exit code, or None if it is time to kill it."""
+    """The server's exit code, or None if it is time to kill it."""
     signals, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)

@@ -30,7 +30,7 @@ def serve(channel: socket.socket) -> None:
         _answer(channel, _raised(error))
         return
     _answer(channel, {"cpu_seconds": time.process_time()})
-    runner = os.getpid()
+    server = os.getpid()
     for request in requests:
         try:
             reply = scan(request["path"])
@@ -38,7 +38,7 @@ def serve(channel: socket.socket) -> None:
                 raise wire.OutputTooLargeError
         except BaseException as error:
             reply = _raised(error)
-        if os.getpid() != runner:
+        if os.getpid() != server:
             return  # the scanner forked, and its child came back here
         _answer(channel, reply)
 
