@@ -3,7 +3,7 @@
     PYTHONPATH=tests python tests/scanners/record_reports.py SCANNER FOLDER [PYTHON]
 
 SCANNER is skillspector, cisco or aig, and must be installed, here or for PYTHON. The reports go to
-recorded/FOLDER. The model is the mock on loopback.
+recorded/FOLDER; keep those that a test reads. The model is the mock on loopback.
 """
 
 import itertools

@@ -61,9 +61,10 @@ def rig(rig):
         (["{}/bin/acme"], LONG_SHEBANG),
         (["env", "A=1", "{}/bin/acme"], "#!{python} -E\n"),
         (["{}/bin/python", "-u", "-m", "acme"], ""),
+        (["{}/bin/python", "-c", "import acme.cli; acme.cli.main()"], ""),
         (["{}/bin/python", "scan.py"], ""),
     ],
-    ids=["script", "long path", "wrapped", "module", "own script"],
+    ids=["script", "long path", "wrapped", "module", "inline", "own script"],
 )
 def test_two_installs_share_a_fingerprint_only_if_their_code_is_the_same(
     rig, tmp_path_factory, command, shebang
@@ -78,6 +79,11 @@ def test_two_installs_share_a_fingerprint_only_if_their_code_is_the_same(
     assert (good.reusable, what_changed(good, copy)) == (True, None)
     assert what_changed(good, broken) == "files acme/cli.py"
     assert ended(rig.scan(found[2])) == "benign"
+
+
+def test_this_plugins_own_code_is_no_part_of_a_fingerprint(rig):
+    info = rig.function("from pytest_skillbench import Adapter", watch=["notes.txt"]).info
+    assert set(info.files) == {"scanning.py", "notes.txt"}
 
 
 def test_a_node_script_brings_its_package(rig):

@@ -96,7 +96,7 @@ def find_command(command: Sequence[str], rootdir: Path, environment: dict[str, s
     for path, arguments in _programs(command, rootdir, environment):
         name, real = name_of(path, rootdir), path.resolve()
         if _PYTHON.fullmatch(path.name):
-            python, scripts, modules = str(path), [], _module_option(arguments)
+            python, scripts, modules = str(path), [], _modules_named(arguments)
             search_first = [str(rootdir)] if modules else []
         else:
             named = _python_of(real, rootdir, environment)
@@ -120,7 +120,7 @@ def find_command(command: Sequence[str], rootdir: Path, environment: dict[str, s
 
 def is_script(path: Path) -> bool:
     """Whether an argument names code. Any other file may be one that the scanner writes."""
-    named = path.suffix in (*_SCRIPTS, ".jar")
+    named = path.suffix in (*_SCRIPTS, ".jar", ".pyz")
     return os.path.isfile(path) and (named or _head(path).startswith(("#!", "\x7fELF")))
 
 
@@ -140,10 +140,14 @@ def _programs(
         yield path, command[index + 1 :]
 
 
-def _module_option(arguments: Sequence[str]) -> list[str]:
-    """The top-level package of ``python -m``."""
-    found = re.match(r"(?:-[XW] \S+ |-[^\sc]+ )*?-[bBEIOqsSPu]*m ?(\w+)", " ".join(arguments))
-    return [found[1]] if found else []
+def _modules_named(arguments: Sequence[str]) -> list[str]:
+    """The top-level package of ``python -m``, or those that ``python -c`` imports."""
+    found = re.match(
+        r"(?:-[XW] \S+ |-[^\scm]+ )*-[bBEIOqsSPu]*([cm]) ?(.*)", " ".join(arguments), re.DOTALL
+    )
+    if found is None:
+        return []
+    return re.findall(r"^\w+" if found[1] == "m" else r"(?:\bimport|\bfrom|,) *(\w+)", found[2])
 
 
 def _node_package(script: Path, rootdir: Path) -> Path | None:

@@ -5,7 +5,7 @@ import pytest
 
 from pytest_skillbench.scanners.registry import load_parser
 
-RECORDED = Path(__file__).parents[4] / "shared" / "data" / "scanner-reports"
+RECORDED = Path(__file__).parents[1] / "recorded"
 
 
 @pytest.fixture
@@ -20,7 +20,5 @@ def parse(rig):
 
 @pytest.fixture
 def recorded():
-    """A real scanner's report, from outside the repository."""
-    if not RECORDED.is_dir():
-        pytest.skip("recorded scanner reports are not on this machine")
+    """A real scanner's report on one of our inert skills, made by record_reports.py."""
     return lambda name: (RECORDED / f"{name}.json").read_text()

@@ -97,7 +97,12 @@ def test_the_commands_score_is_turned_round(parse, levels, clean, expected, scor
 
 
 @pytest.mark.parametrize(
-    ("name", "expected"), [("llm_ok", "benign"), ("llm_malicious", "malicious")]
+    ("name", "expected"),
+    [
+        ("llm_ok", "benign"),
+        ("llm_malicious_medium", "malicious"),
+        ("llm_suspicious_high", "suspicious"),
+    ],
 )
 def test_recorded_reports(parse, recorded, name, expected):
     assert ended(parse("aig-cli", recorded(f"aig/{name}"))) == expected

@@ -5,7 +5,7 @@ import pytest
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Finding
 from support.model_server import KEY
-from support.scanners import BAD_SKILL, CLEAN_SKILL, ended, meet
+from support.scanners import BAD_SKILL, CLEAN_SKILL, ended, meet, write_files
 
 META = {"meta_analysis_status": "degraded", "meta_analysis_warnings": [{"m": "RateLimitError"}]}
 LOST = {"verdict": "skipped", "reason": "LLM call failed (finding kept at original severity)"}
@@ -72,6 +72,53 @@ def test_recorded_reports(parse, recorded, name, expected):
     assert ended(parse("cisco", recorded(f"cisco/{name}"))) == expected
 
 
+def test_severity_is_the_score_and_a_category_is_kept(parse):
+    severities = ("SAFE", "INFO", "LOW", "MEDIUM", "HIGH", "CRITICAL")
+    assert [parse("cisco", report(each)).result.score for each in severities] == [0, 1, 2, 3, 4, 5]
+    scan = parse("cisco", report(findings=[{"title": "Sends a key", "category": "exfiltration"}]))
+    assert scan.findings[0].message == "Sends a key (exfiltration)"
+
+
+# Only the names and arguments that version 2.0.0 has.
+OLD_VERSION = {
+    "__init__.py": "",
+    "core/scan_policy.py": """
+from types import SimpleNamespace
+class ScanPolicy:
+    def default():
+        return SimpleNamespace(analyzers=SimpleNamespace())
+""",
+    "core/analyzer_factory.py": """
+def build_analyzers(policy, *, custom_yara_rules_path=None, use_behavioral=False, use_llm=False,
+                    use_trigger=False, llm_consensus_runs=1):
+    return []
+""",
+    "core/scanner.py": """
+from types import SimpleNamespace
+class SkillScanner:
+    def __init__(self, analyzers=None, policy=None):
+        pass
+    def scan_skill(self, folder, *, lenient=False):
+        return SimpleNamespace(to_dict=lambda: {"max_severity": "HIGH", "findings": []})
+""",
+}
+
+
+def test_an_older_version_works_or_is_refused_before_it_starts(rig):
+    package = write_files(rig.folder() / "skill_scanner", OLD_VERSION)
+    table = {"extends": "cisco", "env": {"PYTHONPATH": str(package.parent)}}
+    assert ended(rig.scan(rig.scanner(**table))) == "malicious"
+    assert rig.scanner(**table).info.version is None  # not that of the installed one
+    with pytest.raises(SetupError, match="use_trigger, it could load none"):
+        rig.scan(rig.scanner(**table, trigger=True))
+    for key, value in {"cel_mode": "off", "osv": True, "rule_packs": ["atr"]}.items():
+        with pytest.raises(SetupError, match=f"too old for the key {key}"):
+            rig.scanner(**table, **{key: value})
+    (package / "core/scanner.py").write_text("")
+    with pytest.raises(SetupError, match=r"older than 2\.0\.0"):
+        rig.scanner(**table)
+
+
 def test_real_static_scans_stay_off_the_network_whatever_keys_are_set(rig, model, monkeypatch):
     monkeypatch.setenv("SKILL_SCANNER_LLM_API_KEY", KEY)
     monkeypatch.setenv("SKILL_SCANNER_LLM_MODEL", "openai/mock")
@@ -92,6 +139,14 @@ def test_real_static_scans_stay_off_the_network_whatever_keys_are_set(rig, model
     assert model.connections == 0
 
 
+# Cisco waits 14 s between its tries after an HTTP 429, and has no setting for that.
+NO_WAITING = """
+import asyncio
+sleep = asyncio.sleep
+asyncio.sleep = lambda seconds, result=None: sleep(min(seconds, 0.01), result)
+"""
+
+
 def test_no_real_model_failure_is_scored(rig, model):
     vault = rig.root / "vault"
     vault.write_text(KEY)
@@ -108,15 +163,16 @@ def test_no_real_model_failure_is_scored(rig, model):
         "refusal": "degraded:bad_model_reply",
     }
     table |= {"credential_command": ["cat", "vault"], "retries": 0, "backoff_seconds": 0}
-    with rig.session(rig.scanner(**table)) as session:
+    hurried = write_files(rig.folder(), {"sitecustomize.py": NO_WAITING})
+    with rig.session(rig.scanner(**table, env={"PYTHONPATH": str(hurried)})) as session:
         scans = {case: meet(session, model, rig.skill(), case) for case in expected}
-        assert ended(meet(session, model, rig.skill(), "hang", 1)) == "timeout:deadline"
+        tries = iter([429] * 12)  # all those of the first pass
+        throttled = meet(session, model, rig.skill(), lambda request: next(tries, "ok"))
+        # These two cost the warm process, so they come last.
         model.keys = ["sk-renewed-key"]
         vault.write_text("sk-renewed-key")
         renewed = meet(session, model, rig.skill(), "ok")
-        # Cisco waits 14 s over the twelve tries of each pass, so throttle only the first.
-        tries = iter([429] * 12)
-        throttled = meet(session, model, rig.skill(), lambda request: next(tries, "ok"))
+        assert ended(meet(session, model, rig.skill(), "hang", 1)) == "timeout:deadline"
     assert ended(throttled) == "degraded:throttled"
     assert {case: ended(scan) for case, scan in scans.items()} == expected
     assert (ended(renewed), renewed.effort.attempts) == ("benign", 2)

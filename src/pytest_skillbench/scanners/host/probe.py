@@ -23,7 +23,10 @@ def main(question: str) -> None:
             found[name] = _paths(name)
             for path in found[name]:
                 pending += _imports(path) if path.endswith(".py") else ()
-    version = _version(asked["distribution"]) if any(found.values()) else None
+    if "pytest_skillbench" not in asked["modules"]:
+        found.pop("pytest_skillbench", None)  # an adapter imports it; an upgrade must cost no scans
+    first = found[asked["modules"][0]] if asked["distribution"] else []
+    version = _version(asked["distribution"], first[0]) if first else None
     print("\n" + json.dumps({"paths": found, "version": version, "python": sys.version_info[:2]}))
 
 
@@ -67,12 +70,14 @@ def _entry_points(script: str) -> Iterator[str]:
                 yield entry.value.replace(":", ".").partition(".")[0]
 
 
-def _version(distribution: str) -> str | None:
-    if not distribution:
-        return None
+def _version(distribution: str, package: str) -> str | None:
     from importlib import metadata  # slow to import
 
     try:
-        return metadata.version(distribution)
+        found = metadata.distribution(distribution)
     except metadata.PackageNotFoundError:
         return None
+    # A checkout on PYTHONPATH hides the installed package, whose version is not the checkout's.
+    installed = str(found.locate_file(os.path.basename(package)))
+    hidden = os.path.exists(installed) and not os.path.samefile(installed, package)
+    return None if hidden else found.version

@@ -1,0 +1,94 @@
+"""An adapter's version stands for our code in the fingerprint, so it must move when that matters.
+
+If a digest here no longer holds, ask whether a scan that was scored before could now come out
+differently. If so, raise the adapter's ``adapter_version``: that discards every user's stored
+scans. Then, either way, put the new digest here.
+"""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import pytest_skillbench.scanners.host as host
+from pytest_skillbench.scanners.fingerprint import describe, digest_of
+from pytest_skillbench.scanners.locate import Build
+from pytest_skillbench.scanners.registry import load_parser
+
+RECORDED = Path(__file__).with_name("recorded")
+MODEL = {"model": "m", "base_url": "http://127.0.0.1:1/v1"}
+CONTRACT = {"verdict": "suspicious", "score": 3, "findings": [{"rule": "R"}], "risks": ["T01"]}
+SERVER = {"score": 40, "results": [{"level": "High", "risk_type": "T03: x", "title": "t"}]}
+# The table, the modules that call the scanner, and the recorded reports or one of our own.
+ADAPTERS = {
+    "baseline": ({"extends": "baseline"}, ["baseline"], CONTRACT),
+    "callable": ({"callable": "a:b"}, ["function"], CONTRACT),
+    "command": ({"command": ["sh", "{path}"]}, ["command"], CONTRACT),
+    "sarif": ({"command": ["sh", "{path}"], "format": "sarif"}, ["command"], "aig"),
+    "cisco": ({"extends": "cisco"}, ["cisco"], "cisco"),
+    "cisco-llm": ({"extends": "cisco-llm"} | MODEL, ["cisco"], "cisco"),
+    "skillspector": ({"extends": "skillspector"}, ["skillspector"], "skillspector"),
+    "skillspector-llm": ({"extends": "skillspector-llm"} | MODEL, ["skillspector"], "skillspector"),
+    "aig": ({"extends": "aig"} | MODEL, ["aig"], SERVER),
+    "aig-cli": ({"extends": "aig-cli"} | MODEL, ["command", "aig_command"], "aig"),
+}
+# The version, then digests of how it calls, of how it reads, and of an unchanged user's scanner.
+PINNED = {
+    "baseline": (1, "503ec106", "20b4a583", "2cbc870a"),
+    "callable": (1, "2ca62712", "20b4a583", "be7f50e6"),
+    "command": (1, "7ae8d04c", "20b4a583", "dba47e2e"),
+    "sarif": (1, "7ae8d04c", "234e3365", "1b745b08"),
+    "cisco": (1, "ec38ba4a", "ded6bd8a", "f072cf8c"),
+    "cisco-llm": (1, "a31ecb99", "64404de3", "0997252e"),
+    "skillspector": (1, "5185132f", "249a2348", "bf348fc5"),
+    "skillspector-llm": (1, "e90b1dfc", "cfe5ea1a", "f74ed776"),
+    "aig": (1, "f1fdf8a5", "612879ea", "a7abd23b"),
+    "aig-cli": (1, "d206519b", "c9fc8e4a", "984d30d4"),
+}
+
+
+def code_of(driver):
+    """Without comments, docstrings and layout."""
+    source = (Path(host.__file__).with_name("drivers") / f"{driver}.py").read_text()
+    source = re.sub(r'(?m)^ *"""(?s:.*?)"""$|(^|  )# .*', "", source)
+    return "".join(source.split())
+
+
+def calling(profile, drivers, root):
+    options = profile.options(root)
+    if options.get("command", [""])[0].endswith("/sh"):
+        options["command"][0] = "sh"
+    environment = {k: v for k, v in profile.environment().items() if k != "PATH"}
+    return json.dumps([options, environment, *map(code_of, drivers)]).replace(str(root), "")
+
+
+def reading(parser, reports):
+    """What is reused: a scored scan. Of any other, only that it is not scored."""
+    texts = [json.dumps(reports)]
+    if isinstance(reports, str):
+        texts = [file.read_text() for file in sorted((RECORDED / reports).glob("*.json"))]
+    scans = list(map(parser.parse_report, texts))
+    assert any(scan.result.outcome == "scored" for scan in scans)
+    return [
+        scan.result.outcome == "scored"
+        and scan.model_dump(mode="json", exclude={"report"}, exclude_defaults=True)
+        for scan in scans
+    ]
+
+
+@pytest.mark.parametrize("name", ADAPTERS)
+def test_an_adapter_calls_reads_and_fingerprints_as_its_version_says(rig, monkeypatch, name):
+    table, drivers, reports = ADAPTERS[name]
+    monkeypatch.setattr("os.environ", {"PATH": "/usr/bin:/bin"})
+    rig.configure(**table)
+    parser = load_parser("mine", rig.root)
+    profile = parser.profile
+    info, _ = describe("mine", name, profile, Build(version="1"), profile.endpoint(), rig.root)
+    found = (
+        info.adapter_version,
+        digest_of(calling(profile, drivers, rig.root))[:8],
+        digest_of(reading(parser, reports))[:8],
+        info.fingerprint[:8],
+    )
+    assert found == PINNED[name], __doc__
