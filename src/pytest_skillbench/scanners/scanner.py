@@ -10,9 +10,9 @@ from pytest_skillbench.model.scan import Effort, Failed, Outcome, Scan, ScannerI
 from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import first_few, shortened
 from pytest_skillbench.scanners.credentials import key_variable
-from pytest_skillbench.scanners.endpoint import Endpoint, Price
+from pytest_skillbench.scanners.endpoint import Endpoint
 from pytest_skillbench.scanners.parsing.values import THROTTLED, UNAVAILABLE, number, total
-from pytest_skillbench.scanners.profile import Profile
+from pytest_skillbench.scanners.profile import Price, Profile
 from pytest_skillbench.scanners.sources import Sources
 
 _RecordT = TypeVar("_RecordT", bound=Record)
