@@ -6,6 +6,7 @@ SCANNER is skillspector, cisco or aig, and must be installed, here or for PYTHON
 recorded/FOLDER; keep those that a test reads. The model is the mock on loopback.
 """
 
+import dataclasses
 import itertools
 import json
 import os
@@ -81,7 +82,12 @@ def record(rig, model, scanner, folder, python):
     if scanner == "cisco" and python is None:
         table["decompose"] = True  # several calls, of which some can fail
     name = "aig-cli" if scanner == "aig" else f"{scanner}-llm"
-    with rig.session(rig.scanner(extends=name, python=python, **table)) as session:
+    backed = rig.scanner(extends=name, python=python, **table)
+    if scanner == "skillspector":
+        skill = rig.skill()
+        keyless = dataclasses.replace(backed, endpoint=None)
+        save(rig.scan(keyless, skill, 300), folder / "no_key.json", skill)
+    with rig.session(backed) as session:
         for case, (files, model.behaviour, model.content) in model_cases(scanner).items():
             skill = rig.skill(files)
             save(session.scan(skill, 300), folder / f"{case}.json", skill)

@@ -41,8 +41,8 @@ PINNED = {
     "sarif": (1, "7ae8d04c", "234e3365", "1b745b08"),
     "cisco": (1, "ec38ba4a", "ded6bd8a", "f072cf8c"),
     "cisco-llm": (1, "a31ecb99", "64404de3", "0997252e"),
-    "skillspector": (1, "5185132f", "249a2348", "bf348fc5"),
-    "skillspector-llm": (1, "e90b1dfc", "cfe5ea1a", "f74ed776"),
+    "skillspector": (1, "5185132f", "395b6011", "bf348fc5"),
+    "skillspector-llm": (1, "e90b1dfc", "6e469abf", "f74ed776"),
     "aig": (1, "f1fdf8a5", "612879ea", "a7abd23b"),
     "aig-cli": (1, "d206519b", "c9fc8e4a", "984d30d4"),
 }
