@@ -132,8 +132,13 @@ def _meta_review(scanner: Any, policy: Any, lenient: bool) -> Callable[[Path, An
         from skill_scanner.llm_token_options import resolve_llm_max_tokens
 
         limit = resolve_llm_max_tokens(None, meta=True, default=limit)
+    model = os.getenv("SKILL_SCANNER_META_LLM_MODEL") or os.environ["SKILL_SCANNER_LLM_MODEL"]
+    # Older versions hand the name to LiteLLM as it is, which then knows no route for it.
+    routes = hasattr(meta_analyzer, "normalize_litellm_model_for_provider")
+    if not routes and os.environ["SKILL_SCANNER_LLM_PROVIDER"] == "openai-compatible":
+        model = "openai/" + model.removeprefix("openai/")
     analyzer = meta_analyzer.MetaAnalyzer(
-        model=os.getenv("SKILL_SCANNER_META_LLM_MODEL") or os.environ["SKILL_SCANNER_LLM_MODEL"],
+        model=model,
         api_key=os.environ["SKILL_SCANNER_LLM_API_KEY"],
         base_url=os.environ["SKILL_SCANNER_LLM_BASE_URL"],
         max_tokens=limit,
