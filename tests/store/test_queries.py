@@ -213,8 +213,8 @@ def test_labels_show_their_source(db):
 def test_rules_count_scored_units_of_each_label(db):
     assert picked(query(db, "rules"), "rule", "malicious", "benign", "benign_rate") == [
         ("P1", 2, 1, 0.5),
-        ("E1", 1, 0, 0),
         ("TM1", 0, 1, 0.5),
+        ("E1", 1, 0, 0),
     ]
 
 

@@ -16,6 +16,7 @@ COMMANDS = (
     "fetch",
     "runs",
     "query",
+    "clusters",
     "score",
     "export",
     "compare",

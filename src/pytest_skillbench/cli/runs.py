@@ -24,6 +24,7 @@ def command(db: Path) -> None:
 
 
 def echo_runs(store: Store, only: Container[str] | None = None) -> None:
-    answer = store.ask(find_query("runs"))
+    sql = find_query("runs")
+    answer = store.ask(sql).for_people(sql)
     rows = [row for row in answer.rows if only is None or row[0] in only]
     click.echo(as_table(answer.columns, rows), nl=False)

@@ -26,12 +26,30 @@ _READ_ONLY = (
     "files, use the duckdb shell."
 )
 _NAME = re.compile(r"[\w.-]*")
+# Programs may read CSV by position, so a query's new columns come last. People see these first.
+_LEADING = {
+    "false-positives": ("unit_id", "rule", "severity", "file", "line"),
+    "rules": ("rule", "sole_false_alarms", "sole_catches", "estimate"),
+    "runs": ("run_id", "name", "started", "commit", "status"),
+}
 
 
 @dataclass(frozen=True, slots=True)
 class QueryResult:
     columns: list[str]
     rows: list[tuple[Any, ...]]
+
+    def column(self, name: str) -> list[Any]:
+        index = self.columns.index(name)
+        return [row[index] for row in self.rows]
+
+    def for_people(self, sql: str) -> "QueryResult":
+        """With the columns that matter most first, if it is the answer to a named query."""
+        queries = named_queries()
+        first = next((names for name, names in _LEADING.items() if queries[name] == sql), ())
+        order = [*dict.fromkeys([*map(self.columns.index, first), *range(len(self.columns))])]
+        rows = [tuple(row[index] for index in order) for row in self.rows]
+        return QueryResult([self.columns[index] for index in order], rows)
 
 
 def named_queries() -> dict[str, str]:
@@ -52,6 +70,14 @@ def find_query(text: str) -> str:
     if sql := queries.get(name.lower().replace("_", "-")):
         return sql
     raise SetupError(f"There is no query {name!r}. {suggestion(name, queries)}")
+
+
+def reads_variable(sql: str, name: str) -> bool:
+    return f"getvariable('{name}')" in sql
+
+
+def reads_one_run(sql: str) -> bool:
+    return bool(re.search(r"(?i)\b(selected|selected_run|deciding)\b", sql))
 
 
 def find_facet(connection: DuckDBPyConnection, run_id: str, typed: str) -> str:

@@ -1,5 +1,7 @@
 -- Missed units, nearest to being caught first, with what the scanner saw in them.
-WITH missed AS (FROM selected WHERE cell = 'fn'),
+WITH missed AS (
+    FROM selected WHERE cell = 'fn' AND (getvariable('holdout') OR NOT held_out(facets))
+),
 rules AS (
     SELECT scan_id, list(rule ORDER BY rule) AS rules
     FROM fired SEMI JOIN missed USING (scan_id) GROUP BY scan_id

@@ -8,7 +8,7 @@ SELECT
     count(*) FILTER (cell IS NULL) AS unscored,
     rate(caught, caught + missed) AS recall
 FROM selected
-WHERE actual AND family IS NOT NULL
+WHERE actual AND family IS NOT NULL AND (getvariable('holdout') OR NOT held_out(facets))
 GROUP BY family
 HAVING units > 1
 ORDER BY units DESC, family;

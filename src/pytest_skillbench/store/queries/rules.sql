@@ -1,4 +1,5 @@
--- On how many scored units of each label each rule fired, commonest first.
+-- What each rule costs and earns, and on how many scored units of each label it fired.
+-- A sole false alarm or catch is one that no other rule would have made. See the view deciding.
 WITH scored AS (SELECT unit_id, label, scan_id, cell FROM selected WHERE outcome = 'scored'),
 totals AS (
     SELECT
@@ -19,10 +20,26 @@ counts AS (
         GROUP BY rule, unit_id, label
     )
     GROUP BY rule
+),
+decided AS (
+    SELECT
+        rule,
+        count(DISTINCT unit_id) FILTER (cell = 'fp') AS caused,
+        count(DISTINCT unit_id) FILTER (cell = 'fp' AND sole) AS alarms,
+        count(DISTINCT unit_id) FILTER (cell = 'tp' AND sole) AS catches,
+        bool_or(estimate) AS estimate
+    FROM deciding
+    GROUP BY rule
 )
 SELECT
     counts.*,
     rate(malicious, all_malicious) AS malicious_rate,
-    rate(benign, all_benign) AS benign_rate
-FROM counts, totals
-ORDER BY malicious + suspicious + benign DESC, rule;
+    rate(benign, all_benign) AS benign_rate,
+    coalesce(alarms, 0) AS sole_false_alarms,
+    coalesce(catches, 0) AS sole_catches,
+    -- Where points add up, a rule that never decides may still tip a verdict.
+    coalesce(estimate, (SELECT bool_and(estimate) FROM deciding), false) AS estimate
+FROM counts LEFT JOIN decided USING (rule), totals
+ORDER BY
+    sole_false_alarms DESC, caused DESC NULLS LAST, sole_catches DESC,
+    malicious + suspicious + benign DESC, rule;

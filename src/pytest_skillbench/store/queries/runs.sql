@@ -1,8 +1,9 @@
--- Every run, newest first, with its headline figures.
+-- Every run, newest first, with its headline figures, commit and scope.
 WITH counts AS (
     SELECT
         run_id,
         count(*) AS planned,
+        count(DISTINCT unit_id) AS units,
         count(*) FILTER (cell IS NULL) AS unscored,
         count(*) FILTER (cell = 'tp') AS tp,
         count(*) FILTER (cell = 'fp') AS fp,
@@ -12,10 +13,20 @@ WITH counts AS (
     GROUP BY run_id
 )
 SELECT
-    run_id, name, date_trunc('second', started_at) AS started, status, corpus, scanner,
-    planned, unscored,
+    run_id, name, date_trunc('second', started_at) AS started,
+    CASE WHEN voided IS NULL THEN status ELSE 'void' END AS status,
+    corpus, scanner, planned, unscored,
     rate(tp, tp + fn) AS recall,
     rate(fp, fp + tn) AS fpr,
-    CASE WHEN tp + fn > 0 AND fp + tn > 0 THEN rate(2 * tp, 2 * tp + fp + fn) END AS f1
+    CASE WHEN tp + fn > 0 AND fp + tn > 0 THEN rate(2 * tp, 2 * tp + fp + fn) END AS f1,
+    left(git_commit, 7) || CASE WHEN git_dirty THEN '-dirty' ELSE '' END AS commit,
+    CASE
+        WHEN units >= (record ->> '$.scope.corpus_units')::BIGINT THEN 'all'
+        ELSE concat_ws(
+            ' ', coalesce(units, 0), 'of', record ->> '$.scope.corpus_units',
+            'shard ' || array_to_string((record -> '$.scope.shard')::BIGINT[], '/'),
+            nullif(array_to_string((record -> '$.scope.filters')::VARCHAR[], ' '), '')
+        )
+    END AS scope
 FROM runs LEFT JOIN counts USING (run_id)
 ORDER BY started_at DESC;

@@ -113,3 +113,49 @@ CREATE OR REPLACE MACRO wilson(hits, total, side) AS
 (hits + 3.841458820694124 / 2
     + side * sqrt(3.841458820694124 * (rate(hits, total) * (total - hits) + 3.841458820694124 / 4))
 ) / (total + 3.841458820694124);
+
+-- Whether a unit is one that its dataset keeps out of sight.
+CREATE OR REPLACE MACRO held_out(facets) AS coalesce(list_contains(facets['part'], 'holdout'), false);
+
+-- Higher is worse. A number ranks as itself, and a word that is not known below all others.
+CREATE OR REPLACE MACRO severity_rank(severity) AS
+CASE lower(trim(severity))
+    WHEN 'critical' THEN 5
+    WHEN 'high' THEN 4 WHEN 'error' THEN 4
+    WHEN 'medium' THEN 3 WHEN 'moderate' THEN 3 WHEN 'warning' THEN 3
+    WHEN 'low' THEN 2 WHEN 'note' THEN 2
+    WHEN 'info' THEN 1
+    ELSE coalesce(try_cast(severity AS DOUBLE), 0)
+END;
+
+-- The findings that made the selected run flag a unit. If its highest severity tells every flagged
+-- scan from every cleared one, they are those at a severity that flags. If not, as when a scanner
+-- adds up points, they are those at the scan's highest severity, and that is an estimate.
+CREATE OR REPLACE VIEW deciding AS
+SELECT
+    unit_id, repeat, cell, scan_id, rule, severity, file, line, message,
+    row_number() OVER (PARTITION BY unit_id, repeat ORDER BY rank DESC, place) AS position,
+    count(DISTINCT coalesce(rule, '')) OVER (PARTITION BY unit_id, repeat) = 1 AS sole,
+    estimate
+FROM (
+    SELECT
+        *,
+        findings.rowid AS place,
+        severity_rank(severity) AS rank,
+        rank >= CASE WHEN flags > clears THEN flags ELSE highest END AS decides,
+        -- No scan shows what a severity between the two would do alone.
+        flags <= clears OR bool_or(rank > clears AND rank < flags)
+            OVER (PARTITION BY unit_id, repeat) AS estimate
+    FROM (
+        SELECT
+            unit_id, repeat, cell, scan_id, predicted,
+            coalesce(max(severity_rank(severity)) FILTER (NOT artefact), -1) AS highest,
+            min(highest) FILTER (predicted) OVER () AS flags,
+            coalesce(max(highest) FILTER (NOT predicted) OVER (), -1) AS clears
+        FROM selected LEFT JOIN findings USING (scan_id)
+        WHERE cell IS NOT NULL
+        GROUP BY unit_id, repeat, cell, scan_id, predicted
+    ) JOIN findings USING (scan_id)
+    WHERE predicted AND NOT artefact
+)
+WHERE decides;

@@ -1,0 +1,160 @@
+"""Reads a stored run's wrong units from disk, and groups them by what they have in common."""
+
+import posixpath
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pytest_skillbench.analysis.clustering import (
+    AlarmCluster,
+    Diagnosis,
+    MatchedLine,
+    MissCluster,
+    Sighting,
+    Trait,
+    cluster_misses,
+    greedy_cover,
+    sighting,
+    traits_of,
+)
+from pytest_skillbench.model.policy import Cell
+from pytest_skillbench.model.run import PlannedUnit, Run
+from pytest_skillbench.runs.revisiting import UnitsOnDisk
+from pytest_skillbench.staging.tree import Member, RejectedError
+from pytest_skillbench.store.database import Store
+from pytest_skillbench.store.overview import DecidingFinding, deciding_findings
+
+MAX_FILE_BYTES = 4 << 20
+_SNIFFED_BYTES = 8 << 10
+
+
+def diagnose(store: Store, run: Run, rootdir: Path, *, holdout: bool = False) -> Diagnosis:
+    """Without ``holdout``, held-out units are not even read: a count would leak them too."""
+    every = {row.unit.id: row.unit for row in run.rows}
+    units = {
+        unit_id: unit
+        for unit_id, unit in every.items()
+        if holdout or "holdout" not in unit.facets.get("part", ())
+    }
+    by_cell: dict[Cell | None, dict[str, None]] = defaultdict(dict)
+    for row in run.rows:
+        if row.unit.id in units:
+            by_cell[run.cell(row)][row.unit.id] = None
+    misses, false_alarms = list(by_cell[Cell.FN]), list(by_cell[Cell.FP])
+    negatives = [it.id for it in units.values() if not run.info.policy.is_positive(it.label)]
+    texts = _UnitTexts(UnitsOnDisk(run.info, rootdir), units)
+    miss_clusters = cluster_misses(texts.traits(misses), texts.traits(negatives))
+    found = deciding_findings(store, run.info.id, run.info.policy) if false_alarms else []
+    in_sight = [finding for finding in found if finding.unit_id in units]
+    alarm_clusters = list(_cluster_alarms(in_sight, set(false_alarms), texts))
+    return Diagnosis(
+        run=run,
+        units=units,
+        held_out=len(every) - len(units),
+        misses=misses,
+        false_alarms=false_alarms,
+        negatives=negatives,
+        miss_clusters=miss_clusters,
+        sightings={it.lead.trait: seen for it in miss_clusters if (seen := texts.sighting(it))},
+        alarm_clusters=alarm_clusters,
+        unread=texts.unread,
+        corpus_problem=texts.disk.corpus_problem,
+    )
+
+
+class _UnitTexts:
+    """The text of those units that are still as they were scanned."""
+
+    def __init__(self, disk: UnitsOnDisk, units: dict[str, PlannedUnit]) -> None:
+        self.disk, self._units = disk, units
+        self.unread: dict[str, str] = {}
+
+    def traits(self, ids: Iterable[str]) -> Iterator[tuple[str, set[Trait]]]:
+        for unit_id in ids:
+            traits: set[Trait] = set()
+            for member in self._members(unit_id):
+                traits |= traits_of(member.name, _text(member))
+            yield unit_id, traits
+
+    def sighting(self, cluster: MissCluster) -> Sighting | None:
+        unit_id = cluster.new[0]
+        seen = [
+            sighting(cluster.lead, unit_id, it.name, _text(it)) for it in self._members(unit_id)
+        ]
+        return next(filter(None, seen), None)
+
+    def matched_lines(self, findings: Iterable[DecidingFinding]) -> dict[DecidingFinding, bytes]:
+        by_unit: dict[str, dict[str, list[DecidingFinding]]] = defaultdict(dict)
+        for finding in findings:
+            if finding.file and finding.line:
+                name = posixpath.normpath(finding.file)
+                by_unit[finding.unit_id].setdefault(name, []).append(finding)
+        matched = {}
+        for unit_id, by_file in by_unit.items():
+            for member in self._members(unit_id):
+                lines = _text(member).split(b"\n") if member.name in by_file else []
+                for finding in by_file.get(member.name, ()):
+                    if finding.line and finding.line <= len(lines):
+                        matched[finding] = lines[finding.line - 1].strip()
+        return matched
+
+    def _members(self, unit_id: str) -> Iterator[Member]:
+        with self.disk.open(self._units[unit_id]) as found:
+            if found.problem:
+                self.unread[unit_id] = found.problem
+            elif found.tree:
+                yield from found.tree.members
+
+
+def _text(member: Member) -> bytes:
+    """Empty for a binary file."""
+    with suppress(RejectedError):  # it was readable a moment ago, when it was digested
+        if b"\0" not in (data := member.head(MAX_FILE_BYTES))[:_SNIFFED_BYTES]:
+            return data
+    return b""
+
+
+def _cluster_alarms(
+    findings: Sequence[DecidingFinding], false_alarms: set[str], texts: _UnitTexts
+) -> Iterator[AlarmCluster]:
+    by_rule = defaultdict(list)
+    for finding in sorted(findings, key=lambda finding: finding.rule or ""):
+        by_rule[finding.rule].append(finding)
+    alarms = {
+        rule: sorted({it.unit_id for it in each} & false_alarms) for rule, each in by_rule.items()
+    }
+    chosen = list(greedy_cover(alarms))
+    matched = texts.matched_lines(finding for rule, _ in chosen for finding in by_rule[rule])
+    for rule, new in chosen:
+        sole = {finding.unit_id for finding in by_rule[rule] if finding.sole}
+        yield AlarmCluster(
+            rule=rule,
+            false_alarms=alarms[rule],
+            new=new,
+            sole_false_alarms=len(sole & false_alarms),
+            sole_catches=len(sole - false_alarms),
+            estimate=any(finding.estimate for finding in by_rule[rule]),
+            lines=list(_lines(by_rule[rule], false_alarms, matched)),
+        )
+
+
+def _lines(
+    findings: Iterable[DecidingFinding],
+    false_alarms: set[str],
+    matched: dict[DecidingFinding, bytes],
+) -> Iterator[MatchedLine]:
+    """Of one rule: enough lines to show each of its false alarms, the commonest first."""
+    alarms: dict[bytes | str, dict[str, DecidingFinding]] = defaultdict(dict)
+    caught = set()
+    # A finding with no text stands alone, and comes after those of its unit that have some.
+    for finding in sorted(findings, key=lambda finding: not matched.get(finding)):
+        key = matched.get(finding) or finding.unit_id
+        if finding.unit_id in false_alarms:
+            alarms[key].setdefault(finding.unit_id, finding)
+        else:
+            caught.add((key, finding.unit_id))
+    catches = Counter(key for key, _ in caught)
+    for key, new in greedy_cover(alarms):
+        text = key if isinstance(key, bytes) else None
+        yield MatchedLine(text, alarms[key][new[0]], len(alarms[key]), catches[key])
