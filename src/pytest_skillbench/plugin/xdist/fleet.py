@@ -6,9 +6,9 @@ import pickle
 import re
 import socket
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from pytest_skillbench.plugin.items import Assignment
 from pytest_skillbench.plugin.monitor import RunMonitor
 from pytest_skillbench.plugin.settings import usage_errors
 from pytest_skillbench.plugin.xdist import remote
-from pytest_skillbench.plugin.xdist.worker import INPUT_KEY, PACKED_KEY
+from pytest_skillbench.plugin.xdist.worker import INPUT_KEY, PACKED_KEY, SpooledFiles
 from pytest_skillbench.runs.task import Task
 from pytest_skillbench.scanners.stopping import CancelledError, Stop
 from pytest_skillbench.staging.workspace import workspace
@@ -162,24 +162,6 @@ def _bare(task: Task) -> Task:
     return Task(replace(task.unit, content=_ELSEWHERE), task.repeat, task.digest, task.known)
 
 
-@dataclass(frozen=True)
-class _SpooledFiles(Mapping[str, str]):
-    path: Path
-    offsets: dict[str, int]
-
-    def __getitem__(self, name: str) -> str:
-        with self.path.open("rb") as spool:
-            spool.seek(self.offsets[name])
-            text: str = pickle.load(spool)
-        return text
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.offsets)
-
-    def __len__(self) -> int:
-        return len(self.offsets)
-
-
 def _spooled(tasks: Iterable[Task], folder: Path) -> list[Task]:
     """Keeps the text of table-borne units in one file, so that no worker holds all of it."""
     path, light = folder / "texts", []
@@ -191,7 +173,7 @@ def _spooled(tasks: Iterable[Task], folder: Path) -> list[Task]:
                     for name, text in content.files.items():
                         offsets[name] = spool.tell()
                         pickle.dump(text, spool)
-                    unit = replace(task.unit, content=Inline(_SpooledFiles(path, offsets)))
+                    unit = replace(task.unit, content=Inline(SpooledFiles(path, offsets)))
                     task = replace(task, unit=unit)
                 light.append(task)
     except OSError as error:

@@ -2,8 +2,10 @@
 
 import marshal
 import pickle
-from collections.abc import Generator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -18,6 +20,26 @@ from pytest_skillbench.scanners.stopping import Stop
 INPUT_KEY = "skillbench"
 PACKED_KEY = "skillbench_packed"
 _CONTROLLER_GONE = ("The controller has gone.", True)
+
+
+@dataclass(frozen=True)
+class SpooledFiles(Mapping[str, str]):
+    """A table-borne unit's texts, read on demand from a file that the controller wrote."""
+
+    path: Path
+    offsets: dict[str, int]
+
+    def __getitem__(self, name: str) -> str:
+        with self.path.open("rb") as spool:
+            spool.seek(self.offsets[name])
+            text: str = pickle.load(spool)
+        return text
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.offsets)
+
+    def __len__(self) -> int:
+        return len(self.offsets)
 
 
 class XdistWorker:
