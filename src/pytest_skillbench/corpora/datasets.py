@@ -1,6 +1,7 @@
 """The entries of datasets.toml: the built-in ones, and the user's on top."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,6 +19,15 @@ _PACKAGE = Path(__file__).parent
 
 _LabelWord = Annotated[Label, BeforeValidator(required_label)]
 _Words = Annotated[tuple[str, ...], BeforeValidator(lambda v: (v,) if isinstance(v, str) else v)]
+
+
+def _share(typed: object) -> float:
+    text = str(typed).strip()
+    with suppress(ValueError):
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        if 0 <= share < 1:
+            return share
+    raise ValueError(f'{typed!r} is not a share below 1. Write it as in 0.2 or "20%"')
 
 
 class Columns(Settings):
@@ -64,6 +74,10 @@ class Dataset(Settings):
     allow_upload: bool = True
     expected: dict[_LabelWord, NonNegativeInt] = Field(default_factory=dict)
     """How many skills each label should have."""
+    corrections: Path | tuple[dict[str, Any], ...] = ()
+    """A table's file, or its rows."""
+    holdout: Annotated[float, BeforeValidator(_share)] = 0
+    """The share of families that is kept out of sight."""
     description: str | None = None
     url: str | None = None
     terms: str | None = None
@@ -111,7 +125,7 @@ def _entries(file: Path, base: Path) -> dict[str, dict[str, Any]]:
     for name, keys in entries.items():
         for key, value in keys.items():
             where = f"{file}, [datasets.{name}]: {key}"
-            if key in ("path", "root"):
+            if key in ("path", "root") or (key == "corrections" and not _is_rows(value)):
                 keys[key] = base / os.path.expanduser(_typed_path(value, where))
             elif key in tuple(Label):
                 paths = [
@@ -119,6 +133,10 @@ def _entries(file: Path, base: Path) -> dict[str, dict[str, Any]]:
                 ]
                 keys[key] = [{"typed": it, "path": base / os.path.expanduser(it)} for it in paths]
     return entries
+
+
+def _is_rows(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(it, dict) for it in value)
 
 
 def _typed_path(typed: object, where: str) -> str:

@@ -33,6 +33,7 @@ def members_of(trail: tuple[str, ...], datasets: Mapping[str, Dataset]) -> dict[
             update = {
                 "hide": tuple(dict.fromkeys(it for rule in rules for it in rule.hide)),
                 "allow_upload": all(rule.allow_upload for rule in rules),
+                "holdout": max(rule.holdout for rule in rules),
             }
             members[each] = entry.model_copy(update=update)
     return members
@@ -44,25 +45,30 @@ def reached_from(name: str, datasets: Mapping[str, Dataset]) -> list[str]:
     return list(dict.fromkeys((name, *inner)))
 
 
+def innermost_first(name: str, datasets: Mapping[str, Dataset]) -> list[str]:
+    """The same datasets, each after all that it includes."""
+    inner = (it for each in datasets[name].include for it in innermost_first(each, datasets))
+    return list(dict.fromkeys((*inner, name)))
+
+
 def joined_units(part: Corpus, name: str, *, prefixed: bool) -> list[Unit]:
     """Ids and families start with the dataset's name, since two datasets may use the same ones."""
     name = printable(name)
     prefix = f"{name}/" if prefixed else ""
     return [
-        replace(
-            unit,
-            id=prefix + unit.id,
-            family=unit.family and prefix + unit.family,
-            facets={**_without_own_dataset_facet(unit), DATASET_FACET: (name,)},
+        with_facet(
+            replace(unit, id=prefix + unit.id, family=unit.family and prefix + unit.family),
+            DATASET_FACET,
+            name,
         )
         for unit in part.units
     ]
 
 
-def _without_own_dataset_facet(unit: Unit) -> dict[str, tuple[str, ...]]:
-    return {
-        f"table_{name}" if name == DATASET_FACET else name: it for name, it in unit.facets.items()
-    }
+def with_facet(unit: Unit, facet: str, value: str | None) -> Unit:
+    """A table's own column of that name moves aside."""
+    facets = {f"table_{name}" if name == facet else name: it for name, it in unit.facets.items()}
+    return replace(unit, facets=facets | {facet: (value,)} if value else facets)
 
 
 def credited(texts: Iterable[tuple[str, str | None]]) -> str | None:

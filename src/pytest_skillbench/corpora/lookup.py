@@ -53,6 +53,14 @@ class UnitLookup:
         name = shortened(name, 200)
         raise SetupError(f"{where}: no unit is called {name!r}. {suggestion(name, self._units)}")
 
+    def require_id(self, name: str, where: str) -> str:
+        """Takes an id or its end. A longer path may be a mistyped id, so it is refused."""
+        unit_id, parts = self.require(name, where), _parts(name)
+        if _parts(unit_id)[-len(parts) :] != parts:
+            name = shortened(name, 200)
+            raise SetupError(f"{where}: no unit has the id {name!r}. Did you mean {unit_id!r}?")
+        return unit_id
+
     def _matches(self, parts: _Parts) -> set[str]:
         """The name is an id, the end of an id or of a unit's path, or a path ending in an id."""
         if found := self._by_id.get(parts) or self._by_ending.get(parts):

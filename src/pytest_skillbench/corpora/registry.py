@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
+from pytest_skillbench.corpora.corrections import with_corrections
 from pytest_skillbench.corpora.datasets import FILE_NAME, Dataset, load_datasets
 from pytest_skillbench.corpora.format import CorpusFormat, CorpusRequest, Listing, OtherKindsError
 from pytest_skillbench.corpora.formats import listed_folders
+from pytest_skillbench.corpora.holdout import with_holdout
 from pytest_skillbench.corpora.joining import (
     DATASET_FACET,
     credited,
@@ -31,7 +33,7 @@ from pytest_skillbench.corpora.skill_search import (
 )
 from pytest_skillbench.model.errors import RunStoppedError, SetupError, suggestion
 from pytest_skillbench.model.text import printable
-from pytest_skillbench.model.unit import KINDS, Corpus, CorpusInfo, Unit
+from pytest_skillbench.model.unit import AS_PUBLISHED, KINDS, PART_FACET, Corpus, CorpusInfo, Unit
 
 FORMATS_GROUP = "pytest_skillbench.formats"
 # Tried last and in this order, since a published benchmark also looks like one of these.
@@ -45,16 +47,23 @@ def load_corpus(
     *,
     fetch: bool = False,
     need_files: bool = True,
+    curated: bool = True,
 ) -> Corpus:
-    """``spec`` is a dataset's name or, failing that, a path."""
+    """``spec`` is a dataset's name or, failing that, a path.
+
+    Without ``curated`` it has no corrections and no holdout, which is the quick way to its files.
+    """
     for kind in kinds:
         if kind not in KINDS:
             raise SetupError(f"Unknown kind of unit {kind!r}. {suggestion(kind, KINDS)}")
     datasets = load_datasets(rootdir)
+    as_published = spec.endswith(AS_PUBLISHED) and not (spec in datasets or os.path.exists(spec))
+    name = spec.removesuffix(AS_PUBLISHED) if as_published else spec
+    if name not in datasets:
+        name, dataset = _dataset_at(_typed_path(name, datasets), rootdir, datasets)
+        datasets[name] = dataset
     loader = _Loader(datasets, rootdir, tuple(kinds), fetch, need_files)
-    if spec in datasets:
-        return loader.load(spec, datasets[spec])
-    return loader.load(*_dataset_at(_typed_path(spec, datasets), rootdir, datasets))
+    return loader.load(name, as_published=as_published) if curated else loader.listed(name)
 
 
 @dataclass(frozen=True)
@@ -65,14 +74,27 @@ class _Loader:
     may_fetch: bool
     need_files: bool
 
-    def load(self, name: str, dataset: Dataset) -> Corpus:
-        corpus = self._joined(name, dataset) if dataset.include else self._single(name, dataset)
-        if self.need_files and (dataset.include or dataset.listed_folders()):
-            with _reading(Path(corpus.info.location)):
-                warnings = map(printable, contradiction_warnings(corpus.units))
-            update = {"warnings": (*warnings, *corpus.info.warnings)}
-            return replace(corpus, info=corpus.info.model_copy(update=update))
-        return corpus
+    def listed(self, name: str) -> Corpus:
+        dataset = self.datasets[name]
+        return self._joined(name, dataset) if dataset.include else self._single(name, dataset)
+
+    def load(self, name: str, *, as_published: bool) -> Corpus:
+        dataset, corpus = self.datasets[name], self.listed(name)
+        members = members_of((name,), self.datasets)
+        shares = {printable(each): it.holdout for each, it in members.items()}
+        with _reading(Path(corpus.info.location)):
+            # Before the corrections, so that excluding a unit moves no other.
+            corpus = with_holdout(corpus, printable(name), shares)
+            if not as_published:
+                every_kind = replace(self, kinds=KINDS, need_files=False)
+                corpus = with_corrections(
+                    corpus, self.datasets, name, lambda: every_kind.listed(name).units
+                )
+            warnings = corpus.info.warnings
+            if self.need_files and (dataset.include or dataset.listed_folders()):
+                warnings = (*map(printable, contradiction_warnings(corpus.units)), *warnings)
+        update = {"warnings": warnings, "as_published": as_published}
+        return replace(corpus, info=corpus.info.model_copy(update=update))
 
     def _entry(self, name: str) -> Path:
         """The location of a corpus that is in no one place."""
@@ -315,6 +337,7 @@ def _normalised(unit: Unit) -> Unit:
 
 def _main_facets(dataset: Dataset, listing: Listing, units: Sequence[Unit]) -> tuple[str, ...]:
     present = {facet for unit in units for facet in unit.facets}
+    present |= {PART_FACET} if dataset.holdout else set()
     if dataset.main_facets is None:
         return tuple(facet for facet in listing.main_facets if facet in present)
     for facet in dataset.main_facets:

@@ -11,6 +11,16 @@ KINDS = ("skill", "code", "prompt")
 
 Facets = Mapping[str, tuple[str, ...]]
 
+PART_FACET, DEV, HOLDOUT = "part", "dev", "holdout"
+CORRECTED = "correction"
+"""The label source of a relabelled unit."""
+AS_PUBLISHED = "@published"
+"""After a corpus's name, it sets the corrections aside."""
+
+
+def is_held_out(facets: Facets) -> bool:
+    return facets.get(PART_FACET) == (HOLDOUT,)
+
 
 class Label(StrEnum):
     """Ground truth, and also the three words of a verdict."""
@@ -83,6 +93,18 @@ class Unit:
     file or folder name at any depth; one with a slash matches the path inside the unit."""
 
 
+class Correction(Record):
+    """A user's change to a unit's label, or its exclusion."""
+
+    id: Text
+    published: Label
+    label: Label | None
+    """None if the unit is excluded."""
+    reason: Text
+    published_source: Text = "unknown"
+    held_out: bool = False
+
+
 class CorpusInfo(Record):
     """What a run records and reports about its corpus."""
 
@@ -98,6 +120,15 @@ class CorpusInfo(Record):
     three_way: bool = False
     """Its makers score it three ways, so the summary shows those metrics too."""
     warnings: tuple[Text, ...] = ()
+    corrections: tuple[Correction, ...] = ()
+    """Those that were applied to the corpus, by id, whichever units a run selected."""
+    as_published: bool = False
+    """Its corrections were set aside on request."""
+    holdout: bool = False
+    """Its dataset keeps a share of it out of sight."""
+
+    def correction_of(self, unit_id: str) -> Correction | None:
+        return next((it for it in self.corrections if it.id == unit_id), None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +140,14 @@ class Corpus:
     columns: Mapping[str, str] = field(default_factory=dict)
     """For a table: what each column was taken for."""
     parts: tuple["Corpus", ...] = ()
-    """The corpora that ``include`` joined into this one."""
+    """The corpora that ``include`` joined into this one, each as it was published."""
+    uncorrected: tuple[Unit, ...] = ()
+    """The units before corrections, if there are any."""
+
+    @property
+    def published_units(self) -> tuple[Unit, ...]:
+        """With the excluded ones, and with the labels that the corpus gives."""
+        return self.uncorrected or self.units
 
     def forbidding_upload(self) -> list[str]:
         """The names of the datasets whose ``allow_upload`` is false."""

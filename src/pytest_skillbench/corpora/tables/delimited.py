@@ -29,7 +29,8 @@ def read_delimited(file: Path, text: str, is_header: HeaderTest) -> SourceTable:
             records = list(_records(file, _unpadded(text, delimiter), skipped, delimiter))
     finally:
         csv.field_size_limit(limit)
-    return SourceTable(file, list(_rows(file, records, delimiter)), flat=True)
+    header = tuple(map(column_key, records[0][1])) if records else ()
+    return SourceTable(file, list(_rows(file, records, delimiter)), flat=True, header=header)
 
 
 def _find_header(text: str, is_header: HeaderTest) -> tuple[int, str]:

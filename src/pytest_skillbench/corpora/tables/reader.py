@@ -45,7 +45,9 @@ _NO_TABLES = {
 }
 
 
-def read_table(file: Path, is_header: HeaderTest, value_column: str) -> SourceTable:
+def read_table(
+    file: Path, is_header: HeaderTest, value_column: str, *, may_be_empty: bool = False
+) -> SourceTable:
     """``value_column`` names the values in a file that only maps each id to one value."""
     suffix = file.suffix.lower()
     refuse_lfs_pointer(file)
@@ -63,8 +65,9 @@ def read_table(file: Path, is_header: HeaderTest, value_column: str) -> SourceTa
             table = read_json(file, text, value_column)
         else:
             table = read_delimited(file, text, is_header)
-    if not table.rows:
-        raise SetupError(f"{file} has no rows. It needs one for each unit.")
+    # A lone line may be a row that lacks its header, and must not pass for an empty table.
+    if not table.rows and not (may_be_empty and (not table.header or is_header(table.header))):
+        raise SetupError(f"{file} has no rows. It needs a header, and a row for each unit.")
     return table
 
 

@@ -103,6 +103,8 @@ class SourceTable:
     rows: list[TableRow]
     flat: bool = False
     """Its cells cannot hold lists, as in CSV."""
+    header: tuple[str, ...] = ()
+    """The column keys of a CSV file, which it has even with no rows."""
 
     @cached_property
     def columns(self) -> list[str]:

@@ -1,0 +1,159 @@
+"""The dataset key corrections: a table that relabels or excludes units, each with a reason."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from pytest_skillbench.corpora.datasets import FILE_NAME, Dataset
+from pytest_skillbench.corpora.joining import innermost_first, reached_from
+from pytest_skillbench.corpora.labels import LabelWords, answer, folded
+from pytest_skillbench.corpora.lookup import UnitLookup
+from pytest_skillbench.corpora.tables.columns import ID, Role
+from pytest_skillbench.corpora.tables.reader import read_table
+from pytest_skillbench.corpora.tables.rows import SourceTable, TableRow
+from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.text import first_few, printable, shortened
+from pytest_skillbench.model.unit import CORRECTED, Corpus, Correction, Label, Unit, is_held_out
+
+_LABEL = Role("label", ("new_label", "correct_label", "corrected_label"))
+_EXCLUDE = Role("exclude", ("excluded",))
+_REASON = Role("reason", ("why",))
+_COLUMNS = "Corrections have the columns id, label and reason."
+_MAX_REASON = 1000
+
+
+class _Line(NamedTuple):
+    where: str
+    name: str
+    label: Label | None
+    """None excludes the unit."""
+    reason: str
+
+
+def with_corrections(
+    corpus: Corpus,
+    datasets: Mapping[str, Dataset],
+    name: str,
+    of_every_kind: Callable[[], Sequence[Unit]],
+) -> Corpus:
+    """Applies the dataset's corrections, on top of those of the datasets that it includes."""
+    lines: dict[str, _Line] = {}
+    for each in innermost_first(name, datasets):
+        if own := list(_lines(each, datasets[each])):
+            try:
+                lines |= _by_id(own, _as_named_by(each, name, datasets, corpus.units))
+            except SetupError:  # the table may also speak of kinds that were not asked for
+                lines |= _by_id(own, _as_named_by(each, name, datasets, of_every_kind()))
+    if not lines:
+        return corpus
+    units, corrections, needless = [], [], []
+    for unit in corpus.units:
+        line = lines.get(unit.id)
+        if line is None or line.label is unit.label:
+            units.append(unit)
+            needless += [unit.id] if line else []
+            continue
+        corrections.append(
+            Correction(
+                id=unit.id,
+                published=unit.label,
+                label=line.label,
+                reason=line.reason,
+                published_source=unit.label_source,
+                held_out=is_held_out(unit.facets),
+            )
+        )
+        if line.label:
+            units.append(replace(unit, label=line.label, label_source=CORRECTED, presumed=False))
+    if not units:
+        raise SetupError(f"The corrections exclude every unit of {name}. Keep at least one.")
+    warnings = corpus.info.warnings
+    if needless:
+        warnings += (
+            f"The corrections give {first_few(needless)} the label that the corpus already has."
+            " Remove those rows.",
+        )
+    info = corpus.info.model_copy(update={"corrections": tuple(corrections), "warnings": warnings})
+    return replace(corpus, info=info, units=tuple(units), uncorrected=corpus.units)
+
+
+def _as_named_by(
+    inner: str, outer: str, datasets: Mapping[str, Dataset], units: Sequence[Unit]
+) -> dict[str, Unit]:
+    """The units of an included dataset, by the ids that they have when it is run alone."""
+    if inner == outer:
+        return {unit.id: unit for unit in units}
+    prefixes = tuple(f"{printable(it)}/" for it in reached_from(inner, datasets))
+    return {it.id.removeprefix(prefixes[0]): it for it in units if it.id.startswith(prefixes)}
+
+
+def _by_id(lines: Sequence[_Line], named: Mapping[str, Unit]) -> dict[str, _Line]:
+    lookup = UnitLookup(replace(unit, id=name) for name, unit in named.items())
+    found: dict[str, _Line] = {}
+    for line in lines:
+        unit_id = named[lookup.require_id(line.name, line.where)].id
+        if unit_id in found:
+            raise SetupError(
+                f"{line.where}: {unit_id} is corrected twice. Remove this row, or the one at"
+                f" {found[unit_id].where}."
+            )
+        found[unit_id] = line
+    return found
+
+
+def _lines(name: str, dataset: Dataset) -> Iterator[_Line]:
+    table = _table(name, dataset)
+    if not table.rows:
+        return
+    unit, label, exclude, reason = (it.column(table) for it in (ID, _LABEL, _EXCLUDE, _REASON))
+    for role, column in (("id", unit), ("label", label or exclude), ("reason", reason)):
+        if column is None:
+            raise table.lacks(role, _COLUMNS)
+    words = LabelWords(dataset.labels)
+    for row in table.rows:
+        if not row.word(unit):
+            raise row.error("it has no id. Name the unit to correct.")
+        new_label = _new_label(row, label, exclude, words)
+        if not (why := " ".join(row.word(reason).split())):
+            raise row.error("it has no reason. Say why the published label does not hold.")
+        if len(why) > _MAX_REASON:
+            raise row.error(f"its reason is over {_MAX_REASON:,} characters long. Shorten it.")
+        yield _Line(row.where, row.word(unit), new_label, why)
+
+
+def _table(name: str, dataset: Dataset) -> SourceTable:
+    if isinstance(given := dataset.corrections, Path):
+        if not given.is_file():
+            raise SetupError(
+                f"{FILE_NAME}, [datasets.{name}]: corrections should be the file {given}, and"
+                f" there is none. Correct the path, or make the file. {_COLUMNS}"
+            )
+        return read_table(given, _is_header, "label", may_be_empty=True)
+    file = Path(FILE_NAME)
+    rows = [
+        TableRow.of(file, f"[datasets.{name}], correction {number}", fields.items())
+        for number, fields in enumerate(given, start=1)
+    ]
+    return SourceTable(file, rows)
+
+
+def _is_header(columns: Sequence[str]) -> bool:
+    return ID.is_among(columns) and any(it.is_among(columns) for it in (_LABEL, _EXCLUDE, _REASON))
+
+
+def _new_label(
+    row: TableRow, label: str | None, exclude: str | None, words: LabelWords
+) -> Label | None:
+    word, mark = row.word(label), row.word(exclude)
+    is_excluded = folded(mark) in ("x", "exclude") or (answer(mark) if mark else False)
+    if is_excluded is None:
+        raise row.error(f"exclude is {shortened(mark, 40)!r}. Write yes, or leave it empty.")
+    if folded(word) in ("exclude", "excluded") or (is_excluded and not word):
+        return None
+    if is_excluded:
+        raise row.error("it gives a label and also excludes the unit. Choose one.")
+    if found := words.named(word):
+        return found
+    problem = f"{shortened(word, 40)!r} is not a label" if word else "it has no label"
+    raise row.error(f"{problem}. Use benign, suspicious, malicious or exclude.")
