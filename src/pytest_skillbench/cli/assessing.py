@@ -1,4 +1,4 @@
-"""What the commands that judge a run share: their options, and how they end."""
+"""The options of the commands that judge a run. Their values are read as pytest's are."""
 
 import functools
 import shlex
