@@ -22,7 +22,8 @@ _FIRST_FEW = 3
 _RANKED_METRICS = {"recall": "recall", "fpr": "FPR", "f1": "F1", "coverage": "coverage"}
 
 
-def summary(assessment: Assessment, *, width: int = 80) -> list[Line]:
+def summary(assessment: Assessment, *, width: int = 80, db: Path | None = None) -> list[Line]:
+    """``db`` is the database, if the commands that it suggests have to name it."""
     width = max(width, _MIN_WIDTH)
     paragraphs = (
         [*_heading(assessment, width)],
@@ -31,13 +32,15 @@ def summary(assessment: Assessment, *, width: int = 80) -> list[Line]:
         [*_breakdown(assessment, width), *_examples(assessment, width)],
         [*_risks(assessment, width)],
         [*_context(assessment, width), *_spending(assessment, width)],
-        _comparison(assessment, width),
+        _comparison(assessment, width, db),
         [*gate_lines(assessment, width)],
     )
     return [line for lines in paragraphs if lines for line in (Line(""), *lines)][1:]
 
 
-def leaderboard_summary(placings: Sequence[Placing], *, width: int = 80) -> list[Line]:
+def leaderboard_summary(
+    placings: Sequence[Placing], *, width: int = 80, db: Path | None = None
+) -> list[Line]:
     width = max(width, _MIN_WIDTH)
     metrics = [*filter(placings[0].shared.whole.in_scope, _RANKED_METRICS)]
     spanned = [metric for metric in metrics if metric in ("recall", "fpr")]
@@ -51,7 +54,7 @@ def leaderboard_summary(placings: Sequence[Placing], *, width: int = 80) -> list
         if lines := [
             *_notices(own, width),
             *_remedies(own, width),
-            *_comparison(own, width),
+            *_comparison(own, width, db),
             *gate_lines(own, width),
         ]:
             remarks += [Line(""), *wrapped(name, width, "bold"), *lines]
@@ -214,14 +217,16 @@ def _spending(assessment: Assessment, width: int) -> Iterator[Line]:
     yield from _labelled("Cost", wording.cost(spent.cost) + gap, width)
 
 
-def _comparison(assessment: Assessment, width: int) -> list[Line]:
+def _comparison(assessment: Assessment, width: int, db: Path | None) -> list[Line]:
     if assessment.comparison is None or assessment.baseline is None:
         return []
     file, here = assessment.baseline.scorecard, Path.cwd()
     if file and file.is_relative_to(here):
         file = file.relative_to(here)
     base = str(file or assessment.baseline.info.id)
-    command = shlex.join(["skillbench", "compare", base, assessment.run.info.id])
+    command = shlex.join(
+        ["skillbench", "compare", base, assessment.run.info.id, *[f"--db={db}"] * bool(db)]
+    )
     brief = brief_comparison_lines(assessment.comparison, width)
     return brief + wrapped(command, width, lead="  In full: ")
 
