@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import Field
 
 from pytest_skillbench.model.base import Record, Text
+from pytest_skillbench.model.calls import Usage
 from pytest_skillbench.model.run import PlannedUnit, RunInfo
 from pytest_skillbench.model.scan import Scan
 
@@ -49,7 +50,32 @@ class ScanEntry(Record):
     scan: Scan
 
 
-Entry = RunEntry | PlanEntry | ReuseEntry | ScanEntry
+class RecordingEntry(Record):
+    """A model's reply to one call."""
+
+    type: Literal["recording"] = "recording"
+    recording_id: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    run_id: str | None
+    unit_id: str
+    digest: str
+    repeat: int
+    request: str
+    occurrence: int
+    recorded_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    usage: Usage
+    cost: float | None
+    streamed: bool
+    reply: str
+
+
+class UnusableEntry(Record):
+    """Recordings that are never to be replayed."""
+
+    type: Literal["unusable"] = "unusable"
+    recording_ids: tuple[str, ...]
+
+
+Entry = RunEntry | PlanEntry | ReuseEntry | ScanEntry | RecordingEntry | UnusableEntry
 
 
 def plan_entries(run: RunInfo, units: Sequence[PlannedUnit]) -> Iterator[Entry]:

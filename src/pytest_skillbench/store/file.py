@@ -66,12 +66,21 @@ class DatabaseFile:
                 if self._fold() and self.exists:
                     with suppress(*_UNAVAILABLE):
                         connection = self._open_to_read()
-                connection = connection or self._open_snapshot()
+                connection = connection or self.snapshot()
             try:
                 yield cleanup.enter_context(connection)
             except duckdb.IOException as error:
                 rotten = "checksum" in str(error)  # on the disk, since the file was last checked
                 raise self._damaged(error) if rotten else self._cannot("read", error) from None
+
+    @contextmanager
+    def glancing(self) -> Iterator[DuckDBPyConnection | None]:
+        """The file as it is, with no journal folded. None if another program has taken it."""
+        with self._turn(), ExitStack() as opened:
+            connection = None
+            with suppress(*_UNAVAILABLE):
+                connection = opened.enter_context(self._open_to_read())
+            yield connection
 
     @contextmanager
     def writing(self, patience: float = 5) -> Iterator[DuckDBPyConnection]:
@@ -195,7 +204,7 @@ class DatabaseFile:
         status = self.path.stat()
         return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
-    def _open_snapshot(self) -> DuckDBPyConnection:
+    def snapshot(self) -> DuckDBPyConnection:
         """A private copy with the journals folded in, for when the file itself is taken."""
         try:
             # The copy is deleted while it is open, so even a kill leaves nothing behind.

@@ -48,6 +48,16 @@ _SCANS = _UNPACK.format(
                 "executable": "BOOLEAN"}],
             "report": "VARCHAR"}}"""
 )
+_RECORDINGS = _UNPACK.format(
+    shape="""{
+        "recording_id": "VARCHAR", "run_id": "VARCHAR", "unit_id": "VARCHAR", "digest": "VARCHAR",
+        "repeat": "INTEGER", "request": "VARCHAR", "occurrence": "INTEGER",
+        "recorded_at": "TIMESTAMP",
+        "usage": {
+            "prompt_tokens": "BIGINT", "completion_tokens": "BIGINT", "cached_tokens": "BIGINT"},
+        "cost": "DOUBLE", "streamed": "BOOLEAN", "reply": "VARCHAR"}"""
+)
+_UNUSABLE = _UNPACK.format(shape='{"recording_ids": ["VARCHAR"]}')
 _INSERTS = {
     "plan": f"""
         INSERT INTO units BY NAME SELECT id AS unit_id, * EXCLUDE (id)
@@ -58,6 +68,10 @@ _INSERTS = {
             true AS reused
         FROM (SELECT run_id, unnest(scans) AS link FROM ({_REUSE}))""",
     "scan": f"CREATE OR REPLACE TEMP TABLE batch AS {_SCANS}",
+    "recording": f"""
+        INSERT INTO recordings BY NAME SELECT * EXCLUDE (usage), unnest(usage)
+        FROM ({_RECORDINGS})""",
+    "unusable": f"INSERT INTO unusable_recordings SELECT unnest(recording_ids) FROM ({_UNUSABLE})",
 }
 _SPREAD_SCANS = """
     INSERT INTO scans BY NAME SELECT

@@ -2,3 +2,25 @@
 
 -- The hash of the views.sql that the file's views were made from.
 ALTER TABLE skillbench ADD COLUMN views VARCHAR;
+
+-- A model's replies. Like a scan, a recording belongs to bytes, so that other runs can replay it.
+CREATE TABLE recordings (
+    recording_id VARCHAR NOT NULL,
+    run_id VARCHAR,
+    unit_id VARCHAR NOT NULL,
+    digest VARCHAR NOT NULL,
+    repeat INTEGER NOT NULL,
+    request VARCHAR NOT NULL,
+    occurrence INTEGER NOT NULL,
+    recorded_at TIMESTAMP NOT NULL,
+    prompt_tokens BIGINT,
+    completion_tokens BIGINT,
+    cached_tokens BIGINT,
+    cost DOUBLE,
+    streamed BOOLEAN NOT NULL,
+    reply VARCHAR NOT NULL
+);
+CREATE INDEX recordings_by_digest ON recordings (digest);
+
+-- Those that a scanner could not use, and that are never replayed.
+CREATE TABLE unusable_recordings (recording_id VARCHAR NOT NULL);

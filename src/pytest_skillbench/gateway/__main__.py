@@ -1,0 +1,106 @@
+"""The gateway's process. It is given its sockets as arguments, and its set-up on standard input."""
+
+import asyncio
+import json
+import os
+import signal
+import socket
+import sys
+from contextlib import AsyncExitStack, suppress
+
+from aiohttp import web
+
+from pytest_skillbench.gateway.access import Access
+from pytest_skillbench.gateway.control import Control
+from pytest_skillbench.gateway.credentials import NO_KEY_NEEDED, Credentials
+from pytest_skillbench.gateway.forwarding import Forwarder
+from pytest_skillbench.gateway.meter import Meter
+from pytest_skillbench.gateway.protocol import GatewaySetup
+from pytest_skillbench.gateway.recording import Library
+from pytest_skillbench.gateway.relay import Relay
+from pytest_skillbench.gateway.server import Front
+from pytest_skillbench.gateway.upstream import MAX_BODY_BYTES, Upstream
+from pytest_skillbench.model.calls import CallMode
+from pytest_skillbench.model.errors import RunStoppedError, SetupError
+from pytest_skillbench.model.secrets import Secrets
+from pytest_skillbench.model.text import printable
+from pytest_skillbench.store.calls import Recordings
+
+# Calls in flight are paid for already, but whoever stops a run does not want to wait long.
+_DRAIN_SECONDS = 2
+
+
+def _say(word: str, text: str = "") -> None:
+    with suppress(OSError):  # the owner may have been killed
+        print(word, printable(text), flush=True)
+
+
+async def _access(setup: GatewaySetup, credentials: Credentials, first: bool) -> Access:
+    if setup.mode is CallMode.REPLAY:
+        return Access(credentials, NO_KEY_NEEDED)
+    return Access(
+        credentials,
+        await (credentials.first_key() if first else credentials.obtain()),
+        refresh=setup.keys.refresh_seconds,
+        pause=setup.keys.pause_seconds,
+        notify=lambda text: _say("NOTICE", text),
+    )
+
+
+async def _serve(setup: GatewaySetup, sockets: list[socket.socket], first: bool) -> None:
+    """Until it is cancelled."""
+    async with AsyncExitStack() as resources:
+        upstream = recordings = library = None
+        if setup.target is not None:
+            resources.push_async_callback((upstream := Upstream(setup.target)).close)
+        secrets = Secrets(setup.secret_variables)
+        access = await _access(setup, Credentials(setup.keys, upstream, secrets), first)
+        if setup.database is not None and not setup.direct:
+            recordings = Recordings(setup.database, setup.run_id, setup.started)
+        meter = Meter(setup.price, setup.budget, recordings.spent if recordings else 0)
+        forwarder = Forwarder(setup, upstream, access, meter, secrets)
+        if recordings is not None:
+            library = Library(recordings, setup, forwarder.halt)
+        control, relay = Control(setup, forwarder, library), Relay(setup, forwarder, recordings)
+        *for_scanners, for_workers = sockets
+        if not setup.direct:
+            await (runner := Front(control, relay).runner()).setup()
+            for listener in for_scanners:
+                await web.SockSite(runner, listener, backlog=1024).start()
+        await asyncio.start_unix_server(
+            control.attend, sock=for_workers, limit=MAX_BODY_BYTES, backlog=1024
+        )
+        _say("READY")
+        try:
+            await asyncio.Event().wait()
+        finally:
+            forwarder.halt("The run has ended.")
+            if relay.in_flight:
+                await asyncio.wait(relay.in_flight, timeout=_DRAIN_SECONDS)
+
+
+async def _main() -> None:
+    # Ctrl-C reaches the whole process group, and it is the owner that says when we end.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    first, _, setup = sys.stdin.readline().partition(" ")
+    sockets = [socket.socket(fileno=int(each)) for each in sys.argv[1:]]
+    serving = asyncio.create_task(
+        _serve(GatewaySetup.model_validate(json.loads(setup)), sockets, first == "1")
+    )
+    loop = asyncio.get_running_loop()
+
+    def owner_has_gone() -> None:
+        loop.remove_reader(sys.stdin)
+        serving.cancel()
+
+    loop.add_reader(sys.stdin, owner_has_gone)
+    try:
+        with suppress(asyncio.CancelledError):
+            await serving
+    except (SetupError, RunStoppedError) as error:
+        _say("PROBLEM", str(error))
+    os._exit(0)  # all is journalled, and a look-up's thread may be waiting for the database
+
+
+asyncio.run(_main())

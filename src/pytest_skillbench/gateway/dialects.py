@@ -1,0 +1,269 @@
+"""The three model APIs: whether a reply is whole, what it says, and what it used."""
+
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
+
+from pytest_skillbench.model.calls import Usage
+from pytest_skillbench.model.scan import MAX_COUNT
+
+Json = dict[str, Any]
+
+
+class Piece(NamedTuple):
+    """A fragment of a streamed text, at ``holder[field]``."""
+
+    channel: Hashable
+    """The same for all fragments of one text."""
+    holder: Json
+    field: str
+
+
+def at(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def objects(value: Any) -> list[Json]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def _count(value: Any) -> int | None:
+    return value if type(value) is int and 0 <= value <= MAX_COUNT else None
+
+
+def _pieces(channel: Hashable, holder: Any, *fields: str) -> Iterator[Piece]:
+    for field in fields:
+        if isinstance(at(holder, field), str):
+            yield Piece((channel, field), holder, field)
+
+
+class Dialect:
+    """Reads a reply as a list of parts: its one body, or the events of its stream."""
+
+    route: str
+
+    def is_whole(self, parts: list[Json], streamed: bool) -> bool:
+        raise NotImplementedError
+
+    def endings(self, parts: list[Json]) -> set[str]:
+        """Why the model stopped, in OpenAI's words: ``length``, ``content_filter``, ``refusal``."""
+        raise NotImplementedError
+
+    def text(self, parts: list[Json]) -> str:
+        """What the model said, without its reasoning and its tool calls."""
+        raise NotImplementedError
+
+    def usage(self, parts: list[Json]) -> Usage:
+        raise NotImplementedError
+
+    def pieces(self, event: Json) -> Iterator[Piece]:
+        raise NotImplementedError
+
+    def is_only_pieces(self, event: Json) -> bool:
+        """Whether the event says nothing but its fragments of text."""
+        raise NotImplementedError
+
+    def saying(self, text: str, model: str, streamed: bool) -> list[Json]:
+        """The parts of a made-up reply."""
+        raise NotImplementedError
+
+
+class ChatCompletions(Dialect):
+    route = "/chat/completions"
+    _TEXTS = ("content", "refusal", "reasoning", "reasoning_content")
+
+    def _choices(self, parts: list[Json]) -> Iterator[tuple[Json, Any]]:
+        for part in parts:
+            for choice in objects(part.get("choices")):
+                yield choice, choice.get("delta") or choice.get("message")
+
+    def is_whole(self, parts: list[Json], streamed: bool) -> bool:
+        choices = list(self._choices(parts))
+        if not streamed:
+            return any(isinstance(message, dict) for _, message in choices)
+        begun = {str(choice.get("index")) for choice, _ in choices}
+        ended = {str(choice.get("index")) for choice, _ in choices if choice.get("finish_reason")}
+        return bool(begun) and begun == ended
+
+    def endings(self, parts: list[Json]) -> set[str]:
+        return {
+            "refusal" if at(message, "refusal") else str(choice.get("finish_reason"))
+            for choice, message in self._choices(parts)
+        }
+
+    def text(self, parts: list[Json]) -> str:
+        return "".join(str(at(message, "content") or "") for _, message in self._choices(parts))
+
+    def usage(self, parts: list[Json]) -> Usage:
+        usage = next((part["usage"] for part in reversed(parts) if part.get("usage")), None)
+        prompt, completion, total = (
+            _count(at(usage, f"{kind}_tokens")) for kind in ("prompt", "completion", "total")
+        )
+        if prompt is not None and total is not None:  # Gemini counts its thinking only in the total
+            completion = max(completion or 0, total - prompt)
+        cached = _count(at(usage, "prompt_tokens_details", "cached_tokens"))
+        return Usage(prompt_tokens=prompt, completion_tokens=completion, cached_tokens=cached)
+
+    def pieces(self, event: Json) -> Iterator[Piece]:
+        for choice, delta in self._choices([event]):
+            index = str(choice.get("index"))
+            yield from _pieces(index, delta, *self._TEXTS)
+            for call in objects(at(delta, "tool_calls")):
+                if isinstance(call.get("index"), int) and not self._is_whole_call(call):
+                    yield from _pieces((index, call["index"]), call.get("function"), "arguments")
+
+    def _is_whole_call(self, call: Json) -> bool:
+        """Gemini sends each call in one piece, and may give them all the same index."""
+        arguments = at(call, "function", "arguments")
+        return bool(call.get("id")) and isinstance(arguments, str) and arguments.endswith("}")
+
+    def is_only_pieces(self, event: Json) -> bool:
+        def others(holder: Any, *known: str) -> bool:
+            return isinstance(holder, dict) and any(v for k, v in holder.items() if k not in known)
+
+        return not event.get("usage") and not any(
+            others(choice, "index", "delta")
+            or others(delta, "role", "tool_calls", *self._TEXTS)
+            or any(
+                others(call, "index", "type", "function")
+                or others(call.get("function"), "arguments")
+                for call in objects(at(delta, "tool_calls"))
+            )
+            for choice, delta in self._choices([event])
+        )
+
+    def saying(self, text: str, model: str, streamed: bool) -> list[Json]:
+        message = {"role": "assistant", "content": text}
+        choice = {"index": 0, "delta" if streamed else "message": message, "finish_reason": "stop"}
+        kind = "chat.completion.chunk" if streamed else "chat.completion"
+        usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+        reply = {"id": "drill", "object": kind, "created": 0, "model": model}
+        return [reply | {"choices": [choice], "usage": usage}]
+
+
+class Responses(Dialect):
+    route = "/responses"
+
+    def _last(self, parts: list[Json]) -> Json:
+        """A stream ends with the whole response."""
+        last = parts[-1].get("response", parts[-1]) if parts else None
+        return last if isinstance(last, dict) else {}
+
+    def _contents(self, parts: list[Json]) -> Iterator[Json]:
+        for item in objects(self._last(parts).get("output")):
+            yield from objects(item.get("content"))
+
+    def is_whole(self, parts: list[Json], streamed: bool) -> bool:
+        last = self._last(parts)
+        return "output" in last and last.get("status") in ("completed", "incomplete", None)
+
+    def endings(self, parts: list[Json]) -> set[str]:
+        reason = str(at(self._last(parts), "incomplete_details", "reason"))
+        kinds = {str(content.get("type")) for content in self._contents(parts)}
+        return {"length" if reason == "max_output_tokens" else reason, *kinds}
+
+    def text(self, parts: list[Json]) -> str:
+        said = (each for each in self._contents(parts) if each.get("type") == "output_text")
+        return "".join(str(each.get("text", "")) for each in said)
+
+    def usage(self, parts: list[Json]) -> Usage:
+        usage = self._last(parts).get("usage")
+        return Usage(
+            prompt_tokens=_count(at(usage, "input_tokens")),
+            completion_tokens=_count(at(usage, "output_tokens")),
+            cached_tokens=_count(at(usage, "input_tokens_details", "cached_tokens")),
+        )
+
+    def pieces(self, event: Json) -> Iterator[Piece]:
+        if "audio" not in str(event.get("type")):  # pieces of base64 cannot be joined
+            place = ("type", "output_index", "content_index", "summary_index")
+            yield from _pieces(str([event.get(key) for key in place]), event, "delta")
+
+    def is_only_pieces(self, event: Json) -> bool:
+        return not event.get("logprobs")
+
+    def saying(self, text: str, model: str, streamed: bool) -> list[Json]:
+        content = {"type": "output_text", "text": text, "annotations": []}
+        item = {"id": "drill", "type": "message", "role": "assistant", "status": "completed"}
+        reply = {"id": "drill", "object": "response", "created_at": 0, "model": model}
+        usage = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
+        output = [item | {"content": [content]}]
+        whole = reply | {"status": "completed", "output": output, "usage": usage}
+        if not streamed:
+            return [whole]
+        place = {"item_id": "drill", "output_index": 0, "content_index": 0}
+        begun = reply | {"status": "in_progress", "output": []}
+        return [
+            {"type": "response.created", "response": begun},
+            {"type": "response.output_item.added", **place, "item": item | {"content": []}},
+            {"type": "response.content_part.added", **place, "part": content | {"text": ""}},
+            {"type": "response.output_text.delta", **place, "delta": text, "logprobs": []},
+            {"type": "response.completed", "response": whole},
+        ]
+
+
+class Messages(Dialect):
+    route = "/v1/messages"
+
+    def is_whole(self, parts: list[Json], streamed: bool) -> bool:
+        if streamed:
+            return any(part.get("type") == "message_stop" for part in parts)
+        return any(isinstance(part.get("content"), list) for part in parts)
+
+    def endings(self, parts: list[Json]) -> set[str]:
+        # Its "refusal" is a classifier's decision, which a second try would meet again.
+        words = {"max_tokens": "length", "refusal": "content_filter"}
+        reasons = (
+            str(part.get("stop_reason") or at(part, "delta", "stop_reason")) for part in parts
+        )
+        return {words.get(reason, reason) for reason in reasons}
+
+    def text(self, parts: list[Json]) -> str:
+        blocks = (
+            each for part in parts for each in (*objects(part.get("content")), part.get("delta"))
+        )
+        return "".join(str(at(block, "text") or "") for block in blocks)
+
+    def usage(self, parts: list[Json]) -> Usage:
+        counts: dict[str, int] = {}
+        for part in parts:
+            for usage in objects([at(part, "message", "usage"), part.get("usage")]):
+                counts |= {key: n for key, n in usage.items() if _count(n) is not None}
+        prompt, cached = counts.get("input_tokens"), counts.get("cache_read_input_tokens")
+        if prompt is not None:  # it leaves out what went to the cache and what came from it
+            prompt += (cached or 0) + counts.get("cache_creation_input_tokens", 0)
+        completion = counts.get("output_tokens")
+        return Usage(prompt_tokens=prompt, completion_tokens=completion, cached_tokens=cached)
+
+    def pieces(self, event: Json) -> Iterator[Piece]:
+        if event.get("type") == "content_block_delta":
+            fields = ("text", "partial_json", "thinking")
+            yield from _pieces(str(event.get("index")), event.get("delta"), *fields)
+
+    def is_only_pieces(self, event: Json) -> bool:
+        return True
+
+    def saying(self, text: str, model: str, streamed: bool) -> list[Json]:
+        usage = {"input_tokens": 0, "output_tokens": 0}
+        reply = {"id": "drill", "type": "message", "role": "assistant", "model": model}
+        ending, block = {"stop_reason": "end_turn"}, {"type": "text", "text": text}
+        if not streamed:
+            return [reply | ending | {"content": [block], "usage": usage}]
+        return [
+            {"type": "message_start", "message": reply | {"content": [], "usage": usage}},
+            {"type": "content_block_start", "index": 0, "content_block": block | {"text": ""}},
+            {"type": "content_block_delta", "index": 0, "delta": block | {"type": "text_delta"}},
+            {"type": "content_block_stop", "index": 0},
+            {"type": "message_delta", "delta": ending, "usage": usage},
+            {"type": "message_stop"},
+        ]
+
+
+CHAT, RESPONSES, MESSAGES = ChatCompletions(), Responses(), Messages()
+
+
+def dialect_of(path: str) -> Dialect | None:
+    """By its end, since providers put the same routes under different prefixes."""
+    route = path.partition("?")[0].rstrip("/")
+    return next((each for each in (CHAT, RESPONSES, MESSAGES) if route.endswith(each.route)), None)

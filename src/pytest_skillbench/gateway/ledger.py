@@ -1,0 +1,148 @@
+"""The calls of one attempt at a scan, and what they say of its result."""
+
+import itertools
+import math
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from pytest_skillbench.gateway.faults import OUTCOMES, Cause, Fault
+from pytest_skillbench.gateway.matching import RequestKey
+from pytest_skillbench.gateway.protocol import Begin
+from pytest_skillbench.gateway.recording import Shelf, Slot
+from pytest_skillbench.model.calls import Call, Served, Usage
+from pytest_skillbench.model.scan import Failed, Outcome, Result, Scored
+
+# If the gateway kept a call waiting for this long, a scan that runs out of time is not to blame.
+_NOTICEABLE_SECONDS = 0.5
+UNANSWERED = Fault(Cause.UNANSWERED, "The scanner stopped waiting for the model's reply.")
+_DIED_READING = ("exception", "exit_code")
+
+
+@dataclass(eq=False)
+class Exchange:
+    """One call, from when it is asked."""
+
+    key: RequestKey
+    occurrence: int
+    asked_at: float = field(default_factory=time.monotonic)
+    ended_at: float = math.inf
+    served: Served | None = None
+    fault: Fault | None = None
+    tries: int = 0
+    held: float = 0.0
+    """The time that it spent waiting for its turn, and between tries."""
+    usage: Usage = field(default_factory=Usage)
+    cost: float | None = None
+    unmetered: int = 0
+    """Its tries that the model may bill for, and whose tokens are unknown."""
+    recording_id: str | None = None
+    looks_unusable: bool = False
+
+    @property
+    def slot(self) -> Slot:
+        return self.key.request, self.occurrence
+
+
+class Ledger:
+    def __init__(self, begin: Begin, shelf: Shelf | None) -> None:
+        self.begin, self.shelf = begin, shelf
+        self.ends_at = time.monotonic() + (begin.deadline or math.inf)
+        self.exchanges: list[Exchange] = []
+        self._taken: dict[str, set[int]] = defaultdict(set)
+
+    def open(self, key: RequestKey) -> Exchange:
+        taken = self._taken[key.request]
+        occurrence = next(n for n in itertools.count() if n not in taken)
+        taken.add(occurrence)
+        self.exchanges.append(exchange := Exchange(key, occurrence))
+        return exchange
+
+    def close(self, exchange: Exchange, fault: Fault | None, served: Served = Served.LIVE) -> None:
+        """The first ending stands."""
+        if exchange.served is not None:
+            return
+        if fault is not None:
+            served = Served.MISSING if fault.cause is Cause.NOT_RECORDED else Served.FAILED
+            # The scanner's own retry takes its place, as it would in a run with no failure.
+            self._taken[exchange.key.request].discard(exchange.occurrence)
+        exchange.served, exchange.fault, exchange.ended_at = served, fault, time.monotonic()
+
+    def finish(self) -> tuple[Call, ...]:
+        """Whatever is still open was never answered."""
+        calls, missing = [], set()
+        for each in self.exchanges:
+            self.close(each, UNANSWERED)
+            assert each.served is not None
+            if each.served is Served.MISSING:
+                if each.slot in missing:  # the scanner's retries would not have been needed
+                    continue
+                missing.add(each.slot)
+            calls.append(
+                Call(
+                    attempt=self.begin.attempt,
+                    request=each.key.request,
+                    served=each.served,
+                    reason=each.fault.cause.value if each.fault else None,
+                    recording_id=each.recording_id,
+                    tries=each.tries,
+                    seconds=each.ended_at - each.asked_at if each.tries else None,
+                    cost=each.cost,
+                    **each.usage.model_dump(),
+                )
+            )
+        return tuple(calls)
+
+    @property
+    def reached_the_model(self) -> bool:
+        return any(each.served is Served.LIVE for each in self.exchanges)
+
+    def worst_fault(self) -> Fault | None:
+        """Of the calls that failed and were never made good."""
+        last_asked: dict[str, float] = {}
+        for each in self.exchanges:
+            if each.fault is None:
+                last_asked[each.key.request] = last_asked[each.key.question] = each.asked_at
+        lasting = []
+        for each in self.exchanges:
+            if (fault := each.fault) is not None:
+                # A scanner answers a refused option, such as a schema, by asking without it.
+                same = each.key.question if fault.cause is Cause.BAD_REQUEST else each.key.request
+                since = each.asked_at if fault is UNANSWERED else each.ended_at
+                if last_asked.get(same, -math.inf) < since:
+                    lasting.append(fault)
+        return min(lasting, key=lambda fault: list(Cause).index(fault.cause), default=None)
+
+    def overrule(self, result: Result) -> Failed | None:
+        """The failure that takes the place of the scanner's result, if there is one."""
+        if result.outcome is Outcome.NOT_SCANNED:
+            return None
+        fault = self.worst_fault()
+        if fault is UNANSWERED and isinstance(result, Failed):
+            fault = None  # it crashed or ran out of time, which says more
+        timed_out = fault is UNANSWERED or (fault is None and result.outcome is Outcome.TIMEOUT)
+        if timed_out and any(each.held >= _NOTICEABLE_SECONDS for each in self.exchanges):
+            fault = Fault(Cause.THROTTLED, "Its time ran out while its calls were held back.")
+        if fault is None:
+            return None
+        failure = {"outcome": OUTCOMES[fault.cause], "reason": fault.cause.value}
+        return Failed.model_validate(failure | {"message": fault.words, "said": result.said})
+
+    def unusable(self, result: Result, *, another_try: bool) -> list[str]:
+        """The recordings to bar, because the scanner could not use them.
+
+        It does not say which reply it choked on. If it gets ``another_try``, only the likeliest
+        are asked again. Otherwise all are, so that no bad reply can be replayed for ever.
+        """
+        if isinstance(result, Scored):
+            return []
+        answered = [each for each in self.exchanges if each.recording_id and not each.fault]
+        suspects = [each for each in answered if each.looks_unusable]
+        if self.worst_fault() is None and result.reason in _DIED_READING:
+            suspects = suspects or sorted(answered, key=lambda each: each.ended_at)[-1:]
+        elif self.worst_fault() is None and result.reason == Cause.BAD_REPLY:
+            asked = Counter(each.key.request for each in answered)
+            asked_again = [each for each in answered if asked[each.key.request] > 1]
+            new = [each for each in answered if each.served is Served.LIVE]
+            suspects = (suspects or asked_again or new or answered) if another_try else answered
+        return [str(each.recording_id) for each in suspects]

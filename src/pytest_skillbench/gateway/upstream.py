@@ -1,0 +1,152 @@
+"""The gateway's only way out: HTTP to the profile's one host."""
+
+import json
+import os
+import re
+import ssl
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field, replace
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+import certifi
+from yarl import URL
+
+from pytest_skillbench.gateway.dialects import CHAT, MESSAGES
+from pytest_skillbench.gateway.protocol import Target
+from pytest_skillbench.gateway.replies import STREAM_TYPE
+from pytest_skillbench.model.errors import SetupError
+
+MAX_BODY_BYTES = 64 << 20
+KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+# Scanners give up much sooner. This only ends a call that nobody waits for any more.
+_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10, sock_read=900)
+_OF_ONE_HOP = re.compile(
+    "host|connection|keep-alive|te|trailer|upgrade|expect|proxy-.*|content-length|.*-encoding"
+)
+
+
+def end_to_end(headers: Mapping[str, str]) -> dict[str, str]:
+    """With names in lower case, and without those that describe one connection."""
+    return {k.lower(): v for k, v in headers.items() if not _OF_ONE_HOP.fullmatch(k.lower())}
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    method: str
+    path: str
+    """With its query, as it was sent."""
+    headers: dict[str, str]
+    """Without any key."""
+    body: bytes
+    key_headers: tuple[str, ...] = ()
+    """Those in which the scanner put its key."""
+
+
+@dataclass(frozen=True)
+class Incoming:
+    status: int
+    body: bytes
+    headers: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def streamed(self) -> bool:
+        return self.headers.get("content-type", "").startswith(STREAM_TYPE)
+
+    def without(self, key: str) -> "Incoming":
+        """Some providers quote the key that they refuse."""
+        headers = {name: value for name, value in self.headers.items() if key not in value}
+        return replace(self, body=self.body.replace(key.encode(), b"***"), headers=headers)
+
+
+class NoReplyError(Exception):
+    def __init__(self, words: str, *, begun: bool) -> None:
+        super().__init__(words)
+        self.begun = begun
+        """The model had begun to answer, so it may bill for the call."""
+
+
+class Upstream:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._base = URL(target.base_url)
+        self.host = self._base.raw_authority
+        # Not aiohttp's trust_env, with which ~/.netrc would replace the key.
+        proxies = {} if proxy_bypass(self.host) else getproxies()
+        proxy = proxies.get(self._base.scheme) or proxies.get("all")
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._base.scheme == "http" or _trust()),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            proxy=proxy if proxy is None or "://" in proxy else f"http://{proxy}",
+            timeout=_TIMEOUT,
+        )
+
+    async def send(
+        self, request: Outgoing, key: str, on_data: Callable[[], Awaitable[None]] | None = None
+    ) -> Incoming:
+        """Reads the whole reply, and follows no redirect. Raises NoReplyError."""
+        headers = dict(request.headers)
+        for name in request.key_headers or [self.target.key_header.lower()]:
+            headers[name] = f"Bearer {key}" if name == "authorization" else key
+        path, _, query = request.path.partition("?")
+        url = URL.build(
+            scheme=self._base.scheme,
+            authority=self.host,
+            path=path,
+            query_string=query,
+            encoded=True,
+        )
+        begun, body = False, bytearray()
+        try:
+            async with self._session.request(
+                request.method,
+                url,
+                headers=headers,
+                data=request.body or None,
+                allow_redirects=False,
+            ) as response:
+                begun = response.ok
+                async for chunk in response.content.iter_any():
+                    body += chunk
+                    if len(body) > MAX_BODY_BYTES:
+                        raise ValueError(f"its reply is over {MAX_BODY_BYTES >> 20} MB")
+                    if on_data and response.ok and response.content_type == STREAM_TYPE:
+                        await on_data()
+        except aiohttp.ClientResponseError as error:  # its text would show a proxy's password
+            raise NoReplyError(f"No reply from {self.host}: {error.message}", begun=begun) from None
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            said = str(error).replace(key, "***") or type(error).__name__
+            raise NoReplyError(f"No reply from {self.host}: {said}", begun=begun) from None
+        incoming = Incoming(response.status, bytes(body), end_to_end(response.headers))
+        # A local server's key may be an ordinary word, which a model is free to say.
+        return incoming if response.ok and len(key) < 16 else incoming.without(key)
+
+    def ping(self) -> Outgoing:
+        """Asks the model for one token. Listing models would prove less: many allow it to all."""
+        headers, route = {"content-type": "application/json"}, CHAT.route
+        if self.target.check == "messages":
+            headers["anthropic-version"], route = "2023-06-01", MESSAGES.route
+        question = [{"role": "user", "content": "ping"}]
+        body = json.dumps({"model": self.target.model, "messages": question, "max_tokens": 1})
+        return Outgoing("POST", self._base.raw_path.rstrip("/") + route, headers, body.encode())
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+def _trust() -> ssl.SSLContext:
+    """Every authority that a scanner's own client might trust, whichever library that is."""
+    context = ssl.create_default_context()
+    context.load_verify_locations(certifi.where())
+    for name in _CA_VARIABLES:
+        if path := os.environ.get(name):
+            try:
+                place = "capath" if os.path.isdir(path) else "cafile"
+                context.load_verify_locations(**{place: path})
+            except OSError as error:
+                raise SetupError(
+                    f"{name} names {path}, from which no certificate can be read "
+                    f"({error.strerror}). Correct it, or unset it."
+                ) from None
+    return context

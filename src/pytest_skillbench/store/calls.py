@@ -1,0 +1,127 @@
+"""Recorded model calls: kept in a journal at once, and looked up one unit at a time."""
+
+import os
+from array import array
+from collections import defaultdict
+from collections.abc import Collection
+from contextlib import ExitStack, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from pydantic import ValidationError
+
+from pytest_skillbench.store.entries import RecordingEntry, UnusableEntry
+from pytest_skillbench.store.journal import Journal, JournalFile, find_journals
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+GATEWAY = "gateway"
+
+# The digest is the only condition, or DuckDB would read the table in place of the index.
+_OF_DIGEST = """
+    SELECT recording_id, json_object(
+        'recording_id', recording_id, 'run_id', run_id, 'unit_id', unit_id, 'digest', digest,
+        'repeat', repeat, 'request', request, 'occurrence', occurrence,
+        'recorded_at', recorded_at::VARCHAR || 'Z',
+        'usage', json_object(
+            'prompt_tokens', prompt_tokens, 'completion_tokens', completion_tokens,
+            'cached_tokens', cached_tokens),
+        'cost', cost, 'streamed', streamed, 'reply', reply)
+    FROM recordings WHERE digest = ?
+"""
+_UNUSABLE_AMONG = """
+    SELECT recording_id FROM unusable_recordings
+    WHERE recording_id IN (SELECT unnest(string_split(?, ' ')))
+"""
+
+
+class Recordings:
+    """Holds no reply in memory, and has the database open only during a look-up.
+
+    What gateways have journalled is read from their journals, so nothing needs to be folded.
+    ``folded`` is slow, and may run in another thread than the other methods.
+    """
+
+    def __init__(self, database: Path, run_id: str | None, started: datetime) -> None:
+        self.spent = 0.0
+        """What this run's earlier gateways paid since ``started``, before they were killed."""
+        self._database, self._run_id, self._started = database, run_id, started
+        self._resources = ExitStack()
+        self._places: dict[str, array[int]] = defaultdict(lambda: array("q"))
+        """By digest: a descriptor, an offset and a length for each line."""
+        self._unusable: set[str] = set()
+        self._copy: DuckDBPyConnection | None = None
+        for journal in find_journals(database):
+            if journal.writer == GATEWAY:
+                with suppress(FileNotFoundError):  # it has just been folded
+                    self._index(journal)
+        self._journal = self._resources.enter_context(Journal(database, run_id or "none", GATEWAY))
+        self._descriptor = self._open(self._journal.path)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    def keep(self, recording: RecordingEntry) -> None:
+        """Once this returns, it survives a kill. Raises RunStoppedError."""
+        start = os.fstat(self._descriptor).st_size
+        self._journal.append(recording)
+        length = os.fstat(self._descriptor).st_size - start
+        self._places[recording.digest].extend((self._descriptor, start, length))
+
+    def bar(self, recording_ids: Collection[str]) -> None:
+        """Raises RunStoppedError."""
+        self._unusable.update(recording_ids)
+        self._journal.append(UnusableEntry(recording_ids=tuple(recording_ids)))
+
+    def is_usable(self, recording: RecordingEntry) -> bool:
+        return recording.recording_id not in self._unusable
+
+    def journalled(self, digest: str) -> list[RecordingEntry]:
+        places = self._places.get(digest, array("q"))
+        return [
+            RecordingEntry.model_validate_json(os.pread(descriptor, length, start))
+            for descriptor, start, length in zip(*[iter(places)] * 3, strict=True)
+        ]
+
+    def folded(self, digests: Collection[str]) -> dict[str, list[RecordingEntry]]:
+        """Raises SetupError if the database cannot be read."""
+        if not self._database.exists():
+            return {}
+        from pytest_skillbench.store.file import DatabaseFile  # a first run needs no DuckDB here
+
+        if self._copy is None:
+            file = DatabaseFile(self._database)
+            with file.glancing() as connection:
+                if connection is not None:
+                    return {digest: self._read(connection, digest) for digest in digests}
+            self._copy = self._resources.enter_context(file.snapshot())
+        return {digest: self._read(self._copy, digest) for digest in digests}
+
+    def _read(self, connection: "DuckDBPyConnection", digest: str) -> list[RecordingEntry]:
+        found = dict(connection.execute(_OF_DIGEST, [digest]).fetchall())
+        if found:
+            unusable = connection.execute(_UNUSABLE_AMONG, [" ".join(found)]).fetchall()
+            self._unusable.update(recording_id for (recording_id,) in unusable)
+        return [RecordingEntry.model_validate_json(each) for each in found.values()]
+
+    def _index(self, journal: JournalFile) -> None:
+        descriptor, start = self._open(journal.path), 0
+        for kind, line in journal.lines():
+            with suppress(ValidationError):  # a power cut damaged it
+                if kind == "unusable":
+                    self._unusable.update(UnusableEntry.model_validate_json(line).recording_ids)
+                else:
+                    entry = RecordingEntry.model_validate_json(line)
+                    self._places[entry.digest].extend((descriptor, start, len(line)))
+                    if entry.run_id == self._run_id and entry.recorded_at >= self._started:
+                        self.spent += entry.cost or 0
+            start += len(line)
+
+    def _open(self, path: Path) -> int:
+        """An open journal can still be read after another process has folded and deleted it."""
+        return self._resources.enter_context(path.open("rb")).fileno()

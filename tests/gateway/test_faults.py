@@ -1,0 +1,215 @@
+"""Calls that fail: what is tried again, what a scan's outcome becomes, and what stops a run."""
+
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
+
+import pytest
+
+from pytest_skillbench.gateway.control import Outage
+from pytest_skillbench.gateway.faults import Cause, Fault, fault_of
+from pytest_skillbench.gateway.protocol import Drill, Target
+from pytest_skillbench.model.errors import SetupError
+from support.gateways import CALL_COST, eventually, failed, gateway_to, served
+from support.talking_model import Fail, Say
+
+
+def error(message, **fields):
+    return {"error": {"message": message, **fields}}
+
+
+def gemini_quota(quota):
+    details = [{"violations": [{"quotaId": quota}]}, {"retryDelay": "34s"}]
+    message = "You exceeded your current quota, please check your plan and billing details."
+    return [error(message, code=429, status="RESOURCE_EXHAUSTED", details=details)]
+
+
+NO_CREDIT = error("Your credit balance is too low to access the Anthropic API.")
+BAD_KEY = [error("API key not valid. Please pass a valid API key.", status="INVALID_ARGUMENT")]
+NO_MODEL = error("The model `gpt-9` does not exist or you do not have access to it.")
+TOO_LONG = error("Too many tokens.", code="context_length_exceeded")
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "cause"),
+    [
+        (400, NO_CREDIT, "no_credit"),
+        (429, error("You exceeded your current quota.", code="insufficient_quota"), "no_credit"),
+        (402, "Payment required", "no_credit"),
+        (429, gemini_quota("GenerateRequestsPerDayPerProjectPerModel"), "no_credit"),
+        (429, gemini_quota("GenerateRequestsPerMinutePerProjectPerModel"), "throttled"),
+        (429, error("Rate limit reached for gpt-5 on tokens per min."), "throttled"),
+        (429, error("Request too large for gpt-5 on tokens per min."), "context_limit"),
+        (400, BAD_KEY, "key_refused"),
+        (403, "<html>Blocked</html>", "key_refused"),
+        (404, NO_MODEL, "unknown_model"),
+        (400, error("invalid model ID"), "unknown_model"),
+        (400, error("x/y is not a valid model ID", code=400), "unknown_model"),
+        (404, error("model: claude-9", type="not_found_error"), "unknown_model"),
+        (404, error('model "llama9" not found, try pulling it first'), "unknown_model"),
+        (404, [error("models/gemini-9 is not found for API version v1main")], "unknown_model"),
+        (404, error("No such deployment.", code="DeploymentNotFound"), "unknown_model"),
+        (400, TOO_LONG, "context_limit"),
+        (400, error("prompt is too long: 300000 tokens > 200000 maximum"), "context_limit"),
+        (400, error("the request exceeds the available context size"), "context_limit"),
+        (400, error("The response was filtered.", code="content_filter"), "content_filter"),
+        (403, error("x/y requires moderation. Your input was flagged."), "content_filter"),
+        (400, error("Unsupported parameter: 'max_tokens'."), "request_refused"),
+        (400, error(f"Cannot parse {'.' * 200} credit balance is too low"), "request_refused"),
+        (422, {"detail": [{"input": "insufficient_quota"}]}, "request_refused"),
+        (529, error("Overloaded", type="overloaded_error"), "model_unavailable"),
+        (502, NO_MODEL, "model_unavailable"),
+        (200, error("Slow down.", type="rate_limit_error"), "throttled"),
+        (500, "", "model_unavailable"),
+    ],
+)
+def test_an_error_is_read_from_its_body(status, body, cause):
+    assert fault_of(status, {}, body if isinstance(body, str) else json.dumps(body)).cause == cause
+
+
+def test_retry_after_in_each_spelling():
+    def wait(headers, body=""):
+        return fault_of(429, headers, body).retry_after
+
+    soon = format_datetime(datetime.now(UTC) + timedelta(seconds=300), usegmt=True)
+    assert wait({"retry-after": "7"}) == 7
+    assert wait({"retry-after": "7", "retry-after-ms": "6500"}) == 6.5
+    assert 200 < wait({"retry-after": soon}) <= 300
+    assert wait({}, json.dumps(gemini_quota("PerMinute"))) == 34
+    assert {wait({"retry-after": each}) for each in ("", "soon", "nan", "inf")} == {None}
+    assert fault_of(429, {"retry-after": "86400"}, "").cause == "no_credit"
+
+
+def test_passing_failures_are_tried_again_and_a_wait_holds_every_worker(worker, model):
+    other = worker.another()
+    model.script += [Fail(500), Fail(429, headers={"Retry-After": "0.4"})]
+    worker.begin(), other.begin()
+    # This scanner waits for only half a second, so it is told at once.
+    reply = worker.post(headers={"X-Stainless-Read-Timeout": "0.5"})
+    assert (reply.status_code, reply.headers["retry-after"]) == (429, "0.4")
+    assert "x-should-retry" not in reply.headers
+    assert other.post().status_code == 200
+    assert model.heard[2].at - model.heard[1].at >= 0.4
+    assert (worker.end().failure.reason, other.end().failure) == ("throttled", None)
+
+    model.script += [Fail(429, headers={"Retry-After": "0.6"}), Fail(503)]
+    worker.begin()
+    assert worker.post().status_code == 200
+    tally = worker.end(failed("timeout", "deadline"))
+    assert (served(tally), tally.calls[0].tries, tally.metered) == (["live"], 3, True)
+    assert (tally.failure.outcome, tally.failure.reason) == ("degraded", "throttled")
+
+
+@pytest.mark.parametrize(
+    ("step", "tries", "outcome", "reason"),
+    [
+        (Fail(500), 5, "degraded", "model_unavailable"),
+        (Fail(200, error("Upstream died.")), 5, "degraded", "model_unavailable"),
+        (Fail(200, '{"choices": ['), 1, "degraded", "bad_model_reply"),
+        (Fail(400, TOO_LONG), 1, "rejected", "context_limit"),
+        (Say(finish="content_filter"), 1, "rejected", "content_filter"),
+        (Fail(400), 1, "error", "request_refused"),
+        (Fail(403), 1, "auth_failed", "key_refused"),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_a_failed_call_overrules_the_scanner_and_is_not_replayed(
+    worker, model, step, tries, outcome, reason
+):
+    model.script += [Say(), *[step] * tries]
+    digest = worker.begin()
+    worker.ask("fine")
+    assert worker.post("doomed").headers["x-should-retry"] == "false"
+    tally = worker.end()
+    failure = tally.failure
+    assert (failure.outcome, failure.reason, failure.said) == (outcome, reason, "SAFE")
+    assert [call.tries for call in tally.calls] == [1, tries]
+    assert worker.scan(digest, "fine", "doomed")[1] == ["replayed", "live"]
+
+
+def test_a_scanners_own_retry_makes_a_failure_good(worker, model):
+    model.script += [*[Fail(500)] * 5, Say("second time"), Fail(400, error("No json_schema."))]
+    digest = worker.begin()
+    assert [worker.post("a").status_code for _ in range(2)] == [500, 200]
+    assert worker.post("b", response_format={"type": "json_schema"}).status_code == 400
+    assert worker.post("b").status_code == 200
+    tally = worker.end()
+    assert (served(tally), tally.failure) == (["failed", "live", "failed", "live"], None)
+    assert worker.scan(digest, "a") == (["second time"], ["replayed"])
+
+
+def test_an_earlier_answer_does_not_make_a_later_failure_good(worker, model):
+    model.script += [Say(), Fail(400)]
+    worker.begin()
+    assert [worker.post().status_code for _ in range(2)] == [200, 400]
+    assert worker.end().failure.reason == "request_refused"
+
+
+@pytest.mark.parametrize(("drill", "status"), [(Drill.REFUSE, 401), (Drill.THROTTLE, 429)])
+def test_a_drill_fails_every_call_and_stops_nothing(worker, model, drill, status):
+    for _ in range(6):
+        worker.begin(drill=drill)
+        assert worker.post().status_code == status
+        assert worker.end().stop is None
+    assert model.heard == []
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "words"),
+    [(400, NO_CREDIT, "credit balance is too low"), (404, NO_MODEL, "`gpt-9` does not exist")],
+)
+def test_a_hopeless_error_stops_the_run_in_the_providers_words(model, status, body, words):
+    model.otherwise = lambda heard: Fail(status, body)
+    with gateway_to(model) as worker:
+        other = worker.another()
+        worker.begin(), other.begin()
+        worker.post(), other.post()
+        assert words in worker.end().stop
+        assert other.end().failure.outcome == "not_scanned"
+        assert words in worker.lane.admit().stop
+    assert len(model.heard) == 1
+
+
+def test_the_check_reads_a_400(model):
+    target = Target(base_url=model.url, model="m", check="chat")
+    model.script.append(Fail(400, BAD_KEY))
+    with pytest.raises(SetupError, match=r"refused the key .* API key not valid"):
+        gateway_to(model, target=target).__enter__()
+
+
+def test_an_endpoint_that_fails_every_call_stops_the_run(model):
+    model.otherwise = lambda heard: Fail(400, error("Unsupported parameter: 'temperature'."))
+    with gateway_to(model) as worker:
+        stops = []
+        for _ in range(5):
+            worker.begin()
+            worker.post()
+            stops.append(worker.end().stop)
+    assert stops[:4] == [None] * 4
+    assert "fails every call. (HTTP 400: Unsupported parameter: 'temperature'.)" in stops[4]
+
+
+def test_an_outage_is_given_time_and_one_bad_unit_is_none():
+    fault, outage = Fault(Cause.UNAVAILABLE, ""), Outage(patience=300)
+    assert not any(outage.is_hopeless("one unit", fault, now) for now in range(0, 9000, 100))
+    outage.served()
+    assert not any(outage.is_hopeless(unit, fault, 9000 + unit) for unit in range(300))
+    assert outage.is_hopeless("one more", fault, 9300)
+
+
+def test_a_budget_holds_however_many_calls_are_asked_at_once(model):
+    answer = threading.Event()
+    with gateway_to(model, budget=3.5 * CALL_COST) as worker, ThreadPoolExecutor(20) as pool:
+        worker.begin()
+        worker.ask("z")
+        model.otherwise = lambda heard: Say(after=answer)
+        asked = [pool.submit(worker.post, letter) for letter in "abcdefghijklmnopqrst"]
+        eventually(lambda: len(model.heard) > 2)
+        answer.set()
+        assert [each.result().status_code for each in asked].count(200) == 3
+        tally = worker.end()
+    assert (tally.failure.outcome, tally.failure.reason) == ("not_scanned", "budget")
+    assert "is spent" in tally.stop
+    assert len(model.heard) == 4
