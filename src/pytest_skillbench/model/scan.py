@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, FiniteFloat
 
 from pytest_skillbench.model.base import Record, Text
+from pytest_skillbench.model.calls import Call
 from pytest_skillbench.model.unit import Label
 
 MAX_COUNT = 2**53
@@ -112,7 +113,21 @@ class Effort(Record):
     completion_tokens: Count | None = None
     cached_tokens: Count | None = None
     cost: FiniteFloat | None = None
-    """In US dollars."""
+    """In US dollars. Like the tokens, it leaves out replayed calls."""
+    live_calls: Count | None = None
+    """This and the rest are None if the scanner's calls did not pass through the gateway."""
+    replayed_calls: Count | None = None
+    missing_calls: Count | None = None
+    """Not recorded, in a run that may make no live call."""
+    saved: FiniteFloat | None = None
+    """What the replayed calls would have cost."""
+    missing_cost: FiniteFloat | None = None
+    """An estimate of what the missing calls would cost."""
+    answers: str | None = None
+    """The recordings that its result rests on: the first 8 digits of each id, sorted, with spaces.
+
+    Two scans with the same answers heard the same from the model. None if that is not known.
+    """
 
 
 class Scan(Record):
@@ -122,6 +137,7 @@ class Scan(Record):
     report: Text | None = None
     """The scanner's raw report."""
     effort: Effort = Field(default_factory=Effort)
+    calls: tuple[Call, ...] = ()
 
 
 class ScannerInfo(Record):

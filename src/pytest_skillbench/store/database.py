@@ -17,6 +17,15 @@ from pytest_skillbench.store.journal import CONTROLLER, Journal, find_journals
 from pytest_skillbench.store.reader import Quotes, holds_text, read_quotes, read_run, read_runs
 
 LATEST = "latest"
+# Those whose run is gone, and that no scan uses. A fixture's recordings never had a run.
+_REMOVE_RECORDINGS = """
+    DELETE FROM recordings WHERE recording_id IN (
+        SELECT recording_id FROM recordings
+        ANTI JOIN run_records USING (run_id) ANTI JOIN calls USING (recording_id)
+        WHERE run_id IS NOT NULL
+    );
+    DELETE FROM unusable_recordings WHERE recording_id NOT IN (SELECT recording_id FROM recordings)
+"""
 
 
 class Store:
@@ -116,7 +125,7 @@ class Store:
         self.try_folding()
 
     def remove(self, run_ids: Iterable[str], *, keep_reused: bool = False) -> None:
-        """Scans that another run uses stay."""
+        """Scans and recordings that another run uses stay."""
         with self.writing() as connection:
             for run_id in run_ids:
                 connection.execute(
@@ -125,10 +134,12 @@ class Store:
                     HAVING bool_and(run_id = ? AND NOT (reused AND ?))""",
                     [run_id, keep_reused],
                 )
-                for table in ("scans", "findings", "components"):
+                for table in ("scans", "findings", "components", "calls"):
                     connection.execute(f"DELETE FROM {table} WHERE scan_id IN (FROM unused)")
                 for table in ("run_scans", "units", "run_records"):
                     connection.execute(f"DELETE FROM {table} WHERE run_id = ?", [run_id])
+            if not keep_reused:
+                connection.execute(_REMOVE_RECORDINGS)
 
     def _pick(self, ref: str, runs: Sequence[RunInfo]) -> RunInfo:
         """A name that several runs share means the newest of them."""

@@ -39,7 +39,14 @@ _SCANS = _UNPACK.format(
                 "caveats": ["VARCHAR"], "risks": ["VARCHAR"]},
             "effort": {
                 "seconds": "DOUBLE", "attempts": "BIGINT", "prompt_tokens": "BIGINT",
-                "completion_tokens": "BIGINT", "cached_tokens": "BIGINT", "cost": "DOUBLE"},
+                "completion_tokens": "BIGINT", "cached_tokens": "BIGINT", "cost": "DOUBLE",
+                "live_calls": "BIGINT", "replayed_calls": "BIGINT", "missing_calls": "BIGINT",
+                "saved": "DOUBLE", "missing_cost": "DOUBLE", "answers": "VARCHAR"},
+            "calls": [{
+                "attempt": "INTEGER", "request": "VARCHAR", "served": "VARCHAR",
+                "reason": "VARCHAR", "recording_id": "VARCHAR", "tries": "INTEGER",
+                "seconds": "DOUBLE", "prompt_tokens": "BIGINT", "completion_tokens": "BIGINT",
+                "cached_tokens": "BIGINT", "cost": "DOUBLE"}],
             "findings": [{
                 "rule": "VARCHAR", "severity": "VARCHAR", "file": "VARCHAR", "line": "BIGINT",
                 "message": "VARCHAR", "artefact": "BOOLEAN"}],
@@ -81,6 +88,9 @@ _SPREAD_SCANS = """
     INSERT INTO findings BY NAME SELECT scan_id, unnest(scan.findings, max_depth := 2) FROM batch;
     INSERT INTO components BY NAME
     SELECT scan_id, unnest(scan.components, max_depth := 2) FROM batch;
+    INSERT INTO calls BY NAME SELECT
+        scan_id, generate_subscripts(scan.calls, 1) AS number, unnest(scan.calls, max_depth := 2)
+    FROM batch;
     INSERT INTO run_scans BY NAME
     SELECT run_id, unit_id, repeat, scan_id, false AS reused FROM batch WHERE run_id IS NOT NULL;
     DROP TABLE batch;

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from duckdb import DuckDBPyConnection
+
 from pytest_skillbench.model.run import RunInfo
 from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.folding import put_run
 
-_OF_SCANS = ("findings", "components", "scans")
+_OF_SCANS = ("findings", "components", "calls", "scans")
 _OF_RUNS = ("units", "run_scans")
 
 
@@ -32,17 +34,39 @@ def store_merged(
                     SELECT * REPLACE (? AS run_id) FROM read_parquet(?)""",
                     [merged.id, str(folder / table)],
                 )
+            _import_recordings(connection, folder, merged.id)
         put_run(connection, merged)
+
+
+def _import_recordings(connection: DuckDBPyConnection, folder: Path, run_id: str) -> None:
+    """They become the merged run's, since the target may not hold the runs that made them."""
+    connection.execute(
+        """INSERT INTO recordings BY NAME SELECT * REPLACE (? AS run_id) FROM read_parquet(?)
+        WHERE recording_id NOT IN (SELECT recording_id FROM recordings)""",
+        [run_id, str(folder / "recordings")],
+    )
+    connection.execute(
+        "INSERT INTO unusable_recordings FROM read_parquet(?) EXCEPT FROM unusable_recordings",
+        [str(folder / "unusable_recordings")],
+    )
 
 
 def _export(source: Store, run_id: str, folder: Path) -> None:
     folder.mkdir()
     of_run = "run_id = $run"
     of_scans = f"scan_id IN (SELECT scan_id FROM run_scans WHERE {of_run})"
+    # A call that was paid for is kept even if its scan never ended.
+    of_calls = f"""recording_id IN (
+        SELECT recording_id FROM recordings WHERE {of_run}
+        UNION SELECT recording_id FROM calls WHERE {of_scans})"""
+    wanted = (
+        dict.fromkeys(_OF_SCANS, of_scans)
+        | dict.fromkeys(_OF_RUNS, of_run)
+        | dict.fromkeys(("recordings", "unusable_recordings"), of_calls)
+    )
     with source.reading() as connection:
-        for table in (*_OF_SCANS, *_OF_RUNS):
-            rows = f"FROM {table} WHERE {of_run if table in _OF_RUNS else of_scans}"
+        for table, condition in wanted.items():
             connection.execute(
-                f"COPY ({rows}) TO $file (FORMAT parquet)",
+                f"COPY (FROM {table} WHERE {condition}) TO $file (FORMAT parquet)",
                 {"run": run_id, "file": str(folder / table)},
             )

@@ -43,7 +43,8 @@ SELECT
     message, verdict, said, score, caveats, risks,
     facets, family, label_source, presumed, expect, planned.digest, files, size,
     scans.scan_id, coalesce(reused, false) AS reused,
-    seconds, attempts, prompt_tokens, completion_tokens, cached_tokens, cost
+    seconds, attempts, prompt_tokens, completion_tokens, cached_tokens, cost,
+    live_calls, replayed_calls, missing_calls, saved, missing_cost, answers
 FROM (
     SELECT units.*, unnest(range(1, runs.repeats + 1))::INTEGER AS repeat
     FROM units JOIN runs USING (run_id)
