@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable
 
-from pytest_skillbench.gateway.credentials import Answer, Credentials
+from pytest_skillbench.gateway.credentials import Credentials, KeyStatus
 from pytest_skillbench.model.errors import SetupError
 
 MAX_REFUSALS = 5
@@ -87,11 +87,11 @@ class Access:
         if generation != self.generation and refusals < _MAX_KEYS_FOR_A_SCAN:
             return True
         # An endpoint may refuse one skill for its content. The check tells that from a dead key.
-        answer = await self._check() if self._pause else Answer.UNKNOWN
-        unsure = answer is not Answer.ACCEPTED
+        status = await self._check() if self._pause else KeyStatus.UNKNOWN
+        unsure = status is not KeyStatus.ACCEPTED
         last_straw = self._refusals + 1 >= MAX_REFUSALS
         suspected = last_straw or self._renewal_problem or self._dead_since is not None
-        if self._pause and (answer is Answer.REFUSED or (unsure and suspected)):
+        if self._pause and (status is KeyStatus.REFUSED or (unsure and suspected)):
             self._begin_pause()
             return True
         self._refusals += 1
@@ -116,10 +116,10 @@ class Access:
     async def _recheck(self) -> None:
         assert self._dead_since is not None
         await self._renew()
-        answer = await self._check()
+        status = await self._check()
         expired = self._clock() >= self._dead_since + self._pause
-        worth_a_try = answer is Answer.UNKNOWN and not self._renewal_problem and not expired
-        if answer is Answer.ACCEPTED or worth_a_try:
+        worth_a_try = status is KeyStatus.UNKNOWN and not self._renewal_problem and not expired
+        if status is KeyStatus.ACCEPTED or worth_a_try:
             self._recheck_at = None
         elif expired:
             self._recheck_at = None
@@ -146,7 +146,7 @@ class Access:
         if key != self.key:
             self.key, self.generation = key, self.generation + 1
 
-    async def _check(self) -> Answer:
+    async def _check(self) -> KeyStatus:
         return (await self._credentials.check(self.key))[0]
 
     def _remedy(self) -> str:

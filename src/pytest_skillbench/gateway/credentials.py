@@ -12,14 +12,14 @@ from pytest_skillbench.gateway.protocol import KeySource
 from pytest_skillbench.gateway.upstream import NoReplyError, Upstream
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.secrets import Secrets
-from pytest_skillbench.model.text import decoded, shortened
+from pytest_skillbench.model.text import shortened
 
 _COMMAND_SECONDS = 60
 _CHECK_SECONDS = 10
 NO_KEY_NEEDED = "no-key-needed"
 
 
-class Answer(Enum):
+class KeyStatus(Enum):
     ACCEPTED = auto()
     REFUSED = auto()
     NO_CREDIT = auto()
@@ -29,12 +29,12 @@ class Answer(Enum):
     """The check is off, or the endpoint is busy."""
 
 
-_ANSWERS = {
-    Cause.KEY_REFUSED: Answer.REFUSED,
-    Cause.NO_CREDIT: Answer.NO_CREDIT,
-    Cause.UNKNOWN_MODEL: Answer.NOT_FOUND,
+_STATUSES = {
+    Cause.KEY_REFUSED: KeyStatus.REFUSED,
+    Cause.NO_CREDIT: KeyStatus.NO_CREDIT,
+    Cause.UNKNOWN_MODEL: KeyStatus.NOT_FOUND,
     # A model that dislikes the request, as newer ones do max_tokens, has still accepted the key.
-    Cause.BAD_REQUEST: Answer.ACCEPTED,
+    Cause.BAD_REQUEST: KeyStatus.ACCEPTED,
 }
 
 
@@ -65,44 +65,45 @@ class Credentials:
         self.secrets.add(key)
         return key
 
-    async def check(self, key: str) -> tuple[Answer, str]:
+    async def check(self, key: str) -> tuple[KeyStatus, str]:
         """With the provider's own words, if it objects."""
         if self.upstream is None or self.upstream.target.check is None:
-            return Answer.UNKNOWN, ""
+            return KeyStatus.UNKNOWN, ""
         try:
             async with asyncio.timeout(_CHECK_SECONDS + 1):  # after the limit for connecting
                 reply = await self.upstream.send(self.upstream.ping(), key)
         except TimeoutError:
-            return Answer.UNKNOWN, ""
+            return KeyStatus.UNKNOWN, ""
         except NoReplyError as error:
-            return Answer.UNKNOWN if error.begun else Answer.UNREACHABLE, str(error)
+            return KeyStatus.UNKNOWN if error.begun else KeyStatus.UNREACHABLE, str(error)
         if reply.status == 200:
-            return Answer.ACCEPTED, ""
+            return KeyStatus.ACCEPTED, ""
         body = self.secrets.mask(reply.body.decode(errors="replace"))
         fault = fault_of(reply.status, reply.headers, body)
-        answer = _ANSWERS.get(fault.cause, Answer.UNKNOWN)
-        if answer is Answer.ACCEPTED and reply.status not in (400, 422):
-            answer = Answer.NOT_FOUND if reply.status == 404 else Answer.UNKNOWN
-        return answer, fault.words
+        status = _STATUSES.get(fault.cause, KeyStatus.UNKNOWN)
+        if status is KeyStatus.ACCEPTED and reply.status not in (400, 422):
+            status = KeyStatus.NOT_FOUND if reply.status == 404 else KeyStatus.UNKNOWN
+        return status, fault.words
 
     async def first_key(self) -> str:
         """The check before the first paid scan. Raises SetupError."""
         key = await self.obtain()
-        answer, words = await self.check(key)
+        status, words = await self.check(key)
         if self.upstream is None:
             return key
         host, target = self.upstream.host, self.upstream.target
         problems = {
-            Answer.REFUSED: f"{host} refused the key from {self.source}. Renew it, and check "
+            KeyStatus.REFUSED: f"{host} refused the key from {self.source}. Renew it, and check "
             f"that it may use {target.model}.",
-            Answer.NO_CREDIT: f"{host} will not serve this account. Add credit or raise its quota.",
-            Answer.NOT_FOUND: f"{target.base_url} does not serve {target.model}. Check model and "
-            "base_url.",
-            Answer.UNREACHABLE: f"Cannot reach {host}. Check base_url and the network, or set "
+            KeyStatus.NO_CREDIT: f"{host} will not serve this account. Add credit, or raise "
+            "its quota.",
+            KeyStatus.NOT_FOUND: f"{target.base_url} does not serve {target.model}. Check model "
+            "and base_url.",
+            KeyStatus.UNREACHABLE: f"Cannot reach {host}. Check base_url and the network, or set "
             "gateway = false and check_credentials = false if only the scanner can reach it.",
         }
-        if answer in problems:
-            raise SetupError(f"{problems[answer]} ({words})")
+        if status in problems:
+            raise SetupError(f"{problems[status]} ({words})")
         return key
 
     async def _run(self, command: tuple[str, ...]) -> str:
@@ -125,11 +126,11 @@ class Credentials:
         except OSError as error:
             problem = f"cannot run {command[0]}: {error.strerror}."
         else:
-            key, code = decoded(stdout).strip(), process.returncode or 0
+            key, code = stdout.decode("utf-8-sig", "replace").strip(), process.returncode or 0
             if code == 0:
                 return key
             self.secrets.add(key)
-            said = self.secrets.mask(decoded(stderr)).strip().rpartition("\n")[2]
+            said = self.secrets.mask(stderr.decode(errors="replace")).strip().rpartition("\n")[2]
             ended = f"exited with code {code}" if code > 0 else f"was killed by signal {-code}"
             problem = f"{ended}. {shortened(said.strip(), 300)}"
         raise SetupError(f"No key came from {self.source}: the command {problem}".strip())

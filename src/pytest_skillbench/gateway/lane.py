@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pytest_skillbench.gateway.protocol import Admission, Admit, Begin, End, GatewayAddress, Tally
 from pytest_skillbench.model.base import Record
-from pytest_skillbench.scanners.connections import connect
+from pytest_skillbench.model.sockets import connect
 
 _AnswerT = TypeVar("_AnswerT", bound=Record)
 _GONE = "The gateway, which holds the credentials, has ended."

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pytest_skillbench.gateway.protocol import GatewayAddress, GatewaySetup
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.scanners.connections import listen
+from pytest_skillbench.model.sockets import listen
 
 _MAX_FAILED_STARTS = 3
 _EXIT_SECONDS = 10
