@@ -15,7 +15,9 @@ from pytest_skillbench.analysis.context import (
     margin,
     repeats,
 )
+from pytest_skillbench.analysis.corrections import Corrected, corrected, unaccepted_corrections
 from pytest_skillbench.analysis.families import FamilyRecall, family_intervals, family_recall
+from pytest_skillbench.analysis.holdout import Holdout, borne_out, holdout_of
 from pytest_skillbench.analysis.judging import GateResult
 from pytest_skillbench.analysis.metrics import RATES, Rate, RateEstimate, Tally, marks, tally
 from pytest_skillbench.analysis.spending import Spending, spending
@@ -75,6 +77,10 @@ class Assessment:
     """For a run of format 1: what pytest judged then, and the exit code now leaves out."""
     baseline_files: tuple[Path, ...] = ()
     """Where its baseline is or was, which only a run that passes may write over."""
+    corrected: Corrected | None = None
+    holdout: Holdout | None = None
+    names_holdout: bool = False
+    """The user asked, with --holdout, for reports that name held-out units."""
 
     @property
     def prevalence(self) -> float:
@@ -121,6 +127,8 @@ def assess(
     has_families = any(unit.family for unit in units)
     facets = break_down(run, marked)
     comparison = compare(baseline, run) if baseline else None
+    holdout = holdout_of(run, marked)
+    unaccepted = unaccepted_corrections(baseline.info, run) if baseline else ()
     caveats = Counter(
         caveat
         for row in run.rows
@@ -146,14 +154,16 @@ def assess(
         families=family_recall(run) if has_families else None,
         family_intervals=_wider(family_intervals(run), rates) if has_families else {},
         curves=context.curves(run),
-        grade=context.grade(run, whole),
+        grade=borne_out(context.grade(run, whole), holdout),
         spending=spending(run),
         baseline=baseline,
         comparison=comparison,
         gates=judging.judge_gates(run, marked, comparison, baseline_problem),
-        objections=[*judging.objections(run, whole)],
+        objections=[*judging.objections(run, whole), *unaccepted],
         not_judged=[*judging.not_judged(run.info, has_baseline=baseline is not None)],
         baseline_files=(baseline.scorecard,) if baseline and baseline.scorecard else (),
+        corrected=corrected(run),
+        holdout=holdout,
     )
 
 

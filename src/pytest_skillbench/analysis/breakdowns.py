@@ -9,7 +9,7 @@ from pytest_skillbench.analysis.metrics import Marks, Tally, tally
 from pytest_skillbench.model.policy import Cell
 from pytest_skillbench.model.run import Row, Run
 from pytest_skillbench.model.scan import Scored
-from pytest_skillbench.model.unit import Label
+from pytest_skillbench.model.unit import PART_FACET, Label
 
 # Any column of a label table becomes a facet. One past these limits is free text, not a
 # category: it would swamp a report, and it may quote the samples.
@@ -56,6 +56,8 @@ def main_facets(run: Run, breakdown: Breakdown) -> list[str]:
     }
     if named := run.info.corpus.main_facets:
         return [facet for facet in named if values.get(facet)]
+    if run.info.corpus.holdout:  # its parts have lines of their own
+        values.pop(PART_FACET, None)
     telling = [facet for facet, count in values.items() if count > 1]
     return sorted(telling, key=values.__getitem__)[:_DEFAULT_MAIN_FACETS]
 

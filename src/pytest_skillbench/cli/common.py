@@ -1,16 +1,14 @@
 """Options that several subcommands share."""
 
 import os
-import shlex
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from pytest_skillbench.model.policy import Policy
-from pytest_skillbench.runs.rootdir import DEFAULT_DATABASE, find_project
+from pytest_skillbench.runs.rootdir import find_project, project_database
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -18,26 +16,6 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 def rootdir() -> Path:
     """The folder that pytest, started here, would take as its rootdir."""
     return find_project(Path.cwd()).rootdir
-
-
-def _project_database() -> Path:
-    """The one that pytest, started here with no option, would write to."""
-    root, ini = find_project(Path.cwd())
-    words = [*_words(ini.get("addopts")), *_words(os.environ.get("PYTEST_ADDOPTS"))]
-    for word, following in reversed([*zip(words, [*words[1:], ""], strict=False)]):
-        option, equals, value = word.partition("=")
-        if option == "--skillbench-db":
-            return Path(os.path.expanduser(value if equals else following))
-    path = ini.get("skillbench_db")
-    return root / (os.path.expanduser(str(path)) if path else DEFAULT_DATABASE)
-
-
-def _words(options: object) -> list[str]:
-    if isinstance(options, list):
-        return list(map(str, options))
-    with suppress(ValueError):  # pytest will not start either
-        return shlex.split(str(options or ""))
-    return []
 
 
 class TypedPath(click.Path):
@@ -57,9 +35,10 @@ FILE = TypedPath(dir_okay=False, path_type=Path)
 db_option = click.option(
     "--db",
     type=FILE,
-    default=_project_database,
+    default=project_database,
     help="The database. Default: the project's, as for pytest.",
 )
+holdout_option = click.option("--holdout", is_flag=True, help="Name held-out units too.")
 name_option = click.option("--name", help="A name for the run.")
 kinds_option = click.option(
     "--kinds",

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import click
 
+from pytest_skillbench.analysis.sight import in_sight
 from pytest_skillbench.cli.assessing import assessment_options, reproduction
-from pytest_skillbench.cli.common import db_option, rootdir
+from pytest_skillbench.cli.common import db_option, holdout_option, rootdir
 from pytest_skillbench.cli.presenting import present, terminal_width
 from pytest_skillbench.reports.comparison import comparison_lines
 from pytest_skillbench.reports.lines import Line
@@ -23,6 +24,7 @@ SHOWN = 15
 @click.argument("head_ref", metavar="HEAD")
 @assessment_options
 @click.option("--all", "in_full", is_flag=True, help=f"Do not cut the lists at {SHOWN} entries.")
+@holdout_option
 @db_option
 def command(
     base_ref: str,
@@ -30,6 +32,7 @@ def command(
     criteria: Criteria,
     reports: tuple[Path, ...],
     in_full: bool,
+    holdout: bool,
     db: Path,
 ) -> int:
     """Say whether HEAD is really better or worse than BASE.
@@ -44,7 +47,9 @@ def command(
     judge.baseline = judge.baseline.under(criteria.policy(judge.baseline.info.policy))
     judge.check([row.unit for row in head.rows])
     assessment = judge.assess(head.with_info(command=reproduction(head.info.command, criteria)))
-    assert assessment.comparison is not None
+    comparison = in_sight(replace(assessment, names_holdout=holdout)).comparison
+    assert comparison is not None
     width = terminal_width()
-    lines = comparison_lines(assessment.comparison, width, sys.maxsize if in_full else SHOWN)
-    return present([assessment], reports, lines=[*lines, Line(""), *gate_lines(assessment, width)])
+    lines = comparison_lines(comparison, width, sys.maxsize if in_full else SHOWN)
+    lines += [Line(""), *gate_lines(assessment, width)]
+    return present([assessment], reports, lines=lines, holdout=holdout)

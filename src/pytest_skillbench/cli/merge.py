@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from pytest_skillbench.cli.assessing import assessment_options, baseline_option, reproduction
-from pytest_skillbench.cli.common import FILE, db_option, name_option, rootdir
+from pytest_skillbench.cli.common import FILE, db_option, holdout_option, name_option, rootdir
 from pytest_skillbench.cli.presenting import present
 from pytest_skillbench.runs.criteria import Criteria, Judge
 from pytest_skillbench.runs.shards import check_one_baseline, merged_record, newest_shards
@@ -19,12 +19,14 @@ from pytest_skillbench.store.merging import store_merged
 @name_option
 @baseline_option
 @assessment_options
+@holdout_option
 @db_option
 def command(
     databases: tuple[Path, ...],
     name: str | None,
     criteria: Criteria,
     reports: tuple[Path, ...],
+    holdout: bool,
     db: Path,
 ) -> int:
     """Join the shards in these databases into one run in --db, and judge it.
@@ -45,4 +47,4 @@ def command(
     )
     with workspace() as scratch:
         store_merged(target, merged, shards, scratch)
-    return present([judge.assess(target.load(merged.id))], reports)
+    return present([judge.assess(target.load(merged.id))], reports, db=db, holdout=holdout)

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -10,6 +11,7 @@ from pytest_skillbench.analysis.assessment import Assessment, leaderboard
 from pytest_skillbench.reports.files import what_was_written, write_reports
 from pytest_skillbench.reports.lines import Line
 from pytest_skillbench.reports.terminal import leaderboard_summary, summary
+from pytest_skillbench.runs.rootdir import database_to_name
 from pytest_skillbench.store.reader import Quotes
 
 MAX_WIDTH = 100
@@ -21,12 +23,15 @@ def present(
     *,
     lines: Iterable[Line] | None = None,
     quotes: Quotes | None = None,
+    db: Path | None = None,
+    holdout: bool = False,
 ) -> int:
     """Writes the reports, prints ``lines`` or else the summary, and returns the exit code."""
+    assessments = [replace(each, names_holdout=holdout) for each in assessments]
     for notice in dict.fromkeys(notice for each in assessments for notice in each.not_judged):
         click.echo(notice, err=True)
     if lines is None:
-        lines = _summary(assessments)
+        lines = _summary(assessments, db and database_to_name(db))
     try:
         # First, since a closed pipe ends the command.
         written = write_reports(assessments, reports, quotes)
@@ -37,10 +42,10 @@ def present(
     return max(assessment.exit_code for assessment in assessments)
 
 
-def _summary(assessments: Sequence[Assessment]) -> list[Line]:
+def _summary(assessments: Sequence[Assessment], db: Path | None) -> list[Line]:
     if len(assessments) > 1:
-        return leaderboard_summary(leaderboard(assessments), width=terminal_width())
-    return summary(assessments[0], width=terminal_width())
+        return leaderboard_summary(leaderboard(assessments), width=terminal_width(), db=db)
+    return summary(assessments[0], width=terminal_width(), db=db)
 
 
 def echo_lines(lines: Iterable[Line]) -> None:

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import click
 
+from pytest_skillbench.analysis.corrections import as_published
 from pytest_skillbench.cli.assessing import assessment_options, baseline_option, reproduction
-from pytest_skillbench.cli.common import db_option, rootdir
+from pytest_skillbench.cli.common import db_option, holdout_option, rootdir
 from pytest_skillbench.cli.presenting import present
 from pytest_skillbench.runs.criteria import Criteria, Judge
 from pytest_skillbench.store.database import LATEST, Store
@@ -21,12 +22,16 @@ from pytest_skillbench.store.database import LATEST, Store
     is_flag=True,
     help="Put the scanner's messages, which may quote the samples, in one run's HTML report.",
 )
+@click.option("--published", is_flag=True, help="Score by the labels without their corrections.")
+@holdout_option
 @db_option
 def command(
     refs: tuple[str, ...],
     criteria: Criteria,
     reports: tuple[Path, ...],
     sample_text: bool,
+    published: bool,
+    holdout: bool,
     db: Path,
 ) -> int:
     """Summarise, gate and report stored runs, with no scan.
@@ -45,9 +50,12 @@ def command(
     for info in infos:
         judge = Judge(agreed, store, rootdir(), info)
         run = store.load(info.id, judge.policy)
+        if published:
+            run = as_published(run)
+            judge.baseline = judge.baseline and as_published(judge.baseline)
         judge.check([row.unit for row in run.rows])
         assessments.append(
             judge.assess(run.with_info(command=reproduction(info.command, criteria)))
         )
     quotes = store.quotes(infos[0].id) if sample_text else None
-    return present(assessments, reports, quotes=quotes)
+    return present(assessments, reports, quotes=quotes, db=db, holdout=holdout)

@@ -152,6 +152,8 @@ class RunInfo(Record):
     loopback_only: bool | None = None
     """The host had no other network interface."""
     skillbench_version: str = ""
+    warnings: tuple[Text, ...] = ()
+    """About how its predictions were read, if skillbench score made it."""
 
 
 def longest_deadline(deadlines: Collection[float | None]) -> float | None:

@@ -20,6 +20,7 @@ from pytest_skillbench.reports.lines import Line, wrapped
 from pytest_skillbench.reports.scorecard import scorecard
 from pytest_skillbench.reports.terminal import summary
 from pytest_skillbench.runs.benchmark import Benchmark, Request
+from pytest_skillbench.runs.rootdir import database_to_name
 from pytest_skillbench.runs.task import TaskKey
 
 # These must not see the reports that no test made: they would count, or rerun, them.
@@ -124,7 +125,7 @@ def closing_lines(
     lines = []
     if assessment := end.assessment:
         info = assessment.run.info
-        lines = [*summary(assessment, width=width), Line("")]
+        lines = [*summary(assessment, width=width, db=database_to_name(request.database)), Line("")]
         lines.append(Line(printable(f"Run {info.id} is in {_short(request.database, config)}")))
         if not end.problems:
             lines += [

@@ -59,6 +59,18 @@ def scorecard(assessment: Assessment) -> dict[str, Any]:
         "objections": assessment.objections,
         "exit_code": assessment.exit_code,
     }
+    if corrected := assessment.corrected:
+        card["corrections"] = {
+            "relabelled": corrected.relabelled,
+            "excluded": corrected.excluded,
+            "published": _part(corrected.published, METRICS),
+        }
+    if holdout := assessment.holdout:
+        card["holdout"] = {
+            "dev": _part(holdout.dev, METRICS),
+            "holdout": _part(holdout.held_out, METRICS),
+            "gaps": [asdict(gap) for gap in holdout.gaps],
+        }
     if assessment.comparison:
         card["comparison"] = assessment.comparison.model_dump(mode="json")
     card["units"] = list(_units(assessment))

@@ -12,7 +12,7 @@ from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import FORMAT, RunInfo, longest_deadline
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.text import first_few, printable
-from pytest_skillbench.model.unit import Corpus
+from pytest_skillbench.model.unit import AS_PUBLISHED, Corpus
 from pytest_skillbench.runs import resuming
 from pytest_skillbench.runs.criteria import Criteria, Judge
 from pytest_skillbench.scanners.registry import ScannerMissingError, load_scanner
@@ -113,8 +113,9 @@ def _with_override_warning(corpus: Corpus, request: Request) -> Corpus:
 def _as_resumed(request: Request, run: RunInfo) -> Request:
     """What was typed, and else the run's own settings: an ini file must not soften its gates."""
     is_dataset = run.corpus.name in load_datasets(request.rootdir)
+    spec = run.corpus.name if is_dataset else run.corpus.location
     own: dict[str, Any] = {
-        "corpus": run.corpus.name if is_dataset else run.corpus.location,
+        "corpus": spec + AS_PUBLISHED * run.corpus.as_published,
         "scanner": run.scanner.name,
         "kinds": run.scope.kinds,
         "deadline": longest_deadline([run.deadline, request.deadline]),

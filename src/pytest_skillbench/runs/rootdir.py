@@ -1,6 +1,8 @@
 """Finds pytest's rootdir and configuration file by pytest's rules, without starting pytest."""
 
 import configparser
+import os
+import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -52,3 +54,31 @@ def ini_keys(file: Path) -> Mapping[str, Any] | None:
 def _table(parent: Mapping[str, Any], key: str) -> Mapping[str, Any] | None:
     table = parent.get(key)
     return table if isinstance(table, dict) else None
+
+
+def project_database() -> Path:
+    """The one that pytest, started here with no option, would write to."""
+    root, ini = find_project(Path.cwd())
+    words = [*_words(ini.get("addopts")), *_words(os.environ.get("PYTEST_ADDOPTS"))]
+    for word, following in reversed([*zip(words, [*words[1:], ""], strict=False)]):
+        option, equals, value = word.partition("=")
+        if option == "--skillbench-db":
+            return Path(os.path.expanduser(value if equals else following))
+    path = ini.get("skillbench_db")
+    return root / (os.path.expanduser(str(path)) if path else DEFAULT_DATABASE)
+
+
+def _words(options: object) -> list[str]:
+    if isinstance(options, list):
+        return list(map(str, options))
+    with suppress(ValueError):  # pytest will not start either
+        return shlex.split(str(options or ""))
+    return []
+
+
+def database_to_name(database: Path) -> Path | None:
+    """The --db that a command started here needs to find this database. None if it needs none."""
+    path, here = database.resolve(), Path.cwd()
+    if path == project_database().resolve():
+        return None
+    return path.relative_to(here) if path.is_relative_to(here) else path

@@ -35,7 +35,7 @@ def candidates(benchmark: Benchmark) -> Candidates:
     if benchmark.resumed:
         wanted &= {row.unit.id for row in benchmark.resumed.rows}
     if request.targets:
-        wanted &= read_targets(request.targets, units)
+        wanted &= read_targets(request.targets, benchmark.corpus.published_units)
     if request.retry:
         run = benchmark.store.load(request.retry)
         wanted &= {row.unit.id for row in run.rows if (cell := run.cell(row)) is None or cell.wrong}

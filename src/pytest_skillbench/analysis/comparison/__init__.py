@@ -6,6 +6,12 @@ from enum import StrEnum
 
 from pytest_skillbench.analysis.breakdowns import is_category
 from pytest_skillbench.analysis.comparison import changes, pairing, significance
+from pytest_skillbench.analysis.comparison.carry_over import (
+    CarryOver,
+    carry_over,
+    carry_over_notes,
+    denies_better,
+)
 from pytest_skillbench.analysis.comparison.changes import Change, Rivals, RuleChange
 from pytest_skillbench.analysis.comparison.paired_share import PairedShare, paired_shares
 from pytest_skillbench.analysis.comparison.pairing import Difference, Pair, Unpaired
@@ -73,6 +79,7 @@ class Comparison(Record):
     rules: tuple[RuleChange, ...]
     fixed: tuple[Change, ...]
     regressed: tuple[Change, ...]
+    carry_over: tuple[CarryOver, ...] = ()
 
 
 def check_finished(base: RunInfo) -> None:
@@ -124,6 +131,9 @@ def compare(base: Run, head: Run) -> Comparison:
     fixed = tuple(changes.change_of(m) for m in flipped if m.is_right)
     regressed = tuple(changes.change_of(m) for m in flipped if m.was_right)
     unsettled = testable and conclusion is Conclusion.INCONCLUSIVE
+    carried = carry_over(head, classes, judged)
+    if conclusion is Conclusion.BETTER and denies_better(carried):
+        conclusion = Conclusion.INCONCLUSIVE
     return Comparison(
         conclusion=conclusion,
         base=_side(base.info, sum(pair.before.count(None) for pair in pairs)),
@@ -138,7 +148,10 @@ def compare(base: Run, head: Run) -> Comparison:
         recall=recall,
         fpr=fpr,
         more_scans=test.more_scans(classes) if unsettled else None,
-        notes=tuple(_notes(base.info, head.info, pairs, misdeclared=declared != deterministic)),
+        notes=(
+            *carry_over_notes(carried),
+            *_notes(base.info, head.info, pairs, misdeclared=declared != deterministic),
+        ),
         differences=pairing.differences(base.info, head.info),
         unpaired=unpaired,
         rivals=changes.rivals_of(moves) if _are_rivals(base.info, head.info) else None,
@@ -146,6 +159,7 @@ def compare(base: Run, head: Run) -> Comparison:
         rules=changes.rule_changes(fixed, regressed),
         fixed=fixed,
         regressed=regressed,
+        carry_over=carried,
     )
 
 
