@@ -34,6 +34,7 @@ _STANDALONE = (
     "--skillbench-db",
     "--skillbench-fetch",
     "--skillbench-fresh",
+    "--skillbench-calls",
 )
 
 
@@ -87,6 +88,13 @@ def declare(parser: pytest.Parser) -> None:
     add("retry", "RUN", "Only the units that this run got wrong or did not score.")
     add("unblinded", None, "Scan with the original folder name and files.")
     add("fresh", None, "Reuse no earlier scan.")
+    add(
+        "calls",
+        "MODE",
+        "Model calls: auto replays what is recorded, replay makes no live call, and live replays "
+        "nothing.",
+        choices=("auto", "replay", "live"),
+    )
     add("resume", "RUN", "Finish this run.")
     add("dry-run", None, "Print the plan and its likely time and cost. Scan nothing.")
     add("budget", "USD", "Stop, resumably, once this much is spent.", type=float)

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.secrets import MASK, Secrets, is_secret_name
 from pytest_skillbench.model.text import printable
@@ -87,6 +88,7 @@ def read_request(config: pytest.Config) -> Request:
         blind=not setting(config, "unblinded"),
         deadline=session_deadline(config),
         fresh=bool(setting(config, "fresh")),
+        calls=call_mode(config),
         resume=setting(config, "resume"),
         dry_run=bool(setting(config, "dry_run")),
         budget=_number(config, "budget", lambda n: 0 <= n < math.inf, "0 or more dollars"),
@@ -106,6 +108,10 @@ def _typed(config: pytest.Config) -> Iterator[str]:
 def setting(config: pytest.Config, key: str) -> Any:
     typed = config.getoption(f"skillbench_{key}")
     return _ini(config, key) if typed is None and key in INI_TYPES else typed
+
+
+def call_mode(config: pytest.Config) -> CallMode:
+    return CallMode(setting(config, "calls") or ("live" if setting(config, "fresh") else "auto"))
 
 
 def database(config: pytest.Config) -> Path:

@@ -7,6 +7,7 @@ from typing import Any
 
 from pytest_skillbench.corpora.datasets import load_datasets
 from pytest_skillbench.corpora.registry import load_corpus
+from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import FORMAT, RunInfo, longest_deadline
@@ -59,6 +60,7 @@ class Request:
 
     typed: frozenset[str]
     """The fields, and parts of the criteria, that were typed. A resume keeps only these."""
+    calls: CallMode = CallMode.AUTO
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,8 @@ def _as_resumed(request: Request, run: RunInfo) -> Request:
     if run.baseline and run.format == 1 and "baseline" not in typed:  # it kept only the name
         file = request.rootdir / run.baseline
         typed["baseline"] = str(file) if file.is_file() else run.baseline
+    if own.get("fresh") and "calls" not in request.typed:
+        own["calls"] = CallMode.LIVE
     # The run's plan already is the sample, the shard or the retry.
     narrowing: dict[str, Any] = dict.fromkeys(("limit", "shard", "retry"))
     return replace(request, **own, **narrowing, criteria=Criteria(**typed), seed=run.scope.seed)
