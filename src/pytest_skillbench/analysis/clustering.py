@@ -1,5 +1,6 @@
 """Finds the lines, hosts and file names that missed units share, and that benign units lack."""
 
+import base64
 import heapq
 import posixpath
 import re
@@ -20,6 +21,8 @@ MIN_MISSES = 2
 BENIGN_COST = 3
 """A trait that is in one more benign unit has to explain this many more misses."""
 
+# A registry adds these. They name the publisher, which says nothing of what a skill does.
+_REGISTRY_FILES = ("_meta.json", ".clawhub/origin.json", ".clawdhub/origin.json")
 _MIN_LINE_LETTERS = 10
 _COMPANIONS = 3
 _COMPANION_SHARE = 0.9
@@ -27,6 +30,7 @@ _URL = re.compile(rb"://(?:[\w.:%-]{1,200}+@)?([\w.-]{4,253}+)(?::\d++)?(/[\w./%
 # It starts with a literal, which makes the search many times faster.
 _IP_ENDING = re.compile(rb"\.\d{1,3}\.\d{1,3}\.\d{1,3}(?!\.?\w)")
 _IP_START = re.compile(rb"(?<![\w.])\d{1,3}\Z")
+_BASE64 = re.compile(rb"[A-Za-z0-9+/]{24,}")
 _DOWNLOAD = re.compile(rb"[\w.%+-]+\.[a-z][a-z0-9]{1,4}")
 _LETTER = re.compile(rb"[A-Za-z\x80-\xff]")
 # Near-copies share their harmless lines too. These signs choose among traits that count the same.
@@ -72,6 +76,8 @@ class Sighting:
     file: str
     line: int | None = None
     text: bytes = b""
+    encoded: bool = False
+    """The line has it only in base64."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,32 +127,47 @@ class Diagnosis:
 
 def traits_of(name: str, text: bytes) -> set[Trait]:
     """Of one file. Its lines are compared whole, without the white space around them."""
+    if name in _REGISTRY_FILES:
+        return set()
     traits = set(map(bytes.strip, text.splitlines()))
     traits.add(FILE_NAME + posixpath.basename(name).encode(errors="backslashreplace"))
+    traits.update(_addresses(text))
+    if b"base64" in text or b"b64" in text or b"atob" in text:
+        traits.update(_addresses(_decoded(text)))
+    return traits
+
+
+def _addresses(text: bytes) -> Iterator[Trait]:
     for host, path in set(_URL.findall(text)):
         if b"." not in (host := host.lower().strip(b".")):
             continue
-        traits.add(HOST + host)
+        yield HOST + host
         if parts := [part for part in path.rstrip(b".").split(b"/") if part]:
             # On a host that everyone uses, such as a forge, the account is what stands out.
-            traits.add(HOST + host + b"/" + parts[0])
+            yield HOST + host + b"/" + parts[0]
             if _DOWNLOAD.fullmatch(parts[-1][-255:]):
-                traits.add(FILE_NAME + parts[-1])
+                yield FILE_NAME + parts[-1]
     for ending in _IP_ENDING.finditer(text):
         if start := _IP_START.search(text, max(ending.start() - 3, 0), ending.start()):
-            traits.add(HOST + start[0] + ending[0])
-    return traits
+            yield HOST + start[0] + ending[0]
+
+
+def _decoded(text: bytes) -> bytes:
+    """A campaign gives each copy its own base64, and the same address inside it."""
+    blobs = _BASE64.findall(text)
+    return b"\n".join(base64.b64decode(it + b"==") for it in blobs if len(it) % 4 != 1)
 
 
 def sighting(shared: Shared, unit_id: str, name: str, text: bytes) -> Sighting | None:
     """The first in one file."""
     if shared.trait not in traits_of(name, text):
         return None
-    at = text.lower().find(shared.text.lower())
-    if at < 0 or shared.trait in traits_of(name, b""):
-        return Sighting(unit_id, name)
-    number = text.count(b"\n", 0, at)
-    return Sighting(unit_id, name, number + 1, text.split(b"\n")[number].strip())
+    if shared.trait not in traits_of(name, b""):
+        for number, line in enumerate(text.split(b"\n"), 1):
+            is_plain = shared.trait in (*map(bytes.strip, line.splitlines()), *_addresses(line))
+            if is_plain or shared.trait in _addresses(_decoded(line)):
+                return Sighting(unit_id, name, number, line.strip(), encoded=not is_plain)
+    return Sighting(unit_id, name)
 
 
 def cluster_misses(
@@ -232,12 +253,12 @@ def _cost(shared: Shared) -> int:
     return BENIGN_COST * len(shared.benign)
 
 
-def _preference(shared: Shared) -> tuple[int, int, int, bytes]:
-    """The likeliest to make a rule comes first."""
-    if shared.kind == "host":
-        return len(shared.benign), -100, len(shared.trait), shared.trait
-    signs = len(set(_SIGNS.findall(shared.text, 0, 2000)))
-    return len(shared.benign), -signs, -min(len(shared.trait), 200), shared.trait
+def _preference(shared: Shared) -> tuple[object, ...]:
+    """The likeliest to make a rule comes first: a bare host, or else a long line full of signs."""
+    is_host = shared.kind == "host"
+    signs = 0 if is_host else len(set(_SIGNS.findall(shared.text, 0, 2000)))
+    length = len(shared.trait) if is_host else -min(len(shared.trait), 200)
+    return len(shared.benign), not is_host, -signs, -len(shared.misses), length, shared.trait
 
 
 def _companions(lead: Shared, candidates: Iterable[Shared]) -> list[Shared]:

@@ -21,6 +21,7 @@ COMMANDS = (
     "export",
     "compare",
     "report",
+    "trend",
     "audit",
     "merge",
     "remove",

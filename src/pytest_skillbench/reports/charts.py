@@ -2,12 +2,15 @@
 
 import importlib.util
 from collections.abc import Iterable, Sequence
+from itertools import accumulate, chain, compress
 from typing import Any
 
 from pytest_skillbench.analysis.metrics import Rate
 from pytest_skillbench.reports.lines import clipped
 
 Spec = dict[str, Any]
+Banded = tuple[float | None, float | None, float | None]
+"""A value, and the low and high ends of its interval."""
 
 # Both stand out on a light page and on a dark one, and text takes the page's own colour.
 _BLUE, _ORANGE, _INK = "#2f7fd1", "#d9730d", "currentColor"
@@ -29,6 +32,7 @@ _THEME = {
     "legend": _LABELLED | {"orient": "top", "title": None, "labelLimit": 240},
 }
 _SHARE = {"type": "quantitative", "scale": {"domain": [0, 1]}, "axis": {"tickCount": 5}}
+_WITHOUT_NUMBER = "slice(datum.label, indexof(datum.label, ' ') + 1)"
 _WIDTH, _HEIGHT = 420, 250
 
 
@@ -51,7 +55,7 @@ def intervals(rates: Iterable[tuple[str, Rate]], title: str) -> Spec:
         for row, (name, r) in enumerate(rates)
     ]
     labels = {
-        "labelExpr": "slice(datum.label, indexof(datum.label, ' ') + 1)",
+        "labelExpr": _WITHOUT_NUMBER,
         "labelLimit": 220,
         "labelPadding": 10,
     }
@@ -138,4 +142,48 @@ def histogram(bins: Sequence[str], counts: Sequence[int], title: str) -> Spec:
                 "axis": {"tickMinStep": 1, "tickCount": 4, "format": ",d"},
             },
         },
+    }
+
+
+def over_time(
+    labels: Sequence[str],
+    breaks: Sequence[bool],
+    values: Sequence[Banded],
+    top: float | None = None,
+) -> Spec:
+    """No line leads to a point whose ``breaks`` is true."""
+    # The number keeps apart two steps of one commit.
+    names = [f"{step} {clipped(label, 16)}" for step, label in enumerate(labels)]
+    rows = [
+        {"name": name, "part": part, "value": value, "low": low, "high": high}
+        for name, part, (value, low, high) in zip(
+            names, accumulate(map(int, breaks)), values, strict=True
+        )
+    ]
+    axis = {"labelExpr": _WITHOUT_NUMBER, "labelAngle": -60, "labelOverlap": len(names) > 30}
+    x = {"field": "name", "type": "ordinal", "title": None, "axis": axis}
+    x["scale"] = {"type": "band", "domain": names, "paddingInner": 0}
+    highest = top or max(filter(None, chain(*values)), default=1)
+    y: Spec = {"type": "quantitative", "title": None, "axis": {"tickCount": 5}}
+    y["scale"] = {"domain": [0, highest], "nice": True}
+    line = {"y": {"field": "value", **y}, "detail": {"field": "part"}}
+    band = {"y": {"field": "low", **y}, "y2": {"field": "high"}}
+    pale = {"color": _BLUE, "opacity": 0.18}
+    return {
+        "data": {"values": rows},
+        "height": _HEIGHT - 70,
+        "encoding": {"x": x},
+        "layer": [
+            {"mark": {"type": "bar", **pale}, "encoding": band},
+            {"mark": {"type": "line", "color": _BLUE}, "encoding": line},
+            {
+                "mark": {"type": "circle", "color": _BLUE, "size": 45, "opacity": 1},
+                "encoding": line,
+            },
+            {
+                "data": {"values": [{"name": name} for name in compress(names, breaks)]},
+                "mark": {"type": "rule", "color": _ORANGE, "strokeDash": [5, 3], "strokeWidth": 2},
+                "encoding": {"x": x | {"bandPosition": 0}},
+            },
+        ],
     }

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from pytest_skillbench.analysis.clustering import AlarmCluster, Diagnosis, MissCluster, Shared
-from pytest_skillbench.model.text import counted, first_few, printable, shortened
-from pytest_skillbench.model.unit import Label
-from pytest_skillbench.reports.lines import Line, wrapped
+from pytest_skillbench.model.text import abridged, counted, first_few, printable, shortened
+from pytest_skillbench.model.unit import Label, is_held_out
+from pytest_skillbench.reports.lines import Line, packed, wrapped
 
 CLUSTERS_SHOWN = 10
 SOLE_IS_AN_ESTIMATE = (
@@ -46,12 +46,16 @@ class _Listing:
             )
         yield from self._misses()
         yield from self._false_alarms()
-        firsts = [each.new[0] for each in (*found.miss_clusters, *found.alarm_clusters)]
-        if unit_id := next(iter([*firsts, *found.misses, *found.false_alarms]), None):
-            words = ["skillbench", "show", unit_id, f"--run={info.id}"]
-            words += (
-                ["--holdout"] if found.units[unit_id].facets.get("part") == ("holdout",) else []
-            )
+        yield from self._next_command()
+
+    def _next_command(self) -> Iterator[Line]:
+        found = self._found
+        ids = [cluster.new[0] for cluster in found.miss_clusters]
+        ids += [cluster.new[0] for cluster in found.alarm_clusters]
+        if unit_id := next(iter([*ids, *found.misses, *found.false_alarms]), None):
+            words = ["skillbench", "show", unit_id, f"--run={found.run.info.id}"]
+            if is_held_out(found.units[unit_id].facets):
+                words.append("--holdout")
             yield Line("")
             yield Line(printable(f"Next: {shlex.join(words)}"))
 
@@ -101,12 +105,14 @@ class _Listing:
         yield Line("")
         yield from self._text(title, "bold", f"{number}.".ljust(len(_INDENT)))
         yield _quote(lead.kind, lead.text)
-        for other in cluster.companions:
-            yield _quote(f"also {other.kind}", other.text, _other_counts(other, lead))
         if seen := self._found.sightings.get(lead.trait):
-            yield _place(f"as in {seen.unit_id}", seen.file, seen.line)
+            yield _place(
+                f"as in {seen.unit_id}", seen.file, seen.line, "in base64" if seen.encoded else ""
+            )
             if seen.text and seen.text != lead.text:
                 yield _quote("", seen.text)
+        for other in cluster.companions:
+            yield _quote(f"also {other.kind}", other.text, _other_counts(other, lead))
         yield from self._ids("missed: ", cluster.new)
         yield from self._ids("would hit: ", lead.benign)
 
@@ -166,7 +172,9 @@ class _Listing:
             )
 
     def _ids(self, lead: str, ids: Sequence[str]) -> list[Line]:
-        return self._text(first_few(ids, self._examples), lead=_INDENT + lead) if ids else []
+        names = abridged(ids, self._examples)
+        items = [f"{name}," for name in names[:-1]] + names[-1:]
+        return packed(items, self._width, lead=_INDENT + lead, gap=" ")
 
     def _families(self, ids: Sequence[str]) -> str:
         count = self._found.families(ids)

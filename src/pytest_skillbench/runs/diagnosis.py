@@ -20,6 +20,7 @@ from pytest_skillbench.analysis.clustering import (
 )
 from pytest_skillbench.model.policy import Cell
 from pytest_skillbench.model.run import PlannedUnit, Run
+from pytest_skillbench.model.unit import is_held_out
 from pytest_skillbench.runs.revisiting import UnitsOnDisk
 from pytest_skillbench.staging.tree import Member, RejectedError
 from pytest_skillbench.store.database import Store
@@ -32,11 +33,7 @@ _SNIFFED_BYTES = 8 << 10
 def diagnose(store: Store, run: Run, rootdir: Path, *, holdout: bool = False) -> Diagnosis:
     """Without ``holdout``, held-out units are not even read: a count would leak them too."""
     every = {row.unit.id: row.unit for row in run.rows}
-    units = {
-        unit_id: unit
-        for unit_id, unit in every.items()
-        if holdout or "holdout" not in unit.facets.get("part", ())
-    }
+    units = {it.id: it for it in every.values() if holdout or not is_held_out(it.facets)}
     by_cell: dict[Cell | None, dict[str, None]] = defaultdict(dict)
     for row in run.rows:
         if row.unit.id in units:

@@ -76,7 +76,7 @@ class UnitsOnDisk:
         was, moved, errors = self._info.corpus, None, []
         for spec, rootdir in self._places():
             try:
-                corpus = load_corpus(spec, rootdir, self._info.scope.kinds)
+                corpus = load_corpus(spec, rootdir, self._info.scope.kinds, curated=False)
             except SetupError as error:
                 errors.append(str(error))
                 continue

@@ -1,0 +1,147 @@
+"""Lines runs up over time: which are alike, their figures, and where the corpus changed."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from pytest_skillbench.analysis.assessment import assess
+from pytest_skillbench.analysis.comparison.pairing import pair_up
+from pytest_skillbench.analysis.metrics import COVERAGE, Rate, Tally, marks, tally
+from pytest_skillbench.analysis.spending import Total
+from pytest_skillbench.model.run import Run, RunInfo, Status
+
+TREND_METRICS = ("recall", "fpr", COVERAGE)
+
+Step = list[RunInfo]
+"""The runs of one commit, scanner build and corpus, oldest first."""
+
+
+@dataclass(frozen=True, slots=True)
+class CorpusChange:
+    """Between two runs, in units."""
+
+    added: int
+    removed: int
+    edited: int
+    relabelled: int
+    corrected: bool
+    """The dataset's corrections are not the same."""
+    shared: int
+    before: Tally
+    """On the shared units, by the later run's labels."""
+    after: Tally
+
+
+@dataclass(frozen=True, slots=True)
+class TrendPoint:
+    info: RunInfo
+    """Of the latest run of its step, whose figures these are."""
+    runs: int
+    units: int
+    rates: dict[str, Rate]
+    """An interval allows for families wherever that makes it wider."""
+    holdout_recall: float | None
+    cost: Total | None
+    """What all of the step's runs spent. None if they use no model."""
+    change: CorpusChange | None
+    """Since the point before."""
+
+
+@dataclass(frozen=True, slots=True)
+class Series:
+    points: list[TrendPoint]
+    earlier: int
+    """How many older points are not shown."""
+    rescored: bool
+    """Some of its runs were made under another policy."""
+
+
+@dataclass(frozen=True, slots=True)
+class Trend:
+    series: list[Series]
+    """The one with the latest run comes first."""
+    left_out: dict[str, list[str]]
+    """The ids of runs, by the reason."""
+
+
+def unfit_for_trend(info: RunInfo) -> str | None:
+    """Why its figures do not stand for its scope."""
+    if info.voided:
+        return "void"
+    if info.status is not Status.COMPLETE:
+        return "unfinished" if info.status.unfinished else "stopped early"
+    if info.scope.retry_of:
+        return "a retry of wrong units"
+    return "one shard" if info.scope.shard else None
+
+
+def like_with_like(infos: Iterable[RunInfo]) -> list[list[RunInfo]]:
+    """Groups of one scanner, corpus and selection, each oldest first. The freshest group leads."""
+    groups = defaultdict(list)
+    for info in sorted(infos, key=lambda info: info.started_at):
+        selection = (frozenset(info.scope.kinds), frozenset(info.scope.filters))
+        groups[info.scanner.name, info.corpus.name, selection, info.blind].append(info)
+    return sorted(groups.values(), key=lambda group: group[-1].started_at, reverse=True)
+
+
+def steps(alike: Sequence[RunInfo], commit_times: Mapping[str, int]) -> list[Step]:
+    """In the order of their commits if all are known, since old commits may be measured late."""
+    if all(info.git_commit in commit_times for info in alike):
+        alike = sorted(alike, key=lambda info: commit_times[info.git_commit or ""])
+    found: list[Step] = []
+    for info in alike:
+        if found and _state(found[-1][-1]) == _state(info):
+            found[-1].append(info)
+        else:
+            found.append([info])
+    return found
+
+
+def _state(info: RunInfo) -> tuple[object, ...]:
+    """Without a clean commit or a full fingerprint, two runs may differ in ways that we miss."""
+    is_pinned = (info.git_commit and not info.git_dirty) or info.scanner.reusable
+    unpinned = None if is_pinned else info.id
+    return (
+        info.git_commit,
+        bool(info.git_dirty),
+        info.scanner.fingerprint,
+        info.corpus_digest,
+        unpinned,
+    )
+
+
+def trend_point(run: Run, previous: Run | None, costs: Sequence[Total]) -> TrendPoint:
+    """``costs`` has one total for each run of the step."""
+    figures = assess(run.with_info(gates=(), baseline=None))
+    rates = {metric: figures.rates[metric] for metric in TREND_METRICS}
+    for metric, wider in figures.family_intervals.items():
+        rates[metric] = replace(rates[metric], low=wider.low, high=wider.high)
+    held_out = figures.facets.get("part", {}).get("holdout")
+    spent = sum(cost.at_least for cost in costs)
+    is_known = all(cost.total is not None for cost in costs)
+    cost = Total(spent if is_known else None, spent, sum(cost.unknown_scans for cost in costs))
+    return TrendPoint(
+        info=run.info,
+        runs=len(costs),
+        units=figures.units,
+        rates=rates,
+        holdout_recall=held_out.rate("recall").value if held_out else None,
+        cost=cost if spent or run.info.scanner.model_backed else None,
+        change=_corpus_change(previous, run) if previous else None,
+    )
+
+
+def _corpus_change(earlier: Run, later: Run) -> CorpusChange | None:
+    pairs, unpaired = pair_up(earlier, later)
+    relabelled = sum(pair.base[0].unit.label != pair.unit.label for pair in pairs)
+    counts = (
+        *map(len, (unpaired.only_in_head, unpaired.only_in_base, unpaired.changed)),
+        relabelled,
+    )
+    if not any(counts):
+        return None
+    policy = later.info.policy
+    before = tally(marks(replace(row, unit=it.unit), policy) for it in pairs for row in it.base)
+    after = tally(marks(row, policy) for it in pairs for row in it.head)
+    corrected = earlier.info.corpus.corrections != later.info.corpus.corrections
+    return CorpusChange(*counts, corrected, len(pairs), before, after)
