@@ -3,8 +3,10 @@ import shutil
 import pytest
 
 from pytest_skillbench.corpora.registry import load_corpus
-from pytest_skillbench.runs.revisiting import UnitsOnDisk
+from pytest_skillbench.model.unit import Inline
+from pytest_skillbench.runs.revisiting import UnitsOnDisk, reported_member
 from pytest_skillbench.runs.survey import survey
+from pytest_skillbench.staging.tree import open_tree
 from support.runs import make_info
 
 FOLDERS = "[datasets.mine]\npath = '{}'\nhide = ['answer.txt']\n"
@@ -69,3 +71,22 @@ def test_a_corpus_that_is_gone_is_named_with_the_remedy(root):
     shutil.rmtree(root / "corpus")
     (problem,) = set(revisit(info, planned, root))
     assert f"no longer at {root / 'corpus'}. Put it back" in problem
+
+
+@pytest.mark.parametrize(
+    ("reported", "name"),
+    [
+        ("./run.sh", "run.sh"),
+        ("bin/run.sh", "bin/run.sh"),
+        ("/tmp/1a2b/tool/bin/run.sh", "bin/run.sh"),
+        ("file:///tmp/1a2b/tool/run.sh", "run.sh"),
+        ("tool/run.sh", "run.sh"),
+        ("inner.zip/run.sh", None),
+        ("../run.sh", None),
+    ],
+)
+def test_a_findings_file_is_found_however_the_scanner_spells_it(reported, name):
+    files = {"SKILL.md": "---\nname: tool\n---\n", "run.sh": "a", "bin/run.sh": "b"}
+    with open_tree(Inline(files)) as tree:
+        member = reported_member(tree, reported)
+    assert (member and member.name) == name

@@ -1,9 +1,8 @@
 """Reads a stored run's wrong units from disk, and groups them by what they have in common."""
 
-import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pytest_skillbench.analysis.clustering import (
@@ -21,8 +20,8 @@ from pytest_skillbench.analysis.clustering import (
 from pytest_skillbench.model.policy import Cell
 from pytest_skillbench.model.run import PlannedUnit, Run
 from pytest_skillbench.model.unit import is_held_out
-from pytest_skillbench.runs.revisiting import UnitsOnDisk
-from pytest_skillbench.staging.tree import Member, RejectedError
+from pytest_skillbench.runs.revisiting import UnitsOnDisk, reported_member
+from pytest_skillbench.staging.tree import Member, RejectedError, Tree
 from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.overview import DecidingFinding, deciding_findings
 
@@ -70,38 +69,39 @@ class _UnitTexts:
     def traits(self, ids: Iterable[str]) -> Iterator[tuple[str, set[Trait]]]:
         for unit_id in ids:
             traits: set[Trait] = set()
-            for member in self._members(unit_id):
-                traits |= traits_of(member.name, _text(member))
+            with self._tree(unit_id) as tree:
+                for member in tree.members:
+                    traits |= traits_of(member.name, _text(member))
             yield unit_id, traits
 
     def sighting(self, cluster: MissCluster) -> Sighting | None:
-        unit_id = cluster.new[0]
-        seen = [
-            sighting(cluster.lead, unit_id, it.name, _text(it)) for it in self._members(unit_id)
-        ]
-        return next(filter(None, seen), None)
+        with self._tree(unit_id := cluster.new[0]) as tree:
+            seen = (sighting(cluster.lead, unit_id, it.name, _text(it)) for it in tree.members)
+            return next(filter(None, seen), None)
 
     def matched_lines(self, findings: Iterable[DecidingFinding]) -> dict[DecidingFinding, bytes]:
         by_unit: dict[str, dict[str, list[DecidingFinding]]] = defaultdict(dict)
         for finding in findings:
             if finding.file and finding.line:
-                name = posixpath.normpath(finding.file)
-                by_unit[finding.unit_id].setdefault(name, []).append(finding)
+                by_unit[finding.unit_id].setdefault(finding.file, []).append(finding)
         matched = {}
         for unit_id, by_file in by_unit.items():
-            for member in self._members(unit_id):
-                lines = _text(member).split(b"\n") if member.name in by_file else []
-                for finding in by_file.get(member.name, ()):
-                    if finding.line and finding.line <= len(lines):
-                        matched[finding] = lines[finding.line - 1].strip()
+            with self._tree(unit_id) as tree:
+                for file, in_file in by_file.items():
+                    member = reported_member(tree, file)
+                    lines = _text(member).split(b"\n") if member else []
+                    for finding in in_file:
+                        if finding.line and finding.line <= len(lines):
+                            matched[finding] = lines[finding.line - 1].strip()
         return matched
 
-    def _members(self, unit_id: str) -> Iterator[Member]:
+    @contextmanager
+    def _tree(self, unit_id: str) -> Iterator[Tree]:
+        """Empty if the unit is not as it was."""
         with self.disk.open(self._units[unit_id]) as found:
             if found.problem:
                 self.unread[unit_id] = found.problem
-            elif found.tree:
-                yield from found.tree.members
+            yield found.tree if found.tree and not found.problem else Tree("")
 
 
 def _text(member: Member) -> bytes:

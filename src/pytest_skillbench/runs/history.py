@@ -1,6 +1,7 @@
 """Gathers stored runs and scorecards into a trend."""
 
 import json
+import math
 import re
 import subprocess
 from collections import defaultdict
@@ -74,7 +75,9 @@ def _cost(run: Run) -> Total:
     if run.scorecard:
         with suppress(KeyError, TypeError, ValidationError):
             recorded = json.loads(read_text(run.scorecard))["spending"]["cost"]
-            return TypeAdapter(Total).validate_python(recorded)
+            cost = TypeAdapter(Total).validate_python(recorded)
+            if all(map(math.isfinite, (cost.at_least, cost.total or 0))):
+                return cost
     return spending(run).cost
 
 

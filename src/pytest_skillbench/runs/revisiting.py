@@ -1,6 +1,8 @@
 """Finds a stored run's units on disk again, and says when they have moved or changed since."""
 
 import os
+import posixpath
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -10,10 +12,12 @@ from pytest_skillbench.corpora.datasets import FILE_NAME, load_datasets
 from pytest_skillbench.corpora.registry import load_corpus
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import PlannedUnit, RunInfo
-from pytest_skillbench.model.unit import Content, Corpus, Folder, Unit
+from pytest_skillbench.model.unit import AS_PUBLISHED, Content, Corpus, Folder, Unit
 from pytest_skillbench.runs.survey import before_any_run
 from pytest_skillbench.staging.copy import digest_of
-from pytest_skillbench.staging.tree import RejectedError, Tree, open_tree
+from pytest_skillbench.staging.tree import Member, RejectedError, Tree, open_tree
+
+_MAX_STAGED_DEPTH = 40
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +28,19 @@ class Revisited:
     """What a scanner would be shown today. None if it cannot be read."""
     problem: str | None = None
     """A sentence, unless the tree is the very one that was scanned."""
+
+
+def reported_member(tree: Tree, reported: str) -> Member | None:
+    """The file that a finding names. Some scanners give the whole path of the staged copy."""
+    parts = posixpath.normpath(reported).split("/")
+    inside = [
+        parts[at + 1 :] for at, part in enumerate(parts[:_MAX_STAGED_DEPTH]) if part == tree.name
+    ]
+    for name in map("/".join, (parts, *inside)):
+        at = bisect_left(tree.members, name, key=lambda member: member.name)
+        if at < len(tree.members) and tree.members[at].name == name:
+            return tree.members[at]
+    return None
 
 
 class UnitsOnDisk:
@@ -93,7 +110,7 @@ class UnitsOnDisk:
 
     def _places(self) -> Iterator[tuple[str, Path]]:
         name, location = self._info.corpus.name, Path(self._info.corpus.location)
-        name = name.partition(" (only ")[0]
+        name = name.removesuffix(AS_PUBLISHED).partition(" (only ")[0]
         with suppress(SetupError):  # a broken datasets.toml is reported by the attempts below
             if name in load_datasets(self._rootdir):
                 yield name, self._rootdir
