@@ -27,7 +27,7 @@ def test_the_summary_of_an_ordinary_run():
         make_row("empty", "benign", "rejected"),
     ]
     lines = summary(assess(make_run(rows, gates=("recall>=0.6", "fpr<=0.2"))))
-    assert [line.style for line in lines[-2:]] == ["red", "green"]
+    assert [line.style for line in lines[-5:-3]] == ["red", "green"]
     assert "\n".join(line.text for line in lines) == EXPECTED
 
 
@@ -57,7 +57,10 @@ In the field  precision 0.066 (0.009 to 0.346) if 1% of units were malicious
 Time          60 s in all; per scan median 0.10 s, mean 0.10 s, P95 0.10 s
 
 FAILED recall>=0.6: 0.583 in the worst case
-PASSED fpr<=0.2: 0.167 in the worst case"""
+PASSED fpr<=0.2: 0.167 in the worst case
+
+See why       skillbench show fp-0 --run=0123456789ab
+Group misses  skillbench clusters --run=0123456789ab"""
 
 
 def test_a_large_run_fits_about_one_screen():
@@ -69,7 +72,8 @@ def test_a_large_run_fits_about_one_screen():
 def test_every_line_is_printable_and_fits(text, width):
     for line in summary(assess(hostile_run(text), baseline=hostile_run(text)), width=width):
         assert line.text.isprintable()
-        assert cell_len(line.text) <= width
+        # A command stays on one line, so that it can be pasted.
+        assert cell_len(line.text) <= width or " skillbench " in line.text
 
 
 def test_a_long_id_keeps_both_its_ends():

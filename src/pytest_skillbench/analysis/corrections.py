@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pytest_skillbench.analysis.metrics import Tally, marks, tally
 from pytest_skillbench.model.run import PlannedUnit, Row, Run, RunInfo
 from pytest_skillbench.model.scan import Failed, Outcome
-from pytest_skillbench.model.text import counted, first_few, printable
+from pytest_skillbench.model.text import abridged, counted, printable
 from pytest_skillbench.model.unit import HOLDOUT, PART_FACET, Correction, is_held_out
 
 EXCLUDED = Failed(
@@ -105,5 +105,5 @@ def unaccepted_corrections(base: RunInfo, head: Run) -> Iterator[str]:
 def _listed(is_hidden: dict[str, bool], change: str) -> str:
     names = [unit_id for unit_id, hidden in is_hidden.items() if not hidden]
     held_out = len(is_hidden) - len(names)
-    examples = filter(None, (first_few(names), held_out and f"{held_out:,} held out"))
+    examples = abridged(names, 3) + [f"{held_out:,} held out"] * bool(held_out)
     return f"{counted(len(is_hidden), 'unit')} {change} ({', '.join(examples)})"

@@ -14,7 +14,7 @@ from pytest_skillbench.model.run import Run
 from pytest_skillbench.model.text import counted
 from pytest_skillbench.model.unit import HOLDOUT, PART_FACET, is_held_out
 
-_ASKS_FOR_HOLDOUT = re.compile(rf"-k .*(?<![\w/.-]){HOLDOUT}(?![\w/.-])", re.IGNORECASE)
+_ASKS_FOR_HOLDOUT = re.compile(rf"-k .*(?<![\w/.-])(?<!not ){HOLDOUT}(?![\w/.-])", re.IGNORECASE)
 
 
 def hidden_ids(assessment: Assessment) -> frozenset[str]:

@@ -18,12 +18,14 @@ from pytest_skillbench.model.files import write_atomically
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.predictions.export import (
     confusion_csv,
-    first_repeat,
+    for_leaderboards,
+    leaderboard_notes,
     predictions_jsonl,
     rows_table,
 )
 from pytest_skillbench.predictions.submission import submission_files
 from pytest_skillbench.reports.wording import notices, scope
+from pytest_skillbench.runs.latest import partial_run_note
 from pytest_skillbench.store.database import Store
 
 
@@ -62,14 +64,13 @@ def command(
     if revision and not submission:
         raise SetupError("--revision is only for --submission. Add that, or leave it out.")
     run = store.load(ref, chosen_policy(positive, threshold, store.find(ref).policy))
-    assessment = assess(run)  # the files have no place for the scope, or for a warning
-    for text in (f"Run {run.info.id}: {scope(assessment)}.", *notices(assessment)):
+    # The files have no place for the scope, or for a warning.
+    assessment = assess(run)
+    notes = [f"Run {run.info.id}: {scope(assessment)}.", *notices(assessment)]
+    notes += filter(None, [partial_run_note(store, ref, run.info, hint="skillbench export {}")])
+    for text in (*notes, *(leaderboard_notes(run) if paths != [rows] else ())):
         _note(text)
-    firsts = first_repeat(run)
-    if run.info.repeats > 1 and paths != [rows]:
-        _note("The leaderboards' formats hold one verdict for each unit, so they get the first.")
-    if run.info.policy.threshold is not None and paths != [rows]:
-        _note("The leaderboards' formats hold the stored verdicts, whatever the threshold.")
+    firsts = for_leaderboards(run)
     files: dict[Path, str | bytes] = {}  # all are made before any is written
     if predictions:
         files[predictions] = predictions_jsonl(firsts)

@@ -22,7 +22,14 @@ from pytest_skillbench.corpora.registry import load_corpus
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import abridged, counted, first_few, printable
-from pytest_skillbench.model.unit import Corpus, Unit, Unusable, count_labels
+from pytest_skillbench.model.unit import (
+    Corpus,
+    Correction,
+    Unit,
+    Unusable,
+    count_labels,
+    is_held_out,
+)
 from pytest_skillbench.reports.wording import by_label
 from pytest_skillbench.scanners.registry import list_scanners
 
@@ -99,7 +106,8 @@ def _reading(corpus: Corpus) -> Iterator[_Section]:
         "Revision": info.revision,
         "Units": f"{len(units):,} ({_labels(units)})",
         "Labels from": _tally(unit.label_source for unit in units),
-        "Ids": first_few([unit.id for unit in units]),
+        "Corrections": _corrections(info.corrections),
+        "Ids": first_few([unit.id for unit in units if not is_held_out(unit.facets)]),
         "Hidden": _hidden(units),
         "Upload": forbidding and f"forbidden by {forbidding}",
         "Terms": info.terms,
@@ -115,6 +123,12 @@ def _reading(corpus: Corpus) -> Iterator[_Section]:
     unusable = [f"{name}: {it.message}" for name, it in _unusable(units).items()]
     yield "Missing units", [["-", it] for it in abridged(unusable, _SHOWN)]
     yield "Warnings", [["-", it] for it in info.warnings]
+
+
+def _corrections(corrections: Sequence[Correction]) -> str:
+    excluded = sum(it.label is None for it in corrections)
+    text = f"{counted(len(corrections) - excluded, 'unit')} relabelled, {excluded:,} excluded"
+    return text if corrections else ""
 
 
 def _unusable(units: Iterable[Unit]) -> dict[str, Unusable]:

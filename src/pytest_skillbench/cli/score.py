@@ -10,6 +10,7 @@ from pytest_skillbench.cli.common import (
     FILE,
     TypedPath,
     db_option,
+    holdout_option,
     kinds_option,
     name_option,
     rootdir,
@@ -42,6 +43,7 @@ from pytest_skillbench.store.database import Store
 @click.option("--targets", type=FILE, help="Only these ids or paths, one a line.")
 @baseline_option
 @assessment_options
+@holdout_option
 @db_option
 def command(
     spec: str,
@@ -53,6 +55,7 @@ def command(
     targets: Path | None,
     criteria: Criteria,
     reports: tuple[Path, ...],
+    holdout: bool,
     db: Path,
 ) -> int:
     """Make a run from verdicts that a scanner gave elsewhere.
@@ -81,4 +84,4 @@ def command(
     )
     reading, assessment = score(request, Store(db), rootdir())
     click.echo(printable(reading))
-    return present([assessment], reports)
+    return present([assessment], reports, db=db, holdout=holdout)

@@ -31,7 +31,7 @@ def with_holdout(corpus: Corpus, name: str, shares: Mapping[str, float]) -> Corp
         prefix = "" if dataset_of(unit) == name else f"{dataset_of(unit)}/"
         return (unit.family or unit.id).removeprefix(prefix)
 
-    parts = {}
+    parts: dict[str, str] = {}
     for family in _families(corpus):
         if share := max(shares[dataset_of(unit)] for unit in family):
             # The first name, since a numbered corpus grows at its end.

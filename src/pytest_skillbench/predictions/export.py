@@ -1,14 +1,16 @@
 """A run in SkillTrustBench's formats, and its rows as CSV or Parquet."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_skillbench.analysis.corrections import as_published
 from pytest_skillbench.analysis.three_way import OFFICIAL_WORDS, three_way
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import Row, Run
 from pytest_skillbench.model.scan import Scored
+from pytest_skillbench.model.unit import AS_PUBLISHED
 from pytest_skillbench.reports.tables import as_csv
 from pytest_skillbench.store.parquet import parquet_bytes
 
@@ -62,9 +64,25 @@ def confusion_csv(run: Run) -> str:
     return "".join(",".join(map(str, row)) + "\r\n" for row in rows)
 
 
-def first_repeat(run: Run) -> Run:
-    """For the formats that hold one verdict for each unit."""
+def for_leaderboards(run: Run) -> Run:
+    """One verdict for each unit. Others will read it as a result on the published labels."""
+    run = as_published(run)
     return replace(run, rows=tuple(row for row in run.rows if row.repeat == 1))
+
+
+def leaderboard_notes(run: Run) -> Iterator[str]:
+    """Where those formats differ from the run."""
+    if run.info.repeats > 1:
+        yield "The leaderboards' formats hold one verdict for each unit, so they get the first."
+    if run.info.policy.threshold is not None:
+        yield "The leaderboards' formats hold the stored verdicts, whatever the threshold."
+    if corrections := run.info.corpus.corrections:
+        yield "The leaderboards' formats hold the published labels, not the corrected ones."
+        if any(it.label is None for it in corrections):
+            yield (
+                "They have no verdict for the excluded units. For those, run "
+                f"{run.info.corpus.name}{AS_PUBLISHED}."
+            )
 
 
 def rows_table(run: Run, file: Path) -> str | bytes:
@@ -83,7 +101,13 @@ def _records(run: Run) -> tuple[dict[str, str], list[list[object]]]:
     """Facets get a prefix, so that none can take the place of another column."""
     facets = sorted({facet for row in run.rows for facet in row.unit.facets})
     columns = _COLUMNS | {f"facet_{facet}": _TEXTS for facet in facets}
-    return columns, [_record(run, row, facets) for row in run.rows]
+    records = [_record(run, row, facets) for row in run.rows]
+    if corrections := {it.id: it for it in run.info.corpus.corrections}:
+        columns |= {"published_label": "VARCHAR", "correction": "VARCHAR"}
+        for row, record in zip(run.rows, records, strict=True):
+            found = corrections.get(row.unit.id)
+            record += [found.published, found.reason] if found else [row.unit.label, None]
+    return columns, records
 
 
 def _record(run: Run, row: Row, facets: Sequence[str]) -> list[object]:

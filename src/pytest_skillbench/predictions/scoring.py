@@ -46,7 +46,7 @@ def score(request: ScoreRequest, store: Store, rootdir: Path) -> tuple[str, Asse
     """Gives a sentence on how the source was read, and the judged run."""
     source, targets = request.source, request.targets
     corpus = load_corpus(request.corpus, rootdir, request.kinds, need_files=False)
-    wanted = read_targets(targets, corpus.units) if targets else None
+    wanted = read_targets(targets, corpus.published_units) if targets else None
     units = [unit for unit in corpus.units if wanted is None or unit.id in wanted]
     predictions = _read(request, corpus, rootdir)
     judge = Judge(request.criteria, store, rootdir)
@@ -58,9 +58,8 @@ def score(request: ScoreRequest, store: Store, rootdir: Path) -> tuple[str, Asse
     missing = Scan(result=NO_PREDICTION)
     scans = {unit.id: predictions.scans.get(unit.id, missing) for unit in units}
     warnings = map(printable, _warnings(predictions, units, judge.policy, source))
-    about = corpus.info.model_copy(update={"warnings": (*corpus.info.warnings, *warnings)})
     info = new_run(
-        replace(corpus, info=about),
+        corpus,
         planned,
         _scanner_info(request.scanner or predictions.scanner or source.resolve().stem, scans),
         Scope(
@@ -73,6 +72,7 @@ def score(request: ScoreRequest, store: Store, rootdir: Path) -> tuple[str, Asse
         project=rootdir,
         outputs=(store.path, *request.reports),
         command=request.command,
+        warnings=tuple(warnings),
     )
     info = judge.stamped(info).model_copy(update={"finished_at": datetime.now(UTC)})
     store.add(info, planned, scans)
@@ -84,7 +84,7 @@ def _read(request: ScoreRequest, corpus: Corpus, rootdir: Path) -> Predictions:
     if not source.is_dir():
         predictions = read_predictions(
             source,
-            corpus.units,
+            corpus.published_units,
             request.columns,
             threshold=request.criteria.threshold,
             holds_labels=source.resolve() == Path(corpus.info.location).resolve(),
@@ -95,7 +95,7 @@ def _read(request: ScoreRequest, corpus: Corpus, rootdir: Path) -> Predictions:
         from pytest_skillbench.scanners.registry import load_parser
 
         parse = load_parser(request.scanner, rootdir).parse_report
-        predictions = read_reports(source, UnitLookup(corpus.units), parse)
+        predictions = read_reports(source, UnitLookup(corpus.published_units), parse)
     else:
         raise SetupError(
             f"{source} is a folder, so it should hold raw reports."

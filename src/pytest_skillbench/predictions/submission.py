@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from pytest_skillbench.analysis.corrections import EXCLUDED
 from pytest_skillbench.corpora.registry import load_corpus
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import Row, Run
 from pytest_skillbench.model.scan import Scored
 from pytest_skillbench.model.text import counted, first_few
-from pytest_skillbench.model.unit import Label
+from pytest_skillbench.model.unit import AS_PUBLISHED, Label
 
 # The validator wants this name, though the leaderboard's examples put "OpenClaw/" before it.
 _DATASET = "clawhub-security-signals"
@@ -23,6 +24,12 @@ def submission_files(
 ) -> dict[Path, str]:
     """Refuses what the leaderboard would. A run over several splits gets a folder for each."""
     info = run.info
+    if excluded := [row.unit.id for row in run.rows if row.result == EXCLUDED]:
+        raise SetupError(
+            f"A submission covers every published unit, and corrections excluded"
+            f" {counted(len(excluded), 'unit')} from this run. Run it again on"
+            f" {info.corpus.name}{AS_PUBLISHED}, which scans only those."
+        )
     by_split: dict[str, list[Row]] = defaultdict(list)
     for row in run.rows:
         by_split["".join(row.unit.facets.get("split", ()))].append(row)
@@ -71,7 +78,7 @@ def _check_whole_splits(run: Run, by_split: Mapping[str, Sequence[Row]], rootdir
     if len(run.rows) == run.info.scope.corpus_units:
         return
     try:
-        corpus = load_corpus(run.info.corpus.location, rootdir, need_files=False)
+        corpus = load_corpus(run.info.corpus.location, rootdir, need_files=False, curated=False)
     except SetupError as error:
         raise SetupError(
             f"Only the corpus can show whether this run covers a whole split. {error}"

@@ -29,16 +29,24 @@ _PATTERNS_SHOWN = 6
 _MAX_QUOTE = 500
 
 
-def next_steps(assessment: Assessment, found: Mapping[Cell, list[Pattern]]) -> Iterator[Block]:
+def next_steps(
+    assessment: Assessment, visible: Assessment, found: Mapping[Cell, list[Pattern]]
+) -> Iterator[Block]:
+    """Advice on the scanner itself rests on ``visible``, which has no held-out unit."""
     if assessment.run.info.voided:  # no advice can rest on its figures
         return
+    advice = [
+        *_on_weakest_facet(visible),
+        *_on_misses(visible, found[Cell.FN]),
+        *_on_false_alarms(visible, found[Cell.FP]),
+        *_on_threshold(visible),
+    ]
+    if advice and visible.units < assessment.units:
+        advice[0] = f"Of the units in sight: {advice[0]}"
     steps = [
         *_on_failures(assessment),
         *remedies(assessment),
-        *_on_weakest_facet(assessment),
-        *_on_misses(assessment, found[Cell.FN]),
-        *_on_false_alarms(assessment, found[Cell.FP]),
-        *_on_threshold(assessment),
+        *advice,
         *_on_certainty(assessment),
     ]
     if steps:
@@ -76,7 +84,10 @@ def _on_misses(assessment: Assessment, found: list[Pattern]) -> Iterator[str]:
             return
         misses = f"{count:,} of the {total:,} misses"
         if pattern.kind == "no_rule":
-            yield f"{no_rule(pattern.name)} on {misses}. Catching them needs new detection."
+            yield (
+                f"{no_rule(pattern.name)} on {misses}. Catching them needs new detection. "
+                "skillbench clusters shows what they share."
+            )
         elif pattern.kind == "suspicious":
             advice = f"The verdict was suspicious on {misses}."
             if assessment.whole.negatives:

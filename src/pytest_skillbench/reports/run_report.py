@@ -6,13 +6,14 @@ from itertools import compress, pairwise
 
 from pytest_skillbench.analysis.assessment import Assessment
 from pytest_skillbench.analysis.breakdowns import patterns
-from pytest_skillbench.analysis.context import GRADE_FLOORS
+from pytest_skillbench.analysis.context import GRADE_FLOORS, margin
+from pytest_skillbench.analysis.sight import in_sight, of_units_in_sight
 from pytest_skillbench.analysis.three_way import OFFICIAL_WORDS
 from pytest_skillbench.model.exit_codes import EXIT_FAILED, EXIT_PASSED, EXIT_STOPPED
 from pytest_skillbench.model.run import RunInfo
 from pytest_skillbench.model.scan import Outcome
 from pytest_skillbench.model.text import counted
-from pytest_skillbench.reports import breakdown, mistakes, wording
+from pytest_skillbench.reports import breakdown, curation, mistakes, wording
 from pytest_skillbench.reports.comparison import against_baseline
 from pytest_skillbench.reports.document import (
     Block,
@@ -37,8 +38,9 @@ _COLUMN_NOTES = {
 
 
 def run_report(assessment: Assessment, quotes: Quotes | None = None) -> Document:
+    visible, assessment = of_units_in_sight(assessment), in_sight(assessment)
     info, comparison = assessment.run.info, assessment.comparison
-    found = patterns(assessment.run, assessment.main_facets)
+    found = patterns(visible.run, visible.main_facets)
     return Document(
         title=f"{wording.scanner_name(info)} on {info.corpus.name}",
         subtitle=f"{wording.capital(wording.scope(assessment))}. {date(info)}.",
@@ -49,15 +51,17 @@ def run_report(assessment: Assessment, quotes: Quotes | None = None) -> Document
             ("Against the baseline", against_baseline(comparison) if comparison else ()),
             ("Results", results(assessment)),
             ("Gates", gates(assessment)),
-            ("Next steps", mistakes.next_steps(assessment, found)),
+            ("Holdout", curation.holdout_section(assessment)),
+            ("Corrections", curation.corrections_section(assessment)),
+            ("Next steps", mistakes.next_steps(assessment, visible, found)),
             ("Outcomes", outcomes(assessment)),
             ("Facets", breakdown.by_facet(assessment)),
             ("Families", breakdown.families(assessment)),
             ("Repeats", breakdown.repeats(assessment)),
-            ("Patterns", mistakes.common_patterns(assessment, found)),
+            ("Patterns", mistakes.common_patterns(visible, found)),
             ("Scores", breakdown.scores(assessment)),
             ("Time and cost", breakdown.spending(assessment)),
-            ("Wrong and unscored", mistakes.cases(assessment, quotes)),
+            ("Wrong and unscored", mistakes.cases(visible, quotes)),
             ("Method", method(assessment)),
         ),
         footer=footer(info),
@@ -68,6 +72,8 @@ def tiles(assessment: Assessment) -> Iterator[Tile]:
     if grade := assessment.grade:
         name = "Worst-case grade" if assessment.whole.unscored else "Grade"
         notes = [f"recall - FPR = {grade.margin:.2f}"]
+        if _is_graded_on_holdout(assessment):
+            notes.append("on the holdout")
         if span := _grade_span(assessment):
             notes.append(f"could be {span}")
         yield Tile(name, grade.letter, notes)
@@ -92,9 +98,15 @@ def tiles(assessment: Assessment) -> Iterator[Tile]:
         yield Tile("Result", _RESULTS[assessment.exit_code], notes)
 
 
+def _is_graded_on_holdout(assessment: Assessment) -> bool:
+    return bool(assessment.grade and assessment.grade.margin < margin(assessment.whole))
+
+
 def _grade_span(assessment: Assessment) -> str:
     """The grades that the two rates' intervals allow. Empty if they allow only one."""
     recall, fpr = wording.widest(assessment, "recall"), wording.widest(assessment, "fpr")
+    if assessment.holdout and _is_graded_on_holdout(assessment):
+        recall, fpr = map(assessment.holdout.held_out.rate, ("recall", "fpr"))
     if (
         not assessment.grade
         or recall.low is None
@@ -143,9 +155,10 @@ def _in_words(assessment: Assessment) -> Iterator[str]:
     if whole.unscored:
         yield f"{whole.unscored:,} of the {whole.planned:,} went unscored."
     if grade := assessment.grade:
+        where = " on the holdout" * _is_graded_on_holdout(assessment)
         yield (
             f"Grade {grade.letter}: worst-case recall minus false-positive rate is "
-            f"{grade.margin:.3f}, where flagging everything gives 0."
+            f"{grade.margin:.3f}{where}, where flagging everything gives 0."
         )
     if span := _grade_span(assessment):
         yield f"The intervals allow any grade from {span}."

@@ -1,16 +1,18 @@
-"""The summary at the end of a run: about one screen, with the gates last."""
+"""The summary at the end of a run: about one screen, ending with the gates and what to run next."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pytest_skillbench.analysis.assessment import Assessment, Placing
 from pytest_skillbench.analysis.breakdowns import RISK_METRICS, weakest_first
+from pytest_skillbench.analysis.sight import hidden_ids, in_sight
 from pytest_skillbench.model.scan import Outcome
-from pytest_skillbench.model.text import abridged, and_more, counted
+from pytest_skillbench.model.text import abridged, and_more, counted, printable
 from pytest_skillbench.reports import wording
 from pytest_skillbench.reports.comparison import brief_comparison_lines
+from pytest_skillbench.reports.curation import part_table
 from pytest_skillbench.reports.lines import Line, clipped, in_columns, packed, wrapped
+from pytest_skillbench.reports.next_commands import command, next_commands
 from pytest_skillbench.reports.wording import figure
 
 _MIN_WIDTH = 40
@@ -24,16 +26,18 @@ _RANKED_METRICS = {"recall": "recall", "fpr": "FPR", "f1": "F1", "coverage": "co
 
 def summary(assessment: Assessment, *, width: int = 80, db: Path | None = None) -> list[Line]:
     """``db`` is the database, if the commands that it suggests have to name it."""
-    width = max(width, _MIN_WIDTH)
+    whole, assessment, width = assessment, in_sight(assessment), max(width, _MIN_WIDTH)
     paragraphs = (
         [*_heading(assessment, width)],
         [*_rates(assessment, width)],
+        [*_parts(assessment, width)],
         [*_outcomes(assessment, width)],
-        [*_breakdown(assessment, width), *_examples(assessment, width)],
+        [*_breakdown(assessment, width), *_examples(assessment, width), *_unnamed(whole, width)],
         [*_risks(assessment, width)],
         [*_context(assessment, width), *_spending(assessment, width)],
         _comparison(assessment, width, db),
         [*gate_lines(assessment, width)],
+        [_to_paste(_lead(label), text) for label, text in next_commands(assessment, db)],
     )
     return [line for lines in paragraphs if lines for line in (Line(""), *lines)][1:]
 
@@ -47,7 +51,7 @@ def leaderboard_summary(
     graded = any(placing.shared.grade for placing in placings)
     values, intervals, remarks = [], [], []
     for name, placing in zip(wording.run_names(placings), placings, strict=True):
-        shared, own, ranked = placing.shared, placing.own, f"{placing.rank}. {name}"
+        shared, own, ranked = placing.shared, in_sight(placing.own), f"{placing.rank}. {name}"
         grade = [shared.grade.letter if shared.grade else wording.UNDEFINED] * graded
         values.append([ranked, *grade, *(figure(shared.rates[m].value) for m in metrics)])
         intervals.append([ranked, *(wording.interval(wording.widest(shared, m)) for m in spanned)])
@@ -75,6 +79,11 @@ def _labelled(label: str, text: str, width: int, style: str = "") -> list[Line]:
 
 def _lead(label: str) -> str:
     return f"{label} ".ljust(_LEAD)
+
+
+def _to_paste(lead: str, text: str) -> Line:
+    """One line however long, since a command that we wrapped could not be pasted."""
+    return Line(printable(lead + text))
 
 
 def _heading(assessment: Assessment, width: int) -> Iterator[Line]:
@@ -106,6 +115,12 @@ def _rates(assessment: Assessment, width: int) -> Iterator[Line]:
     yield from in_columns(header, rows, width)
     if note := wording.which_interval(assessment):
         yield from wrapped(note, width)
+
+
+def _parts(assessment: Assessment, width: int) -> Iterator[Line]:
+    if assessment.holdout:
+        header, *rows = part_table(assessment.holdout)
+        yield from in_columns(header, rows, width)
 
 
 def _outcomes(assessment: Assessment, width: int) -> Iterator[Line]:
@@ -162,6 +177,16 @@ def _examples(assessment: Assessment, width: int) -> Iterator[Line]:
         ("Flipped", [*flipping]),
     ):
         yield from packed(abridged(ids, _FIRST_FEW), width, lead=_lead(title), gap="  ")
+
+
+def _unnamed(whole: Assessment, width: int) -> Iterator[Line]:
+    hidden = hidden_ids(whole)
+    missed, alarms = (
+        len({row.unit.id for row in rows} & hidden) for rows in (whole.misses, whole.false_alarms)
+    )
+    if missed or alarms:
+        text = f"{missed:,} missed and {counted(alarms, 'false alarm')}, not named"
+        yield from _labelled("Held out", text, width)
 
 
 def _risks(assessment: Assessment, width: int) -> Iterator[Line]:
@@ -224,11 +249,9 @@ def _comparison(assessment: Assessment, width: int, db: Path | None) -> list[Lin
     if file and file.is_relative_to(here):
         file = file.relative_to(here)
     base = str(file or assessment.baseline.info.id)
-    command = shlex.join(
-        ["skillbench", "compare", base, assessment.run.info.id, *[f"--db={db}"] * bool(db)]
-    )
+    in_full = command("compare", base, assessment.run.info.id, db=db)
     brief = brief_comparison_lines(assessment.comparison, width)
-    return brief + wrapped(command, width, lead="  In full: ")
+    return [*brief, _to_paste("  In full: ", in_full)]
 
 
 def gate_lines(assessment: Assessment, width: int) -> Iterator[Line]:

@@ -1,6 +1,7 @@
 """The phrases that the terminal summary and the written reports share."""
 
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 
@@ -11,7 +12,7 @@ from pytest_skillbench.analysis.spending import Total
 from pytest_skillbench.model.run import Run, RunInfo, Status
 from pytest_skillbench.model.scan import Outcome, remedy_for
 from pytest_skillbench.model.text import counted, dollars, first_few
-from pytest_skillbench.model.unit import Label
+from pytest_skillbench.model.unit import AS_PUBLISHED, Label
 
 UNDEFINED = "n/a"
 FAMILY_AWARE = "family-aware"
@@ -230,6 +231,7 @@ def notices(assessment: Assessment) -> list[str]:
     if info.scope.shard:
         index, shards = info.scope.shard
         said.append(f"Shard {index} of {shards}: merge the shards for the figures of the whole.")
+    said += [_corrections(assessment), *_holdout_gaps(assessment)]
     if not info.blind:
         said.append("Unblinded: the scanner saw original names and files, which may show labels.")
     if assessment.presumed:
@@ -238,8 +240,49 @@ def notices(assessment: Assessment) -> list[str]:
             "the collection."
         )
     said.append(_missing_class(assessment))
+    said += info.warnings
     said += [f"Corpus warning: {warning}" for warning in info.corpus.warnings]
     return [notice for notice in said if notice]
+
+
+def _corrections(assessment: Assessment) -> str | None:
+    if not (corrected := assessment.corrected):
+        as_published = assessment.run.info.corpus.as_published
+        return "Published labels: the corrections are set aside." if as_published else None
+    published = corrected.published
+    rates = []
+    for metric, name in (("recall", "recall"), ("fpr", "FPR")):
+        if published.in_scope(metric):
+            rate = published.rate(metric)
+            worst = "" if rate.worst == rate.value else f" (worst case {figure(rate.worst)})"
+            rates.append(f"{name} {figure(rate.value)}{worst}")
+    return (
+        f"Corrections: {counted(corrected.relabelled, 'unit')} relabelled, "
+        f"{corrected.excluded:,} excluded. On the published labels: {', '.join(rates)}."
+    )
+
+
+def published_corpus(assessment: Assessment) -> str:
+    """The option that runs it without its corrections."""
+    return shlex.quote(f"--skillbench={assessment.run.info.corpus.name}{AS_PUBLISHED}")
+
+
+def _holdout_gaps(assessment: Assessment) -> Iterator[str]:
+    if not (holdout := assessment.holdout):
+        return
+    for gap in holdout.gaps:
+        dev, held_out = (
+            figure(part.rate(gap.metric).value) for part in (holdout.dev, holdout.held_out)
+        )
+        yield (
+            f"Fitted to the units in sight: {METRIC_NAMES[gap.metric]} is {dev} on them and "
+            f"{held_out} on the holdout, a gap too wide for luck ({p_value(gap.p_value)}). On new "
+            "skills, expect the holdout's figure."
+        )
+
+
+def p_value(value: float) -> str:
+    return "p<0.001" if value < 0.001 else f"p={value:.3f}"
 
 
 def _ending(assessment: Assessment) -> str | None:

@@ -1,0 +1,52 @@
+"""The commands that the summary suggests, each of which can be pasted as it is."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from pytest_skillbench.analysis.assessment import Assessment
+from pytest_skillbench.analysis.sight import hidden_ids
+from pytest_skillbench.model.scan import Outcome, Scored
+
+
+def command(*words: str, db: Path | None) -> str:
+    return shlex.join(["skillbench", *words, *([f"--db={db}"] if db else [])])
+
+
+def next_commands(shown: Assessment, db: Path | None) -> Iterator[tuple[str, str]]:
+    """What each is for, and the command. ``shown`` has been through ``in_sight``."""
+    info = shown.run.info
+    if info.voided or info.status.unfinished:  # the next step is to run it again
+        return
+    options, hidden = [f"--run={info.id}"], hidden_ids(shown)
+    if shown.holdout and shown.holdout.held_out.planned and not hidden:
+        options.append("--holdout")
+    if unit_id := next(_worth_a_look(shown, hidden), None):
+        if unit_id.startswith("-"):
+            yield "See why", f"{command('show', *options, db=db)} -- {shlex.quote(unit_id)}"
+        else:
+            yield "See why", command("show", unit_id, *options, db=db)
+    if len({row.unit.id for row in shown.misses if row.unit.digest}) > 1:
+        words = ["clusters", *options]
+        if info.policy.positive != "malicious":
+            words.append(f"--positive={info.policy.positive}")
+        if info.policy.threshold is not None:
+            words.append(f"--threshold={info.policy.threshold!r}")
+        yield "Group misses", command(*words, db=db)
+    if shown.corrected:
+        yield "As published", command("report", info.id, "--published", db=db)
+
+
+def _worth_a_look(shown: Assessment, hidden: frozenset[str]) -> Iterator[str]:
+    """The most pressing first."""
+    if shown.comparison and not shown.comparison.rivals:
+        yield from (change.id for change in shown.comparison.regressed)
+    yield from (row.unit.id for row in shown.false_alarms)
+    yield from (
+        row.unit.id
+        for row in shown.run.rows
+        if not isinstance(row.result, Scored)
+        and row.result.outcome is not Outcome.NOT_SCANNED
+        and row.unit.id not in hidden
+    )
+    yield from (row.unit.id for row in shown.misses)
