@@ -102,6 +102,8 @@ class Profile(Settings):
     deterministic: Annotated[bool | None, Operational] = None
     reuse_days: Annotated[float | None, Field(ge=0), Operational] = None
     start_timeout: Annotated[Amount, Field(gt=0), Operational] = 300
+    sandbox: Annotated[bool, Operational] = False
+    sandbox_read: Annotated[Words, Operational] = ()
     risks: dict[str, Words] = Field(default_factory=dict)
 
     @model_validator(mode="after")

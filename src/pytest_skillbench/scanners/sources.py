@@ -76,7 +76,7 @@ class Sources:
     """Reads the files once. After that, ``changed`` costs one stat for each file and folder."""
 
     def __init__(self, sources: Iterable[Source], ignored: Iterable[Path] = ()) -> None:
-        self._sources = tuple(dict.fromkeys(sources))
+        self.listed = tuple(dict.fromkeys(sources))
         self._ignored = frozenset(map(os.path.normpath, ignored))
         self._stamps: dict[str, Stamp | None] = {}
         self._known: dict[str, tuple[Stamp, str, bool]] = {}
@@ -129,7 +129,7 @@ class Sources:
     def _read(self) -> dict[str, str]:
         walk, digests, paths = _Walk(self._ignored), dict[str, str](), dict[str, str]()
         stamps: dict[str, Stamp | None] = {}
-        for source in self._sources:
+        for source in self.listed:
             for name, path, same_as in walk.entries(source):
                 digest = same_as or self._digest(path, source.interpreter)
                 while digests.get(name, digest) != digest:  # two folders of one name
@@ -227,10 +227,10 @@ class _Walk:
         name = os.path.basename(path)
         if has_debris_name(name) and (not (head := _head(path)) or is_debris(name, head)):
             return True
-        return shared and (os.path.normpath(path) in self._ignored or _is_our_output(path))
+        return shared and (os.path.normpath(path) in self._ignored or is_our_output(path))
 
 
-def _is_our_output(path: str) -> bool:
+def is_our_output(path: str) -> bool:
     """Goes by what a file is, so the reports of earlier runs are known whatever their names."""
     folder, name = os.path.split(path)
     # Checked first: to open and close a database would drop the lock that this process has on it.
