@@ -27,6 +27,7 @@ INI_TYPES: dict[str, _IniType] = {
     "repeat": "int",
     "baseline": "string",
     "stop_early": "bool",
+    "sandbox": "bool",
 }
 # These serve the fixtures too, so they may be typed without a benchmark.
 _STANDALONE = (
@@ -35,6 +36,7 @@ _STANDALONE = (
     "--skillbench-fetch",
     "--skillbench-fresh",
     "--skillbench-calls",
+    "--skillbench-sandbox",
 )
 
 
@@ -87,6 +89,7 @@ def declare(parser: pytest.Parser) -> None:
     add("targets", "FILE", "Only the ids or paths in this file, one a line.")
     add("retry", "RUN", "Only the units that this run got wrong or did not score.")
     add("unblinded", None, "Scan with the original folder name and files.")
+    add("sandbox", None, "Run the scanner confined, with bubblewrap (Linux).")
     add("fresh", None, "Reuse no earlier scan.")
     add(
         "calls",

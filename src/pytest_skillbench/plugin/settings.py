@@ -86,6 +86,7 @@ def read_request(config: pytest.Config) -> Request:
         or 1,
         fetch=bool(setting(config, "fetch")),
         blind=not setting(config, "unblinded"),
+        sandbox=bool(setting(config, "sandbox")),
         deadline=session_deadline(config),
         fresh=bool(setting(config, "fresh")),
         calls=call_mode(config),

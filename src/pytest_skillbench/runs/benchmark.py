@@ -61,6 +61,7 @@ class Request:
     typed: frozenset[str]
     """The fields, and parts of the criteria, that were typed. A resume keeps only these."""
     calls: CallMode = CallMode.AUTO
+    sandbox: bool = False
 
 
 @dataclass(frozen=True)
