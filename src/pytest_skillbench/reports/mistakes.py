@@ -5,12 +5,20 @@ from collections.abc import Iterator, Mapping
 from pytest_skillbench.analysis.assessment import Assessment
 from pytest_skillbench.analysis.breakdowns import Pattern
 from pytest_skillbench.analysis.context import Cut
+from pytest_skillbench.analysis.corrections import EXCLUDED
 from pytest_skillbench.model.policy import Cell
 from pytest_skillbench.model.run import Row
 from pytest_skillbench.model.scan import Failed, Outcome, Scored
 from pytest_skillbench.model.text import counted, shortened
 from pytest_skillbench.reports.document import Block, Bullets, Case, Cases, ReportTable
-from pytest_skillbench.reports.wording import figure, interval, no_rule, remedies, widest
+from pytest_skillbench.reports.wording import (
+    figure,
+    interval,
+    no_rule,
+    published_corpus,
+    remedies,
+    widest,
+)
 from pytest_skillbench.store.reader import Quotes
 
 # A pattern is worth acting on once it covers this share of the misses, or of the false alarms.
@@ -57,7 +65,10 @@ def _on_failures(assessment: Assessment) -> Iterator[str]:
     for each in assessment.failures:
         if not (each.outcome is Outcome.NOT_SCANNED and assessment.run.info.early_decisions):
             ended = f"{counted(each.count, 'scan')} ended as {each.outcome}"
-            yield f"{ended}. {_REMEDIES[each.outcome]}."
+            remedy = _REMEDIES[each.outcome]
+            if each.reasons.keys() == {EXCLUDED.reason}:
+                remedy = f"To scan the excluded units too, run {published_corpus(assessment)}"
+            yield f"{ended}. {remedy}."
 
 
 def _on_weakest_facet(assessment: Assessment) -> Iterator[str]:

@@ -65,8 +65,8 @@ def read_table(
             table = read_json(file, text, value_column)
         else:
             table = read_delimited(file, text, is_header)
-    # A lone line may be a row that lacks its header, and must not pass for an empty table.
-    if not table.rows and not (may_be_empty and (not table.header or is_header(table.header))):
+    # Neither a row that lacks its header, nor a file that was cut to nothing, is an empty table.
+    if not table.rows and not (may_be_empty and (not table.flat or is_header(table.header))):
         raise SetupError(f"{file} has no rows. It needs a header, and a row for each unit.")
     return table
 
