@@ -10,14 +10,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_skillbench.gateway.protocol import GatewayAddress
 from pytest_skillbench.scanners.connections import Inbox, connect
 from pytest_skillbench.scanners.host import cleanup, wire
 from pytest_skillbench.scanners.host.wire import Message
+from pytest_skillbench.scanners.sandbox.bubblewrap import GATEWAY_SOCKET, Sandbox
 from pytest_skillbench.scanners.stopping import Stop
 
 BOOT = str(Path(__file__).with_name("host") / "boot.py")
 _LOG_TAIL_BYTES = 1 << 16
 _CLEANUP_SECONDS = 30.0
+_SANDBOX_END_SECONDS = 2.0
 # A process is replaced once it has grown by this much: sooner, if a new one is nearly free.
 _BLOAT = 512 << 20
 _BLOAT_IF_QUICK_TO_START = 24 << 20
@@ -35,6 +38,9 @@ class Launch:
     environment: dict[str, str]
     folder: Path | None
     """The working directory; None for the scratch folder."""
+    sandbox: Sandbox | None = None
+    gateway: GatewayAddress | None = None
+    """The one address that can be reached from the sandbox."""
 
 
 class CrashError(Exception):
@@ -56,9 +62,8 @@ class ScannerProcess:
     def __init__(self, launch: Launch, scratch: Path, stop: Stop) -> None:
         self._launch, self._stop = launch, stop
         self._scratch = str(scratch)
-        self._environment = launch.environment | dict.fromkeys(
-            ("TMPDIR", "TEMP", "TMP"), self._scratch
-        )
+        writable = ("TMPDIR", "TEMP", "TMP", *(("HOME",) if launch.sandbox else ()))
+        self._environment = launch.environment | dict.fromkeys(writable, self._scratch)
         self._spawned: subprocess.Popen[bytes] | None = None
         self._lifeline: Inbox | None = None
         self._guard_said: Message = {}
@@ -69,7 +74,7 @@ class ScannerProcess:
 
     def start(self, parent: Path | None, until: float) -> Message:
         """Forks from the shared parent if there is one that works, or else spawns."""
-        if parent is not None:
+        if parent is not None and self._launch.sandbox is None:
             try:
                 self._attach(connect(parent))
                 self._await_guard(until)
@@ -142,9 +147,13 @@ class ScannerProcess:
             )
             while True:
                 self._hear(lifeline)
-        if "server" in self._guard_said and "status" not in self._guard_said:
+        # A sandbox numbers its own processes, and they all end with it.
+        if not self._launch.sandbox and self._guard_said.keys() == {"server"}:
             cleanup.kill_group(self._guard_said["server"])  # the guard itself was killed
         if self._spawned is not None:
+            if self._launch.sandbox:
+                with suppress(subprocess.TimeoutExpired):  # it ends last of them
+                    self._spawned.wait(_SANDBOX_END_SECONDS)
             self._spawned.kill()
             self._spawned.wait()
             self._spawned = None
@@ -153,10 +162,17 @@ class ScannerProcess:
         cleanup.remove(self._scratch)
 
     def _spawn(self) -> socket.socket:
+        launch = self._launch
+        command = [launch.python, BOOT, "guard"]
+        if launch.sandbox:
+            relayed = [str(launch.gateway.port), GATEWAY_SOCKET] if launch.gateway else []
+            command = launch.sandbox.command(
+                [*command, *relayed], Path(self._scratch), launch.gateway
+            )
         ours, theirs = socket.socketpair()
         with ours, theirs:
             self._spawned = subprocess.Popen(
-                [self._launch.python, BOOT, "guard"],
+                command,
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -230,6 +246,8 @@ class ScannerProcess:
 
     def _scratch_entries(self) -> list[str]:
         try:
+            if self._launch.sandbox:  # there it is a mount, which a new folder would not replace
+                os.chmod(self._scratch, 0o700)
             return os.listdir(self._scratch)
         except OSError:  # the scanner removed or locked its own temporary folder
             cleanup.remove(self._scratch)

@@ -12,17 +12,19 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from . import cleanup, serving, wire
+from .relay import Relay
 
 _GUARDS_GRACE_SECONDS = 3
 
 
-def main() -> None:
+def main(port: str = "", gateway: str = "") -> None:
+    """In a sandbox, calls to ``port`` are passed on to the ``gateway``'s socket."""
     lifeline = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    guard(lifeline)
+    guard(lifeline, Relay(int(port), gateway) if port else None)
 
 
-def guard(lifeline: socket.socket) -> None:
+def guard(lifeline: socket.socket, relay: Relay | None = None) -> None:
     """The owner sends its scratch folder, with the channel, the log and perhaps a listener."""
     scratch, descriptors, _, _ = socket.recv_fds(lifeline, 1 << 16, 3)
     if not descriptors:
@@ -31,6 +33,8 @@ def guard(lifeline: socket.socket) -> None:
     child = _fork(lambda: _run(*descriptors), without=lifeline)
     for descriptor in descriptors:
         os.close(descriptor)
+    if relay is not None:
+        relay.start()  # only now, since a fork and threads do not mix
     status = None
     try:
         wire.send(lifeline, {"server": child})
@@ -41,7 +45,8 @@ def guard(lifeline: socket.socket) -> None:
         cleanup.kill_group(child)
         # A parent's descendants are guards, which need a moment to clean up after their own.
         cleanup.kill_descendants(_GUARDS_GRACE_SECONDS if len(descriptors) == 3 else 0)
-        cleanup.remove(os.fsdecode(scratch))
+        if os.getpid() != 1:  # the first process of a sandbox cannot remove its mounts
+            cleanup.remove(os.fsdecode(scratch))
     with suppress(OSError):
         wire.send(lifeline, {"status": status})
 

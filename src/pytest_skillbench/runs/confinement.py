@@ -1,0 +1,76 @@
+"""Decides whether a scanner is confined, and tells the sandbox where the answers are."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from pytest_skillbench.corpora.datasets import FILE_NAME, load_datasets
+from pytest_skillbench.corpora.tables.reader import TABLE_SUFFIXES
+from pytest_skillbench.model.files import cache_folder
+from pytest_skillbench.model.unit import Archive, Corpus, Folder, LoneFile
+from pytest_skillbench.scanners.sandbox.confining import confined, network_problem
+from pytest_skillbench.scanners.sandbox.view import Private, real
+from pytest_skillbench.scanners.scanner import Scanner
+
+SUGGESTION = (
+    "this scanner may act on what a sample tells it, and the corpus is downloaded: "
+    "add --skillbench-sandbox to confine it"
+)
+_FORMATS_WITHOUT_TABLES = ("folders", "expected")
+
+
+def confine(
+    scanner: Scanner,
+    corpus: Corpus | None,
+    database: Path | None,
+    *,
+    asked: bool = False,
+    reports: Iterable[Path] = (),
+) -> Scanner:
+    """The scanner as it is, unless the user ``asked`` for the sandbox or its profile does."""
+    if not (asked or scanner.profile.sandbox):
+        return scanner
+    rootdir = scanner.rootdir
+    corpora = (corpus, *corpus.parts) if corpus else ()
+    units = set(_unit_paths(corpus)) if corpus else set()
+    places = {real(each.info.location) for each in corpora} | set(map(real, _datasets(rootdir)))
+    sealed = {
+        *units,
+        *reports,
+        rootdir / FILE_NAME,  # its corrections are labels
+        *(Path(f"{real(database)}{end}") for end in ("", ".wal", ".journals") if database),
+        *(table for each in corpora for table in _tables(each)),
+    }
+    # A label folder gives labels away by the names in it.
+    holders = {real(folder) for folder in {unit.parent for unit in units}}
+    shut = places | {folder for folder in holders if not real(rootdir).is_relative_to(folder)}
+    return confined(scanner, Private(frozenset(map(real, sealed)), frozenset(shut)))
+
+
+def suggests_sandbox(scanner: Scanner, corpus: Corpus) -> bool:
+    """Of the built-in scanners only A.I.G is an agent. Any other that calls a model may be one."""
+    may_be_agent = scanner.info.model_backed and scanner.profile.driver in ("command", "function")
+    cache = real(cache_folder())
+    downloaded = any(cache in Path(it.info.location).parents for it in (corpus, *corpus.parts))
+    return may_be_agent and downloaded and not (scanner.info.sandboxed or network_problem(scanner))
+
+
+def _unit_paths(corpus: Corpus) -> Iterator[Path]:
+    for unit in corpus.published_units:
+        if isinstance(unit.content, Folder | Archive | LoneFile):
+            yield Path(unit.content.path)
+
+
+def _datasets(rootdir: Path) -> Iterator[Path]:
+    """The places of all that the project knows, since corpora overlap."""
+    yield cache_folder()
+    for dataset in load_datasets(rootdir).values():
+        yield from filter(None, (dataset.path, dataset.root))
+        yield from (folder.path for _, folder in dataset.listed_folders())
+
+
+def _tables(corpus: Corpus) -> list[Path]:
+    """So that no pattern in ``watch`` picks one out of the corpus's folder."""
+    if corpus.info.format in _FORMATS_WITHOUT_TABLES:
+        return []
+    files = Path(corpus.info.location).glob("*")
+    return [each for each in files if each.suffix.lower() in TABLE_SUFFIXES]
