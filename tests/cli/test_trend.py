@@ -115,7 +115,7 @@ def test_a_changed_corpus_is_marked_and_cannot_pass_for_a_gain(db):
     assert figures(out)[1].startswith("2222222 run2 * 8 0.600")
     assert (
         "The corpus changed at 2222222 (units: 2 added, 1 edited, 1 relabelled). On the 5 units in "
-        "both runs, by the new labels, recall went from 0.333 to 0.333"
+        "both runs, by the new labels, recall stayed at 0.333"
     ) in " ".join(out.split())
 
 

@@ -136,13 +136,18 @@ def _change(point: TrendPoint, change: CorpusChange) -> str:
     if not change.shared:
         return f"{text} It shares no unit with the run before."
     moves = " and ".join(
-        f"{_CHARTED[metric]} went from {figure(change.before.rate(metric).value)} to "
-        f"{figure(change.after.rate(metric).value)}"
-        for metric in _CHARTED
+        _move(name, *(figure(it.rate(metric).value) for it in (change.before, change.after)))
+        for metric, name in _CHARTED.items()
         if change.after.in_scope(metric)
     )
     labels = ", by the new labels" if change.relabelled else ""
     return f"{text} On the {counted(change.shared, 'unit')} in both runs{labels}, {moves}."
+
+
+def _move(name: str, before: str, after: str) -> str:
+    return (
+        f"{name} stayed at {after}" if before == after else f"{name} went from {before} to {after}"
+    )
 
 
 def _notes(series: Series) -> Iterator[str]:
