@@ -78,10 +78,10 @@ def unfit_for_trend(info: RunInfo) -> str | None:
 def like_with_like(infos: Iterable[RunInfo]) -> list[list[RunInfo]]:
     """Groups of one scanner, corpus and selection, each oldest first. The freshest group leads."""
     groups = defaultdict(list)
-    for info in sorted(infos, key=lambda info: info.started_at):
+    for info in sorted(infos, key=lambda info: info.started_at.timestamp()):
         selection = (frozenset(info.scope.kinds), frozenset(info.scope.filters))
         groups[info.scanner.name, info.corpus.name, selection, info.blind].append(info)
-    return sorted(groups.values(), key=lambda group: group[-1].started_at, reverse=True)
+    return sorted(groups.values(), key=lambda group: -group[-1].started_at.timestamp())
 
 
 def steps(alike: Sequence[RunInfo], commit_times: Mapping[str, int]) -> list[Step]:
@@ -134,14 +134,13 @@ def trend_point(run: Run, previous: Run | None, costs: Sequence[Total]) -> Trend
 def _corpus_change(earlier: Run, later: Run) -> CorpusChange | None:
     pairs, unpaired = pair_up(earlier, later)
     relabelled = sum(pair.base[0].unit.label != pair.unit.label for pair in pairs)
-    counts = (
-        *map(len, (unpaired.only_in_head, unpaired.only_in_base, unpaired.changed)),
-        relabelled,
+    added, removed, edited = map(
+        len, (unpaired.only_in_head, unpaired.only_in_base, unpaired.changed)
     )
-    if not any(counts):
+    if not (added or removed or edited or relabelled):
         return None
     policy = later.info.policy
     before = tally(marks(replace(row, unit=it.unit), policy) for it in pairs for row in it.base)
     after = tally(marks(row, policy) for it in pairs for row in it.head)
     corrected = earlier.info.corpus.corrections != later.info.corpus.corrections
-    return CorpusChange(*counts, corrected, len(pairs), before, after)
+    return CorpusChange(added, removed, edited, relabelled, corrected, len(pairs), before, after)

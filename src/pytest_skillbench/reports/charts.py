@@ -172,6 +172,7 @@ def over_time(
     return {
         "data": {"values": rows},
         "height": _HEIGHT - 70,
+        "padding": {"bottom": 16},  # the page's font may be wider than the one that was measured
         "encoding": {"x": x},
         "layer": [
             {"mark": {"type": "bar", **pale}, "encoding": band},

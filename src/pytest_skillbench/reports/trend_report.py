@@ -52,7 +52,7 @@ def check_trend_paths(paths: Sequence[Path]) -> None:
 
 def write_trend(trend: Trend, path: Path) -> None:
     infos = [point.info for series in trend.series for point in series.points]
-    infos.sort(key=lambda info: info.started_at)
+    infos.sort(key=lambda info: info.started_at.timestamp())
     span = " to ".join(dict.fromkeys(date(info).split()[0] for info in (infos[0], infos[-1])))
     document = Document(
         title=f"Trend on {first_few([*dict.fromkeys(info.corpus.name for info in infos)])}",
