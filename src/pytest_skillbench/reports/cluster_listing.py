@@ -112,7 +112,8 @@ class _Listing:
             if seen.text and seen.text != lead.text:
                 yield _quote("", seen.text)
         for other in cluster.companions:
-            yield _quote(f"also {other.kind}", other.text, _other_counts(other, lead))
+            if not seen or other.text != seen.text:
+                yield _quote(f"also {other.kind}", other.text, _other_counts(other, lead))
         yield from self._ids("missed: ", cluster.new)
         yield from self._ids("would hit: ", lead.benign)
 
