@@ -176,4 +176,4 @@ def test_a_killed_gateway_comes_back_with_its_recordings_and_its_spending(model,
         assert "started again" in worker.notices[0]
     assert len(model.heard) == 3
     assert set(psutil.Process().children()) == before
-    assert "has ended" in worker.lane.admit().stop
+    assert worker.lane.admit() is None

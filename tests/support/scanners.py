@@ -11,9 +11,9 @@ from pathlib import Path
 
 import psutil
 
-from pytest_skillbench.scanners.admission import offer_admission
 from pytest_skillbench.scanners.client import ScannerClient, SharedSockets, preloaded_parent
 from pytest_skillbench.scanners.registry import load_scanner
+from pytest_skillbench.scanners.routing import CallTerms, offer_gateway
 from pytest_skillbench.scanners.stopping import Stop
 
 CLEAN_SKILL = {
@@ -125,13 +125,15 @@ class Rig:
         return self.skill({"act.py": textwrap.dedent(code)})
 
     @contextlib.contextmanager
-    def share(self, scanner, interactive=False, folder=None):
+    def share(self, scanner, interactive=False, folder=None, **terms):
         folder, notify = folder or self.folder(), self.notices.append
         with (
             preloaded_parent(scanner, folder) as parent,
-            offer_admission(scanner, folder, interactive=interactive, notify=notify) as admission,
+            offer_gateway(
+                scanner, folder, CallTerms(**terms), interactive=interactive, notify=notify
+            ) as gateway,
         ):
-            yield SharedSockets(parent, admission)
+            yield SharedSockets(parent, gateway)
 
     @contextlib.contextmanager
     def open(self, scanner, shared):

@@ -29,6 +29,19 @@ class Timing:
 
 
 @dataclass(frozen=True, slots=True)
+class CallCounts:
+    """The calls that passed through the gateway."""
+
+    live: int
+    replayed: int
+    missing: int
+    """Not recorded, in a run that may make no live call."""
+    saved: float | None
+    """What the replayed calls would have cost. None if they have no price."""
+    missing_cost: float | None
+
+
+@dataclass(frozen=True, slots=True)
 class Spending:
     wall_seconds: float | None
     timing: Timing | None
@@ -38,9 +51,10 @@ class Spending:
     cached_tokens: Total
     cost: Total
     mean_tokens: float | None
-    """Prompt and completion, over the scans that reported both."""
+    """Prompt and completion, over the scans that reported both and replayed nothing."""
     cached_token_rate: float | None
     """The share of prompt tokens that came from the provider's cache."""
+    calls: CallCounts | None = None
 
 
 def spending(run: Run) -> Spending:
@@ -48,7 +62,9 @@ def spending(run: Run) -> Spending:
     tokens = [
         each.prompt_tokens + each.completion_tokens
         for each in efforts
-        if each.prompt_tokens is not None and each.completion_tokens is not None
+        if each.prompt_tokens is not None
+        and each.completion_tokens is not None
+        and not (each.replayed_calls or each.missing_calls)
     ]
     caching = [each for each in efforts if each.cached_tokens is not None and each.prompt_tokens]
     cacheable = sum(each.prompt_tokens or 0 for each in caching)
@@ -64,6 +80,19 @@ def spending(run: Run) -> Spending:
         cost=_total(each.cost for each in efforts),
         mean_tokens=sum(tokens) / len(tokens) if tokens else None,
         cached_token_rate=cached / cacheable if cacheable else None,
+        calls=_call_counts([each for each in efforts if each.live_calls is not None]),
+    )
+
+
+def _call_counts(efforts: Sequence[Effort]) -> CallCounts | None:
+    if not efforts:
+        return None
+    return CallCounts(
+        live=sum(each.live_calls or 0 for each in efforts),
+        replayed=sum(each.replayed_calls or 0 for each in efforts),
+        missing=sum(each.missing_calls or 0 for each in efforts),
+        saved=_total(each.saved for each in efforts).total,
+        missing_cost=_total(each.missing_cost for each in efforts).total,
     )
 
 
@@ -76,7 +105,7 @@ def scored_seconds(run: Run) -> list[float]:
 def _was_paid_for(row: Row) -> bool:
     if row.reused:
         return False
-    if row.effort is not None and row.effort.seconds is not None:
+    if row.effort is not None and (row.effort.seconds, row.effort.live_calls) != (None, None):
         return True
     never_staged = row.result.outcome is Outcome.REJECTED and row.unit.digest is None
     return not never_staged and row.result.outcome is not Outcome.NOT_SCANNED

@@ -64,7 +64,8 @@ async def _serve(setup: GatewaySetup, sockets: list[socket.socket], first: bool)
         control, relay = Control(setup, forwarder, library), Relay(setup, forwarder, recordings)
         *for_scanners, for_workers = sockets
         if not setup.direct:
-            await (runner := Front(control, relay).runner()).setup()
+            keyless = setup.keys.variable is None and setup.keys.command is None
+            await (runner := Front(control, relay, keyless=keyless).runner()).setup()
             for listener in for_scanners:
                 await web.SockSite(runner, listener, backlog=1024).start()
         await asyncio.start_unix_server(

@@ -17,6 +17,7 @@ from pytest_skillbench.model.base import Record
 from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.errors import RunStoppedError
 from pytest_skillbench.model.scan import Failed, Outcome, Result
+from pytest_skillbench.store.entries import RecordingEntry
 
 _MESSAGE: TypeAdapter[Admit | Begin | End] = TypeAdapter(
     Annotated[Admit | Begin | End, Field(discriminator="type")]
@@ -91,6 +92,8 @@ class Control:
             return await self._end(caller, message)
         subject = None if message.drill else message.subject
         shelf = self._library.shelf(subject) if self._library and subject else None
+        if self._library and shelf and message.carried:
+            self._library.stock(shelf, map(RecordingEntry.model_validate_json, message.carried))
         caller.ledger = Ledger(message, shelf)
         caller.has_choked &= message.attempt > 1
         return Admission()
@@ -120,7 +123,14 @@ class Control:
             failure=failure,
             again=again,
             stop=self._forwarder.stop,
+            to_carry=self._news(ledger),
         )
+
+    def _news(self, ledger: Ledger) -> tuple[str, ...]:
+        """All that is new on this machine, so that a reply that came late goes along too."""
+        if self._library is None or ledger.begin.carried is None:
+            return ()
+        return self._library.recordings.take_news()
 
     def _bar_unusable(self, caller: Caller, ledger: Ledger, end: End) -> None:
         another_try = end.retries_left and not caller.has_choked

@@ -1,9 +1,10 @@
 """One worker's line to the gateway."""
 
 import secrets
+import select
 import socket
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Protocol, TypeVar
 from urllib.parse import urlsplit
 
 from pytest_skillbench.gateway.protocol import Admission, Admit, Begin, End, GatewayAddress, Tally
@@ -11,11 +12,20 @@ from pytest_skillbench.model.base import Record
 from pytest_skillbench.model.sockets import connect
 
 _AnswerT = TypeVar("_AnswerT", bound=Record)
-_GONE = "The gateway, which holds the credentials, has ended."
+_TALLY_SECONDS = 2
 
 
 class GatewayLostError(Exception):
     """The gateway died during the attempt, so nobody knows how its calls went."""
+
+
+class Courier(Protocol):
+    """Carries journal lines between a worker on another machine and the run's database."""
+
+    def fetch(self, digest: str) -> list[str]:
+        """The recordings for these bytes."""
+
+    def deliver(self, lines: tuple[str, ...]) -> None: ...
 
 
 class Lane:
@@ -24,23 +34,25 @@ class Lane:
     ``wait`` returns when a descriptor can be read. It may raise, to cancel the wait.
     """
 
-    def __init__(self, address: GatewayAddress, wait: Callable[[int], object]) -> None:
+    def __init__(
+        self, address: GatewayAddress, wait: Callable[[int], object], courier: Courier | None = None
+    ) -> None:
         self.stand_in = f"sk-skb-{secrets.token_hex(20)}"
-        self._address, self._wait = address, wait
+        self.address, self._wait, self._courier = address, wait, courier
         self._connection: socket.socket | None = None
 
     def url(self, base_url: str, *, keyed: bool = False) -> str:
         """What stands in for that address. A scanner that takes no key needs a ``keyed`` one."""
         prefix = f"/{self.stand_in}" if keyed else ""
-        return f"http://127.0.0.1:{self._address.port}{prefix}{urlsplit(base_url).path}"
+        return f"http://127.0.0.1:{self.address.port}{prefix}{urlsplit(base_url).path}"
 
-    def admit(self) -> Admission:
-        """Waits until an attempt may start."""
+    def admit(self) -> Admission | None:
+        """Waits until an attempt may start. None if the gateway has gone for good."""
         while True:
             try:
-                self._connection = self._connection or connect(self._address.control)
+                self._connection = self._connection or connect(self.address.control)
             except OSError:
-                return Admission(stop=_GONE)
+                return None
             try:
                 return self._ask(Admit(stand_in=self.stand_in), Admission)
             except GatewayLostError:
@@ -48,11 +60,18 @@ class Lane:
 
     def begin(self, begin: Begin) -> None:
         """Raises GatewayLostError."""
+        if self._courier is not None and begin.subject is not None:
+            carried = tuple(self._courier.fetch(begin.subject.digest))
+            begin = begin.model_copy(update={"carried": carried})
         self._ask(begin, Admission)
 
     def end(self, end: End) -> Tally:
         """Raises GatewayLostError."""
-        return self._ask(end, Tally)
+        # Even a cancelled scan waits a moment, to learn what its calls cost.
+        tally = self._ask(end, Tally, at_least=_TALLY_SECONDS)
+        if self._courier is not None and tally.to_carry:
+            self._courier.deliver(tally.to_carry)
+        return tally
 
     def close(self) -> None:
         """The stand-in key stops working."""
@@ -60,14 +79,16 @@ class Lane:
             self._connection.close()
             self._connection = None
 
-    def _ask(self, message: Record, kind: type[_AnswerT]) -> _AnswerT:
+    def _ask(self, message: Record, kind: type[_AnswerT], at_least: int = 0) -> _AnswerT:
         if (connection := self._connection) is None:
             raise GatewayLostError
-        answer = bytearray()
+        answer, events = bytearray(), select.poll()
+        events.register(connection, select.POLLIN)
         try:
             connection.sendall(message.model_dump_json().encode() + b"\n")
             while not answer.endswith(b"\n"):
-                self._wait(connection.fileno())
+                if not (at_least and events.poll(1000 * at_least)):
+                    self._wait(connection.fileno())
                 if not (chunk := connection.recv(1 << 16)):
                     raise ConnectionResetError
                 answer += chunk

@@ -18,6 +18,7 @@ NONCES = (
 # Any other header counts, since a proxy may choose the model by one.
 _NO_BEARING = re.compile(
     r"user-agent|accept.*|content-.*|x-stainless-.*|.*request-id|idempotency-key|trace.*|baggage"
+    r"|authorization|.*api-key"
 )
 _PATTERN_SECONDS = 1
 # A shorter value, such as a counter, would be found in a reply by chance.

@@ -107,6 +107,8 @@ class Begin(Record):
     deadline: float | None = None
     attempt: int = 1
     drill: Drill | None = None
+    carried: tuple[str, ...] | None = None
+    """The unit's recordings as journal lines, if the run's database is on another machine."""
 
 
 class End(Record):
@@ -131,3 +133,5 @@ class Tally(Record):
     """The key was refused, and the scan deserves an attempt that does not count as a retry."""
     stop: str | None = None
     """The whole run must stop."""
+    to_carry: tuple[str, ...] = ()
+    """New journal lines for a database on another machine."""

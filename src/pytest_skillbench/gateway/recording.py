@@ -78,6 +78,11 @@ class Library:
                     self._loader = asyncio.create_task(self._load())
         return shelf
 
+    def stock(self, shelf: Shelf, found: Iterable[RecordingEntry]) -> None:
+        shelf.add(
+            it for it in found if it.repeat == shelf.repeat and it.recorded_at >= self._oldest
+        )
+
     async def _load(self) -> None:
         """Opening the database takes longer than a look-up, so scans that wait share one."""
         while shelves := self._to_load:
@@ -86,12 +91,8 @@ class Library:
                 digests = {shelf.digest for shelf in shelves}
                 folded = await asyncio.to_thread(self.recordings.folded, digests)
                 for shelf in shelves:
-                    found = folded.get(shelf.digest, []) + self.recordings.journalled(shelf.digest)
-                    shelf.add(
-                        each
-                        for each in found
-                        if each.repeat == shelf.repeat and each.recorded_at >= self._oldest
-                    )
+                    self.stock(shelf, folded.get(shelf.digest, []))
+                    self.stock(shelf, self.recordings.journalled(shelf.digest))
             except Exception as error:  # going on would pay again for all that is recorded
                 known = isinstance(error, SetupError)
                 self._on_trouble(str(error) if known else f"Cannot read the recordings: {error!r}")

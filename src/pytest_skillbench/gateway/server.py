@@ -27,8 +27,8 @@ _TOO_LARGE = Fault(Cause.CONTEXT_LIMIT, f"A request is over {MAX_BODY_BYTES >> 2
 
 
 class Front:
-    def __init__(self, control: Control, relay: Relay) -> None:
-        self._control, self._relay = control, relay
+    def __init__(self, control: Control, relay: Relay, *, keyless: bool) -> None:
+        self._control, self._relay, self._keyless = control, relay, keyless
 
     def runner(self) -> web.ServerRunner:
         server = web.Server(self._handle, handler_cancellation=True, access_log=None)
@@ -48,6 +48,9 @@ class Front:
             if len(body) > MAX_BODY_BYTES:
                 self._relay.turn_away(ledger, _TOO_LARGE)
                 return _response(refusal(_TOO_LARGE).answer)
+        if self._keyless:  # the profile names no key, so the scanner may have found one itself
+            own = {k: v for k, v in keys.items() if _token(v) not in self._control.callers}
+            headers, keys = headers | own, {name: keys[name] for name in keys.keys() - own}
         outgoing = Outgoing(request.method, path, headers, bytes(body), tuple(keys))
         stream = _HeldStream(request)
         try:
@@ -62,7 +65,7 @@ class Front:
         first, _, rest = path.removeprefix("/").partition("/")
         if first in callers:
             return callers[first], f"/{rest}"
-        offered = (value.rpartition(" ")[2] for value in keys.values())
+        offered = map(_token, keys.values())
         return next((callers[key] for key in offered if key in callers), None), path
 
 
@@ -97,6 +100,10 @@ class _HeldStream:
         with suppress(ConnectionError):
             await self.response.write_eof(body)
         return self.response
+
+
+def _token(header: str) -> str:
+    return header.rpartition(" ")[2]
 
 
 def _response(answer: Incoming) -> web.Response:

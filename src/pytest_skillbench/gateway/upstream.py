@@ -38,10 +38,10 @@ class Outgoing:
     path: str
     """With its query, as it was sent."""
     headers: dict[str, str]
-    """Without any key."""
+    """Without the stand-in key."""
     body: bytes
     key_headers: tuple[str, ...] = ()
-    """Those in which the scanner put its key."""
+    """Those in which the scanner put the stand-in."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,8 @@ class Upstream:
     ) -> Incoming:
         """Reads the whole reply, and follows no redirect. Raises NoReplyError."""
         headers = dict(request.headers)
-        for name in request.key_headers or [self.target.key_header.lower()]:
+        usual = [] if headers.keys() & KEY_HEADERS else [self.target.key_header.lower()]
+        for name in request.key_headers or usual:
             headers[name] = f"Bearer {key}" if name == "authorization" else key
         path, _, query = request.path.partition("?")
         url = URL.build(

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.run import RunInfo, longest_deadline
 from pytest_skillbench.plugin import outcomes
 from pytest_skillbench.plugin.conclusion import SessionEnd, closing_lines, conclude, report_the_rest
@@ -29,8 +30,8 @@ from pytest_skillbench.runs.forecast import forecast
 from pytest_skillbench.runs.plan import Plan, make_plan
 from pytest_skillbench.runs.recorder import LiveRun
 from pytest_skillbench.runs.task import Job, TaskKey
-from pytest_skillbench.scanners.admission import offer_admission
 from pytest_skillbench.scanners.client import SharedSockets, preloaded_parent
+from pytest_skillbench.scanners.routing import offer_gateway
 from pytest_skillbench.scanners.stopping import Stop
 from pytest_skillbench.staging.workspace import sweep_abandoned, workspace
 
@@ -212,10 +213,11 @@ class Controller:
         if plan.to_scan:
             interactive = bool(console.reporter and console.reporter.isatty)
             parent, folder = self._preload(), enter(workspace())
-            admission = offer_admission(
-                benchmark.scanner, folder, interactive=interactive, notify=console.notify
+            terms = self._assignment(None).job.terms
+            gateway = offer_gateway(
+                benchmark.scanner, folder, terms, interactive=interactive, notify=console.notify
             )
-            shared = SharedSockets(parent, enter(admission))
+            shared = SharedSockets(parent, enter(gateway))
         resumed = benchmark.resumed.info if benchmark.resumed else None
         live = LiveRun(
             plan, benchmark.store, self._stop, resumed=resumed, budget=self._request.budget
@@ -229,5 +231,14 @@ class Controller:
     def _assignment(self, shared: SharedSockets | None) -> Assignment:
         request, benchmark, plan = self._request, self._benchmark, self._plan
         run_id, tasks = (plan.info.id, tuple(plan.tasks)) if plan else (None, ())
-        job = Job(run_id, benchmark.scanner, shared, request.blind, benchmark.store.path)
+        calls = CallMode.LIVE if request.fresh else CallMode.AUTO
+        job = Job(
+            run_id,
+            benchmark.scanner,
+            shared,
+            request.blind,
+            benchmark.store.path,
+            calls,
+            request.budget,
+        )
         return Assignment(job, tasks, request.repeats, self._rules, request.deadline)

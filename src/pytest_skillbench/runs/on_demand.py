@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Finding, Scan
 from pytest_skillbench.model.unit import Corpus, Unit
@@ -25,6 +26,7 @@ class OnDemandScans:
         *,
         fresh: bool,
         notify: Callable[[str], None],
+        calls: CallMode | None = None,
     ) -> None:
         check_upload(corpus, scanner.info)
         sweep_abandoned()
@@ -35,7 +37,8 @@ class OnDemandScans:
         self._scans: dict[str, Scan] = {}
         self._stop = Stop()
         self._fingerprint = scanner.info.fingerprint
-        job = Job(None, scanner, None, True, store.path)
+        calls = calls or (CallMode.LIVE if fresh else CallMode.AUTO)
+        job = Job(None, scanner, None, True, store.path, calls)
         self._worker = ScanWorker(job, "tests", self._stop, notify)
 
     def scan(self, unit: Unit, deadline: float | None) -> Scan:

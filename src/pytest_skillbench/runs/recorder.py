@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from pytest_skillbench.model.calls import Served
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.model.run import Run, RunInfo, Status
 from pytest_skillbench.model.scan import Failed, Outcome, Result, Scan
@@ -31,8 +32,9 @@ class Budget:
         self._unpriced_verdict = False
 
     def add(self, scan: Scan) -> None:
-        if scan.effort.cost is not None:
-            self._spent += scan.effort.cost
+        known = [it.cost for it in scan.calls if it.served is Served.LIVE and it.cost is not None]
+        if scan.effort.cost is not None or known:  # the gateway allows for the unknown part
+            self._spent += scan.effort.cost or sum(known)
             self._priced += 1
         elif scan.effort.attempts and scan.result.outcome not in _UNPAID:
             self._unpriced += 1

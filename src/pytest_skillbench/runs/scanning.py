@@ -5,11 +5,13 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+from pytest_skillbench.gateway.protocol import Subject
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.model.scan import Effort, Failed, Outcome, Scan, Scored
 from pytest_skillbench.model.unit import Unit
 from pytest_skillbench.runs.task import Job, Task
-from pytest_skillbench.scanners.client import Notify, ScannerClient
+from pytest_skillbench.scanners.client import ScannerClient
+from pytest_skillbench.scanners.routing import Notify
 from pytest_skillbench.scanners.stopping import Stop
 from pytest_skillbench.staging.copy import staged
 from pytest_skillbench.staging.tree import LINK, RejectedError, open_tree
@@ -74,7 +76,11 @@ class ScanWorker:
         def scan_path(path: Path) -> Scan:
             nonlocal staged_as
             staged_as = path.name
-            return client.scan(path, deadline)
+            unit_id, digest = task.unit.id, task.digest
+            subject = (
+                Subject(unit_id=unit_id, digest=digest, repeat=task.repeat) if digest else None
+            )
+            return client.scan(path, deadline, subject)
 
         try:
             client, copies = self._open()
@@ -101,7 +107,13 @@ class ScanWorker:
             self._journal = enter(Journal(job.database, job.run_id or "none", self._name))
         if self._opened is None:
             client = ScannerClient(
-                job.scanner, enter(workspace()), job.shared, stop=self._stop, notify=self._notify
+                job.scanner,
+                enter(workspace()),
+                job.shared,
+                stop=self._stop,
+                notify=self._notify,
+                terms=job.terms,
+                courier=job.courier,
             )
             self._opened = enter(client), enter(workspace())
         return self._opened
@@ -118,7 +130,7 @@ class ScanWorker:
             )
         else:
             return scan
-        return Scan(result=failure, effort=scan.effort)
+        return Scan(result=failure, effort=scan.effort, calls=scan.calls)
 
     def _give_up_on(self, error: Exception) -> Failed:
         if isinstance(error, SetupError):

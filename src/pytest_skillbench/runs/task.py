@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_skillbench.gateway.lane import Courier
+from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.scan import Result
 from pytest_skillbench.model.unit import Unit
 from pytest_skillbench.scanners.client import SharedSockets
+from pytest_skillbench.scanners.routing import CallTerms
 from pytest_skillbench.scanners.scanner import Scanner
 
 TaskKey = tuple[str, int]
@@ -36,3 +39,11 @@ class Job:
     blind: bool
     database: Path | None
     """None on another machine: results then travel on the reports."""
+    calls: CallMode = CallMode.AUTO
+    budget: float | None = None
+    courier: Courier | None = None
+    """On another machine, the way to the run's recordings."""
+
+    @property
+    def terms(self) -> CallTerms:
+        return CallTerms(self.calls, self.budget, self.database, self.run_id)

@@ -1,38 +1,47 @@
 """Asks a scanner's process for scans. Whatever the scanner does, each path gives a scan."""
 
-import dataclasses
 import errno
 import math
 import random
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from pytest_skillbench.gateway.lane import Courier, GatewayLostError, Lane
+from pytest_skillbench.gateway.protocol import (
+    Admission,
+    Begin,
+    Drill,
+    End,
+    GatewayAddress,
+    Subject,
+    Tally,
+)
+from pytest_skillbench.gateway.throttle import MAX_HOLD_SECONDS
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Effort, Failed, Outcome, Scan
+from pytest_skillbench.model.sockets import listen
 from pytest_skillbench.model.text import shortened
-from pytest_skillbench.scanners.admission import (
-    MAX_BACKOFF_SECONDS,
-    Admission,
-    Advice,
-    Event,
-    RemoteAdmission,
-    offer_admission,
+from pytest_skillbench.scanners.parsing.values import failure, last_lines
+from pytest_skillbench.scanners.process import CrashError, ScannerProcess
+from pytest_skillbench.scanners.routing import (
+    CallTerms,
+    Notify,
+    launch_of,
+    machine_gateway,
+    offer_gateway,
 )
-from pytest_skillbench.scanners.connections import listen
-from pytest_skillbench.scanners.parsing.values import THROTTLED, UNAVAILABLE, failure, last_lines
-from pytest_skillbench.scanners.process import CrashError, Launch, ScannerProcess
-from pytest_skillbench.scanners.scanner import Scanner, storable_scan
+from pytest_skillbench.scanners.scanner import Scanner, as_the_gateway_saw, storable_scan
 from pytest_skillbench.scanners.stopping import CancelledError, Stop
-
-Notify = Callable[[str], None]
 
 # The machine has run out of something, which says nothing of the scanner or the unit.
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.ENOSPC, errno.EDQUOT)
+_MAX_LOST_ATTEMPTS = 5
+_MAX_REFUSALS = 5
 
 
 @dataclass(frozen=True)
@@ -41,7 +50,7 @@ class SharedSockets:
 
     parent: Path | None
     """A process with the scanner loaded, which forks one for each worker."""
-    admission: Path | None
+    gateway: GatewayAddress | None
 
 
 @contextmanager
@@ -52,7 +61,7 @@ def preloaded_parent(scanner: Scanner, folder: Path) -> Iterator[Path | None]:
         yield None
         return
     with closing(Stop()) as never:
-        parent, address = ScannerProcess(_launch(scanner), folder / "parent-tmp", never), None
+        parent, address = ScannerProcess(launch_of(scanner), folder / "parent-tmp", never), None
         try:
             with suppress(OSError), listen(folder / "parent") as listener:
                 parent.start_as_parent(listener)
@@ -62,18 +71,11 @@ def preloaded_parent(scanner: Scanner, folder: Path) -> Iterator[Path | None]:
             parent.end()
 
 
-def _launch(scanner: Scanner) -> Launch:
-    profile, rootdir = scanner.profile, scanner.rootdir
-    folder = rootdir if profile.works_in_rootdir else None
-    return Launch(
-        scanner.python, profile.driver, profile.options(rootdir), profile.environment(), folder
-    )
-
-
 class ScannerClient:
     """One worker's use of a scanner. It starts nothing before the first scan.
 
-    Without ``shared``, it spawns its own process and gets its own key. ``folder`` is its own.
+    Without ``shared``, it spawns its own process, and starts a gateway on its own ``terms``.
+    ``folder`` is its own. A worker away from the database has a ``courier`` for recordings.
     """
 
     def __init__(
@@ -84,15 +86,18 @@ class ScannerClient:
         *,
         stop: Stop,
         notify: Notify,
+        terms: CallTerms | None = None,
+        courier: Courier | None = None,
     ) -> None:
         self.stop = stop
         self._scanner, self._folder, self._shared, self._notify = scanner, folder, shared, notify
-        self._launch, self._secrets = _launch(scanner), scanner.secrets()
+        self._terms, self._courier, self._secrets = terms or CallTerms(), courier, scanner.secrets()
         self._calls, self._reader = scanner.profile.model_calls(), scanner.profile.report_reader()
         self._resources = ExitStack()
-        self._admission: Admission | RemoteAdmission | None = None
+        self._lane: Lane | None = None
+        self._refusals = 0
         self._process: ScannerProcess | None = None
-        self._key: str | None = None
+        self._started_with: tuple[Lane | None, str | None] = (None, None)
         self._has_started = False
 
     def __enter__(self) -> Self:
@@ -102,67 +107,119 @@ class ScannerClient:
         self._end_process()
         self._resources.close()
 
-    def scan(self, path: Path, deadline: float | None) -> Scan:
-        """Each attempt has the whole deadline.
+    def scan(
+        self,
+        path: Path,
+        deadline: float | None,
+        subject: Subject | None = None,
+        *,
+        drill: Drill | None = None,
+    ) -> Scan:
+        """Each attempt has the whole deadline. Without a ``subject``, no call is replayed.
 
+        A ``drill`` fails every call, and gives the scanner's own answer to that, in one attempt.
         Raises SetupError if the scanner never starts, and OSError for a fault of this machine.
         """
         attempts: list[Scan] = []
+        begin = Begin(subject=subject, staging=str(path.parent), deadline=deadline, drill=drill)
         try:
-            self._try_until_settled(path, deadline, attempts)
+            self._try_until_settled(path, begin, attempts)
             scan = attempts[-1] if attempts else _not_scanned("credentials", str(self.stop.reason))
         except CancelledError:
             finished = attempts and not isinstance(attempts[-1].result, Failed)
-            scan = attempts[-1] if finished else _not_scanned("cancelled", "The run was stopped.")
+            scan = attempts[-1] if finished else _CANCELLED
         return storable_scan(scan, attempts, self._calls.price, self._secrets, str(path))
 
-    def _try_until_settled(self, path: Path, deadline: float | None, attempts: list[Scan]) -> None:
-        retries = refusals = 0
-        while (ticket := self._admit()).stop is None:
-            attempts.append(self._attempt(path, deadline, ticket.key))
-            result = attempts[-1].result
-            event = _event(attempts[-1])
-            if event is not None:
-                advice = self._connected().report(event, ticket.generation, refusals)
-                self.stop.request(advice.stop)
-                refusals += event is Event.REFUSED
-                if advice.again:
-                    continue
-            if result.outcome is not Outcome.DEGRADED or retries >= self._calls.retries:
+    def _try_until_settled(self, path: Path, begin: Begin, attempts: list[Scan]) -> None:
+        retries = refusals = lost = 0
+        while (admission := self._admit()).stop is None:
+            begin = begin.model_copy(update={"attempt": len(attempts) + 1}) if attempts else begin
+            retries_left = retries < self._calls.retries and begin.drill is None
+            try:
+                scan, tally = self._watched_attempt(path, begin, admission, refusals, retries_left)
+            except GatewayLostError:
+                attempts.append(_LOST)
+                if (lost := lost + 1) < _MAX_LOST_ATTEMPTS:
+                    continue  # whatever it had journalled is replayed
                 return
-            longest = min(self._calls.backoff_seconds * 2**retries, MAX_BACKOFF_SECONDS)
+            attempts.append(scan)
+            self.stop.request(tally.stop)
+            refusals += scan.result.outcome is Outcome.AUTH_FAILED
+            if tally.again:
+                continue
+            if scan.result.outcome is not Outcome.DEGRADED or not retries_left or tally.stop:
+                return
+            longest = min(self._calls.backoff_seconds * 2**retries, MAX_HOLD_SECONDS)
             self.stop.sleep(random.uniform(longest / 2, longest))
             retries += 1
-        self.stop.request(ticket.stop)
+        self.stop.request(admission.stop)
 
-    def _connected(self) -> Admission | RemoteAdmission:
-        if self._admission is None:
-            if self._shared:
-                address = self._shared.admission
-            else:
-                address = self._resources.enter_context(
-                    offer_admission(
-                        self._scanner, self._folder, interactive=False, notify=self._notify
-                    )
-                )
-            self._admission = RemoteAdmission(address, self.stop) if address else Admission()
-        return self._admission
-
-    def _admit(self) -> Advice:
+    def _admit(self) -> Admission:
         if self.stop.cancelled:
             raise CancelledError
-        while (advice := self._connected().admit()).wait:
-            self.stop.sleep(advice.wait)
-        return advice
+        if self._scanner.endpoint is None:
+            return _GO_AHEAD
+        if self._lane is not None and (admission := self._lane.admit()) is not None:
+            return admission
+        if self._lane is None or self._courier:  # the worker that started it may have died
+            self._lane = self._open_lane()
+        return self._lane.admit() or Admission(stop="The gateway, which holds the key, has ended.")
 
-    def _attempt(self, path: Path, deadline: float | None, key: str | None) -> Scan:
+    def _open_lane(self) -> Lane:
+        scanner, terms, notify = self._scanner, self._terms, self._notify
+        if self._shared:
+            address = self._shared.gateway
+        elif self._courier:
+            address = machine_gateway(scanner, terms, notify)
+        else:
+            address = self._resources.enter_context(
+                offer_gateway(scanner, self._folder, terms, interactive=False, notify=notify)
+            )
+        assert address is not None
+        courier = self._courier if scanner.uses_gateway else None
+        lane = Lane(address, lambda ready: self.stop.readable([ready], math.inf), courier)
+        self._resources.callback(lane.close)
+        self._secrets.add(lane.stand_in)
+        return lane
+
+    def _watched_attempt(
+        self, path: Path, begin: Begin, admission: Admission, refusals: int, retries_left: bool
+    ) -> tuple[Scan, Tally]:
+        """Raises GatewayLostError if nobody can vouch for the attempt's calls."""
+        lane, scan = self._lane, self._attempt(path, begin, admission.key)
+        if lane is None:
+            return scan, self._tally_without_gateway(scan)
+        end = End(result=scan.result, refusals=refusals, retries_left=retries_left)
+        if not self._scanner.uses_gateway:
+            with suppress(GatewayLostError, CancelledError):  # its verdict needs no tally
+                return scan, lane.end(end)
+            return scan, _NOTHING_TO_TELL
+        tally = lane.end(end)
+        if begin.drill is not None:
+            tally = tally.model_copy(update={"failure": None})
+        return as_the_gateway_saw(scan, tally), tally
+
+    def _tally_without_gateway(self, scan: Scan) -> Tally:
+        """A scanner that finds its own key can still be refused."""
+        if scan.result.outcome is Outcome.AUTH_FAILED:
+            self._refusals += 1
+        elif scan.result.outcome in (Outcome.SCORED, Outcome.DEGRADED):
+            self._refusals = 0
+        if self._refusals < _MAX_REFUSALS:
+            return _NOTHING_TO_TELL
+        remedy = "Renew the scanner's credentials."
+        return Tally(stop=f"{_MAX_REFUSALS} scans in a row were refused. {remedy}")
+
+    def _attempt(self, path: Path, begin: Begin, key: str | None) -> Scan:
         try:
             process = self._warm_process(key)
         except SetupError as error:
             if not self._has_started:
                 raise
             return Scan(result=failure(Outcome.ERROR, "start_failed", str(error)))
-        began, reusable = time.monotonic(), False
+        if self._lane is not None and self._scanner.uses_gateway:
+            self._lane.begin(begin)
+        began, deadline, reusable = time.monotonic(), begin.deadline, False
         try:
             reply = process.ask({"path": str(path)}, began + (deadline or math.inf))
             seconds, reusable = time.monotonic() - began, not process.bloated
@@ -170,6 +227,10 @@ class ScannerClient:
         except TimeoutError:
             seconds, message = time.monotonic() - began, f"No answer within {deadline:g} s."
             scan = Scan(result=failure(Outcome.TIMEOUT, "deadline", message))
+        except CancelledError:
+            if not self._scanner.uses_gateway:
+                raise
+            seconds, scan = time.monotonic() - began, _CANCELLED  # its calls still count
         except CrashError as crash:
             seconds, message = time.monotonic() - began, f"{crash} {last_lines(process.log)}"
             scan = Scan(result=failure(Outcome.ERROR, "crashed", message.strip()))
@@ -182,21 +243,19 @@ class ScannerClient:
         return scan.model_copy(update={"effort": effort})
 
     def _warm_process(self, key: str | None) -> ScannerProcess:
-        """A scanner may read its key only once, so a new key gets a new process."""
-        if self._process is not None and self._process.alive and key == self._key:
+        """A scanner may read its key only once, so one that holds the real key starts anew."""
+        started_with = self._lane, key
+        if self._process is not None and self._process.alive and started_with == self._started_with:
             return self._process
         self._end_process()
-        launch, endpoint = self._launch, self._scanner.endpoint
-        if key is not None and endpoint and endpoint.key_target:
-            self._secrets.add(key)
-            environment = launch.environment | {endpoint.key_target: key}
-            launch = dataclasses.replace(launch, environment=environment)
+        self._secrets.add(key or "")
+        launch = launch_of(self._scanner, self._lane, key)
         process = self._process = ScannerProcess(launch, self._folder / "tmp", self.stop)
         if (problem := self._start(process)) is not None:
             self._end_process()
             problem = shortened(self._secrets.mask(problem.strip()), 1000)
             raise SetupError(f"Scanner {self._scanner.info.name!r} did not start. {problem}")
-        self._key, self._has_started = key, True
+        self._started_with, self._has_started = started_with, True
         return process
 
     def _start(self, process: ScannerProcess) -> str | None:
@@ -227,13 +286,6 @@ def _not_scanned(reason: str, message: str) -> Scan:
     return Scan(result=failure(Outcome.NOT_SCANNED, reason, message), effort=Effort(attempts=0))
 
 
-def _event(attempt: Scan) -> Event | None:
-    """None where the attempt says nothing of the endpoint, as after a crash."""
-    result = attempt.result
-    if not isinstance(result, Failed):
-        return Event.SERVED
-    if result.outcome is Outcome.AUTH_FAILED:
-        return Event.REFUSED
-    if result.outcome is not Outcome.DEGRADED:
-        return None
-    return Event.THROTTLED if result.reason in (THROTTLED, UNAVAILABLE) else Event.SERVED
+_CANCELLED = _not_scanned("cancelled", "The run was stopped.")
+_LOST = Scan(result=failure(Outcome.ERROR, "gateway_lost", "The gateway died during the scan."))
+_GO_AHEAD, _NOTHING_TO_TELL = Admission(), Tally()

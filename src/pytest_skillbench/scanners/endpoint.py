@@ -4,12 +4,14 @@ import importlib.util
 import os
 import re
 import sys
-from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field
+import regex
+from pydantic import AfterValidator, Field, PrivateAttr
 
+from pytest_skillbench.model.calls import Price
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.scanners.locate import ScannerMissingError
 from pytest_skillbench.scanners.profile import (
@@ -17,34 +19,18 @@ from pytest_skillbench.scanners.profile import (
     CommandLine,
     ModelCalls,
     Operational,
-    Price,
     Profile,
     Variable,
     Word,
+    Words,
 )
+from pytest_skillbench.scanners.providers import PROVIDERS, bedrock_url, is_openai, provider_named
 
 DEFAULT_RETRIES = 2
 # In a process of its own, so that each token is signed with whatever the AWS chain holds by then.
 _MINT_BEDROCK_TOKEN = (
     "import sys, aws_bedrock_token_generator as g; print(g.provide_token(sys.argv[1]))"
 )
-
-
-@dataclass(frozen=True)
-class Provider:
-    url: str | None
-    key_variable: str | None
-    url_variable: str | None = None
-
-
-PROVIDERS = {
-    "openai": Provider("https://api.openai.com/v1", "OPENAI_API_KEY", "OPENAI_BASE_URL"),
-    "openai-compatible": Provider(None, "OPENAI_API_KEY", "OPENAI_BASE_URL"),
-    "anthropic": Provider("https://api.anthropic.com", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"),
-    "bedrock": Provider("https://bedrock-mantle.{region}.api.aws/v1", None),
-    "nv-build": Provider("https://integrate.api.nvidia.com/v1", "NVIDIA_INFERENCE_KEY"),
-    "ollama": Provider("http://localhost:11434/v1", None, "OLLAMA_BASE_URL"),
-}
 
 
 def checked_url(url: str) -> str:
@@ -54,6 +40,15 @@ def checked_url(url: str) -> str:
     if "@" in parts.netloc or parts.query or parts.fragment:
         raise ValueError("must hold no password or query, since it is stored with the run")
     return url.strip().rstrip("/")
+
+
+def _checked_patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    for pattern in patterns:
+        try:
+            regex.compile(pattern)
+        except regex.error as error:
+            raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
+    return patterns
 
 
 Url = Annotated[str, AfterValidator(checked_url)]
@@ -71,15 +66,31 @@ class Endpoint:
     credential_command: tuple[str, ...] | None
     key_target: str | None
     """The variable in which the scanner gets the key."""
+    no_gateway: str | None = None
+    """Why a built-in scanner's calls cannot pass through the gateway, if so."""
 
     @property
     def host(self) -> str | None:
         return self.base_url and urlsplit(self.base_url).netloc
 
+    def key_variable(self) -> str:
+        """The variable that holds the key. Raises SetupError."""
+        for name in self.key_variables:
+            if os.environ.get(name, "").strip():
+                return name
+        names = " or ".join(self.key_variables)
+        raise SetupError(f"there is no key. Set {names}, or add a credential_command.")
+
 
 class ModelProfile(Profile):
     own_variables: ClassVar[dict[str, tuple[str, ...]]] = {}
     """The scanner's own variables for provider, model, base_url and key. The profile wins."""
+    own_providers: ClassVar[str] = ""
+    """A pattern for the providers that only the scanner's own set-up can reach."""
+    reads_prefixes: ClassVar[bool] = False
+    """In the scanner's own variable for the model, "name/" always chooses a provider."""
+    takes_base_url: ClassVar[bool] = False
+    """The adapter hands ``endpoint().base_url`` to the scanner, which can so use the gateway."""
 
     provider: Annotated[Word | None, Operational] = None
     model: Annotated[Word | None, Operational] = None
@@ -93,6 +104,10 @@ class ModelProfile(Profile):
     retries: Annotated[int | None, Field(ge=0, le=20), Operational] = None
     backoff_seconds: Annotated[Amount, Operational] = 5
     price: Annotated[Price | None, Operational] = None
+    gateway: Annotated[bool, Operational] = True
+    base_url_variable: Variable | None = None
+    volatile: Annotated[Words, AfterValidator(_checked_patterns), Operational] = ()
+    _routed: Endpoint | None = PrivateAttr(None)
 
     def endpoint(self) -> Endpoint | None:
         return self.full_endpoint()
@@ -114,23 +129,93 @@ class ModelProfile(Profile):
     def key_target(self, provider: str) -> str | None:
         return self.key_variable or PROVIDERS[provider].key_variable
 
+    def uploads_to(self, endpoint: Endpoint | None) -> str | None:
+        if endpoint and endpoint.no_gateway and endpoint.base_url is None:
+            return f"the scanner's {endpoint.provider} provider"
+        return super().uploads_to(endpoint)
+
+    def uses_gateway(self, endpoint: Endpoint | None) -> bool:
+        if endpoint is None or endpoint.base_url is None or endpoint.no_gateway:
+            return False
+        return self.gateway and (self.takes_base_url or self.base_url_variable is not None)
+
+    def through(self, endpoint: Endpoint, url: str) -> Self:
+        """A copy that gives its scanner this address in the place of the endpoint's."""
+        routed = self.model_copy()
+        routed._routed = replace(endpoint, base_url=url)
+        return routed
+
+    @property
+    def routed_url(self) -> str | None:
+        return self._routed.base_url if self._routed else None
+
+    def given_url(self) -> str | None:
+        """For a scanner with no provider: from its table, or from the variable that it reads."""
+        if self.base_url or self.base_url_variable is None:
+            return self.base_url
+        if url := self._variable(self.base_url_variable):
+            return _url_from_environment(url)
+        raise SetupError(
+            f'base_url_variable needs the model\'s real address. Add base_url = "https://..." '
+            f"or provider to its table, or set {self.base_url_variable}."
+        )
+
     def full_endpoint(self) -> Endpoint:
-        provider = (self._chosen("provider") or "openai").lower().replace("_", "-")
+        if self._routed is not None:
+            return self._routed
+        provider, model = self._provider_and_model()
+        if re.fullmatch(self.own_providers, provider):
+            why = f"The scanner reaches {provider} by its own set-up, and not through the gateway."
+            return Endpoint(provider, self._chosen("model"), None, (), None, None, why)
         if provider not in PROVIDERS:
             raise SetupError(f"unknown provider {provider!r}. {suggestion(provider, PROVIDERS)}")
-        if not (model := self._chosen("model")):
+        if not model:
             names = self.own_variables.get("model", ())
             other_way = f", or set {names[0]}" if names else ""
             raise SetupError(f'no model is chosen. Add model = "..." to its table{other_way}.')
         command = self.credential_command
         if provider == "bedrock" and command is None and self.key_variable is None:
             command = self._bedrock_command()
-        sources = () if command else self._key_variables(provider)
-        url = self._base_url(provider)
+        sources = () if command else self._key_variables(provider, model)
+        url = self._base_url(provider, model)
+        model = model.removeprefix("openai/") if is_openai(url) else model
+        if is_openai(url) and "/" in model:
+            raise SetupError(
+                f"{model} is not one of OpenAI's models, so nothing is sent there. Add its "
+                "provider or base_url to the scanner's table."
+            )
         return Endpoint(provider, model, url, sources, command, self.key_target(provider))
 
-    def bedrock_url(self) -> str:
-        return str(PROVIDERS["bedrock"].url).format(region=self._region())
+    def _provider_and_model(self) -> tuple[str, str | None]:
+        """A prefix, as in ollama/llama3, chooses the provider where nothing else does.
+
+        Otherwise it is a part of the name, as in openai/gpt-oss-120b at NVIDIA or OpenRouter.
+        """
+        named = self._chosen("provider")
+        provider = provider_named(named or "openai")
+        model = self.model or self._variable(*self._own("model", provider))
+        prefix, _, rest = (model or "").partition("/")
+        if not rest:
+            return provider, model
+        as_own = self.reads_prefixes and self.model is None
+        if named:
+            # The scanner itself drops "openai/" for any server that speaks OpenAI's API.
+            drops = as_own and prefix == "openai" and provider.startswith("openai")
+            repeats = provider != "openai" and provider_named(prefix) == provider
+            return provider, rest if drops or repeats else model
+        if as_own and prefix == "openai":
+            return provider, rest
+        has_url = self._chosen("base_url") or (not as_own and self._variable("OPENAI_BASE_URL"))
+        own = self.own_provider_of(prefix)
+        if own and not has_url:
+            return own, model
+        if provider_named(prefix) in PROVIDERS and (not has_url or (as_own and not self.base_url)):
+            return provider_named(prefix), rest
+        return provider, model
+
+    def own_provider_of(self, prefix: str) -> str | None:
+        """The one of ``own_providers`` that this prefix of a model chooses, if any."""
+        return None
 
     def _own(self, key: str, provider: str = "") -> tuple[str, ...]:
         return self.own_variables.get(f"{provider}.{key}", self.own_variables.get(key, ()))
@@ -142,31 +227,31 @@ class ModelProfile(Profile):
     def _chosen(self, key: str) -> str | None:
         return getattr(self, key) or self._variable(*self._own(key))
 
-    def _key_variables(self, provider: str) -> tuple[str, ...]:
+    def _key_variables(self, provider: str, model: str) -> tuple[str, ...]:
         if self.key_variable:
             return (self.key_variable,)
         own, usual = self._own("key", provider), PROVIDERS[provider].key_variable
         # The scanner's own default host is not ours, and a key must never go to the wrong one.
-        if self._variable(*own) and not (self._chosen("provider") or self._chosen("base_url")):
+        said = (
+            self._chosen("provider") or self._chosen("base_url") or model != self._chosen("model")
+        )
+        if self._variable(*own) and not said:
             raise SetupError(
                 f"{own[0]} is set, and nothing says whose key it is. Add provider or base_url "
                 "to its table."
             )
         return (*own, usual) if usual else ()
 
-    def _base_url(self, provider: str) -> str:
-        if self.base_url:
-            return self.base_url
-        if provider == "bedrock":
-            return self.bedrock_url()
-        usual = PROVIDERS[provider]
-        url = self._variable(*self._own("base_url", provider), usual.url_variable) or usual.url
-        if url is None:
+    def _base_url(self, provider: str, model: str) -> str:
+        usual, url = PROVIDERS[provider], self.base_url
+        if url is None and provider == "bedrock":
+            return bedrock_url(self._region(), model)
+        names = (self.base_url_variable, *self._own("base_url", provider), usual.url_variable)
+        if url is None and (found := self._variable(*names)):
+            url = _url_from_environment(found)
+        if (url := url or usual.url) is None:
             raise SetupError(f'provider {provider!r} needs base_url = "https://..." in its table.')
-        try:
-            return checked_url(url)
-        except ValueError as error:
-            raise SetupError(f"the base URL in the environment {error}.") from None
+        return url if urlsplit(url).path else url + usual.route
 
     def _region(self) -> str:
         region = self.region or self._variable("AWS_REGION", "AWS_DEFAULT_REGION")
@@ -180,3 +265,10 @@ class ModelProfile(Profile):
                 "Bedrock tokens need the extra bedrock: pip install aws-bedrock-token-generator."
             )
         return (sys.executable, "-P", "-c", _MINT_BEDROCK_TOKEN, self._region())
+
+
+def _url_from_environment(url: str) -> str:
+    try:
+        return checked_url(url)
+    except ValueError as error:
+        raise SetupError(f"the base URL in the environment {error}.") from None

@@ -76,7 +76,8 @@ def describe(
         reusable=profile.declares_inputs() and reuse_days != 0 and no_reuse is None,
         no_reuse=no_reuse,
         reuse_days=None if reuse_days == math.inf else reuse_days,
-        priced=profile.counts_tokens and profile.model_calls().price is not None,
+        priced=profile.model_calls().price is not None
+        and (profile.counts_tokens or profile.uses_gateway(endpoint)),
         gives_score=profile.has_score(),
     )
     return info, sources

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pytest_skillbench.model.base import Settings
+from pytest_skillbench.model.calls import Price
 from pytest_skillbench.model.secrets import Secrets, is_secret_name, typed_secrets
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import Build
@@ -60,14 +61,6 @@ Words = Annotated[tuple[Word, ...], BeforeValidator(lambda v: [v] if isinstance(
 CommandLine = Annotated[tuple[Word, ...], BeforeValidator(_command_line)]
 Variable = Annotated[str, AfterValidator(_variable_name)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-
-
-class Price(Settings):
-    """US dollars for a million tokens."""
-
-    prompt: Amount
-    completion: Amount
-    cached: Amount | None = None
 
 
 @dataclass(frozen=True)
@@ -125,6 +118,9 @@ class Profile(Settings):
 
     def uploads_to(self, endpoint: "Endpoint | None") -> str | None:
         return endpoint.host if endpoint else None
+
+    def uses_gateway(self, endpoint: "Endpoint | None") -> bool:
+        return False
 
     def model_calls(self) -> ModelCalls:
         return ModelCalls()

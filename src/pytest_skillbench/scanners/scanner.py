@@ -1,18 +1,21 @@
 """A scanner that is ready to run, and how its attempts on a unit become one scan, fit to store."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pytest_skillbench.gateway.protocol import Tally
 from pytest_skillbench.model.base import Record
+from pytest_skillbench.model.calls import Call, Price, Served, Usage
 from pytest_skillbench.model.scan import Effort, Failed, Outcome, Scan, ScannerInfo
 from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import first_few, shortened
-from pytest_skillbench.scanners.credentials import key_variable
 from pytest_skillbench.scanners.endpoint import Endpoint
 from pytest_skillbench.scanners.parsing.values import THROTTLED, UNAVAILABLE, number, total
-from pytest_skillbench.scanners.profile import Price, Profile
+from pytest_skillbench.scanners.profile import Profile
 from pytest_skillbench.scanners.sources import Sources
 
 _RecordT = TypeVar("_RecordT", bound=Record)
@@ -31,13 +34,17 @@ class Scanner:
     sources: Sources | None = field(default=None, compare=False)
     """The files that the fingerprint covers. None for a scanner that only reads reports."""
 
+    @property
+    def uses_gateway(self) -> bool:
+        return self.profile.uses_gateway(self.endpoint)
+
     def secrets(self) -> Secrets:
         return self.profile.masker(self.endpoint)
 
     def require_key(self) -> None:
         """Raises SetupError if its key should be in the environment and is not."""
         if self.endpoint is not None and self.endpoint.key_variables:
-            key_variable(self.endpoint)
+            self.endpoint.key_variable()
 
     def edit_notice(self) -> str | None:
         """Says which files changed since the fingerprint was taken. Cheap enough for each scan."""
@@ -57,8 +64,51 @@ def storable_scan(
     scan: Scan, attempts: Sequence[Scan], price: Price | None, secrets: Secrets, staged: str = ""
 ) -> Scan:
     """With the effort of all the attempts, and without secrets or the ``staged`` folder's path."""
-    scan = scan.model_copy(update={"effort": _total_effort(attempts, price)})
-    return _cleaned(scan, secrets, staged)
+    calls = tuple(call for each in attempts for call in each.calls)
+    effort = _total_effort(attempts, price)
+    if any(each.effort.live_calls is not None for each in attempts):
+        effort = effort.model_copy(update=_of_calls(calls, attempts[-1].calls, effort.seconds))
+    scan = _cleaned(scan.model_copy(update={"effort": effort, "calls": ()}), secrets, staged)
+    return scan.model_copy(update={"calls": calls}) if calls else scan
+
+
+def as_the_gateway_saw(scan: Scan, tally: Tally) -> Scan:
+    """One attempt, with its tokens from the wire, and with any failure that the scanner hid."""
+    paid = [call for call in tally.calls if call.served in (Served.LIVE, Served.FAILED)]
+    usage = reduce(Usage.plus, paid, Usage(prompt_tokens=0, completion_tokens=0))
+    counts = (usage if tally.metered else Usage()).model_dump()
+    if not tally.calls and scan.effort.prompt_tokens:  # it has found its own way to a model
+        counts = {}
+    effort = scan.effort.model_copy(update=counts | {"live_calls": len(paid)})
+    result = tally.failure or scan.result
+    return scan.model_copy(update={"result": result, "effort": effort, "calls": tally.calls})
+
+
+def _of_calls(
+    calls: Sequence[Call], last_attempt: Sequence[Call], seconds: float | None
+) -> dict[str, object]:
+    live, replayed, missing = (
+        [call for call in calls if call.served is served]
+        for served in (Served.LIVE, Served.REPLAYED, Served.MISSING)
+    )
+    made_here = {call.recording_id for call in live}
+    is_own_time = not missing and all(call.recording_id in made_here for call in replayed)
+    answered = [it for it in last_attempt if it.served in (Served.LIVE, Served.REPLAYED)]
+    answers = sorted((call.recording_id or "")[:8] for call in answered)
+    return {
+        "seconds": seconds if is_own_time else None,
+        "live_calls": len(live),
+        "replayed_calls": len(replayed),
+        "missing_calls": len(missing),
+        "saved": _worth(replayed),
+        "missing_cost": _worth(missing),
+        "answers": " ".join(answers) if answers and all(answers) else None,
+    }
+
+
+def _worth(calls: Sequence[Call]) -> float | None:
+    costs = [call.cost for call in calls if call.cost is not None]
+    return number(math.fsum(costs)) if len(costs) == len(calls) else None
 
 
 def _total_effort(attempts: Sequence[Scan], price: Price | None) -> Effort:
@@ -67,19 +117,13 @@ def _total_effort(attempts: Sequence[Scan], price: Price | None) -> Effort:
     prompt = total(each.prompt_tokens for each in billed)
     completion = total(each.completion_tokens for each in billed)
     cached = total(each.cached_tokens for each in billed if each.cached_tokens is not None)
-    cost = None
-    if price is not None and prompt is not None and completion is not None:
-        cheap = 0 if price.cached is None else min(cached or 0, prompt)
-        cost = (prompt - cheap) * price.prompt + completion * price.completion
-        cost = number((cost + cheap * (price.cached or 0)) / 1e6)
+    usage = Usage(prompt_tokens=prompt, completion_tokens=completion, cached_tokens=cached)
     timed = [each.effort.seconds for each in attempts if each.effort.seconds is not None]
     return Effort(
         seconds=sum(timed) if timed else None,
         attempts=len(attempts),
-        prompt_tokens=prompt,
-        completion_tokens=completion,
-        cached_tokens=cached,
-        cost=cost,
+        cost=price.of(usage) if price else None,
+        **usage.model_dump(),
     )
 
 
@@ -87,6 +131,7 @@ def _turned_away(attempt: Scan) -> bool:
     result = attempt.result
     return (
         attempt.effort.prompt_tokens is None
+        and attempt.effort.live_calls is None
         and isinstance(result, Failed)
         and (result.outcome is Outcome.AUTH_FAILED or result.reason in (THROTTLED, UNAVAILABLE))
     )

@@ -3,11 +3,11 @@
 import os
 from array import array
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import ExitStack, suppress
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
@@ -58,12 +58,9 @@ class Recordings:
                 with suppress(FileNotFoundError):  # it has just been folded
                     self._index(journal)
         self._journal = self._resources.enter_context(Journal(database, run_id or "none", GATEWAY))
-        self._descriptor = self._open(self._journal.path)
+        self._descriptor, self._news_from = self._open(self._journal.path), 0
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._resources.close()
 
     def keep(self, recording: RecordingEntry) -> None:
@@ -77,6 +74,25 @@ class Recordings:
         """Raises RunStoppedError."""
         self._unusable.update(recording_ids)
         self._journal.append(UnusableEntry(recording_ids=tuple(recording_ids)))
+
+    def take_news(self) -> tuple[str, ...]:
+        """The lines journalled since the last time, for a database on another machine."""
+        start, self._news_from = self._news_from, os.fstat(self._descriptor).st_size
+        lines = os.pread(self._descriptor, self._news_from - start, start).splitlines()
+        return tuple(line.decode() for line in lines)
+
+    def add_news(self, lines: Iterable[str]) -> None:
+        """Raises RunStoppedError."""
+        for line in lines:
+            if line.startswith('{"type":"unusable"'):
+                self.bar(UnusableEntry.model_validate_json(line).recording_ids)
+            else:
+                self.keep(RecordingEntry.model_validate_json(line))
+
+    def usable_lines(self, digest: str) -> list[str]:
+        """For a worker on another machine. Raises SetupError."""
+        found = self.folded([digest]).get(digest, []) + self.journalled(digest)
+        return [each.model_dump_json() for each in found if self.is_usable(each)]
 
     def is_usable(self, recording: RecordingEntry) -> bool:
         return recording.recording_id not in self._unusable

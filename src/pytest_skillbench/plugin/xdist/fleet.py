@@ -7,7 +7,7 @@ import re
 import socket
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +21,7 @@ from pytest_skillbench.plugin.items import Assignment
 from pytest_skillbench.plugin.monitor import RunMonitor
 from pytest_skillbench.plugin.settings import usage_errors
 from pytest_skillbench.plugin.xdist import remote
+from pytest_skillbench.plugin.xdist.courier import Depot
 from pytest_skillbench.plugin.xdist.worker import INPUT_KEY, PACKED_KEY, SpooledFiles
 from pytest_skillbench.runs.task import Task
 from pytest_skillbench.scanners.stopping import CancelledError, Stop
@@ -60,6 +61,7 @@ class Fleet:
         self._channels: list[Any] = []
         self._sent: tuple[str | None, bool] = (None, False)
         self._sending = threading.Lock()
+        self._depot: Depot | None = None
 
     def pytest_xdist_setupnodes(self) -> None:
         """The plan is frozen before any worker starts."""
@@ -78,6 +80,7 @@ class Fleet:
         channel.setcallback(lambda text: self._notify(text.decode()))
         node.workerinput[INPUT_KEY] = {
             "channel": channel,
+            "courier": None if is_local else self._courier_channel(node),
             "version": None if is_local else remote.version(),
             "origin": None if is_local else pickle.dumps(self._origin),
             "assignment": self._for_local_workers if is_local else self._for_remote_workers,
@@ -116,6 +119,16 @@ class Fleet:
             call = rules.ending(task.unit.label, result).report(crashitem, node=worker)
             worker.config.hook.pytest_runtest_logreport(report=call)
         return True
+
+    def _courier_channel(self, node: Any) -> Any:
+        channel, job = node.gateway.newchannel(), self._assignment.job
+        if self._depot is None and job.database and job.shared and job.scanner.uses_gateway:
+            with usage_errors():
+                depot = Depot(job.database, job.run_id, self._stop)
+            self._depot = self._resources.enter_context(closing(depot))
+        if self._depot is not None:
+            self._depot.attend(channel)
+        return channel
 
     def _pass_on_stop(self) -> None:
         """It shares a connection with xdist's own messages, so it arrives before the next item."""

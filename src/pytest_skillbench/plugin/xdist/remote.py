@@ -71,11 +71,11 @@ def _own_corpus(origin: Origin, rootdir: Path) -> Corpus:
     from pytest_skillbench.corpora.registry import load_corpus  # local workers never need it
 
     try:
-        return load_corpus(origin.corpus, rootdir, origin.kinds)
+        return load_corpus(origin.corpus, rootdir, origin.kinds, curated=False)
     except SetupError:
         if not Path(origin.location).exists():
             raise
-    return load_corpus(origin.location, rootdir, origin.kinds)
+    return load_corpus(origin.location, rootdir, origin.kinds, curated=False)
 
 
 def _own_tasks(assignment: Assignment, corpus: Corpus) -> tuple[Task, ...]:

@@ -4,7 +4,7 @@ import marshal
 import pickle
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from pytest_skillbench.plugin.interpreter import on_stop_signal
 from pytest_skillbench.plugin.items import INTERRUPTED, Assignment, ItemRunner, ScanCase
 from pytest_skillbench.plugin.settings import usage_errors
 from pytest_skillbench.plugin.xdist import remote
+from pytest_skillbench.plugin.xdist.courier import ChannelCourier
 from pytest_skillbench.scanners.stopping import Stop
 
 INPUT_KEY = "skillbench"
@@ -60,6 +61,8 @@ class XdistWorker:
             if given["origin"]:
                 origin = pickle.loads(given["origin"])
                 assignment = remote.localised(assignment, origin, config, self._input["workerid"])
+                job = replace(assignment.job, courier=ChannelCourier(given["courier"]))
+                assignment = replace(assignment, job=job)
 
         def notify(text: str) -> None:
             with suppress(OSError):  # the controller has gone

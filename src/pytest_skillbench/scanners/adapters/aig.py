@@ -1,6 +1,7 @@
 """A.I.G, by Tencent Zhuque Lab: its server's task API, and its aig-skill-scan command."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 from urllib.parse import urlsplit
@@ -111,6 +112,10 @@ class AigServer(_Aig):
     def locate(self, rootdir: Path) -> Build:
         return Build()
 
+    def endpoint(self) -> Endpoint:
+        why = "A.I.G's server makes the model calls, and cannot reach the gateway."
+        return replace(super().endpoint(), no_gateway=why)
+
     def declares_inputs(self) -> bool:
         """The server's code is out of sight."""
         return bool(self.watch)
@@ -159,6 +164,7 @@ def _finding(entry: Any) -> Finding:
 class AigCommand(_Aig):
     driver: ClassVar = "command"
     adapter_version: ClassVar = 1
+    takes_base_url: ClassVar = True
     variable_prefixes: ClassVar = ("DEFAULT_MODEL_CONTEXT_WINDOW",)
 
     python: Annotated[Word | None, Operational] = None

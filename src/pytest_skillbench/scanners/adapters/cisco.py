@@ -26,6 +26,7 @@ from pytest_skillbench.scanners.parsing.values import (
     with_category,
 )
 from pytest_skillbench.scanners.profile import Operational, Profile, Word, Words, resolve, without
+from pytest_skillbench.scanners.providers import provider_named
 
 _PACKAGE = Package(
     "skill_scanner",
@@ -124,6 +125,9 @@ def _holds(file: Path, word: str) -> bool:
 
 class CiscoLLM(Cisco, ModelProfile):
     uses_model: ClassVar = True
+    takes_base_url: ClassVar = True
+    reads_prefixes: ClassVar = True
+    own_providers: ClassVar = "apple-fm|bedrock-runtime|openrouter|orcarouter|vertex(-ai)?"
     own_variables: ClassVar = {
         "provider": ("SKILL_SCANNER_LLM_PROVIDER",),
         "model": ("SKILL_SCANNER_LLM_MODEL",),
@@ -139,19 +143,26 @@ class CiscoLLM(Cisco, ModelProfile):
     def key_target(self, provider: str) -> str:
         return "SKILL_SCANNER_LLM_API_KEY"
 
-    def bedrock_url(self) -> str:
-        """The route that Cisco's own Bedrock client takes."""
-        return super().bedrock_url().removesuffix("/v1") + "/openai/v1"
+    def own_provider_of(self, prefix: str) -> str | None:
+        name = "bedrock-runtime" if prefix == "bedrock" else provider_named(prefix)
+        return name if re.fullmatch(self.own_providers, name) else None
 
     def environment(self) -> dict[str, str]:
         endpoint = self.full_endpoint()
         model, provider = str(endpoint.model), "openai-compatible"
+        if endpoint.base_url is None:  # its own set-up, with whatever keys that needs
+            chosen = {"SKILL_SCANNER_LLM_MODEL": self.model} if self.model else {}
+            if self.provider:
+                chosen["SKILL_SCANNER_LLM_PROVIDER"] = self.provider
+            return Profile.environment(self) | _QUIET_LITELLM | chosen
         if endpoint.provider == "anthropic":
-            model, provider = f"anthropic/{model.removeprefix('anthropic/')}", "anthropic"
+            model, provider = f"anthropic/{model}", "anthropic"
+        elif "/" in model:  # it drops one prefix, or takes it for a provider
+            model = f"openai/{model}"
         return super().environment() | {
             "SKILL_SCANNER_LLM_PROVIDER": provider,
             "SKILL_SCANNER_LLM_MODEL": model,
-            "SKILL_SCANNER_LLM_BASE_URL": str(endpoint.base_url),
+            "SKILL_SCANNER_LLM_BASE_URL": endpoint.base_url,
         }
 
 

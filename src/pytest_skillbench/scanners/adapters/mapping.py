@@ -78,7 +78,7 @@ class MappedProfile(ModelProfile):
 
     def has_endpoint(self) -> bool:
         named = (self.model, self.base_url, self.key_variable, self.credential_command)
-        return self.provider is not None or any(named)
+        return self.provider is not None or self.base_url_variable is not None or any(named)
 
     def endpoint(self) -> Endpoint | None:
         """With a provider, its usual address and key apply, and the key is checked."""
@@ -87,7 +87,7 @@ class MappedProfile(ModelProfile):
         elif self.has_endpoint():
             command, target = self.credential_command, self.key_variable
             sources = (target,) if target and not command else ()
-            endpoint = Endpoint(None, self.model, self.base_url, sources, command, target)
+            endpoint = Endpoint(None, self.model, self.given_url(), sources, command, target)
         else:
             return None
         if endpoint.credential_command and endpoint.key_target is None:

@@ -1,9 +1,13 @@
 """NVIDIA's SkillSpector, static and model-backed."""
 
+import os
+import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, ClassVar
 
-from pytest_skillbench.scanners.endpoint import ModelProfile
+from pytest_skillbench.model.secrets import is_secret_name
+from pytest_skillbench.scanners.endpoint import Endpoint, ModelProfile
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import Build, Package, find_package
 from pytest_skillbench.scanners.parsing.reader import ReportReader
@@ -84,9 +88,12 @@ class SkillSpector(Profile):
 
 class SkillSpectorLLM(SkillSpector, ModelProfile):
     uses_model: ClassVar = True
+    takes_base_url: ClassVar = True
+    own_providers: ClassVar = "(claude|codex|gemini|antigravity)-cli|anthropic-proxy"
     own_variables: ClassVar = {
         "provider": ("SKILLSPECTOR_PROVIDER",),
         "model": ("SKILLSPECTOR_MODEL",),
+        "azure-openai.model": ("AZURE_OPENAI_DEPLOYMENT", "SKILLSPECTOR_MODEL"),
         "openai-compatible.base_url": ("SKILLSPECTOR_COMPAT_BASE_URL",),
         "openai-compatible.key": ("SKILLSPECTOR_COMPAT_API_KEY",),
     }
@@ -94,8 +101,24 @@ class SkillSpectorLLM(SkillSpector, ModelProfile):
     def key_target(self, provider: str) -> str | None:
         return self._native(provider)[2]
 
+    def endpoint(self) -> Endpoint:
+        endpoint = self.full_endpoint()
+        if endpoint.base_url and self._native(str(endpoint.provider))[1] is None:
+            why = (
+                "SkillSpector's NVIDIA client cannot be pointed at the gateway; with base_url = "
+                f'"{endpoint.base_url}" it uses its OpenAI client, which can.'
+            )
+            return replace(endpoint, no_gateway=why)
+        return endpoint
+
     def environment(self) -> dict[str, str]:
         endpoint = self.full_endpoint()
+        if endpoint.base_url is None:  # its own set-up, with whatever keys that needs
+            own = {"SKILLSPECTOR_PROVIDER": str(endpoint.provider).replace("-", "_")}
+            own |= {"SKILLSPECTOR_MODEL": self.model} if self.model else {}
+            secrets = {k: v for k, v in os.environ.items() if not re.fullmatch(_TRACING, k)}
+            secrets = {k: v for k, v in secrets.items() if is_secret_name(k)}
+            return secrets | super().environment() | own
         name, url_variable, _ = self._native(str(endpoint.provider))
         chosen = {"SKILLSPECTOR_PROVIDER": name, "SKILLSPECTOR_MODEL": str(endpoint.model)}
         if url_variable is not None:
@@ -104,5 +127,5 @@ class SkillSpectorLLM(SkillSpector, ModelProfile):
 
     def _native(self, provider: str) -> tuple[str, str | None, str | None]:
         """Its Bedrock client takes no token, and its NVIDIA client no other address."""
-        as_openai = provider == "bedrock" or (provider == "nv-build" and self.base_url)
+        as_openai = provider not in _PROVIDERS or (provider == "nv-build" and self.base_url)
         return _PROVIDERS["openai" if as_openai else provider]

@@ -139,8 +139,8 @@ def _meta_review(scanner: Any, policy: Any, lenient: bool) -> Callable[[Path, An
         model = "openai/" + model.removeprefix("openai/")
     analyzer = meta_analyzer.MetaAnalyzer(
         model=model,
-        api_key=os.environ["SKILL_SCANNER_LLM_API_KEY"],
-        base_url=os.environ["SKILL_SCANNER_LLM_BASE_URL"],
+        api_key=os.getenv("SKILL_SCANNER_LLM_API_KEY"),
+        base_url=os.getenv("SKILL_SCANNER_LLM_BASE_URL"),
         max_tokens=limit,
         policy=policy,
     )

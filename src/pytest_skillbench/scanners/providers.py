@@ -1,0 +1,55 @@
+"""The model providers that a profile can name: their addresses, keys and prefixes."""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+
+@dataclass(frozen=True)
+class Provider:
+    url: str | None
+    key_variable: str | None
+    url_variable: str | None = None
+    route: str = ""
+    """Added to an address that names only a host."""
+
+
+PROVIDERS = {
+    "openai": Provider("https://api.openai.com/v1", "OPENAI_API_KEY", "OPENAI_BASE_URL"),
+    "openai-compatible": Provider(None, "OPENAI_API_KEY", "OPENAI_BASE_URL"),
+    "anthropic": Provider("https://api.anthropic.com", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"),
+    "azure-openai": Provider(None, "AZURE_OPENAI_API_KEY", "AZURE_OPENAI_ENDPOINT", "/openai/v1"),
+    "bedrock": Provider(None, None),
+    "gemini": Provider(
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        "GEMINI_API_KEY",
+        route="/v1beta/openai",
+    ),
+    "nv-build": Provider("https://integrate.api.nvidia.com/v1", "NVIDIA_INFERENCE_KEY"),
+    "ollama": Provider("http://localhost:11434/v1", None, "OLLAMA_BASE_URL", "/v1"),
+}
+# LiteLLM's names, which Cisco's users put before a model, and other spellings of ours.
+_ALIASES = {
+    "azure": "azure-openai",
+    "bedrock-mantle": "bedrock",
+    "custom-openai": "openai-compatible",
+    "nvidia-nim": "nv-build",
+    "ollama-chat": "ollama",
+}
+_ON_BEDROCKS_OPENAI_ROUTE = re.compile(r"(.*[./])?(gpt-(?!oss)|gemma-4|grok-)")
+
+
+def provider_named(name: str) -> str:
+    """In our spelling. It need not be one that we know."""
+    name = name.lower().replace("_", "-")
+    return _ALIASES.get(name, name)
+
+
+def bedrock_url(region: str, model: str) -> str:
+    """The route depends on the model, and a wrong one can answer 401."""
+    route = "openai/v1" if _ON_BEDROCKS_OPENAI_ROUTE.match(model) else "v1"
+    return f"https://bedrock-mantle.{region}.api.aws/{route}"
+
+
+def is_openai(url: str) -> bool:
+    return (urlsplit(url).hostname or "").endswith("api.openai.com")

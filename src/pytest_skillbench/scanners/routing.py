@@ -1,0 +1,196 @@
+"""Sets up the gateway for a scanner, and points the scanner at it."""
+
+import atexit
+import dataclasses
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+from urllib.request import getproxies
+
+from filelock import FileLock
+
+from pytest_skillbench.gateway.lane import Lane
+from pytest_skillbench.gateway.process import running_gateway
+from pytest_skillbench.gateway.protocol import GatewayAddress, GatewaySetup, KeySource, Target
+from pytest_skillbench.model.calls import CallMode
+from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.secrets import MIN_SECRET_LENGTH
+from pytest_skillbench.model.sockets import connect
+from pytest_skillbench.scanners.endpoint import Endpoint, ModelProfile
+from pytest_skillbench.scanners.locate import find_program
+from pytest_skillbench.scanners.process import Launch
+from pytest_skillbench.scanners.profile import Profile
+from pytest_skillbench.scanners.scanner import Scanner
+from pytest_skillbench.staging.workspace import workspace
+
+Notify = Callable[[str], None]
+
+TERMINAL_PAUSE_SECONDS = 1800
+
+
+@dataclass(frozen=True)
+class CallTerms:
+    """What a run asks of the gateway."""
+
+    mode: CallMode = CallMode.AUTO
+    budget: float | None = None
+    database: Path | None = None
+    """None neither records nor replays."""
+    run_id: str | None = None
+
+
+def launch_of(scanner: Scanner, lane: Lane | None = None, key: str | None = None) -> Launch:
+    """How to start a scanner. A preloaded parent has neither ``lane`` nor ``key``."""
+    profile, endpoint, rootdir = scanner.profile, scanner.endpoint, scanner.rootdir
+    if endpoint and endpoint.base_url and scanner.uses_gateway and lane is not None:
+        assert isinstance(profile, ModelProfile)
+        # A command may not send the key that it is given, so its address holds the stand-in too.
+        keyed = endpoint.key_target is None or profile.base_url_variable is not None
+        profile = profile.through(endpoint, lane.url(endpoint.base_url, keyed=keyed))
+        key = lane.stand_in
+    environment = profile.environment()
+    if endpoint and scanner.uses_gateway:
+        environment = _for_the_gateway(environment, endpoint) | {
+            # Or a scanner that lists a set would send another request each time.
+            "PYTHONHASHSEED": profile.env.get("PYTHONHASHSEED", "0")
+        }
+    if endpoint and isinstance(profile, ModelProfile) and profile.base_url_variable:
+        environment[profile.base_url_variable] = str(profile.routed_url or endpoint.base_url)
+    if endpoint and endpoint.key_target and key is not None:
+        environment[endpoint.key_target] = key
+    folder = rootdir if profile.works_in_rootdir else None
+    return Launch(scanner.python, profile.driver, profile.options(rootdir), environment, folder)
+
+
+def _for_the_gateway(environment: dict[str, str], endpoint: Endpoint) -> dict[str, str]:
+    """Without the real key under any name, and with no proxy in the way."""
+    keys = [os.environ.get(name, "").strip() for name in endpoint.key_variables]
+    keys = [key for key in keys if len(key) >= MIN_SECRET_LENGTH]
+    kept = {
+        name: value
+        for name, value in environment.items()
+        # A local server's key may be a plain word, such as "ollama", which PATH is free to hold.
+        if name not in endpoint.key_variables
+        and not any(key in value for key in keys if len(key) >= 16)
+    }
+    if getproxies() or any(name.lower().endswith("_proxy") for name in kept):
+        hosts = kept.get("no_proxy") or kept.get("NO_PROXY")
+        direct = hosts if hosts == "*" else ",".join(filter(None, [hosts, "127.0.0.1"]))
+        kept |= {"no_proxy": direct, "NO_PROXY": direct}
+    return kept
+
+
+@contextmanager
+def offer_gateway(
+    scanner: Scanner, folder: Path, terms: CallTerms, *, interactive: bool, notify: Notify
+) -> Iterator[GatewayAddress | None]:
+    """Checks the key, and gives the address for workers. None if the scanner needs no key."""
+    if (endpoint := scanner.endpoint) is None:
+        yield None
+        return
+    with ExitStack() as resources:
+        try:
+            setup = _setup(scanner, endpoint, terms, interactive)
+            address = resources.enter_context(running_gateway(setup, folder, notify))
+        except SetupError as error:
+            raise SetupError(f"Scanner {scanner.info.name!r}: {error}") from None
+        if endpoint.no_gateway:
+            notify(
+                f"{endpoint.no_gateway} So no call is replayed, a failed call that the scanner "
+                "hides goes unseen, and tokens are known only if it reports them."
+            )
+        yield address
+
+
+def _setup(
+    scanner: Scanner, endpoint: Endpoint, terms: CallTerms, interactive: bool
+) -> GatewaySetup:
+    profile, calls = scanner.profile, scanner.profile.model_calls()
+    if terms.mode is CallMode.REPLAY and not scanner.uses_gateway:
+        raise SetupError(
+            "--skillbench-calls=replay cannot keep it from live calls, since they do not pass "
+            "through the gateway. "
+            + (endpoint.no_gateway or "Leave out gateway = false, or add base_url_variable.")
+        )
+    target = None
+    if endpoint.base_url is not None:
+        dialect: Literal["chat", "messages"]
+        dialect = "messages" if endpoint.provider == "anthropic" else "chat"
+        target = Target(
+            base_url=endpoint.base_url,
+            model=endpoint.model,
+            check=dialect if calls.check_credentials and endpoint.provider else None,
+            key_header="x-api-key" if dialect == "messages" else "Authorization",
+        )
+    keys = KeySource() if terms.mode is CallMode.REPLAY else _keys(scanner, endpoint, interactive)
+    return GatewaySetup(
+        target=target,
+        keys=keys,
+        direct=not scanner.uses_gateway,
+        reuse_days=scanner.info.reuse_days,
+        volatile=profile.volatile if isinstance(profile, ModelProfile) else (),
+        price=calls.price,
+        backoff_seconds=calls.backoff_seconds,
+        secret_variables=(*profile.secrets, *endpoint.key_variables),
+        **dataclasses.asdict(terms),
+    )
+
+
+def _keys(scanner: Scanner, endpoint: Endpoint, interactive: bool) -> KeySource:
+    calls, command = scanner.profile.model_calls(), endpoint.credential_command
+    pause = calls.pause_seconds
+    if command is None:
+        variable = endpoint.key_variable() if endpoint.key_variables else None
+        return KeySource(
+            name=variable or "the scanner", variable=variable, pause_seconds=pause or 0
+        )
+    environment = Profile.environment(
+        scanner.profile
+    )  # a login tool needs what a scanner is denied
+    program = find_program(command[0], scanner.rootdir, environment) or command[0]
+    return KeySource(
+        name="AWS" if endpoint.provider == "bedrock" else "credential_command",
+        command=(program, *command[1:]),
+        folder=scanner.rootdir,
+        environment=environment,
+        refresh_seconds=calls.refresh_seconds,
+        pause_seconds=(TERMINAL_PAUSE_SECONDS if interactive else 0) if pause is None else pause,
+    )
+
+
+def machine_gateway(scanner: Scanner, terms: CallTerms, notify: Notify) -> GatewayAddress | None:
+    """For workers away from the controller: the first on each machine starts one for them all.
+
+    It lasts as long as that worker's process, which xdist keeps until every worker has finished.
+    """
+    if (endpoint := scanner.endpoint) is None:
+        return None
+    # Workers that were given keys of their own get gateways of their own.
+    keys = [os.environ.get(name) for name in endpoint.key_variables]
+    tag = hashlib.sha256(repr([os.getuid(), terms.run_id, keys]).encode()).hexdigest()[:16]
+    meeting = Path(tempfile.gettempdir(), f"skb-gateway-{tag}")
+    meeting.mkdir(mode=0o700, exist_ok=True)
+    if meeting.lstat().st_uid != os.getuid():
+        raise SetupError(f"{meeting} is another user's. Set TMPDIR to a folder of your own.")
+    with FileLock(meeting / "lock"), ExitStack() as resources:
+        with suppress(OSError, ValueError):
+            port, calls, control = json.loads((meeting / "address").read_text())
+            connect(Path(control)).close()
+            return GatewayAddress(port, Path(calls), Path(control))
+        folder = resources.enter_context(workspace())
+        terms = dataclasses.replace(terms, database=folder / "recordings")
+        address = resources.enter_context(
+            offer_gateway(scanner, folder, terms, interactive=False, notify=notify)
+        )
+        assert address is not None
+        (meeting / "address").write_text(json.dumps(dataclasses.astuple(address), default=str))
+        resources.callback(shutil.rmtree, meeting, ignore_errors=True)
+        atexit.register(resources.pop_all().close)
+        return address
