@@ -36,6 +36,8 @@ class CallCounts:
     replayed: int
     missing: int
     """Not recorded, in a run that may make no live call."""
+    unmatched: int
+    """Live or missing, although a recording for the same bytes went unused."""
     saved: float | None
     """What the replayed calls would have cost. None if they have no price."""
     missing_cost: float | None
@@ -91,6 +93,7 @@ def _call_counts(efforts: Sequence[Effort]) -> CallCounts | None:
         live=sum(each.live_calls or 0 for each in efforts),
         replayed=sum(each.replayed_calls or 0 for each in efforts),
         missing=sum(each.missing_calls or 0 for each in efforts),
+        unmatched=sum(each.unmatched_calls or 0 for each in efforts),
         saved=_total(each.saved for each in efforts).total,
         missing_cost=_total(each.missing_cost for each in efforts).total,
     )

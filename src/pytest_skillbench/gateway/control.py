@@ -119,6 +119,7 @@ class Control:
             again = await self._weigh(caller, ledger, result, end.refusals)
         return Tally(
             calls=calls,
+            unmatched=0 if self._setup.mode is CallMode.LIVE else ledger.unmatched(calls),
             metered=not any(each.unmetered for each in ledger.exchanges),
             failure=failure,
             again=again,

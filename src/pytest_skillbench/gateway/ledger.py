@@ -93,6 +93,14 @@ class Ledger:
             )
         return tuple(calls)
 
+    def unmatched(self, calls: tuple[Call, ...]) -> int:
+        if self.begin.attempt > 1:  # the unused ones may be its own, from a path not taken again
+            return 0
+        unused = (
+            self.shelf.usable_slots() - {it.slot for it in self.exchanges} if self.shelf else ()
+        )
+        return min(len(unused), sum(it.served in (Served.LIVE, Served.MISSING) for it in calls))
+
     @property
     def reached_the_model(self) -> bool:
         return any(each.served is Served.LIVE for each in self.exchanges)

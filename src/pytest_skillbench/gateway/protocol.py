@@ -125,6 +125,8 @@ class End(Record):
 class Tally(Record):
     calls: tuple[Call, ...] = ()
     """In the order in which they were asked."""
+    unmatched: int = 0
+    """Calls that found no recording, while as many of the unit's recordings went unused."""
     metered: bool = True
     """False if the model may have billed for a call whose tokens are unknown."""
     failure: Failed | None = None

@@ -39,6 +39,9 @@ class Shelf:
             default=None,
         )
 
+    def usable_slots(self) -> set[Slot]:
+        return {slot for slot in self._slots if self.find(slot, "")}
+
     @asynccontextmanager
     async def turn(self, slot: Slot) -> AsyncIterator[None]:
         """If a twin is asking the same right now, waits for its answer in place of paying twice."""

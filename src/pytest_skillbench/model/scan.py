@@ -119,6 +119,8 @@ class Effort(Record):
     replayed_calls: Count | None = None
     missing_calls: Count | None = None
     """Not recorded, in a run that may make no live call."""
+    unmatched_calls: Count | None = None
+    """Live or missing, although a recording for the same bytes went unused."""
     saved: FiniteFloat | None = None
     """What the replayed calls would have cost."""
     missing_cost: FiniteFloat | None = None

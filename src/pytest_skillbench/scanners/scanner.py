@@ -67,7 +67,9 @@ def storable_scan(
     calls = tuple(call for each in attempts for call in each.calls)
     effort = _total_effort(attempts, price)
     if any(each.effort.live_calls is not None for each in attempts):
-        effort = effort.model_copy(update=_of_calls(calls, attempts[-1].calls, effort.seconds))
+        unmatched = {"unmatched_calls": attempts[0].effort.unmatched_calls or 0}
+        counts = _of_calls(calls, attempts[-1].calls, effort.seconds) | unmatched
+        effort = effort.model_copy(update=counts)
     scan = _cleaned(scan.model_copy(update={"effort": effort, "calls": ()}), secrets, staged)
     return scan.model_copy(update={"calls": calls}) if calls else scan
 
@@ -79,7 +81,8 @@ def as_the_gateway_saw(scan: Scan, tally: Tally) -> Scan:
     counts = (usage if tally.metered else Usage()).model_dump()
     if not tally.calls and scan.effort.prompt_tokens:  # it has found its own way to a model
         counts = {}
-    effort = scan.effort.model_copy(update=counts | {"live_calls": len(paid)})
+    counts |= {"live_calls": len(paid), "unmatched_calls": tally.unmatched}
+    effort = scan.effort.model_copy(update=counts)
     result = tally.failure or scan.result
     return scan.model_copy(update={"result": result, "effort": effort, "calls": tally.calls})
 

@@ -41,7 +41,8 @@ _SCANS = _UNPACK.format(
                 "seconds": "DOUBLE", "attempts": "BIGINT", "prompt_tokens": "BIGINT",
                 "completion_tokens": "BIGINT", "cached_tokens": "BIGINT", "cost": "DOUBLE",
                 "live_calls": "BIGINT", "replayed_calls": "BIGINT", "missing_calls": "BIGINT",
-                "saved": "DOUBLE", "missing_cost": "DOUBLE", "answers": "VARCHAR"},
+                "unmatched_calls": "BIGINT", "saved": "DOUBLE", "missing_cost": "DOUBLE",
+                "answers": "VARCHAR"},
             "calls": [{
                 "attempt": "INTEGER", "request": "VARCHAR", "served": "VARCHAR",
                 "reason": "VARCHAR", "recording_id": "VARCHAR", "tries": "INTEGER",

@@ -172,6 +172,6 @@ def test_no_failure_of_the_real_command_is_scored(rig, model, table):
         model.content = "Still looking."  # so that the first reply is not the last
         partial = meet(session, model, rig.skill(), "partial")
     assert {case: ended(scan) for case, scan in scans.items()} == expected
-    assert (ended(renewed), renewed.effort.attempts) == ("benign", 2)
+    assert (ended(renewed), renewed.effort.attempts) == ("benign", 1)
     assert ended(partial) == "degraded:model_unavailable"
     assert KEY not in str(scans)

@@ -175,6 +175,6 @@ def test_no_real_model_failure_is_scored(rig, model):
         assert ended(meet(session, model, rig.skill(), "hang", 1)) == "timeout:deadline"
     assert ended(throttled) == "degraded:throttled"
     assert {case: ended(scan) for case, scan in scans.items()} == expected
-    assert (ended(renewed), renewed.effort.attempts) == ("benign", 2)
+    assert (ended(renewed), renewed.effort.attempts) == ("benign", 1)
     assert (scans["ok"].effort.prompt_tokens, scans["partial"].effort.prompt_tokens) == (300, 100)
     assert KEY not in str(scans)

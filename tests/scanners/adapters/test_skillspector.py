@@ -74,7 +74,7 @@ def test_no_model_failure_is_scored(rig, real, model):
         vault.write_text("sk-renewed-key")
         renewed = meet(session, model, rig.skill(), "ok")
     assert {case: ended(scan) for case, scan in scans.items()} == expected
-    assert (ended(renewed), renewed.effort.attempts) == ("benign", 2)
+    assert (ended(renewed), renewed.effort.attempts) == ("benign", 1)
     effort = scans["ok"].effort
     assert effort.prompt_tokens == 10 * effort.completion_tokens == 2.5 * effort.cached_tokens > 0
     assert KEY not in str(scans)

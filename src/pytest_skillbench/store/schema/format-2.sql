@@ -7,6 +7,7 @@ ALTER TABLE skillbench ADD COLUMN views VARCHAR;
 ALTER TABLE scans ADD COLUMN live_calls BIGINT;
 ALTER TABLE scans ADD COLUMN replayed_calls BIGINT;
 ALTER TABLE scans ADD COLUMN missing_calls BIGINT;
+ALTER TABLE scans ADD COLUMN unmatched_calls BIGINT;
 ALTER TABLE scans ADD COLUMN saved DOUBLE;
 ALTER TABLE scans ADD COLUMN missing_cost DOUBLE;
 ALTER TABLE scans ADD COLUMN answers VARCHAR;

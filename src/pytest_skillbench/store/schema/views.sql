@@ -44,7 +44,7 @@ SELECT
     facets, family, label_source, presumed, expect, planned.digest, files, size,
     scans.scan_id, coalesce(reused, false) AS reused,
     seconds, attempts, prompt_tokens, completion_tokens, cached_tokens, cost,
-    live_calls, replayed_calls, missing_calls, saved, missing_cost, answers
+    live_calls, replayed_calls, missing_calls, unmatched_calls, saved, missing_cost, answers
 FROM (
     SELECT units.*, unnest(range(1, runs.repeats + 1))::INTEGER AS repeat
     FROM units JOIN runs USING (run_id)
