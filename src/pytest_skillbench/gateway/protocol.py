@@ -48,6 +48,8 @@ class GatewaySetup(Record):
     """None records nothing."""
     run_id: str | None = None
     started: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    retries: tuple[str, ...] = ()
+    """Runs whose recordings serve only where there is no other."""
     reuse_days: float | None = None
     volatile: tuple[str, ...] = ()
     price: Price | None = None

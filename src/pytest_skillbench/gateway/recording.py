@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Container, Iterable
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 from weakref import WeakValueDictionary
@@ -20,7 +20,10 @@ Slot = tuple[str, int]
 class Shelf:
     """The recordings for one unit's bytes and one repeat. Units with the same bytes share it."""
 
-    def __init__(self, recordings: Recordings, digest: str, repeat: int) -> None:
+    def __init__(
+        self, recordings: Recordings, retries: Container[str | None], digest: str, repeat: int
+    ) -> None:
+        self._retries = retries
         self.digest, self.repeat = digest, repeat
         self.loaded = asyncio.Event()
         self._recordings = recordings
@@ -32,10 +35,17 @@ class Shelf:
             self._slots[entry.request, entry.occurrence].append(entry)
 
     def find(self, slot: Slot, unit_id: str) -> RecordingEntry | None:
-        """The newest, but the unit's own before its twin's, so that its answers do not change."""
+        """The newest, but the unit's own before its twin's, so that its answers do not change.
+
+        A retry's comes last: it rolled the dice again for mistakes only, which would flatter.
+        """
         return max(
             filter(self._recordings.is_usable, self._slots.get(slot, ())),
-            key=lambda each: (each.unit_id == unit_id, each.recorded_at),
+            key=lambda each: (
+                each.run_id not in self._retries,
+                each.unit_id == unit_id,
+                each.recorded_at,
+            ),
             default=None,
         )
 
@@ -61,7 +71,7 @@ class Library:
     def __init__(
         self, recordings: Recordings, setup: GatewaySetup, on_trouble: Callable[[str], None]
     ) -> None:
-        self.recordings = recordings
+        self.recordings, self._retries = recordings, frozenset(setup.retries)
         self._replays, self._on_trouble = setup.mode is not CallMode.LIVE, on_trouble
         self._oldest = datetime.min.replace(tzinfo=UTC)
         if setup.reuse_days is not None:
@@ -74,7 +84,7 @@ class Library:
         """Returns at once. It loads while the scanner gets to its first call."""
         key = subject.digest, subject.repeat
         if (shelf := self._shelves.get(key)) is None:
-            shelf = self._shelves[key] = Shelf(self.recordings, *key)
+            shelf = self._shelves[key] = Shelf(self.recordings, self._retries, *key)
             if self._replays:
                 self._to_load.append(shelf)
                 if self._loader is None or self._loader.done():

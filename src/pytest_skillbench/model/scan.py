@@ -174,6 +174,8 @@ class ScannerInfo(Record):
     """Its scans carry a cost."""
     gives_score: bool | None = None
     """None where only its output can tell."""
+    sandboxed: bool = False
+    """It ran confined. The fingerprint says so too, so no unconfined scan is reused."""
 
     @property
     def model_backed(self) -> bool:

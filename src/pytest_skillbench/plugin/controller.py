@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.run import RunInfo, longest_deadline
 from pytest_skillbench.plugin import outcomes
 from pytest_skillbench.plugin.conclusion import SessionEnd, closing_lines, conclude, report_the_rest
@@ -31,7 +30,7 @@ from pytest_skillbench.runs.plan import Plan, make_plan
 from pytest_skillbench.runs.recorder import LiveRun
 from pytest_skillbench.runs.task import Job, TaskKey
 from pytest_skillbench.scanners.client import SharedSockets, preloaded_parent
-from pytest_skillbench.scanners.routing import offer_gateway
+from pytest_skillbench.scanners.routing import CallTerms, offer_gateway
 from pytest_skillbench.scanners.stopping import Stop
 from pytest_skillbench.staging.workspace import sweep_abandoned, workspace
 
@@ -231,14 +230,7 @@ class Controller:
     def _assignment(self, shared: SharedSockets | None) -> Assignment:
         request, benchmark, plan = self._request, self._benchmark, self._plan
         run_id, tasks = (plan.info.id, tuple(plan.tasks)) if plan else (None, ())
-        calls = CallMode.LIVE if request.fresh else CallMode.AUTO
-        job = Job(
-            run_id,
-            benchmark.scanner,
-            shared,
-            request.blind,
-            benchmark.store.path,
-            calls,
-            request.budget,
-        )
+        retries = tuple(run.id for run in self._earlier_runs if run.scope.retry_of)
+        terms = CallTerms(request.calls, request.budget, retries=retries)
+        job = Job(run_id, benchmark.scanner, shared, request.blind, benchmark.store.path, terms)
         return Assignment(job, tasks, request.repeats, self._rules, request.deadline)

@@ -11,6 +11,7 @@ from pytest_skillbench.runs.reuse import EarlierScans
 from pytest_skillbench.runs.scanning import ScanWorker
 from pytest_skillbench.runs.survey import survey
 from pytest_skillbench.runs.task import Job, Task
+from pytest_skillbench.scanners.routing import CallTerms
 from pytest_skillbench.scanners.scanner import Scanner
 from pytest_skillbench.scanners.stopping import Stop
 from pytest_skillbench.staging.workspace import sweep_abandoned
@@ -38,7 +39,8 @@ class OnDemandScans:
         self._stop = Stop()
         self._fingerprint = scanner.info.fingerprint
         calls = calls or (CallMode.LIVE if fresh else CallMode.AUTO)
-        job = Job(None, scanner, None, True, store.path, calls)
+        retries = tuple(run.id for run in store.runs() if run.scope.retry_of)
+        job = Job(None, scanner, None, True, store.path, CallTerms(calls, retries=retries))
         self._worker = ScanWorker(job, "tests", self._stop, notify)
 
     def scan(self, unit: Unit, deadline: float | None) -> Scan:

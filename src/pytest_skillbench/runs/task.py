@@ -1,10 +1,9 @@
 """What the controller hands to a worker."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_skillbench.gateway.lane import Courier
-from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.scan import Result
 from pytest_skillbench.model.unit import Unit
 from pytest_skillbench.scanners.client import SharedSockets
@@ -39,11 +38,10 @@ class Job:
     blind: bool
     database: Path | None
     """None on another machine: results then travel on the reports."""
-    calls: CallMode = CallMode.AUTO
-    budget: float | None = None
+    calls: CallTerms = field(default_factory=CallTerms)
     courier: Courier | None = None
     """On another machine, the way to the run's recordings."""
 
     @property
     def terms(self) -> CallTerms:
-        return CallTerms(self.calls, self.budget, self.database, self.run_id)
+        return replace(self.calls, database=self.database, run_id=self.run_id)

@@ -44,6 +44,8 @@ class CallTerms:
     database: Path | None = None
     """None neither records nor replays."""
     run_id: str | None = None
+    retries: tuple[str, ...] = ()
+    """The runs that tried only another run's mistakes again."""
 
 
 def launch_of(scanner: Scanner, lane: Lane | None = None, key: str | None = None) -> Launch:

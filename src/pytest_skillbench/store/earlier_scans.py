@@ -18,7 +18,11 @@ _REUSABLE = """
     FROM scans
     WHERE fingerprint = $fingerprint AND outcome = 'scored' AND digest IS NOT NULL
         AND finished_at >= $oldest::TIMESTAMP
-    ORDER BY finished_at
+    -- A retry rolled the dice again for mistakes only, so it serves only where nothing else does.
+    ORDER BY scan_id NOT IN (
+        SELECT scan_id FROM run_scans JOIN runs USING (run_id)
+        WHERE NOT reused AND (record ->> '$.scope.retry_of') IS NOT NULL
+    ), finished_at
 """
 # Failures count, since the next run will have them too. Builds that went by the same name and
 # model stand in for one that has no scans yet.
@@ -52,7 +56,7 @@ class TypicalScan:
 
 
 def reusable_scans(connection: DuckDBPyConnection, scanner: ScannerInfo) -> list[EarlierScan]:
-    """Oldest first. Failures are never among them."""
+    """The one to prefer comes last. Failures are never among them."""
     oldest = datetime.min
     if scanner.reuse_days is not None:
         age = timedelta(days=min(scanner.reuse_days, 36_500))

@@ -27,7 +27,8 @@ SELECT
     record ->> '$.command' AS command,
     record,
     (record ->> '$.git_dirty')::BOOLEAN AS git_dirty,
-    record ->> '$.voided' AS voided
+    record ->> '$.voided' AS voided,
+    coalesce((record ->> '$.scanner.sandboxed')::BOOLEAN, false) AS sandboxed
 FROM run_records;
 
 CREATE OR REPLACE VIEW facets AS
