@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,6 +72,8 @@ class ScannerProcess:
         self._made_at_start: set[str] = set()
         self._memory_limit = math.inf
         self.bloated = False
+        self.echo: Callable[[bytes], None] | None = None
+        """Gets all that the scanner prints, as it comes."""
 
     def start(self, parent: Path | None, until: float) -> Message:
         """Forks from the shared parent if there is one that works, or else spawns."""
@@ -230,6 +233,8 @@ class ScannerProcess:
             chunk = os.read(self._log_pipe, _LOG_TAIL_BYTES)
         except BlockingIOError:
             return True
+        if self.echo:
+            self.echo(chunk)
         self._log = (self._log + chunk)[-_LOG_TAIL_BYTES:]
         return bool(chunk)
 
