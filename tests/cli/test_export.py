@@ -153,3 +153,15 @@ def test_what_the_leaderboard_would_refuse_is_not_written():
     assert "lacks 1 of the 3 units of eval_holdout" in refusal("--revision=abc")
     skillbench("score", "hub/data/eval_holdout.jsonl", "mine.jsonl")
     assert "no verdict for 1 unit" in refusal("--revision=abc")
+
+
+def test_a_submission_needs_the_units_that_corrections_exclude():
+    gone = score_clawhub("eval_holdout")[0]["id"]
+    row = f'{{id = "{gone}", exclude = true, reason = "Hard"}}'
+    Path("datasets.toml").write_text(f'[datasets.mine]\npath = "hub"\ncorrections = [{row}]')
+    for options in ([], ["--targets=mine.jsonl"]):
+        assert "for no unit" not in skillbench("score", "mine", "mine.jsonl", *options).out
+        refused = skillbench("export", "latest", "--submission=out", "--revision=abc")
+        assert (refused.code, "on mine@published" in refused.err.splitlines()[-1]) == (4, True)
+    skillbench("score", "mine@published", "mine.jsonl", "--targets=mine.jsonl")
+    assert skillbench("export", "latest", "--submission=out", "--revision=abc").code == 0

@@ -195,7 +195,7 @@ def test_a_yes_is_read_the_right_way_round(column, options, yes):
 
 def test_a_result_far_below_chance_is_a_warning_that_the_run_keeps():
     finished = score("id,prediction\na,0\nb,0\nc,1\nd,1\n")
-    assert "far below chance" in said(finished)
+    assert "! These predictions are far below chance" in said(finished)
     assert "--columns=safe=" in stored().info.warnings[0]
     assert "higher score" in said(score("id,score\na,1\nb,1\nc,9\nd,9\n", "--threshold=5"))
     assert "below chance" not in said(score("id,prediction\na,0\nb,0\nc,0\nd,0\n"))

@@ -87,8 +87,9 @@ def _check_whole_splits(run: Run, by_split: Mapping[str, Sequence[Row]], rootdir
     for split in by_split:
         whole = [unit.id for unit in corpus.units if split in unit.facets.get("split", ())]
         if missing := [unit_id for unit_id in whole if unit_id not in planned]:
+            corpus_name = f" on {run.info.corpus.name}{AS_PUBLISHED}" * run.info.corpus.as_published
             raise SetupError(
                 f"A submission covers a whole split, and this run lacks {len(missing):,} of the"
-                f" {len(whole):,} units of {split}: {first_few(missing)}. Run all of it, with"
-                f" -k {split}."
+                f" {len(whole):,} units of {split}: {first_few(missing)}. Run all of it{corpus_name},"
+                f" with -k {split}."
             )
