@@ -48,8 +48,9 @@ class DigestCache:
         self, digests: Iterable[str], group: Callable[[], dict[str, str]]
     ) -> dict[str, str]:
         key = _hashed("".join(sorted(digests)))
-        if key not in self._families:
-            self._families[key] = group()
+        if key != next(reversed(self._families), None):  # the last used is the last to go
+            known = self._families.pop(key, None)
+            self._families[key] = group() if known is None else known
             self._families = dict(list(self._families.items())[-_SELECTIONS_KEPT:])
             self._changed = True
         return self._families[key]

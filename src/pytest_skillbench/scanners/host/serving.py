@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import importlib
+import io
 import os
 import resource
 import socket
 import sys
 import tempfile
+import threading
 import time
 import traceback
+from collections.abc import Iterator
 from contextlib import suppress
 from types import ModuleType
 
 from . import wire
+
+_MAX_TEXT = 1 << 16
 
 
 def preload(channel: socket.socket) -> None:
@@ -24,23 +29,56 @@ def preload(channel: socket.socket) -> None:
 def serve(channel: socket.socket) -> None:
     requests = wire.messages(channel)
     launch = next(requests)
+    with suppress(Exception):  # a preloaded scanner may have replaced it
+        # Or a crash would lose the last that it printed.
+        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     try:
         scan = _enter(launch).start(launch["options"])
     except BaseException as error:
+        print(_traceback(error), file=sys.__stderr__)
         _answer(channel, _raised(error))
         return
     _answer(channel, {"cpu_seconds": time.process_time()})
     server = os.getpid()
     for request in requests:
+        if request.get("watched"):
+            sys.stdin = _OnlookersInput(channel, requests)  # type: ignore[assignment]
         try:
             reply = scan(request["path"])
             if len(reply.get("report") or "") > wire.MAX_OUTPUT:
                 raise wire.OutputTooLargeError
         except BaseException as error:
             reply = _raised(error)
+            if request.get("post_mortem") and os.getpid() == server:
+                _post_mortem(error)
         if os.getpid() != server:
             return  # the scanner forked, and its child came back here
         _answer(channel, reply)
+
+
+class _OnlookersInput(io.TextIOBase):
+    """Standard input for ``skillbench scan``. It is all that pdb needs of a terminal."""
+
+    def __init__(self, channel: socket.socket, requests: Iterator[wire.Message]) -> None:
+        self._channel, self._requests, self._turn = channel, requests, threading.Lock()
+
+    def readline(self, size: int = -1, /) -> str:  # type: ignore[override]
+        with self._turn:
+            _answer(self._channel, {"wants_line": True})
+            return str(next(self._requests, {}).get("line", ""))
+
+    def read(self, size: int | None = -1, /) -> str:
+        return ""  # as in a run
+
+
+def _post_mortem(error: BaseException) -> None:
+    import bdb
+    import pdb
+
+    if not isinstance(error, bdb.BdbQuit):
+        print(_traceback(error))
+        with suppress(bdb.BdbQuit):
+            pdb.post_mortem(error.__traceback__)
 
 
 def _enter(launch: wire.Message) -> ModuleType:
@@ -53,7 +91,19 @@ def _enter(launch: wire.Message) -> ModuleType:
 
 def _raised(error: BaseException) -> wire.Message:
     text = "".join(traceback.format_exception_only(type(error), error))
-    return {"raised": type(error).__name__, "message": text.strip()[: 1 << 16]}
+    return {
+        "raised": type(error).__name__,
+        "message": text.strip()[:_MAX_TEXT],
+        "traceback": _traceback(error)[-2 * _MAX_TEXT :],
+    }
+
+
+def _traceback(error: BaseException) -> str:
+    """From the scanner's first frame on, unless the fault is in ours."""
+    ours, frames = os.path.dirname(__file__), error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(ours):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
 
 
 def _answer(channel: socket.socket, reply: wire.Message) -> None:

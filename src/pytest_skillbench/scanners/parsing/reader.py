@@ -7,7 +7,14 @@ from fnmatch import fnmatchcase
 from pytest_skillbench.model.scan import Failed, Outcome, Scan, Scored
 from pytest_skillbench.model.text import storable
 from pytest_skillbench.scanners.host.wire import Message, OutputTooLargeError
-from pytest_skillbench.scanners.parsing.values import ReportError, failure, model_failure
+from pytest_skillbench.scanners.parsing.values import (
+    ReportError,
+    failure,
+    last_lines,
+    model_failure,
+)
+
+_MAX_QUOTED = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -32,7 +39,8 @@ class ReportReader:
         try:
             scan = self.parse(report)
         except ReportError as error:
-            scan = Scan(result=failure(Outcome.ERROR, error.reason, str(error)))
+            message = _what_it_printed(report, error) or str(error)
+            scan = Scan(result=failure(Outcome.ERROR, error.reason, message))
         return self._with_risks(scan).model_copy(update={"report": storable(report) or None})
 
     def parse(self, report: str) -> Scan:
@@ -58,6 +66,15 @@ class ReportReader:
                 risks.update(labels)
         result = scan.result.model_copy(update={"risks": tuple(sorted(risks))})
         return scan.model_copy(update={"result": result})
+
+
+def _what_it_printed(report: str, error: ReportError) -> str | None:
+    """Plain words in place of a report, such as "Error: no key", say more than a parser can."""
+    if error.reason != "unreadable_report" or len(report) > _MAX_QUOTED:
+        return None
+    if report.lstrip("\ufeff \t\r\n").startswith(("{", "[")):
+        return None
+    return f"The report is not JSON. The scanner said: {last_lines(report)}"
 
 
 def overruled(scan: Scan, failed: Failed | None) -> Scan:
