@@ -35,6 +35,7 @@ from pytest_skillbench.scanners.routing import (
     machine_gateway,
     offer_gateway,
 )
+from pytest_skillbench.scanners.sandbox.bubblewrap import within_reach
 from pytest_skillbench.scanners.scanner import Scanner, as_the_gateway_saw, storable_scan
 from pytest_skillbench.scanners.stopping import CancelledError, Stop
 
@@ -57,7 +58,8 @@ class SharedSockets:
 def preloaded_parent(scanner: Scanner, folder: Path) -> Iterator[Path | None]:
     """Starts loading the scanner, without waiting for it. None if it is not to be forked."""
     # On macOS, system libraries that a scanner loads do not survive a fork.
-    if not scanner.profile.shares_parent() or sys.platform != "linux":
+    # Forks of one parent would share a sandbox, and see each other's units.
+    if not scanner.profile.shares_parent() or sys.platform != "linux" or scanner.sandbox:
         yield None
         return
     with closing(Stop()) as never:
@@ -121,9 +123,11 @@ class ScannerClient:
         Raises SetupError if the scanner never starts, and OSError for a fault of this machine.
         """
         attempts: list[Scan] = []
-        begin = Begin(subject=subject, staging=str(path.parent), deadline=deadline, drill=drill)
         try:
-            self._try_until_settled(path, begin, attempts)
+            with within_reach(self._scanner.sandbox, path, self._folder / "tmp") as path:
+                staging = str(path.parent)
+                begin = Begin(subject=subject, staging=staging, deadline=deadline, drill=drill)
+                self._try_until_settled(path, begin, attempts)
             scan = attempts[-1] if attempts else _not_scanned("credentials", str(self.stop.reason))
         except CancelledError:
             finished = attempts and not isinstance(attempts[-1].result, Failed)

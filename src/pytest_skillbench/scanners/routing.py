@@ -27,6 +27,7 @@ from pytest_skillbench.scanners.endpoint import Endpoint, ModelProfile
 from pytest_skillbench.scanners.locate import find_program
 from pytest_skillbench.scanners.process import Launch
 from pytest_skillbench.scanners.profile import Profile
+from pytest_skillbench.scanners.sandbox.confining import enclosed
 from pytest_skillbench.scanners.scanner import Scanner
 from pytest_skillbench.staging.workspace import workspace
 
@@ -68,7 +69,8 @@ def launch_of(scanner: Scanner, lane: Lane | None = None, key: str | None = None
     if endpoint and endpoint.key_target and key is not None:
         environment[endpoint.key_target] = key
     folder = rootdir if profile.works_in_rootdir else None
-    return Launch(scanner.python, profile.driver, profile.options(rootdir), environment, folder)
+    launch = Launch(scanner.python, profile.driver, profile.options(rootdir), environment, folder)
+    return enclosed(launch, scanner, lane.address if lane else None)
 
 
 def _for_the_gateway(environment: dict[str, str], endpoint: Endpoint) -> dict[str, str]:

@@ -16,6 +16,7 @@ from pytest_skillbench.model.text import first_few, shortened
 from pytest_skillbench.scanners.endpoint import Endpoint
 from pytest_skillbench.scanners.parsing.values import THROTTLED, UNAVAILABLE, number, total
 from pytest_skillbench.scanners.profile import Profile
+from pytest_skillbench.scanners.sandbox.bubblewrap import Sandbox
 from pytest_skillbench.scanners.sources import Sources
 
 _RecordT = TypeVar("_RecordT", bound=Record)
@@ -33,6 +34,7 @@ class Scanner:
     endpoint: Endpoint | None
     sources: Sources | None = field(default=None, compare=False)
     """The files that the fingerprint covers. None for a scanner that only reads reports."""
+    sandbox: Sandbox | None = None
 
     @property
     def uses_gateway(self) -> bool:

@@ -11,6 +11,7 @@ from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.text import counted
 from pytest_skillbench.model.unit import Corpus
 from pytest_skillbench.plugin.items import Assignment
+from pytest_skillbench.runs.confinement import confine
 from pytest_skillbench.runs.task import Task
 from pytest_skillbench.scanners.registry import load_scanner
 
@@ -49,14 +50,15 @@ def localised(
         rootdir = config.rootpath
     try:
         wanted = assignment.job.scanner.info
-        scanner = load_scanner(wanted.name, rootdir)
+        scanner, corpus = load_scanner(wanted.name, rootdir), _own_corpus(origin, rootdir)
+        scanner = confine(scanner, corpus, assignment.job.database, asked=wanted.sandboxed)
         if scanner.info.fingerprint != wanted.fingerprint:
             raise SetupError(
                 f"Its scanner {wanted.name} differs from the controller's, in "
                 f"{_difference(scanner.info, wanted)}. Install the same build, and pass "
                 "environment variables with //env:NAME=VALUE."
             )
-        tasks = _own_tasks(assignment, _own_corpus(origin, rootdir))
+        tasks = _own_tasks(assignment, corpus)
     except SetupError as error:
         raise SetupError(f"The worker {worker} is refused. {error}") from None
     return replace(assignment, job=replace(assignment.job, scanner=scanner), tasks=tasks)
