@@ -20,7 +20,7 @@ from pytest_skillbench.audit.stored_runs import history_checks
 from pytest_skillbench.corpora.datasets import Dataset, load_datasets
 from pytest_skillbench.corpora.download.fetch import matches_receipt
 from pytest_skillbench.corpora.registry import load_corpus
-from pytest_skillbench.model.unit import Corpus, count_labels
+from pytest_skillbench.model.unit import AS_PUBLISHED, Corpus, count_labels
 from pytest_skillbench.runs.record import corpus_digest, git_commit, git_dirty
 from pytest_skillbench.runs.survey import Surveyed, before_any_run, survey
 from pytest_skillbench.store.database import Store
@@ -75,7 +75,8 @@ def _dataset(spec: str, corpus: Corpus, known: dict[str, Dataset]) -> Dataset:
     """The entry that it was read by, whether that was given by name or by path."""
     dataset = known.get(corpus.info.name, Dataset())
     is_at_its_path = dataset.path and dataset.path.resolve() == Path(corpus.info.location)
-    return dataset if spec == corpus.info.name or is_at_its_path else Dataset()
+    is_named = spec.removesuffix(AS_PUBLISHED) == corpus.info.name
+    return dataset if is_named or is_at_its_path else Dataset()
 
 
 def _audit(
@@ -90,7 +91,7 @@ def _audit(
     checks = [
         *oracle_checks(corpus, subject.surveyed, policy),
         *_integrity_checks(subject, facts),
-        label_checks.provenance(units),
+        label_checks.provenance(units, corpus.info.corrections),
         label_checks.contradictions(units),
         label_checks.duplicates(units),
         label_checks.families(units),
@@ -124,7 +125,10 @@ def _integrity_checks(subject: _Subject, facts: Sequence[UnitFacts]) -> list[Che
     return [
         combined({name: _checksum(*part) for name, part in parts.items()}),
         combined(
-            {name: integrity.counts(it.units, own.expected) for name, (it, own) in counted.items()}
+            {
+                name: integrity.counts(it.published_units, own.expected)
+                for name, (it, own) in counted.items()
+            }
         ),
         integrity.warnings(subject.corpus.info.warnings),
         integrity.unusable_units(facts),
@@ -150,4 +154,4 @@ def _places(corpus: Corpus, dataset: Dataset) -> list[Path]:
 def _files_beside_units(corpus: Corpus, dataset: Dataset) -> Iterator[str]:
     for place in _places(corpus, dataset):
         prefix = f"{place.name}/" if dataset.listed_folders() else ""
-        yield from (prefix + name for name in files_beside_units(corpus.units, place))
+        yield from (prefix + name for name in files_beside_units(corpus.published_units, place))

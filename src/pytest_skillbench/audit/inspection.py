@@ -6,11 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pytest_skillbench.corpora.measuring import FAMILY_TEXT_BYTES
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import PlannedUnit
 from pytest_skillbench.model.scan import Failed
 from pytest_skillbench.model.unit import Archive, Content, Folder, Label, LoneFile, Unit
-from pytest_skillbench.runs.survey import FAMILY_TEXT_BYTES, Surveyed
+from pytest_skillbench.runs.survey import Surveyed
 from pytest_skillbench.staging.tree import (
     LINK,
     PLATFORM_DEBRIS,

@@ -12,7 +12,7 @@ from pytest_skillbench.audit.inspection import main_text
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import PlannedUnit
 from pytest_skillbench.model.text import counted
-from pytest_skillbench.model.unit import Label, Unit
+from pytest_skillbench.model.unit import Correction, Label, Unit
 from pytest_skillbench.runs.survey import Surveyed
 
 MIN_INDEPENDENT_SHARE = 0.8
@@ -20,9 +20,13 @@ MIN_INDEPENDENT_SHARE = 0.8
 MIN_INDEPENDENT_UNITS = 10
 
 
-def provenance(units: Sequence[PlannedUnit]) -> Check:
+def provenance(units: Sequence[PlannedUnit], corrections: Sequence[Correction] = ()) -> Check:
     sources = Counter(unit.label_source for unit in units).most_common()
     origins = f"Labels come from: {', '.join(f'{name} ({count:,})' for name, count in sources)}."
+    if corrections:
+        excluded = sum(it.label is None for it in corrections)
+        relabelled = counted(len(corrections) - excluded, "unit")
+        origins += f" Corrections relabel {relabelled} and exclude {excluded:,}."
     if presumed := [unit.id for unit in units if unit.presumed]:
         text = f"{counted(len(presumed), 'label')} only presumed from a collection"
         return judged("provenance", False, origins, shown_by(text, presumed))

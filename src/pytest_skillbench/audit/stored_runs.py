@@ -118,15 +118,21 @@ def _cost(run: Run, corpus_units: int) -> _Observation:
 
 
 def _not_root(run: Run) -> _Observation:
+    if run.info.scanner.sandboxed:
+        return True, "in the sandbox, where a scanner is never root"
     if run.info.as_root is None:
         return None, "its user was not recorded"
     return not run.info.as_root, "as root" if run.info.as_root else "as an ordinary user"
 
 
 def _network(run: Run) -> _Observation:
+    if run.info.scanner.sandboxed:
+        exception = " but the gateway to its model" if run.info.scanner.model_backed else ""
+        return True, f"in the sandbox, with no network{exception}"
     if run.info.loopback_only:
         return True, "its host had no network interface but loopback"
-    return None, f"not known; what it says it contacts: {run.info.scanner.network}"
+    claim = f"what it says it contacts: {run.info.scanner.network}"
+    return None, f"not known without --skillbench-sandbox; {claim}"
 
 
 def _upload(run: RunInfo, allowed: bool) -> _Observation:
