@@ -14,6 +14,7 @@ from pytest_skillbench.analysis.spending import scored_seconds
 from pytest_skillbench.model.scan import Scored
 from pytest_skillbench.model.text import counted
 from pytest_skillbench.reports import charts, wording
+from pytest_skillbench.reports.calls import call_facts
 from pytest_skillbench.reports.document import Block, Chart, Marked, Paragraph, ReportTable
 from pytest_skillbench.reports.wording import METRIC_NAMES, capital, duration, figure, interval
 
@@ -268,6 +269,7 @@ def _spent(assessment: Assessment) -> Iterator[tuple[str, str]]:
         yield "Longest", duration(timing.longest)
     if not wording.uses_a_model(assessment.run):
         return
+    yield from call_facts(assessment)
     yield "Prompt tokens", wording.tokens(spent.prompt_tokens)
     yield "Completion tokens", wording.tokens(spent.completion_tokens)
     yield "Cached tokens", wording.tokens(spent.cached_tokens)

@@ -9,6 +9,7 @@ from pytest_skillbench.analysis.sight import hidden_ids, in_sight
 from pytest_skillbench.model.scan import Outcome
 from pytest_skillbench.model.text import abridged, and_more, counted, printable
 from pytest_skillbench.reports import wording
+from pytest_skillbench.reports.calls import call_facts
 from pytest_skillbench.reports.comparison import brief_comparison_lines
 from pytest_skillbench.reports.curation import part_table
 from pytest_skillbench.reports.lines import Line, clipped, in_columns, packed, wrapped
@@ -228,6 +229,8 @@ def _spending(assessment: Assessment, width: int) -> Iterator[Line]:
         yield from _labelled("Time", "; per scan ".join(times), width)
     if not wording.uses_a_model(assessment.run):
         return
+    for heading, text in call_facts(assessment):
+        yield from _labelled(heading, text, width)
     text = (
         f"prompt {wording.tokens(spent.prompt_tokens)}, "
         f"completion {wording.tokens(spent.completion_tokens)}"
