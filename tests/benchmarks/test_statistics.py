@@ -1,8 +1,10 @@
 """Quick versions of the simulations, with the promises that docs/explanation/comparing.md makes."""
 
 import pytest
+import statistics_replay
 import statistics_scale
 from statistics_comparison import Scenario, conclusions
+from statistics_replay import Edit
 from statistics_stopping import stops
 
 from pytest_skillbench.store.queries import named_queries
@@ -48,3 +50,31 @@ def test_early_stopping_is_rarely_wrong_next_to_the_gate(caught):
 def test_the_benchmark_of_scale_measures_every_named_query():
     measured = dict(statistics_scale.measure(40))
     assert {f"query {name}" for name in named_queries()} < measured.keys()
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        Edit(300, live=0.5),
+        Edit(300, live=1, after_a_flag=True),
+        Edit(300, live=0.5, elsewhere=True),
+        Edit(150, live=0.5, failures=0.08),
+    ],
+    ids=["plain", "selected", "elsewhere", "failures"],
+)
+def test_noise_on_the_live_units_rarely_passes_for_a_change(edit):
+    seen = statistics_replay.conclusions(edit, trials=200)
+    assert seen["better"] + seen["worse"] + seen["mixed"] <= 0.05 * 200
+    assert seen["inconclusive"] > 150
+
+
+def test_leaving_out_unmoved_units_changes_no_conclusion_under_replay():
+    edit = Edit(100, live=0.5, broken_live=7, failures=0.05)
+    seen = statistics_replay.conclusions(edit, trials=15)
+    assert seen == statistics_replay.conclusions(edit, trials=15, every_unit=True)
+    assert len(seen) > 1
+
+
+def test_replay_catches_one_broken_unit_in_4000():
+    seen = statistics_replay.conclusions(Edit(broken_replayed=1), trials=20)
+    assert seen["worse"] + seen["mixed"] >= 19

@@ -44,8 +44,9 @@ def report(database, tmp_path, monkeypatch):
 
 def test_the_latest_run_is_judged_by_its_own_gates_unless_others_are_given(report):
     own, other = report(), report("--gate", "recall>=0.3")
-    assert (own.code, own.out.splitlines()[-1]) == (1, "FAILED recall>=0.5: 0.333")
-    assert (other.code, other.out.splitlines()[-1]) == (0, "PASSED recall>=0.3: 0.333")
+    assert (own.code, other.code) == (1, 0)
+    assert "FAILED recall>=0.5: 0.333" in own.out.splitlines()
+    assert "PASSED recall>=0.3: 0.333" in other.out.splitlines()
 
 
 def test_a_stored_run_is_scored_again_and_the_report_says_how(report, tmp_path):

@@ -1,8 +1,14 @@
+import re
+
 import pytest
 from rich.cells import cell_len
 
+from pytest_skillbench.analysis.assessment import assess
 from pytest_skillbench.analysis.comparison import compare
-from pytest_skillbench.reports.comparison import comparison_lines
+from pytest_skillbench.model.policy import Policy
+from pytest_skillbench.reports.comparison import brief_comparison_lines, comparison_lines
+from pytest_skillbench.reports.markdown import markdown
+from pytest_skillbench.reports.run_report import run_report
 from support.comparing import noisy, runs_of, sides, steady, with_scanner
 from support.runs import make_row, make_run
 
@@ -43,6 +49,57 @@ def test_rivals_are_named():
     assert "Only by fake: 3. Only by other: 1." in text
     assert "if either flags: recall 1.000 (0.510 to 1.000), fpr 0.000 (0.000 to 0.490)" in text
     assert "scanner: fake -> other" in text
+
+
+def written(base, head):
+    return markdown(run_report(assess(head, baseline=base), None))
+
+
+def test_rivals_neither_fix_nor_regress():
+    groups = sides(3, "R>W", family="f", facets={"vector": "PI"}), sides(1, "W>R", rules=("R1",))
+    base, head = runs_of(*groups, gates=("regressions<=0",))
+    head = with_scanner(head, name="other")
+    comparison = compare(base, head)
+    brief = " ".join(line.text for line in brief_comparison_lines(comparison, 200))
+    for text in (text_of(comparison), brief, written(base, head)):
+        assert "3 right only in fake" in text or "3 units right only in fake" in text
+        assert not re.search(r"fixed\b|regressed", text, re.IGNORECASE)
+
+
+def test_drift_below_the_line_is_shown_and_fails_nothing():
+    base, head = (
+        make_run(
+            [
+                *(make_row(f"b{n}", "benign", verdict, rules=rules) for n in range(50)),
+                make_row("m", "malicious", "malicious"),
+            ]
+        )
+        for verdict, rules in (("benign", ()), ("suspicious", ("R1",)))
+    )
+    assessment = assess(head, baseline=base)
+    brief = " ".join(line.text for line in brief_comparison_lines(assessment.comparison, 200))
+    for text in (text_of(assessment.comparison), brief, written(base, head)):
+        assert "Below the line: 50 benign units from benign to suspicious" in text
+    assert "Drifted (5 of 50): b0 benign -> suspicious +R1" in text_of(assessment.comparison)
+    assert assessment.gates[0].detail == "same, and 50 verdicts drifted below the line"
+    assert assessment.exit_code == 0
+    assert compare(base, head.under(Policy(positive="suspicious"))).drift == ()
+
+
+def test_a_rate_that_is_not_the_runs_own_says_why():
+    steady_part = sides(3, "R>R", "benign"), sides(1, "W>W", "benign")
+    assert "own report" not in text_of(steady(*steady_part))
+    assert (
+        "In its own report, the head's fpr is 0.250. The rates here count the head's unscored "
+        "scans as wrong."
+    ) in text_of(steady(*steady_part, sides(1, "R>-", "benign")))
+    assert (
+        "the head's fpr is 0.400. The rates here cover only the units that both runs have."
+    ) in text_of(steady(*steady_part, ([], sides(1, "W>W", "benign", "new/")[1])))
+    base, head = runs_of(*steady_part, [[make_row("s", "benign", "suspicious")]] * 2)
+    assert "the base's fpr is 0.200. The rates here use the head's policy." in text_of(
+        compare(base, head.under(Policy(positive="suspicious")))
+    )
 
 
 @pytest.mark.parametrize("width", [40, 80])

@@ -120,6 +120,11 @@ def _judge_comparison(
     gate: Gate | None, comparison: Comparison, *, sets_share: bool
 ) -> tuple[bool, str]:
     """None is the implicit gate."""
+    if comparison.unrecorded and not (sets_share and comparison.compared):
+        return False, (
+            f"cannot be judged without live calls for {counted(comparison.unrecorded, 'unit')}. "
+            "Run it with a key and --skillbench-calls=auto."
+        )
     if not comparison.compared:
         return False, _NOTHING_COMPARED
     if gate and gate.metric == PAIRED:
@@ -159,13 +164,18 @@ def _judge_conclusion(comparison: Comparison) -> tuple[bool, str]:
                 f"{conclusion}, but {name} went from {rate.base:.3f} to {rate.head:.3f}, on too "
                 "few independent units to tell from noise. Compare more units."
             )
+    if (drifted := len(comparison.drifted)) and not comparison.rivals:
+        return True, f"{conclusion}, and {counted(drifted, 'verdict')} drifted below the line"
     return True, conclusion.value
 
 
 def _judge_change(gate: Gate, comparison: Comparison) -> tuple[bool, str]:
     if gate.metric == REGRESSIONS:
         regressed = len(comparison.regressed)
-        return gate.holds(regressed), f"{counted(regressed, 'unit')} regressed"
+        how = (
+            f"that only {comparison.base.scanner} gets right" if comparison.rivals else "regressed"
+        )
+        return gate.holds(regressed), f"{counted(regressed, 'unit')} {how}"
     change = comparison.recall if gate.metric == "recall" else comparison.fpr
     if change.delta is None:
         return False, f"n/a: no {_NEEDS[gate.metric]} are paired"

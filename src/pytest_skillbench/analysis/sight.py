@@ -83,9 +83,9 @@ def _values_in_sight(run: Run, hidden: Collection[str]) -> dict[str, set[str]]:
 def _comparison_in_sight(
     comparison: Comparison, hidden: Collection[str], values: dict[str, set[str]]
 ) -> Comparison:
-    fixed, regressed = (
+    fixed, regressed, drifted = (
         tuple(it for it in changes if it.id not in hidden)
-        for changes in (comparison.fixed, comparison.regressed)
+        for changes in (comparison.fixed, comparison.regressed, comparison.drifted)
     )
     unpaired = {
         cause: tuple(it for it in ids if it not in hidden) for cause, ids in comparison.unpaired
@@ -93,6 +93,7 @@ def _comparison_in_sight(
     counts = {
         "fixed": len(comparison.fixed) - len(fixed),
         "regressed": len(comparison.regressed) - len(regressed),
+        "drifted": len(comparison.drifted) - len(drifted),
         "not paired": sum(len(ids) - len(unpaired[cause]) for cause, ids in comparison.unpaired),
     }
     notes = comparison.notes
@@ -102,6 +103,7 @@ def _comparison_in_sight(
         update={
             "fixed": fixed,
             "regressed": regressed,
+            "drifted": drifted,
             "rules": rule_changes(fixed, regressed),
             "unpaired": Unpaired(**unpaired),
             "facets": tuple(it for it in comparison.facets if it.value in values[it.facet]),

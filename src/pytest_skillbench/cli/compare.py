@@ -14,6 +14,7 @@ from pytest_skillbench.reports.comparison import comparison_lines
 from pytest_skillbench.reports.lines import Line
 from pytest_skillbench.reports.terminal import gate_lines
 from pytest_skillbench.runs.criteria import Criteria, Judge, load_run
+from pytest_skillbench.runs.latest import partial_run_note
 from pytest_skillbench.store.database import Store
 
 SHOWN = 15
@@ -42,6 +43,8 @@ def command(
     """
     store, criteria = Store(db), replace(criteria, baseline=base_ref)
     head = load_run(head_ref, store)
+    if note := partial_run_note(store, head_ref, head.info, hint="{} as HEAD"):
+        click.echo(note, err=True)
     judge = Judge(criteria, store, rootdir(), head.info)
     assert judge.baseline is not None
     judge.baseline = judge.baseline.under(criteria.policy(judge.baseline.info.policy))

@@ -10,6 +10,7 @@ from pytest_skillbench.cli.assessing import assessment_options, baseline_option,
 from pytest_skillbench.cli.common import db_option, holdout_option, rootdir
 from pytest_skillbench.cli.presenting import present
 from pytest_skillbench.runs.criteria import Criteria, Judge
+from pytest_skillbench.runs.latest import partial_run_note
 from pytest_skillbench.store.database import LATEST, Store
 
 
@@ -44,11 +45,20 @@ def command(
     infos = list({info.id: info for info in map(store.find, refs or [LATEST])}.values())
     if sample_text and (len(infos) > 1 or all(path.suffix.lower() != ".html" for path in reports)):
         raise click.UsageError("--sample-text needs one run and --report=FILE.html.")
+    for info in infos if set(refs) <= {LATEST} else ():
+        if note := partial_run_note(store, LATEST, info, hint="skillbench report {}"):
+            click.echo(note, err=True)
     # Runs can be ranked only if they agree on the positive labels. A threshold is a scanner's.
     agreed = replace(criteria, positive=criteria.positive or infos[0].policy.positive)
     assessments = []
     for info in infos:
         judge = Judge(agreed, store, rootdir(), info)
+        if not criteria.positive and judge.policy.positive != info.policy.positive:
+            click.echo(
+                f"Run {info.id} is scored with --positive={agreed.positive}, like the first, so "
+                "its rates differ from those of its own report.",
+                err=True,
+            )
         run = store.load(info.id, judge.policy)
         if published:
             run = as_published(run)

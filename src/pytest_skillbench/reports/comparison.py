@@ -1,7 +1,7 @@
 """A comparison in words: as lines for the terminal, and as a section of a written report."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from pytest_skillbench.analysis.comparison import Comparison, Conclusion, FacetChange, Side
 from pytest_skillbench.analysis.comparison.changes import (
@@ -14,7 +14,7 @@ from pytest_skillbench.analysis.comparison.significance import JudgedChange, Rat
 from pytest_skillbench.model.text import abridged, counted, first_few
 from pytest_skillbench.reports.document import Block, Bullets, Paragraph, ReportTable, Tone
 from pytest_skillbench.reports.lines import Line, clipped, packed, wrapped
-from pytest_skillbench.reports.wording import UNDEFINED, figure, with_interval
+from pytest_skillbench.reports.wording import UNDEFINED, capital, figure, with_interval
 
 SHOWN = 5
 _SHOWN_IN_BRIEF = 3
@@ -37,7 +37,25 @@ _TONES: dict[Conclusion, Tone] = {
     Conclusion.WORSE: "bad",
     Conclusion.MIXED: "bad",
 }
-_RATE_HEADER = ("Base", "Head", "Change", "95% interval", "Fixed", "Regressed")
+_RATE_HEADER = ("Base", "Head", "Change", "95% interval")
+_DRIFTS_SHOWN = 3
+
+
+class _Words(NamedTuple):
+    """What to call the units that only the head gets right, and those that only the base does."""
+
+    gained: str
+    lost: str
+
+
+def _words(comparison: Comparison) -> _Words:
+    """One scanner does not fix or break what another does."""
+    if not comparison.rivals:
+        return _Words("fixed", "regressed")
+    base, head = comparison.base.scanner, comparison.head.scanner
+    if base == head:  # they differ in adapter
+        base, head = "the base", "the head"
+    return _Words(f"right only in {head}", f"right only in {base}")
 
 
 def comparison_lines(comparison: Comparison, width: int, shown: int = SHOWN) -> list[Line]:
@@ -51,9 +69,11 @@ def comparison_lines(comparison: Comparison, width: int, shown: int = SHOWN) -> 
     if comparison.rivals:
         for sentence in rivalry(comparison.rivals, comparison.base, comparison.head):
             lines += wrapped(sentence, width, lead="  ")
-    for title, changes in (("Regressed", comparison.regressed), ("Fixed", comparison.fixed)):
-        lines += _listed(title, changes, _change, width, shown)
-    lines += _listed("Rules on those units", comparison.rules, _rule, width, shown)
+    for title, changes in _flips(comparison):
+        lines += _listed(capital(title), changes, _change, width, shown)
+    if not comparison.rivals:  # two scanners share no rules
+        lines += _listed("Rules on those units", comparison.rules, _rule, width, shown)
+    lines += _listed(capital(_drift_title(comparison)), comparison.drifted, _change, width, shown)
     moved = _moved_facets(comparison.facets)
     return lines + _listed("By facet, most units first", moved, list, width, shown)
 
@@ -63,9 +83,31 @@ def brief_comparison_lines(comparison: Comparison, width: int) -> list[Line]:
     lines = _conclusion(comparison, width, shown=1)
     if differences := [each.what for each in comparison.differences]:
         lines += wrapped(first_few(differences), width, lead="  Set-up differs in: ")
-    if comparison.regressed:
-        return lines + _listed("Regressed", comparison.regressed, _change, width, _SHOWN_IN_BRIEF)
-    return lines + _listed("Fixed", comparison.fixed, _change, width, _SHOWN_IN_BRIEF)
+    for title, changes in _flips(comparison):
+        if changes:
+            return lines + _listed(capital(title), changes, _change, width, _SHOWN_IN_BRIEF)
+    return lines
+
+
+def _flips(comparison: Comparison) -> list[tuple[str, Sequence[Change]]]:
+    words = _words(comparison)
+    return [(words.lost, comparison.regressed), (words.gained, comparison.fixed)]
+
+
+def _drift_title(comparison: Comparison) -> str:
+    return "judged differently, but on the same side" if comparison.rivals else "drifted"
+
+
+def _drift(comparison: Comparison) -> str:
+    """Empty if there is none."""
+    if not comparison.drift:
+        return ""
+    kinds = [
+        f"{counted(each.units, f'{each.label} unit')} from {each.base} to {each.head}"
+        for each in comparison.drift
+    ]
+    doubt = ", and some may be noise" if comparison.noisy else ""
+    return f"{', '.join(abridged(kinds, _DRIFTS_SHOWN))}. The rates do not count these{doubt}."
 
 
 def _conclusion(comparison: Comparison, width: int, shown: int) -> list[Line]:
@@ -74,7 +116,10 @@ def _conclusion(comparison: Comparison, width: int, shown: int) -> list[Line]:
     lines = wrapped(headline, width, _STYLES[comparison.conclusion], "Comparison: ")
     for name, rate in (("recall", comparison.recall), ("fpr", comparison.fpr)):
         if rate.units:
-            lines += packed(_rate_parts(rate), width, lead=f"  {name:<8}", gap="  ")
+            parts = _rate_parts(rate, _words(comparison))
+            lines += packed(parts, width, lead=f"  {name:<8}", gap="  ")
+    if drift := _drift(comparison):
+        lines += wrapped(drift, width, "yellow", "  Below the line: ")
     lines += wrapped(" ".join(explanation(comparison)), width, lead="  ")
     for name, words in UNPAIRED.items():
         if ids := getattr(comparison.unpaired, name):
@@ -92,17 +137,23 @@ def explanation(comparison: Comparison) -> Iterator[str]:
             f"{each.compared:,} of {each.expected:,} {'positive' if each.positive else 'negative'}"
             for each in comparison.paired_by_class
         )
-        noise = "Scans may be noisy, so a change must pass an exact test."
-        if comparison.deterministic:
-            noise = "Both runs are deterministic, so every flip is real."
-        yield f"Paired {shares} baseline units. {noise}"
+        yield f"Paired {shares} baseline units. {_noise(comparison)}"
+    words = _words(comparison)
     for name, rate in (("Recall", comparison.recall), ("False alarms", comparison.fpr)):
         if 0 < rate.families_fixed + rate.families_regressed < rate.fixed + rate.regressed:
             yield (
-                f"{name}, with each family counted once: {rate.families_fixed:,} fixed, "
-                f"{rate.families_regressed:,} regressed."
+                f"{name}, with each family counted once: {rate.families_fixed:,} {words.gained}, "
+                f"{rate.families_regressed:,} {words.lost}."
             )
-    if comparison.base.unscored or comparison.head.unscored:
+        if rate.replayed_net and comparison.noisy:
+            yield _certain_part(name, rate)
+    yield from _own_rates(comparison)
+    if comparison.unrecorded:
+        yield (
+            f"Left out for want of a live call: {counted(comparison.unrecorded, 'unit')}. What "
+            "the scanner asks about them has changed, or their recordings are not here."
+        )
+    if comparison.base.unscored or comparison.head.unscored > comparison.unrecorded:
         rule = "The head does not fail significantly more, so these are left out"
         if comparison.failures_count:
             rule = "The head's count as wrong, and the base's earn no credit"
@@ -120,14 +171,64 @@ def explanation(comparison: Comparison) -> Iterator[str]:
     yield from comparison.notes
 
 
+def _noise(comparison: Comparison) -> str:
+    if comparison.deterministic:
+        return "Both runs are deterministic, so every flip is real."
+    if not comparison.replayed:
+        return "Scans may be noisy, so a change must pass an exact test."
+    said = f"{counted(comparison.replayed, 'scan')} replayed the base's own answers"
+    rest = f" A change in the other {comparison.noisy:,} must pass an exact test."
+    return f"{said}, so every flip there is real.{rest * bool(comparison.noisy)}"
+
+
+def _certain_part(name: str, rate: JudgedChange) -> str:
+    said = f"{name}: {abs(rate.replayed_net):,} "
+    said += f"{'more' if rate.replayed_net > 0 else 'fewer'} right on replayed answers"
+    if rate.replayed_net > 0 and not rate.improved:
+        return f"{said}, but the other scans may have lost as much."
+    if rate.replayed_net < 0 and rate.real and not rate.improved and rate.fixed >= rate.regressed:
+        return f"{said}. The gains elsewhere may be luck, so they do not make up for it."
+    return f"{said}."
+
+
+def _own_rates(comparison: Comparison) -> Iterator[str]:
+    """A reader who sees two figures for one run must be told why."""
+    differing = [
+        f"the {who}'s {name} is {figure(own)}"
+        for who, side in (("base", comparison.base), ("head", comparison.head))
+        for name, own, rate in (
+            ("recall", side.recall, comparison.recall),
+            ("fpr", side.fpr, comparison.fpr),
+        )
+        if rate.units and own is not None and figure(own) != figure(getattr(rate, who))
+    ]
+    if not differing:
+        return
+    differs = {each.what for each in comparison.differences}
+    unscored = comparison.base.unscored or comparison.head.unscored
+    causes = {
+        "cover only the units that both runs have": any(ids for _, ids in comparison.unpaired),
+        "leave out what either run did not score": unscored and not comparison.failures_count,
+        "leave out what the base did not score": comparison.base.unscored
+        and comparison.failures_count,
+        "count the head's unscored scans as wrong": comparison.head.unscored
+        and comparison.failures_count,
+        "use the head's labels": comparison.relabelled,
+        "use the head's policy": differs & {"positive", "threshold"},
+        "take as many repeats from each run": "repeats" in differs,
+    }
+    why = ", and ".join(cause for cause, holds in causes.items() if holds)
+    yield f"In its own report, {' and '.join(differing)}. The rates here {why}."
+
+
 def named(side: Side) -> str:
     return f"{side.name or side.run} ({side.scanner})"
 
 
-def _rate_parts(rate: JudgedChange) -> Iterator[str]:
+def _rate_parts(rate: JudgedChange, words: _Words) -> Iterator[str]:
     yield f"{figure(rate.base)} -> {figure(rate.head)}"
     yield _delta(rate)
-    yield f"{rate.fixed:,} fixed, {rate.regressed:,} regressed"
+    yield f"{rate.fixed:,} {words.gained}, {rate.regressed:,} {words.lost}"
     if rate.p_value is not None:
         yield "p<0.001" if rate.p_value < 0.001 else f"p={rate.p_value:.3f}"
 
@@ -201,10 +302,16 @@ def against_baseline(comparison: Comparison) -> Iterator[Block]:
         if rate.units
     ]
     if rows:
-        yield ReportTable("", ["Rate", *_RATE_HEADER] + ["p"] * tested, rows)
+        yield ReportTable("", ["Rate", *_rate_header(comparison)] + ["p"] * tested, rows)
+    if drift := _drift(comparison):
+        yield Paragraph(f"Below the line: {drift}", "warn")
     rivals = rivalry(comparison.rivals, base, head) if comparison.rivals else ()
     yield Bullets([*explanation(comparison), *rivals])
     yield from (table for table in _details(comparison) if table.rows)
+
+
+def _rate_header(comparison: Comparison) -> tuple[str, ...]:
+    return (*_RATE_HEADER, *map(capital, _words(comparison)))
 
 
 def _rate(rate: RateChange) -> tuple[str, ...]:
@@ -215,8 +322,8 @@ def _rate(rate: RateChange) -> tuple[str, ...]:
 
 
 def _details(comparison: Comparison) -> Iterator[ReportTable]:
-    yield _changes("regressed", comparison.regressed)
-    yield _changes("fixed", comparison.fixed)
+    for title, changes in _flips(comparison):
+        yield _changes(title, changes, comparison)
     yield ReportTable(
         "Rules on those units",
         (
@@ -235,9 +342,11 @@ def _details(comparison: Comparison) -> Iterator[ReportTable]:
                 f"{rule.vanished_on_regressed:,}",
             )
             for rule in comparison.rules
+            if not comparison.rivals
         ],
         folded=True,
     )
+    yield _changes(_drift_title(comparison), comparison.drifted, comparison)
     moved = [
         (f"{each.facet}={each.value}", name, *_rate(rate))
         for each in comparison.facets
@@ -245,9 +354,8 @@ def _details(comparison: Comparison) -> Iterator[ReportTable]:
         if rate.fixed or rate.regressed
     ]
     note = "Facets only describe: the conclusion rests on the two overall rates."
-    yield ReportTable(
-        "Changes by facet", ("Facet", "Rate", *_RATE_HEADER), moved, 2, note, folded=True
-    )
+    header = ("Facet", "Rate", *_rate_header(comparison))
+    yield ReportTable("Changes by facet", header, moved, 2, note, folded=True)
     set_up = [(d.what, d.base or "none", d.head or "none") for d in comparison.differences]
     yield ReportTable("Differences in set-up", ("What", "Base", "Head"), set_up, 3, folded=True)
     left_out = [
@@ -259,7 +367,7 @@ def _details(comparison: Comparison) -> Iterator[ReportTable]:
     yield ReportTable(title, ("Unit", "Cause"), left_out, 2, folded=True)
 
 
-def _changes(verb: str, changes: Sequence[Change]) -> ReportTable:
+def _changes(verb: str, changes: Sequence[Change], comparison: Comparison) -> ReportTable:
     rows = [
         (
             each.id,
@@ -270,7 +378,10 @@ def _changes(verb: str, changes: Sequence[Change]) -> ReportTable:
         )
         for each in changes
     ]
-    header = ("Unit", "Label", "Base", "Head", "Rules that appeared", "Rules that vanished")
+    rules = ("Rules that appeared", "Rules that vanished")
+    if comparison.rivals:
+        rules = ("The head's rules", "The base's rules")
+    header = ("Unit", "Label", "Base", "Head", *rules)
     return ReportTable(
         f"{counted(len(rows), 'unit')} {verb}", header, rows, len(header), folded=True
     )

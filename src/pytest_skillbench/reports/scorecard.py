@@ -149,6 +149,7 @@ def _units(assessment: Assessment) -> Iterator[dict[str, Any]]:
             ("family", unit.family),
             ("digest", unit.digest),
             ("scan", row.scan_id),
+            ("answers", row.effort and row.effort.answers),
             ("presumed", unit.presumed),
         ):
             if value:

@@ -10,7 +10,7 @@ from pytest_skillbench.model.base import Record, Text
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import read_text
 from pytest_skillbench.model.run import FORMAT, PlannedUnit, Row, Run, RunInfo
-from pytest_skillbench.model.scan import Failed, Outcome, Result, Scored
+from pytest_skillbench.model.scan import Effort, Failed, Outcome, Result, Scored
 from pytest_skillbench.model.unit import Label
 
 # Markers may quote a sample, so a scorecard says only whether a unit's findings met them.
@@ -34,6 +34,7 @@ class _Entry(Record):
     family: Text | None = None
     digest: Text | None = None
     scan: Text | None = None
+    answers: Text | None = None
     presumed: bool = False
     as_expected: bool | None = None
 
@@ -98,4 +99,7 @@ def _row(entry: _Entry) -> Row:
         family=entry.family,
         expect=_WITHHELD_MARKERS if "as_expected" in entry.model_fields_set else (),
     )
-    return Row(unit, result, entry.repeat, entry.rules, entry.as_expected, entry.scan)
+    effort = Effort(answers=entry.answers) if entry.answers else None
+    return Row(
+        unit, result, entry.repeat, entry.rules, entry.as_expected, entry.scan, effort=effort
+    )

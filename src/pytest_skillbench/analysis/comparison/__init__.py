@@ -1,18 +1,18 @@
 """Whether one run is really better than another. The method: docs/explanation/comparing.md."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 
 from pytest_skillbench.analysis.breakdowns import is_category
-from pytest_skillbench.analysis.comparison import changes, pairing, significance
+from pytest_skillbench.analysis.comparison import changes, pairing, replay, significance
 from pytest_skillbench.analysis.comparison.carry_over import (
     CarryOver,
     carry_over,
     carry_over_notes,
     denies_better,
 )
-from pytest_skillbench.analysis.comparison.changes import Change, Rivals, RuleChange
+from pytest_skillbench.analysis.comparison.changes import Change, Drift, Rivals, RuleChange
 from pytest_skillbench.analysis.comparison.paired_share import PairedShare, paired_shares
 from pytest_skillbench.analysis.comparison.pairing import Difference, Pair, Unpaired
 from pytest_skillbench.analysis.comparison.significance import (
@@ -23,8 +23,14 @@ from pytest_skillbench.analysis.comparison.significance import (
 )
 from pytest_skillbench.model.base import Record
 from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.policy import Cell
 from pytest_skillbench.model.run import PlannedUnit, Run, RunInfo
 from pytest_skillbench.model.text import counted
+
+_UNSTEADY = (
+    "The same build gave different verdicts on the same answers from the model, so replayed scans "
+    "are treated as noisy too."
+)
 
 
 class Conclusion(StrEnum):
@@ -41,6 +47,9 @@ class Side(Record):
     scanner: str
     unscored: int
     """Scans of paired units."""
+    recall: float | None = None
+    """As the run's own report gives it, which may not be the rate that is compared."""
+    fpr: float | None = None
 
 
 class FacetChange(Record):
@@ -80,6 +89,17 @@ class Comparison(Record):
     fixed: tuple[Change, ...]
     regressed: tuple[Change, ...]
     carry_over: tuple[CarryOver, ...] = ()
+    replayed: int = 0
+    """Compared scans, other than the shared ones, that heard the same from the model."""
+    noisy: int = 0
+    """Compared scans of a noisy scanner that are neither shared nor replayed."""
+    unrecorded: int = 0
+    """Units that the base scored, and that the head could not for want of a live call."""
+    drift: tuple[Drift, ...] = ()
+    drifted: tuple[Change, ...] = ()
+    """Units whose verdict changed without crossing the line."""
+    relabelled: int = 0
+    """Paired units whose label has changed."""
 
 
 def check_finished(base: RunInfo) -> None:
@@ -113,10 +133,15 @@ def compare(base: Run, head: Run) -> Comparison:
     pairs, unpaired = pairing.pair_up(base, head)
     declared = _is_deterministic(base.info) and _is_deterministic(head.info)
     deterministic = declared and not significance.repeats_disagree(pairs)
-    excess = significance.excess_failures(pairs)
-    failures_count = deterministic or significance.head_fails_more(excess)
-    doubts = {} if failures_count else {side: sum(more) for side, more in excess.items()}
-    moves = significance.moves_of(pairs, count_failures=failures_count)
+    failing = significance.weigh_failures(pairs)
+    failures_count = deterministic or failing.counts
+    unsteady = replay.is_unsteady(base.info, head.info, pairs)
+    moves = significance.moves_of(
+        pairs,
+        count_failures=failures_count,
+        trust_replay=not unsteady,
+        same_build=base.info.scanner.fingerprint == head.info.scanner.fingerprint,
+    )
     classes = {
         side: [move for move in moves if move.pair.positive is side] for side in (True, False)
     }
@@ -124,7 +149,7 @@ def compare(base: Run, head: Run) -> Comparison:
     test = ChangeTest(min(base.info.repeats, head.info.repeats), deterministic)
     # Luck alone improves units that were picked for being wrong, so no test can judge a retry.
     testable = not deterministic and base.info.scope.retry_of == head.info.scope.retry_of
-    judged = test.judge(classes, doubts, testable=testable)
+    judged = test.judge(classes, failing.doubts, testable=testable)
     recall, fpr = judged[True], judged[False]
     conclusion = _conclusion(recall, fpr, moves, deterministic)
     flipped = [move for move in moves if move.flipped]
@@ -134,10 +159,14 @@ def compare(base: Run, head: Run) -> Comparison:
     carried = carry_over(head, classes, judged)
     if conclusion is Conclusion.BETTER and denies_better(carried):
         conclusion = Conclusion.INCONCLUSIVE
+    unrecorded = sum(map(replay.lacks_a_call, pairs))
+    if unrecorded and conclusion in (Conclusion.BETTER, Conclusion.SAME):
+        conclusion = Conclusion.INCONCLUSIVE
+    drifted = changes.drifted(moves)
     return Comparison(
         conclusion=conclusion,
-        base=_side(base.info, sum(pair.before.count(None) for pair in pairs)),
-        head=_side(head.info, sum(pair.after.count(None) for pair in pairs)),
+        base=_side(base, sum(pair.before.count(None) for pair in pairs)),
+        head=_side(head, sum(pair.after.count(None) for pair in pairs)),
         deterministic=deterministic,
         base_is_retry=base.info.scope.retry_of not in (None, head.info.scope.retry_of),
         paired=len(pairs),
@@ -151,6 +180,7 @@ def compare(base: Run, head: Run) -> Comparison:
         notes=(
             *carry_over_notes(carried),
             *_notes(base.info, head.info, pairs, misdeclared=declared != deterministic),
+            *[_UNSTEADY] * unsteady,
         ),
         differences=pairing.differences(base.info, head.info),
         unpaired=unpaired,
@@ -160,20 +190,25 @@ def compare(base: Run, head: Run) -> Comparison:
         fixed=fixed,
         regressed=regressed,
         carry_over=carried,
+        replayed=sum(move.replayed for move in moves),
+        noisy=0 if deterministic else sum(m.scans - m.shared - m.replayed for m in moves),
+        unrecorded=unrecorded,
+        drift=changes.drift_of(drifted),
+        drifted=drifted,
+        relabelled=sum(pair.base[0].unit.label is not pair.unit.label for pair in pairs),
     )
 
 
 def _conclusion(
     recall: JudgedChange, fpr: JudgedChange, moves: Sequence[Move], deterministic: bool
 ) -> Conclusion:
-    improved = {
-        sign * rate.delta > 0 for rate, sign in ((recall, 1), (fpr, -1)) if rate.real and rate.delta
-    }
+    improved = {rate.improved for rate in (recall, fpr) if rate.real}
     if len(improved) == 2:
         return Conclusion.MIXED
     if improved:
         return Conclusion.BETTER if True in improved else Conclusion.WORSE
-    if moves and (deterministic or not any(move.net for move in moves)):
+    is_level = not (recall.replayed_net or fpr.replayed_net or any(m.noisy_net for m in moves))
+    if moves and (deterministic or is_level):
         return Conclusion.SAME
     return Conclusion.INCONCLUSIVE
 
@@ -226,5 +261,17 @@ def _are_rivals(base: RunInfo, head: RunInfo) -> bool:
     return (base.scanner.name, base.scanner.adapter) != (head.scanner.name, head.scanner.adapter)
 
 
-def _side(info: RunInfo, unscored: int) -> Side:
-    return Side(run=info.id, name=info.name, scanner=info.scanner.name, unscored=unscored)
+def _side(run: Run, unscored: int) -> Side:
+    info, cells = run.info, Counter(map(run.cell, run.rows))
+    recall, fpr = (
+        cells[hit] / total if (total := cells[hit] + cells[other]) else None
+        for hit, other in ((Cell.TP, Cell.FN), (Cell.FP, Cell.TN))
+    )
+    return Side(
+        run=info.id,
+        name=info.name,
+        scanner=info.scanner.name,
+        unscored=unscored,
+        recall=recall,
+        fpr=fpr,
+    )

@@ -44,11 +44,7 @@ def carry_over(
     """Empty without a holdout, and if nothing improved."""
     if not (head.info.corpus.holdout or any(part_of(row.unit) == HOLDOUT for row in head.rows)):
         return ()
-    improved = [
-        positive
-        for positive, moves in classes.items()
-        if judged[positive].real and sum(move.net for move in moves) > 0
-    ]
+    improved = [positive for positive in classes if judged[positive].improved]
     found = []
     for positive in improved:
         dev, held = (_gain(classes[positive], part) for part in (DEV, HOLDOUT))

@@ -12,7 +12,7 @@ from pytest_skillbench.model.unit import Label
 
 
 class Change(Record):
-    """A unit that was fixed, or that regressed."""
+    """A unit that was fixed, regressed or drifted."""
 
     id: str
     label: Label
@@ -23,6 +23,15 @@ class Change(Record):
     appeared: tuple[str, ...]
     """Rules that fired in the head alone."""
     vanished: tuple[str, ...]
+
+
+class Drift(Record):
+    """How many units with one label went from one verdict to another on the same side."""
+
+    label: Label
+    base: str
+    head: str
+    units: int
 
 
 class RuleChange(Record):
@@ -67,6 +76,31 @@ def change_of(move: Move) -> Change:
         appeared=tuple(sorted(new - old)),
         vanished=tuple(sorted(old - new)),
     )
+
+
+def drifted(moves: Iterable[Move]) -> tuple[Change, ...]:
+    """The rates cannot show these, but they are often the step before a flip."""
+    found = []
+    for move in moves:
+        old, new = _usual_verdict(move.pair.base), _usual_verdict(move.pair.head)
+        if old and new and old != new and not move.flipped:
+            found.append(change_of(move).model_copy(update={"base": old, "head": new}))
+    return tuple(found)
+
+
+def drift_of(changes: Iterable[Change]) -> tuple[Drift, ...]:
+    """The commonest comes first."""
+    counts = Counter((each.label, each.base, each.head) for each in changes)
+    return tuple(
+        Drift(label=label, base=base, head=head, units=units)
+        for (label, base, head), units in counts.most_common()
+    )
+
+
+def _usual_verdict(rows: Sequence[Row]) -> str | None:
+    """That of most of the scans."""
+    said = [row.result.verdict for row in rows if isinstance(row.result, Scored)]
+    return next((verdict.value for verdict in said if 2 * said.count(verdict) > len(rows)), None)
 
 
 def rule_changes(fixed: Sequence[Change], regressed: Sequence[Change]) -> tuple[RuleChange, ...]:

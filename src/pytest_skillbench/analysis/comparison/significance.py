@@ -8,8 +8,11 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 from pytest_skillbench.analysis.comparison.pairing import Pair
+from pytest_skillbench.analysis.comparison.replay import heard_the_same, is_unrecorded
 from pytest_skillbench.analysis.metrics import Z95, Interval
 from pytest_skillbench.model.base import Record
+from pytest_skillbench.model.run import Row
+from pytest_skillbench.model.scan import Outcome
 
 # The chance of blaming a noisy head for failures that are luck. Half is spent on all units, and a
 # quarter on each class, so that failing less on one class cannot hide failing more on the other.
@@ -37,6 +40,14 @@ class Move(NamedTuple):
     """How many more are right in the head."""
     shared: int
     """Pairs that are one scan, through reuse."""
+    replayed: int = 0
+    """Other pairs that heard the same from the model."""
+    replayed_net: int = 0
+    """Their part of ``net``, which is no noise."""
+
+    @property
+    def noisy_net(self) -> int:
+        return self.net - self.replayed_net
 
     @property
     def was_right(self) -> bool:
@@ -51,38 +62,76 @@ class Move(NamedTuple):
         return self.net != 0 and self.was_right != self.is_right
 
 
-def moves_of(pairs: Iterable[Pair], *, count_failures: bool) -> list[Move]:
+def moves_of(
+    pairs: Iterable[Pair], *, count_failures: bool, trust_replay: bool, same_build: bool
+) -> list[Move]:
     """A scan that the base left unscored is left out, so it can earn the head no credit."""
     moves = []
     for pair in pairs:
-        scans = base_right = net = shared = 0
+        scans = base_right = net = shared = replayed = replayed_net = 0
         for index, before in enumerate(pair.before):
-            after, scan_id = pair.after[index], pair.base[index].scan_id
-            if before is None or (after is None and not count_failures):
+            after, old, new = pair.after[index], pair.base[index], pair.head[index]
+            if before is None or (after is None and (not count_failures or is_unrecorded(new))):
                 continue
             scans += 1
             base_right += before
             net += bool(after) - before
-            shared += scan_id is not None and scan_id == pair.head[index].scan_id
+            if _is_one_scan(old, new, same_build):
+                shared += 1
+            elif trust_replay and heard_the_same(old, new):
+                replayed += 1
+                replayed_net += bool(after) - before
         if scans:
-            moves.append(Move(pair, scans, base_right, net, shared))
+            moves.append(Move(pair, scans, base_right, net, shared, replayed, replayed_net))
     return moves
 
 
-def excess_failures(pairs: Iterable[Pair]) -> dict[bool, list[int]]:
-    """How many more scans of a unit the head left unscored, for positive and negative units."""
+def _is_one_scan(old: Row, new: Row, same_build: bool) -> bool:
+    if old.scan_id is not None:
+        return old.scan_id == new.scan_id
+    # A baseline file has no scan ids, since they would change on every line.
+    return same_build and new.reused and _said(old) == _said(new)
+
+
+def _said(row: Row) -> tuple[object, ...]:
+    return getattr(row.result, "verdict", None), getattr(row.result, "score", None), row.rules
+
+
+class Failing(NamedTuple):
+    counts: bool
+    """The head fails significantly more often than the base."""
+    doubts: dict[bool, int]
+    """If it does not: how many of its failures may hide a regression, in each class."""
+
+
+def weigh_failures(pairs: Iterable[Pair]) -> Failing:
+    """One-sided exact tests, on how many more scans of each unit the head left unscored."""
     excess: dict[bool, list[int]] = {True: [], False: []}
+    errors, replays = [], False
     for pair in pairs:
-        if more := pair.after.count(None) - pair.before.count(None):
-            excess[pair.positive].append(more)
-    return excess
+        replays = replays or any(map(heard_the_same, pair.base, pair.head))
+        if None in pair.before or None in pair.after:
+            scans = [
+                it for it in zip(pair.base, pair.head, strict=True) if not is_unrecorded(it[1])
+            ]
+            excess[pair.positive].append(_more_often(scans, set(Outcome) - {Outcome.SCORED}))
+            errors.append(_more_often(scans, {Outcome.ERROR}))
+    every = excess[True] + excess[False]
+    parts = [(excess[True], 4), (excess[False], 4)]
+    # Replay gives the base's failed calls a second chance, and risks none of its good ones. That
+    # head start must not hide the head's own crashes, nor cancel the failures that it still has.
+    parts += [(every, 4), (errors, 4)] if replays else [(every, 2)]
+    if any(sum(it) > 0 and sign_flip_p(it) / 2 <= FAILURE_ALPHA / share for it, share in parts):
+        return Failing(True, {})
+    doubts = {
+        side: sum(more for more in each if more > 0 or not replays) for side, each in excess.items()
+    }
+    return Failing(False, doubts)
 
 
-def head_fails_more(excess: dict[bool, list[int]]) -> bool:
-    """Significantly more often than the base, by a one-sided exact test."""
-    parts = ((excess[True] + excess[False], 2), (excess[True], 4), (excess[False], 4))
-    return any(
-        sum(votes) > 0 and sign_flip_p(votes) / 2 <= FAILURE_ALPHA / share for votes, share in parts
+def _more_often(scans: Iterable[tuple[Row, Row]], outcomes: set[Outcome]) -> int:
+    return sum(
+        (new.result.outcome in outcomes) - (old.result.outcome in outcomes) for old, new in scans
     )
 
 
@@ -113,6 +162,10 @@ class JudgedChange(RateChange):
     """None where nothing was tested, as for a deterministic scanner."""
     real: bool
     """The rate moved, and not by noise."""
+    improved: bool = False
+    """It really moved for the better. A real loss stands even if luck has lifted ``delta``."""
+    replayed_net: int = 0
+    """How many more scans are right, of those that heard the same from the model."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,7 +187,7 @@ class ChangeTest:
             sign, base, head = -1, scans - base, scans - head
         delta = (head - base) / scans
         ends = []
-        if families := self._families(moves):
+        if families := self._families(moves, replayed_too=True):
             ends = [delta, *(sign * end for end in net_interval(families, self.repeats))]
         flips = Counter(move.is_right for move in moves if move.flipped)
         return RateChange(
@@ -156,26 +209,45 @@ class ChangeTest:
         p_values = {
             side: _p_value(votes[side], doubts.get(side, 0))
             for side, moves in classes.items()
-            if moves and testable
+            if testable and any(move.replayed < move.scans for move in moves)
         }
         significant = dict(zip(p_values, holm([*p_values.values()], RATES_ALPHA), strict=True))
         judged = {}
         for side, moves in classes.items():
-            net = sum(move.net for move in moves)
-            # The families' vote must point the way that the rate moved.
-            backed = significant.get(side, False) and net * sum(votes[side]) > 0
+            way = self._way(moves, votes[side], significant.get(side, False), doubts.get(side, 0))
+            balance = self._votes(moves, replayed_too=True)
             judged[side] = JudgedChange(
                 **dict(self.change(moves)),
-                families_fixed=sum(vote > 0 for vote in votes[side]),
-                families_regressed=sum(vote < 0 for vote in votes[side]),
+                families_fixed=sum(vote > 0 for vote in balance),
+                families_regressed=sum(vote < 0 for vote in balance),
                 p_value=p_values.get(side),
-                real=net != 0 if self.deterministic else backed,
+                real=way != 0,
+                improved=way > 0,
+                replayed_net=sum(move.replayed_net for move in moves),
             )
         return judged
 
+    def _way(self, moves: Sequence[Move], votes: list[int], significant: bool, doubts: int) -> int:
+        """Above zero for a real gain, below it for a real loss, and else zero."""
+        net = sum(move.net for move in moves)
+        certain = sum(move.replayed_net for move in moves)
+        # The families' vote must point the way that the noisy scans moved.
+        if self.deterministic or (significant and (net - certain) * sum(votes) > 0):
+            return net
+        if certain <= 0:  # gains that may be luck do not make up for a certain loss
+            return certain
+        # A certain gain stands if the noisy scans cannot have lost as much.
+        noisy = [change for change, _ in self._families(moves, replayed_too=False)]
+        lost = sum(change for change in noisy if change < 0)
+        at_least = max(lost, sum(noisy) - Z95 * math.hypot(*noisy))
+        return int(certain + at_least > max(doubts, 0))
+
     def more_scans(self, classes: ByClass) -> int | None:
         """For whichever rate is nearer to being settled, were its true change the one seen."""
-        fresh = {side: sum(m.scans - m.shared for m in moves) for side, moves in classes.items()}
+        fresh = {
+            side: sum(move.scans - move.shared - move.replayed for move in moves)
+            for side, moves in classes.items()
+        }
         alpha = RATES_ALPHA / max(sum(map(bool, classes.values())), 1)
         growths = [
             growth_needed(sum(votes) or max(SMALL_CHANGE * fresh[side], 1), votes, alpha)
@@ -187,18 +259,20 @@ class ChangeTest:
         more = math.ceil(2 * sum(fresh.values()) * max(min(growths) - 1, 1))
         return round(more, 2 - len(str(more)))  # two digits, since it is rough
 
-    def _families(self, moves: Sequence[Move]) -> list[tuple[int, int]]:
+    def _families(self, moves: Sequence[Move], *, replayed_too: bool) -> list[tuple[int, int]]:
         """Each family's net change and scans. A shared scan is no evidence about noise."""
         totals: dict[str, tuple[int, int]] = {}
         for move in moves:
             if scans := move.scans - (0 if self.deterministic else move.shared):
                 net, before = totals.get(move.pair.family, (0, 0))
-                totals[move.pair.family] = (net + move.net, before + scans)
+                net += move.net if replayed_too else move.noisy_net
+                totals[move.pair.family] = (net, before + scans)
         return list(totals.values())
 
-    def _votes(self, moves: Sequence[Move]) -> list[int]:
+    def _votes(self, moves: Sequence[Move], *, replayed_too: bool = False) -> list[int]:
         """However large a family is, it weighs no more than one unit."""
-        nets = (net for net, _ in self._families([move for move in moves if move.net]))
+        moved = [move for move in moves if move.net or move.replayed_net]
+        nets = (net for net, _ in self._families(moved, replayed_too=replayed_too))
         return [max(-self.repeats, min(net, self.repeats)) for net in nets if net]
 
 
