@@ -297,6 +297,10 @@ def _run(assessment: Assessment) -> Iterator[tuple[str, str | None]]:
     yield "Policy", wording.policy(info)
     blind = "yes: neutral paths, no answer files" if info.blind else "no: original names and files"
     yield "Blind", blind
+    reach = "only the gateway to its model" if info.scanner.model_backed else "no network"
+    confined = f"yes: it saw only its own files and one unit, and had {reach}"
+    if info.scanner.adapter != "predictions":  # those scans were made somewhere else
+        yield "Sandbox", confined if info.scanner.sandboxed else "no"
     yield "Deadline", "none" if info.deadline is None else f"{info.deadline:g} s for each scan"
 
 

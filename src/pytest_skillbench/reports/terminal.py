@@ -89,7 +89,8 @@ def _to_paste(lead: str, text: str) -> Line:
 
 def _heading(assessment: Assessment, width: int) -> Iterator[Line]:
     info = assessment.run.info
-    title = f"{wording.scanner_name(info)} on {info.corpus.name}: {wording.scope(assessment)}"
+    scanner = wording.scanner_name(info) + ", sandboxed," * bool(info.scanner.sandboxed)
+    title = f"{scanner} on {info.corpus.name}: {wording.scope(assessment)}"
     yield from wrapped(title, width, "bold")
     name = f" ({info.name})" if info.name else ""
     yield from wrapped(f"Run {info.id}{name}. {wording.policy(info)}", width)
