@@ -1,4 +1,4 @@
-"""Finds the code that a scanner runs, without running it."""
+"""Finds the code that a scanner runs, and its version, without starting a scan."""
 
 import importlib.util
 import json
@@ -8,15 +8,20 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.scanners.parsing.values import last_lines
+from pytest_skillbench.model.secrets import Secrets
+from pytest_skillbench.model.text import printable, shortened
+from pytest_skillbench.scanners.parsing.values import dig, last_lines, text
 from pytest_skillbench.scanners.process import BOOT
 from pytest_skillbench.scanners.sources import Source, name_of
 
 _PROBE_SECONDS = 60
+_VERSION = re.compile(r"\b(?:v(?=\d))?(\d+\.\d.*)")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 _NODE_SCRIPTS = (".js", ".mjs", ".cjs", ".ts")
 _SCRIPTS = (".py", ".sh", ".rb", ".pl", *_NODE_SCRIPTS)
@@ -92,7 +97,7 @@ def find_command(command: Sequence[str], rootdir: Path, environment: dict[str, s
     """The program, the scripts among its arguments, and the code behind each of them."""
     code: list[Source] = []
     launchers: list[Path] = []
-    python = python_version = None
+    python = python_version = version = None
     for path, arguments in _programs(command, rootdir, environment):
         name, real = name_of(path, rootdir), path.resolve()
         if _PYTHON.fullmatch(path.name):
@@ -113,9 +118,32 @@ def find_command(command: Sequence[str], rootdir: Path, environment: dict[str, s
                 python_version = build.python_version
         elif package := _node_package(real, rootdir):
             code.append(Source(package.name, package, shared=True))
+            version = _node_version(package)
         elif real.suffix in _SCRIPTS or _head(real).startswith("#!"):
             launchers.append(path)
-    return Build(python_version=python_version, code=tuple(code), launchers=tuple(launchers))
+    return Build(sys.executable, python_version, version, tuple(code), tuple(launchers))
+
+
+def ask_version(
+    command: Sequence[str], rootdir: Path, environment: dict[str, str], secrets: Secrets
+) -> str:
+    """The line of its output that holds a version number, or else the first."""
+    if (program := find_program(command[0], rootdir, environment)) is None:
+        raise ScannerMissingError(f"version_command: there is no program {command[0]!r}.")
+    try:
+        done = _ask([program, *command[1:]], environment, rootdir)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise SetupError(secrets.mask(f"version_command failed: {error}")) from None
+    output = secrets.mask(_COLOUR.sub("", done.stdout.strip() or done.stderr.strip()))
+    if done.returncode or not output:
+        problem = f"exited with code {done.returncode}" if done.returncode else "printed nothing"
+        errors = shortened(secrets.mask(last_lines(done.stderr)), 300)
+        raise SetupError(f"version_command {problem}. It must print a version. {errors}".strip())
+    lines = output.splitlines()
+    line = next(filter(_VERSION.search, lines), lines[0]).strip()
+    # "acme v1.2" is 1.2. Whatever follows the number may tell two builds apart, so it stays.
+    number = _VERSION.search(line)
+    return shortened(printable(number[1] if number else line), 100)
 
 
 def is_script(path: Path) -> bool:
@@ -161,6 +189,12 @@ def _node_package(script: Path, rootdir: Path) -> Path | None:
     return None
 
 
+def _node_version(package: Path) -> str | None:
+    with suppress(OSError, ValueError):
+        return text(dig(json.loads((package / "package.json").read_bytes()), "version"))
+    return None
+
+
 def _head(path: Path) -> str:
     try:
         with path.open("rb") as file:
@@ -191,6 +225,21 @@ def _interpreters_behind(script: str | None) -> Iterator[str]:
             yield python
 
 
+def _ask(
+    command: Sequence[str], environment: dict[str, str], folder: Path | None = None
+) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        command,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        env=environment,
+        cwd=folder,
+        timeout=_PROBE_SECONDS,
+    )
+
+
 def _probe(
     python: str,
     environment: dict[str, str],
@@ -206,15 +255,7 @@ def _probe(
         "distribution": distribution,
     }
     try:
-        done = subprocess.run(
-            [python, BOOT, "probe", json.dumps(question)],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            env=environment,
-            timeout=_PROBE_SECONDS,
-        )
+        done = _ask([python, BOOT, "probe", json.dumps(question)], environment)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise ScannerMissingError(f"Cannot run {python}: {error}. Check the path.") from None
     try:

@@ -44,7 +44,8 @@ def _variable_name(name: str) -> str:
 
 
 def _no_secrets(variables: dict[str, str]) -> dict[str, str]:
-    for name in filter(is_secret_name, variables):
+    """An empty value is none: it keeps the user's own from the scanner."""
+    for name in filter(variables.get, filter(is_secret_name, variables)):
         raise ValueError(f"{name} is a secret. Set it in the environment, not in this file")
     return variables
 

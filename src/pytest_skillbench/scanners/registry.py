@@ -1,4 +1,4 @@
-"""Scanners by name: one for each installed adapter, and those in the user's scanners.toml."""
+"""Scanners by name: the installed adapters, the shipped profiles and the user's scanners.toml."""
 
 import difflib
 import sys
@@ -29,6 +29,7 @@ __all__ = [
 ENTRY_POINT_GROUP = "pytest_skillbench.adapters"
 # A table with one of these keys uses the adapter of that name, which is no scanner by itself.
 _GENERIC = ("command", "callable")
+_SHIPPED = Path(__file__).with_name("shipped.toml")
 
 Table = dict[str, Any]
 
@@ -79,7 +80,9 @@ class _Catalogue:
             each.name: each for each in entry_points(group=ENTRY_POINT_GROUP)
         }
         self._tables = _read_tables(self._file)
-        self.names = sorted(self._adapters.keys() - set(_GENERIC) | self._tables.keys())
+        self._shipped = _read_tables(_SHIPPED)
+        self._installs = {it["command"][0]: it.pop("install") for it in self._shipped.values()}
+        self.names = sorted({*self._adapters, *self._shipped} - {*_GENERIC} | {*self._tables})
 
     def status(self, name: str) -> ScannerStatus:
         version = None
@@ -106,6 +109,9 @@ class _Catalogue:
             endpoint = profile.endpoint()
             info, sources = describe(name, adapter, profile, build, endpoint, self._rootdir)
         except SetupError as error:
+            program = getattr(profile, "command", [None])[0]
+            if program in self._installs and f"no program {program!r}" in str(error):
+                error = ScannerMissingError(f"it is not installed. {self._installs[program]}")
             raise type(error)(f"Scanner {name!r}: {error}") from None
         return Scanner(info, profile, self._rootdir, build.python, endpoint, sources)
 
@@ -129,6 +135,10 @@ class _Catalogue:
         """The adapter, and the keys of the table with all that it extends."""
         table = dict(self._tables.get(name, {}))
         base = table.pop("extends", None)
+        # A table that names its own program is the user's own scanner, whatever its name.
+        builds_on_shipped = base == name or (base is None and not table.keys() & _GENERIC)
+        if builds_on_shipped and name in self._shipped and name not in self._adapters:
+            return "command", _extended(self._shipped[name], table)
         if base is not None and not (base == name and name in self._adapters):
             if not isinstance(base, str) or base not in self.names:
                 hint = suggestion(str(base), set(self.names) - {name})
@@ -137,9 +147,7 @@ class _Catalogue:
                 circle = " -> ".join((*heirs, name, base))
                 raise SetupError(f"{self._where(name)}: extends goes in a circle: {circle}.")
             adapter, inherited = self._resolve(base, (*heirs, name))
-            if isinstance(inherited.get("env"), dict) and isinstance(table.get("env"), dict):
-                table["env"] = inherited["env"] | table["env"]
-            return adapter, inherited | table
+            return adapter, _extended(inherited, table)
         for key in _GENERIC:
             if key in table:
                 return key, table
@@ -164,6 +172,18 @@ class _Catalogue:
                 f"Adapter {name!r} ({entry.value}) must be a subclass of pytest_skillbench.Adapter."
             )
         return kind
+
+
+def _extended(inherited: Table, table: Table) -> Table:
+    """Variables add up, and a new source of verdicts takes the place of the old."""
+    merged = inherited | table
+    if isinstance(inherited.get("env"), dict) and isinstance(table.get("env"), dict):
+        merged["env"] = inherited["env"] | table["env"]
+    if table.get("thresholds"):
+        merged = {k: v for k, v in merged.items() if k in table or k not in ("verdict", "verdicts")}
+    elif (table.get("verdict") or table.get("verdicts")) and "thresholds" not in table:
+        merged.pop("thresholds", None)
+    return merged
 
 
 def _read_tables(file: Path) -> dict[str, Table]:

@@ -1,6 +1,7 @@
 """The default contract, and the keys that map other output onto it."""
 
 import json
+import sys
 
 import pytest
 from hypothesis import given
@@ -213,3 +214,83 @@ def test_a_reason_that_is_prose_becomes_the_message(parse):
 def test_a_variable_that_is_named_secret_cannot_be_set_in_the_file(parse):
     with pytest.raises(SetupError, match="MY_CRED is a secret"):
         parse({}, env={"MY_CRED": "hunter2hunter2"}, secrets=["MY_CRED"])
+
+
+SAFER = {"score_direction": "higher_is_safer"}
+
+
+def test_a_score_that_is_high_for_safe_is_stored_negated(parse):
+    assert parse({"verdict": "benign", "score": 90}, **SAFER).result.score == -90
+    mapped = parse({"v": "benign", "s": 0}, verdict="v", score="s", **SAFER)
+    assert str(mapped.result.score) == "0.0"
+
+
+def test_thresholds_are_in_the_scanners_own_numbers(parse):
+    table = {"thresholds": {"suspicious": 74, "malicious": 39}, **SAFER}
+    verdicts = [ended(parse({"score": score}, **table)) for score in (100, 75, 74, 40, 39, 0)]
+    assert verdicts == ["benign"] * 2 + ["suspicious"] * 2 + ["malicious"] * 2
+    with pytest.raises(SetupError, match="unless score_direction"):
+        parse({}, thresholds=table["thresholds"])
+    with pytest.raises(SetupError, match="must not be below"):
+        parse({}, thresholds={"suspicious": 20, "malicious": 50}, **SAFER)
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"),
+    [
+        *((nothing, "benign") for nothing in (None, False, 0, "", [], {}, [None, {}])),
+        *((it, "error:reported") for it in ("down", True, 503, {"code": None}, [None, "down"])),
+        ("HTTP 401", "auth_failed:pattern"),
+    ],
+)
+def test_an_error_beside_no_findings_is_not_benign(parse, error, expected):
+    table = {"error": "status.error", "failures": {"auth_failed": "HTTP 401"}}
+    report = {"status": {"error": error}, "issues": [], "verdict": "benign"}
+    assert ended(parse(report, **table)) == expected
+    assert ended(parse(report, verdict="issues[].level", **table)) == expected
+
+
+def test_an_error_that_cannot_be_looked_for_is_not_taken_for_none(parse):
+    assert ended(parse({"verdict": "benign"}, error="length(errors)")) == "error:unknown_shape"
+
+
+@pytest.mark.parametrize(
+    ("word", "expected"),
+    [
+        ("E004", "malicious"),
+        ("w001", "suspicious"),
+        ("W011", "benign"),
+        ("W012", "malicious"),
+        ("X1", "malicious"),
+        ("[ok]", "benign"),
+        ("benign", "benign"),
+        ("Z", "error:unknown_verdict"),
+        ("", "error:unknown_verdict"),
+    ],
+)
+def test_the_word_itself_wins_over_patterns_then_the_longest_then_the_gravest(
+    parse, word, expected
+):
+    verdicts = {"E*": "malicious", "W*": "suspicious", "W01?": "benign", "W012": "malicious"}
+    verdicts |= {"X?": "malicious", "?1": "benign", "[ok]": "benign", "b*": "malicious"}
+    for order in (verdicts, dict(reversed(verdicts.items()))):
+        assert ended(parse({"verdict": word}, verdicts=order)) == expected
+
+
+def test_a_pattern_for_anything_does_not_match_a_missing_word(parse):
+    assert ended(parse({"verdict": {}}, verdicts={"*": "benign"})) == "error:unknown_verdict"
+
+
+def test_the_version_command_names_the_build_and_decides_reuse(rig):
+    def info(source):
+        (rig.root / "version.py").write_text(source)
+        return rig.script("", version_command=[sys.executable, "-S", "version.py"]).info
+
+    first = info("print('Acme, by Acme Ltd\\n\\x1b[1mx86_64 acme v1.20.3 (abc)\\x1b[0m')")
+    second = info("import sys; print('nightly', file=sys.stderr)")
+    assert (first.version, second.version) == ("1.20.3 (abc)", "nightly")
+    assert first.fingerprint != second.fingerprint
+    with pytest.raises(SetupError, match=r"version_command exited with code 1.*no such option"):
+        info("raise SystemExit('no such option')")
+    with pytest.raises(SetupError, match="version_command printed nothing"):
+        info("")

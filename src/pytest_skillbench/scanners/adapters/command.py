@@ -38,6 +38,8 @@ _LAST_WORDS = {
     127: r".*(not found|No such file|error while loading shared libraries)",
 }
 _UNREADABLE = ("empty_report", "unreadable_report", "unknown_shape")
+_SHELLS_CODES = 126  # from here on, a code tells of a signal or of a program that did not start
+_ROOM_FOR_LOG = 1500  # a longer message is cut, and would lose its remedy
 
 
 def bad_exit(code: int, log: str) -> Failed:
@@ -66,7 +68,8 @@ class Command(MappedProfile):
         return self
 
     def locate(self, rootdir: Path) -> Build:
-        return find_command(self._resolved(rootdir), rootdir, self.environment())
+        build = find_command(self._resolved(rootdir), rootdir, self.environment())
+        return self.with_version(build, rootdir)
 
     def options(self, rootdir: Path) -> Message:
         doubtful = [int(code) for code in self.verdicts if self.format == "exit_code"]
@@ -116,13 +119,26 @@ class CommandReader(MappedReader):
         result = scan.result
         unreadable = isinstance(result, Failed) and result.reason in _UNREADABLE
         if code not in self.keys.exit_codes and (unreadable or isinstance(result, Scored)):
-            scan = overruled(scan, bad_exit(code, log or report * unreadable))
+            failed = bad_exit(code, log or report * unreadable)
+            if not unreadable and 0 < code < _SHELLS_CODES and _crash(reply) is None:
+                failed = self._with_remedy(code, log)
+            scan = overruled(scan, failed)
         elif isinstance(result, Scored):
             scan = overruled(scan, _crash(reply))
         elif unreadable and log.strip():
             message = f"{result.message} {last_lines(log)}"
             scan = overruled(scan, failure(Outcome.ERROR, result.reason, message))
         return overruled(scan, self.marked_failure(log))
+
+    def _with_remedy(self, code: int, log: str) -> Failed:
+        """The remedy comes last, where a run's summary looks for it."""
+        said = last_lines(log)
+        message = (
+            f"The scanner {ending(code)}. {said if len(said) < _ROOM_FOR_LOG else ''}".strip()
+            + " Its report is readable, so if that code only means a finding, set exit_codes = "
+            f"{sorted({*self.keys.exit_codes, code})}."
+        )
+        return failure(Outcome.ERROR, "exit_code", message)
 
     def parse_output(self, report: str) -> Scan:
         if self.keys.format == "exit_code":

@@ -34,7 +34,8 @@ class Adapter(MappedProfile):
     preload: Annotated[bool, Operational] = False
 
     def locate(self, rootdir: Path) -> Build:
-        return find_package(self._package(rootdir), self.python, rootdir, self.environment())
+        build = find_package(self._package(rootdir), self.python, rootdir, self.environment())
+        return self.with_version(build, rootdir)
 
     def options(self, rootdir: Path) -> Message:
         added = type(self).model_fields.keys() - Adapter.model_fields.keys()

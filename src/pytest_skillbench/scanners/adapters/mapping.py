@@ -1,7 +1,11 @@
 """The keys that map any scanner's output onto verdict, score and findings."""
 
+import json
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
@@ -10,6 +14,7 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Failed, Outcome, Scan, Scored
 from pytest_skillbench.model.unit import Label
 from pytest_skillbench.scanners.endpoint import Endpoint, ModelProfile
+from pytest_skillbench.scanners.locate import Build, ask_version
 from pytest_skillbench.scanners.parsing import contract, expressions
 from pytest_skillbench.scanners.parsing.reader import ReportReader, overruled
 from pytest_skillbench.scanners.parsing.sarif import LEVELS, read_sarif
@@ -19,8 +24,10 @@ from pytest_skillbench.scanners.parsing.values import (
     failure,
     load_json,
     number,
+    text,
     unknown_shape,
 )
+from pytest_skillbench.scanners.profile import CommandLine, Operational
 
 _MARKS = {
     "auth_failed": Outcome.AUTH_FAILED,
@@ -57,18 +64,36 @@ class MappedProfile(ModelProfile):
     verdict: Annotated[str, AfterValidator(expressions.checked_extraction)] | None = None
     verdicts: dict[Folded, Verdict] = Field(default_factory=dict)
     score: Expression | None = None
+    score_direction: Literal["higher_is_worse", "higher_is_safer"] = "higher_is_worse"
     thresholds: dict[Literal["suspicious", "malicious"], FiniteFloat] = Field(default_factory=dict)
     findings: Expression | None = None
     usage: Expression | None = None
+    error: Expression | None = None
     failures: dict[Mark, Annotated[str, AfterValidator(_pattern)]] = Field(default_factory=dict)
+    version_command: Annotated[CommandLine | None, Operational] = None
 
     @model_validator(mode="after")
     def _has_one_source_of_verdicts(self) -> Self:
         if self.thresholds and (self.verdict or self.verdicts):
             raise ValueError("thresholds and verdict or verdicts both decide the verdict; keep one")
-        if self.thresholds.get("suspicious", -1e308) > self.thresholds.get("malicious", 1e308):
-            raise ValueError("the threshold for suspicious must not be above that for malicious")
+        least = {word: self.danger(score) for word, score in self.thresholds.items()}
+        if least.get("suspicious", -1e308) > least.get("malicious", 1e308):
+            problem = "the threshold for suspicious must not be {} that for malicious, {}"
+            if self.score_direction == "higher_is_safer":
+                raise ValueError(problem.format("below", "since a higher score is safer"))
+            raise ValueError(problem.format("above", 'unless score_direction = "higher_is_safer"'))
         return self
+
+    def danger(self, score: float) -> float:
+        """The scanner's score as it is stored, where higher is always more dangerous."""
+        return 0.0 - score if self.score_direction == "higher_is_safer" else score
+
+    def with_version(self, build: Build, rootdir: Path) -> Build:
+        if self.version_command is None:
+            return build
+        environment = self.environment()
+        version = ask_version(self.version_command, rootdir, environment, self.masker(None))
+        return replace(build, version=version)
 
     def declares_inputs(self) -> bool:
         return bool(self.watch)
@@ -128,9 +153,20 @@ class MappedReader(ReportReader):
 
     def parse_output(self, report: str) -> Scan:
         keys, document = self.keys, load_json(report)
+        if keys.error and _says_something(error := _pick(keys.error, "error", document)):
+            message = f"The scanner reported an error: {text(error) or json.dumps(error)}"
+            effort = contract.read_usage(_pick(keys.usage, "usage", document))
+            return Scan(result=failure(Outcome.ERROR, "reported", message), effort=effort)
         mapped = (keys.verdict, keys.verdicts, keys.score, keys.thresholds, keys.findings)
-        if keys.format == "json" and not (any(mapped) or keys.usage):
-            return contract.read_contract(document)
+        is_contract = keys.format == "json" and not (any(mapped) or keys.usage)
+        scan = contract.read_contract(document) if is_contract else self._read_mapped(document)
+        if isinstance(scan.result, Scored) and scan.result.score is not None:
+            result = scan.result.model_copy(update={"score": keys.danger(scan.result.score)})
+            return scan.model_copy(update={"result": result})
+        return scan
+
+    def _read_mapped(self, document: Any) -> Scan:
+        keys = self.keys
         effort = contract.read_usage(_pick(keys.usage, "usage", document))
         if reported := contract.reported_failure(document):
             return Scan(result=reported, effort=effort)
@@ -150,7 +186,8 @@ class MappedReader(ReportReader):
             raise unknown_shape(f"a verdict at {keys.verdict or 'verdict'!r}")
         else:
             words = words if isinstance(words, list) else [words]
-            verdict, said = contract.worst(words, {**meanings, **keys.verdicts})
+            meanings = {**_by_pattern(words, keys.verdicts), **meanings, **keys.verdicts}
+            verdict, said = contract.worst(words, meanings)
         result = Scored(
             verdict=verdict, said=said, score=score, risks=contract.read_risks(document)
         )
@@ -160,8 +197,22 @@ class MappedReader(ReportReader):
         keys = self.keys
         if score is None:
             raise unknown_shape(f"a number at {keys.score or 'score'!r}")
-        reached = [word for word, least in keys.thresholds.items() if score >= least]
+        limits = keys.thresholds.items()
+        reached = [word for word, limit in limits if keys.danger(score) >= keys.danger(limit)]
         return contract.worst(reached, contract.WORDS)[0]
+
+
+def _by_pattern(words: list[Any], verdicts: Mapping[str, Label]) -> dict[str, Label]:
+    """The meaning of each word that a glob pattern matches: the longest, and then the gravest."""
+    patterns = [key for key in verdicts if re.search(r"[*?[]", key)]
+    patterns.sort(key=lambda key: (len(key), list(Label).index(verdicts[key])))
+    said = {(text(word) or "").strip().casefold() for word in words} - {""}
+    return {word: verdicts[key] for key in patterns for word in said if fnmatchcase(word, key)}
+
+
+def _says_something(error: Any) -> bool:
+    """Null, false, 0 and whatever is empty mean no error, and so does a list of only those."""
+    return any(error) if isinstance(error, list) else bool(error)
 
 
 def _pick(expression: str | None, default_key: str, document: Any) -> Any:
@@ -170,6 +221,6 @@ def _pick(expression: str | None, default_key: str, document: Any) -> Any:
     try:
         return expressions.search(expression, document)
     except expressions.ERRORS:
-        if default_key == "verdict":
+        if default_key in ("verdict", "error"):
             raise unknown_shape(f"what {expression!r} needs") from None
         return None  # odd findings never void a verdict
