@@ -90,6 +90,6 @@ def _check_whole_splits(run: Run, by_split: Mapping[str, Sequence[Row]], rootdir
             corpus_name = f" on {run.info.corpus.name}{AS_PUBLISHED}" * run.info.corpus.as_published
             raise SetupError(
                 f"A submission covers a whole split, and this run lacks {len(missing):,} of the"
-                f" {len(whole):,} units of {split}: {first_few(missing)}. Run all of it{corpus_name},"
-                f" with -k {split}."
+                f" {len(whole):,} units of {split}: {first_few(missing)}. Run all of"
+                f" it{corpus_name}, with -k {split}."
             )

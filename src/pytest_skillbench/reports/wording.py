@@ -241,7 +241,8 @@ def notices(assessment: Assessment) -> list[str]:
         )
     said.append(_missing_class(assessment))
     said += info.warnings
-    said += [f"Corpus warning: {warning}" for warning in info.corpus.warnings]
+    # One that starts with an option is about the command line.
+    said += [it if it.startswith("--") else f"Corpus warning: {it}" for it in info.corpus.warnings]
     return [notice for notice in said if notice]
 
 

@@ -1,0 +1,86 @@
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from pytest_skillbench.analysis.assessment import assess, leaderboard
+from pytest_skillbench.model.policy import Policy
+from pytest_skillbench.model.run import Scope
+from pytest_skillbench.model.unit import Correction
+from pytest_skillbench.reports import charts
+from pytest_skillbench.reports.html import html
+from pytest_skillbench.reports.markdown import markdown
+from pytest_skillbench.reports.ranking import leaderboard_report
+from pytest_skillbench.reports.run_report import run_report
+from pytest_skillbench.reports.terminal import leaderboard_summary, summary
+from support.assessments import corpus_info, rows_of
+from support.runs import make_row, make_run
+
+
+def secretive_run(words, **fields):
+    """Every held-out name, in every place that could list one, has SECRET in it."""
+    facets = {"part": "holdout", "author": "SECRET-author"}
+    rows = []
+    for repeat, word in enumerate(words, start=1):
+        common = {"facets": facets, "repeat": repeat, "rules": (f"SECRET-{word}",)}
+        rows += rows_of(tp=2, fn=2, tn=2, facets={"part": "dev", "author": "ann"}, repeat=repeat)
+        rows += [make_row(f"SECRET-{n}", "malicious", word, family="f", **common) for n in (1, 2)]
+        rows += rows_of(fp=1, lost_benign=1, prefix="SECRET-", **common)
+    gone = Correction(id="SECRET-3", published="benign", label=None, reason="SECRET", held_out=True)
+    corpus = corpus_info(holdout=True, main_facets=("author",), corrections=(gone,))
+    return make_run(rows, **{"corpus": corpus, "repeats": 2} | fields)
+
+
+def texts(assessment):
+    placings = leaderboard([assessment, assessment])
+    documents = (run_report(assessment), leaderboard_report(placings))
+    yield from (render(it) for it in documents for render in (markdown, html))
+    for lines in (summary(assessment), leaderboard_summary(placings)):
+        yield "\n".join(line.text for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "flag", "is_named"),
+    [
+        ("PI", False, False),
+        ("'not holdout or benign'", False, False),
+        ("eval_holdout", False, False),
+        ("'holdout and PI'", False, True),
+        ("PI", True, True),
+    ],
+)
+def test_held_out_names_show_only_on_request(keywords, flag, is_named, monkeypatch):
+    monkeypatch.setattr(charts, "can_draw", lambda: False)
+    base = secretive_run(["malicious"] * 2, corpus=corpus_info())
+    scope = Scope(corpus_units=99, filters=(f"-k {keywords}",))
+    head = assess(secretive_run(["benign", "malicious"], scope=scope), baseline=base)
+    assert {"SECRET" in text for text in texts(replace(head, names_holdout=flag))} == {is_named}
+
+
+def test_a_reason_stays_text():
+    reason = "<script>|[x](y)\x1b[2J"
+    fix = Correction(id="tn-0", published="malicious", label="benign", reason=reason)
+    report = run_report(
+        assess(make_run(rows_of(tp=1, tn=1), corpus=corpus_info(corrections=[fix])))
+    )
+    for text in (markdown(report), html(report)):
+        assert ("2J" in text, "<script>|" in text, "\x1b" in text) == (True, False, False)
+
+
+def suggested(run, **options):
+    lines = summary(assess(run), **options)
+    return [
+        shlex.split(it.text.partition(" skillbench ")[2]) for it in lines if " skillb" in it.text
+    ]
+
+
+def test_the_suggested_commands_can_be_pasted():
+    rows = [make_row("-a b'; $(x)", "benign", "malicious", score=9), *rows_of(fn=2, score=1)]
+    where = ["--run=0123456789ab", "--db=my db"]
+    assert suggested(make_run(rows, policy=Policy(threshold=5)), db=Path("my db"), width=40) == [
+        ["show", *where, "--", "-a b'; $(x)"],
+        ["clusters", where[0], "--threshold=5.0", where[1]],
+    ]
+    assert suggested(make_run(rows_of(tp=1, tn=1))) == []
+    assert suggested(make_run(rows, status="interrupted")) == []
