@@ -21,7 +21,6 @@ def corpus(project):
         (["--skillbench-shard=0/2"], "I from 1 to N"),
         (["--skillbench-limit=0"], "1 or more"),
         (["--skillbench-report=card.txt"], ".json"),
-        (["--skillbench-baseline="], "is empty"),
         (["--skillbench-budget=1"], "cannot be measured"),
         (["--skillbench-stop-early"], "there is no gate"),
         (["--skillbench-prevalence=5"], "such as 0.01 or 1%"),

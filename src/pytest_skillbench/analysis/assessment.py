@@ -126,9 +126,10 @@ def assess(
     rates = {metric: whole.rate(metric) for metric in RATES}
     has_families = any(unit.family for unit in units)
     facets = break_down(run, marked)
-    comparison = compare(baseline, run) if baseline else None
+    comparison = compare(baseline, run) if baseline and run.rows else None
     holdout = holdout_of(run, marked)
-    unaccepted = unaccepted_corrections(baseline.info, run) if baseline else ()
+    is_held_to = run.rows and not judging.is_accepted(run)
+    unaccepted = unaccepted_corrections(baseline.info, run) if baseline and is_held_to else ()
     caveats = Counter(
         caveat
         for row in run.rows

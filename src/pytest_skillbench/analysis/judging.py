@@ -1,6 +1,6 @@
 """Decides whether a run passes: each gate, what else fails it, and so its exit code."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -38,6 +38,25 @@ def exit_code(info: RunInfo, gates: Sequence[GateResult], objections: Sequence[s
     return EXIT_FAILED if objections or not all(gate.passed for gate in gates) else EXIT_PASSED
 
 
+def is_accepted(run: Run) -> bool:
+    """It is the new baseline, so no comparison with the old one fails it."""
+    return run.info.update_baseline and not unfit_as_baseline(run)
+
+
+def unfit_as_baseline(run: Run) -> str | None:
+    info = run.info
+    outcomes = Counter(row.result.outcome for row in run.rows)
+    if info.voided:
+        return "is void"
+    if info.status is not Status.COMPLETE:
+        return "did not finish"
+    if info.other_failures:
+        return "had failures outside its scans"
+    if skipped := outcomes[Outcome.NOT_SCANNED]:
+        return f"left out {counted(skipped, 'scan')}"
+    return None if outcomes[Outcome.SCORED] else "scored nothing"
+
+
 def objections(run: Run, whole: Tally) -> Iterator[str]:
     """What fails a run besides its gates."""
     info = run.info
@@ -50,6 +69,8 @@ def objections(run: Run, whole: Tally) -> Iterator[str]:
         if info.hit_maxfail:
             yield "pytest stopped the run at its limit of failures (-x or --maxfail)."
         return
+    if info.update_baseline and (unfit := unfit_as_baseline(run)):
+        yield f"The run cannot become the baseline, because it {unfit}."
     unscored = whole.unscored
     if info.strict and info.format > 1:
         if info.status is Status.STOPPED_EARLY:  # those were skipped on purpose
@@ -96,7 +117,9 @@ def judge_gates(
     early = {decision.gate: decision for decision in info.early_decisions}
     sets_share = any(parse_gate(text).metric == PAIRED for text in info.gates)
     had_baseline = bool(comparison or (info.baseline and info.format > 1))
-    results = []
+    results, accepted = [], is_accepted(run)
+    if not run.rows and info.scope.shard:  # more shards than units; the merge judges the whole
+        return []
     for text in _with_implicit_gate(info, has_baseline=had_baseline):
         gate = None if text == IMPLICIT_GATE else parse_gate(text)
         if info.voided:
@@ -105,6 +128,8 @@ def judge_gates(
             passed, detail = decision.passed, f"decided after {counted(decision.scans, 'scan')}"
         elif gate and not gate.on_comparison:
             passed, detail = _judge_rate(gate, _parts(gate, run, marked))
+        elif accepted:
+            passed, detail = True, "accepted as the new baseline"
         elif comparison:
             passed, detail = _judge_comparison(gate, comparison, sets_share=sets_share)
         elif info.format == 1:

@@ -130,6 +130,8 @@ class RunInfo(Record):
     """A run's id, or a scorecard's path from the rootdir."""
     baseline_id: str | None = None
     """The run that the baseline was then, since a scorecard can be written again."""
+    update_baseline: bool = False
+    """The user asked for it to be accepted as the baseline, however it compares."""
     prevalence: float = DEFAULT_PREVALENCE
     hit_maxfail: bool = False
     """pytest's -x or --maxfail stopped it."""

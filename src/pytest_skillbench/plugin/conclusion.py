@@ -1,24 +1,29 @@
 """Ends a run: its figures, its reports, its exit code, and JUnit cases that agree with it."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
 
 from pytest_skillbench.analysis.assessment import Assessment
+from pytest_skillbench.analysis.comparison import Conclusion
+from pytest_skillbench.analysis.judging import is_accepted, unfit_as_baseline
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.exit_codes import EXIT_FAILED, EXIT_STOPPED
 from pytest_skillbench.model.run import Status
-from pytest_skillbench.model.text import printable
+from pytest_skillbench.model.text import counted, printable
+from pytest_skillbench.plugin.argument_files import typed_arguments
 from pytest_skillbench.plugin.collection import MODULE_ID
 from pytest_skillbench.plugin.monitor import RunMonitor
 from pytest_skillbench.plugin.outcomes import Ending, OutcomeRules
 from pytest_skillbench.plugin.settings import command, displayed
-from pytest_skillbench.reports.files import what_was_written, write_reports
+from pytest_skillbench.reports.files import what_was_written, write_baseline, write_reports
 from pytest_skillbench.reports.lines import Line, wrapped
 from pytest_skillbench.reports.scorecard import scorecard
 from pytest_skillbench.reports.terminal import summary
+from pytest_skillbench.runs import ratchet
 from pytest_skillbench.runs.benchmark import Benchmark, Request
 from pytest_skillbench.runs.rootdir import database_to_name
 from pytest_skillbench.runs.task import TaskKey
@@ -42,6 +47,8 @@ class SessionEnd:
     assessment: Assessment | None = None
     problems: list[str] = field(default_factory=list)
     written: list[Path] = field(default_factory=list)
+    baseline_file: Path | None = None
+    """The one that --skillbench-update-baseline names."""
     failures: list[pytest.TestReport] = field(default_factory=list)
     """For what failed the run as a whole."""
 
@@ -55,15 +62,24 @@ def conclude(config: pytest.Config, benchmark: Benchmark, monitor: RunMonitor) -
             EXIT_STOPPED, problems=[*filter(None, [monitor.live.stop.reason]), str(error)]
         )
     assessment = benchmark.judge.assess(run)
-    end = SessionEnd(assessment.exit_code, assessment)
-    try:
+    end = SessionEnd(assessment.exit_code, assessment, baseline_file=benchmark.judge.file_to_update)
+    with _problem_noted(end, run.info.id):
         end.written = write_reports([assessment], request.reports)
-    except SetupError as error:
-        end.problems.append(f"{error} The run is stored: skillbench report {run.info.id}")
-        end.exit_code = end.exit_code or pytest.ExitCode.USAGE_ERROR
+    if end.baseline_file and is_accepted(assessment.run):
+        with _problem_noted(end, run.info.id):
+            write_baseline(assessment, end.baseline_file)
     if config.hook.pytest_skillbench_finished.get_hookimpls():
         config.hook.pytest_skillbench_finished(config=config, run=scorecard(assessment))
     return end
+
+
+@contextmanager
+def _problem_noted(end: SessionEnd, run_id: str) -> Iterator[None]:
+    try:
+        yield
+    except SetupError as error:
+        end.problems.append(f"{error} The run is stored: skillbench report {run_id}")
+        end.exit_code = end.exit_code or pytest.ExitCode.USAGE_ERROR
 
 
 def report_the_rest(
@@ -131,7 +147,9 @@ def closing_lines(
             lines += [
                 Line(what_was_written(path, end.written, _short(path, config)))
                 for path in request.reports
+                if path != end.baseline_file
             ]
+            lines += _ratchet_lines(config, assessment, end)
         if info.voided:
             lines.append(Line("Once the scanner is as you want it, run again:", "bold"))
             lines.append(Line(printable(f"  {_repetition(config, request)}")))
@@ -143,11 +161,50 @@ def closing_lines(
     return lines
 
 
+def _ratchet_lines(config: pytest.Config, assessment: Assessment, end: SessionEnd) -> list[Line]:
+    run, base, comparison = assessment.run, assessment.baseline, assessment.comparison
+    file = end.baseline_file
+    if file and (unfit := unfit_as_baseline(run)):
+        return [
+            Line(printable(f"Did not write {_short(file, config)}: the run {unfit}."), "yellow")
+        ]
+    if file:
+        return [
+            Line(printable(f"Wrote {_short(file, config)}. Commit it: it is the baseline now."))
+        ]
+    if not base or not comparison or comparison.conclusion is not Conclusion.BETTER:
+        return []
+    is_locked_in = base.scorecard in end.written
+    if is_locked_in or comparison.rivals or unfit_as_baseline(run) or run.info.scope.shard:
+        return []
+    fixed = f"This run fixed {counted(len(comparison.fixed), 'unit')}. " * bool(comparison.fixed)
+    was_unselected = run.info.scope.was_unselected()
+    was_undrawn = run.info.scope.was_undrawn()
+    gone = comparison.unpaired.only_in_base
+    if run.info.scope.retry_of or any(was_unselected(it) or was_undrawn(it) for it in gone):
+        then = f", with {ratchet.OPTION}" if base.scorecard else ""
+        return [Line(f"{fixed}To lock the gain in, scan all the baseline's units{then}.", "bold")]
+    if not base.scorecard:
+        advice = f"--skillbench-baseline={run.info.id}"
+        return [Line(f"{fixed}To lock the gain in, from now on use {advice}", "bold")]
+    # Another run would be paid for again, and a noisy scanner would answer differently.
+    again = [] if run.info.scanner.reusable and not run.info.fresh else [_resume(run.info.id)]
+    arguments = [*_without_resume(config), *again, ratchet.OPTION]
+    return [
+        Line(f"{fixed}To lock the gain in:", "bold"),
+        Line(printable(f"  {command(arguments)}")),
+    ]
+
+
+def _resume(run_id: str) -> str:
+    return f"--skillbench-resume={run_id}"
+
+
 def _continuation(config: pytest.Config, run_id: str) -> str:
     arguments = _without_resume(config)
     if config.getoption("maxfail"):  # a resume tries failed units again, and would stop on one
         arguments.append("--maxfail=0")
-    return command([*arguments, f"--skillbench-resume={run_id}"])
+    return command([*arguments, _resume(run_id)])
 
 
 def _repetition(config: pytest.Config, request: Request) -> str:
@@ -158,7 +215,7 @@ def _repetition(config: pytest.Config, request: Request) -> str:
 
 
 def _without_resume(config: pytest.Config) -> list[str]:
-    arguments = [str(argument) for argument in config.invocation_params.args]
+    arguments = typed_arguments(config)
     if "--skillbench-resume" in arguments:
         at = arguments.index("--skillbench-resume")
         del arguments[at : at + 2]

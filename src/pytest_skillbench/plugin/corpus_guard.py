@@ -33,7 +33,7 @@ def check_arguments(config: pytest.Config, args: list[str]) -> None:
     # Undocumented, and the only parsed arguments that there are this early.
     known, here = config.known_args_namespace, config.invocation_params.dir
     _check_spaced_values(config, args)
-    typed = [str(arg).partition("::")[0] for arg in known.file_or_dir]
+    typed = [str(arg).partition("::")[0] for arg in known.file_or_dir if arg]
     benchmarking = known.skillbench is not None or known.skillbench_resume is not None
     for word in typed if benchmarking else ():
         if word != "skillbench" and not word.startswith("-"):

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 import pytest
 
+from pytest_skillbench.plugin.argument_files import typed_arguments
+
 _IniType = Literal["string", "args", "linelist", "bool", "int", "float"]
 
 # The settings that a project would keep. Each is an ini key too, and the command line wins.
@@ -40,12 +42,19 @@ _STANDALONE = (
 )
 
 
-class _LastCorpus(argparse.Action):
+class _LastWins(argparse.Action):
     """The last one wins, as with any option. All are kept, to warn of the others."""
 
     def __call__(self, _: Any, namespace: argparse.Namespace, value: Any, __: Any = None) -> None:
-        namespace.corpora_given = [*getattr(namespace, "corpora_given", ()), value]
-        namespace.skillbench = value
+        given = f"all_{self.dest}"
+        setattr(namespace, given, [*getattr(namespace, given, ()), value])
+        setattr(namespace, self.dest, value)
+
+
+def overridden(config: pytest.Config, dest: str) -> tuple[str, ...]:
+    """The earlier values of an option that was given more than once."""
+    given = dict.fromkeys(getattr(config.option, f"all_{dest}", ()))
+    return tuple(value for value in given if value != config.getoption(dest))
 
 
 def declare(parser: pytest.Parser) -> None:
@@ -53,7 +62,7 @@ def declare(parser: pytest.Parser) -> None:
     group.addoption(
         "--skillbench",
         metavar="NAME|PATH",
-        action=_LastCorpus,
+        action=_LastWins,
         help="Scan this dataset, folder or label table, in place of the project's tests. "
         "Write it with =, as in --skillbench=demo.",
     )
@@ -66,7 +75,7 @@ def declare(parser: pytest.Parser) -> None:
         if key in INI_TYPES:
             parser.addini(dest, f"As --skillbench-{name}.", type=INI_TYPES[key], default=None)
 
-    add("scanner", "NAME", "The scanner to measure. Default: skillspector.")
+    add("scanner", "NAME", "The scanner to measure. Default: skillspector.", action=_LastWins)
     add("db", "PATH", "The results database. Default: .skillbench/results.duckdb.")
     add("name", "TEXT", "A name for the run.")
     add("gate", "EXPR", "A condition such as 'recall>=0.9'. Repeatable.", "gates", action="append")
@@ -104,6 +113,7 @@ def declare(parser: pytest.Parser) -> None:
     add("shard", "I/N", "One of N disjoint parts, with I from 1.")
     add("repeat", "K", "Scan each unit K times.", type=int)
     add("baseline", "RUN|FILE", "Compare with a run or a scorecard, and fail if worse.")
+    add("update-baseline", None, "Accept this run: write it to the --skillbench-baseline file.")
     add("stop-early", None, "Stop as soon as every gate is statistically decided.")
 
 
@@ -113,7 +123,7 @@ def asks_for_a_run(config: pytest.Config) -> bool:
     if config.option.skillbench is not None or config.option.skillbench_resume is not None:
         return True
     # A gate that was typed and never judged would look like one that passed.
-    for argument in map(str, config.invocation_params.args):
+    for argument in typed_arguments(config):
         if argument.startswith(("--skillbench-", "skillbench::")) and not argument.startswith(
             _STANDALONE
         ):

@@ -20,7 +20,8 @@ from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.secrets import MASK, Secrets, is_secret_name
 from pytest_skillbench.model.text import printable
-from pytest_skillbench.plugin.options import INI_TYPES
+from pytest_skillbench.plugin.argument_files import typed_arguments
+from pytest_skillbench.plugin.options import INI_TYPES, overridden
 from pytest_skillbench.runs.rootdir import DEFAULT_DATABASE, ini_keys
 
 if TYPE_CHECKING:
@@ -65,15 +66,15 @@ def read_request(config: pytest.Config) -> Request:
             raise SetupError(f"--skillbench-{key}= is empty. Give it a value, or leave it out.")
     targets = setting(config, "targets")
     kinds = re.findall(r"[^,\s]+", " ".join(setting(config, "kinds") or ()).lower())
-    corpora = dict.fromkeys(getattr(config.option, "corpora_given", ()))
     return Request(
         corpus=config.option.skillbench,
-        overridden_corpora=tuple(it for it in corpora if it != config.option.skillbench),
+        overridden_corpora=overridden(config, "skillbench"),
+        overridden_scanners=overridden(config, "skillbench_scanner"),
         scanner=setting(config, "scanner"),
         rootdir=config.rootpath,
         database=database(config),
         name=setting(config, "name") or None,
-        command=command([str(arg) for arg in config.invocation_params.args]),
+        command=command(typed_arguments(config)),
         kinds=tuple(dict.fromkeys(kinds)) or ("skill",),
         targets=_path(config, "targets", targets) if targets else None,
         retry=setting(config, "retry"),
@@ -160,16 +161,22 @@ def _number(config: pytest.Config, key: str, is_valid: Callable[[float], bool], 
 
 
 def _criteria(config: pytest.Config) -> Criteria:
+    from pytest_skillbench.analysis.gates import parse_gate
+    from pytest_skillbench.reports.files import check_writable
     from pytest_skillbench.runs.criteria import parse_criteria
 
+    baseline = setting(config, "baseline") or None  # an empty option clears the ini key
+    if baseline:
+        file = _path(config, "baseline", baseline)
+        if file.is_file() or file.suffix.lower() == ".json":
+            baseline = str(file)
+        if setting(config, "update_baseline"):
+            check_writable(file, "baseline")
     gates, min_recall = config.option.skillbench_gates, config.option.skillbench_min_recall
     if gates is None and min_recall is None:  # any typed gate replaces all those of the ini file
         gates, min_recall = _ini(config, "gates"), _ini(config, "min_recall")
-    baseline = config.option.skillbench_baseline
-    if baseline is None:
-        baseline = _ini(config, "baseline") or None
-    if baseline and (file := _path(config, "baseline", baseline)).is_file():
-        baseline = str(file)
+        if config.option.skillbench_baseline == "" and _ini(config, "baseline"):
+            gates = [gate for gate in gates or () if not parse_gate(gate).on_comparison]
     return parse_criteria(
         "--skillbench-",
         gates=gates or (),
@@ -179,6 +186,7 @@ def _criteria(config: pytest.Config) -> Criteria:
         strict=setting(config, "strict"),
         prevalence=setting(config, "prevalence"),
         baseline=baseline,
+        update_baseline=bool(setting(config, "update_baseline")),
     )
 
 

@@ -10,7 +10,7 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.exit_codes import EXIT_PASSED
 from pytest_skillbench.model.files import write_atomically
 from pytest_skillbench.model.text import printable
-from pytest_skillbench.reports.scorecard import leaderboard_text, scorecard_text
+from pytest_skillbench.reports.scorecard import baseline_text, leaderboard_text, scorecard_text
 from pytest_skillbench.store.reader import Quotes
 
 STEP_SUMMARY = "GITHUB_STEP_SUMMARY"
@@ -25,14 +25,18 @@ def check_report_paths(paths: Sequence[Path]) -> None:
                 f"Cannot tell the format of the report {path}. End its name in .json (the "
                 "scorecard), .md or .html."
             )
-        if os.path.isdir(path):
-            raise SetupError(f"Cannot write the report {path}: it is a folder. Name a file.")
-        nearest = next(folder for folder in path.absolute().parents if os.path.exists(folder))
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-            raise SetupError(
-                f"Cannot write the report {path}: {nearest} is not a folder that you can write "
-                "to. Choose another path."
-            )
+        check_writable(path, "report")
+
+
+def check_writable(path: Path, what: str) -> None:
+    if os.path.isdir(path):
+        raise SetupError(f"Cannot write the {what} {path}: it is a folder. Name a file.")
+    nearest = next(folder for folder in path.absolute().parents if os.path.exists(folder))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise SetupError(
+            f"Cannot write the {what} {path}: {nearest} is not a folder that you can write "
+            "to. Choose another path."
+        )
 
 
 def write_reports(
@@ -62,6 +66,10 @@ def write_reports(
     return paths
 
 
+def write_baseline(assessment: Assessment, path: Path) -> None:
+    write_atomically(path, baseline_text(assessment))
+
+
 def what_was_written(path: Path, written: Sequence[Path], shown: Path | None = None) -> str:
     if path in written:
         return printable(f"Wrote {shown or path}")
@@ -75,7 +83,7 @@ def _is_kept_baseline(path: Path, assessments: Sequence[Assessment]) -> bool:
     return any(
         os.path.exists(path) and os.path.exists(file) and path.samefile(file)
         for each in assessments
-        if each.exit_code != EXIT_PASSED or each.not_judged
+        if each.exit_code != EXIT_PASSED or each.not_judged or not each.run.rows
         for file in each.baseline_files
     )
 

@@ -15,6 +15,11 @@ from pytest_skillbench.model.scanner_files import shorter_list
 
 # Past this, folders stand for their files, so that a committed scorecard stays short.
 _MAX_SCANNER_FILES = 40
+# Keys of the scorecard and of its run that a baseline file leaves out.
+_JUDGEMENT = frozenset(
+    {"gates", "objections", "exit_code", "comparison", "baseline", "baseline_id", "update_baseline"}
+)
+_SET_UP = frozenset({"corpus", "corpus_digest", "scanner", "scope", "policy", "blind", "repeats"})
 
 
 def scorecard(assessment: Assessment) -> dict[str, Any]:
@@ -78,12 +83,41 @@ def scorecard(assessment: Assessment) -> dict[str, Any]:
 
 
 def scorecard_text(assessment: Assessment) -> str:
-    """Indented, but with one unit on each line, so that a committed one diffs well."""
+    """Indented, but with one unit on each line."""
     card = scorecard(assessment)
+    units = card.pop("units")
+    return _with_units(json.dumps(card, indent=2), units)
+
+
+def baseline_text(assessment: Assessment) -> str:
+    """A scorecard to commit, whose diff shows what changed and little else.
+
+    It leaves out how the run was judged and the ids of its scans, which are new after any edit.
+    What differs between any two runs shares a few lines.
+    """
+    card = {key: it for key, it in scorecard(assessment).items() if key not in _JUDGEMENT}
+    units = [{key: it for key, it in unit.items() if key != "scan"} for unit in card.pop("units")]
+    run = card["run"] = {key: it for key, it in card["run"].items() if key not in _JUDGEMENT}
+    this_run = _take_line(run, [key for key in run if key not in _SET_UP])
+    effort = _take_line(card, ["scans", "calls", "spending"])
+    build = _take_line(run["scanner"], ["source_hash", "fingerprint"])
+    # No string holds a raw line break, so these are found only where they are meant.
+    figures = (
+        json.dumps(card, indent=2)
+        .replace('\n  "run": {', f'\n  {effort},\n  "run": {{\n    {this_run},', 1)
+        .replace('\n    "scanner": {', f'\n    "scanner": {{\n      {build},', 1)
+    )
+    return _with_units(figures, units)
+
+
+def _take_line(table: dict[str, Any], keys: list[str]) -> str:
+    return json.dumps({key: table.pop(key) for key in keys if key in table})[1:-1]
+
+
+def _with_units(figures: str, units: list[dict[str, Any]]) -> str:
     # JSON escapes the quotes inside a string, so this text occurs only between two units.
-    units = json.dumps(card.pop("units"))[1:-1].replace('}, {"id": ', '},\n    {"id": ')
-    figures = json.dumps(card, indent=2).removesuffix("\n}")
-    return f'{figures},\n  "units": [\n    {units}\n  ]\n}}\n'
+    listed = json.dumps(units)[1:-1].replace('}, {"id": ', '},\n    {"id": ')
+    return f'{figures[:-2]},\n  "units": [\n    {listed}\n  ]\n}}\n'
 
 
 def leaderboard_text(placings: Sequence[Placing]) -> str:

@@ -14,7 +14,7 @@ from pytest_skillbench.model.run import FORMAT, RunInfo, longest_deadline
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.text import first_few, printable
 from pytest_skillbench.model.unit import AS_PUBLISHED, Corpus
-from pytest_skillbench.runs import resuming
+from pytest_skillbench.runs import ratchet, resuming
 from pytest_skillbench.runs.criteria import Criteria, Judge
 from pytest_skillbench.scanners.registry import ScannerMissingError, load_scanner
 from pytest_skillbench.scanners.scanner import Scanner
@@ -33,6 +33,7 @@ class Request:
     overridden_corpora: tuple[str, ...]
     """Those of earlier --skillbench options, which the last one replaced."""
     scanner: str | None
+    overridden_scanners: tuple[str, ...]
     rootdir: Path
     database: Path
     name: str | None
@@ -77,7 +78,7 @@ class Benchmark:
         self.resumed = resuming.load(self.store, request.resume) if request.resume else None
         own = self.resumed.info if self.resumed else None
         self.request = request = _as_resumed(request, own) if own else request
-        _check_combination(request, own.scope.shard if own else request.shard)
+        _check_combination(request, own)
         self.judge = _judge(request, self.store, own)
         if request.stop_early and not self.judge.gates:
             raise SetupError(
@@ -86,7 +87,7 @@ class Benchmark:
             )
         assert request.corpus is not None
         corpus = load_corpus(request.corpus, request.rootdir, request.kinds, fetch=request.fetch)
-        self.corpus = _with_override_warning(corpus, request)
+        self.corpus = _with_override_warnings(corpus, request)
 
     @cached_property
     def choice(self) -> ChosenScanner:
@@ -101,16 +102,22 @@ class Benchmark:
         return self.choice.scanner
 
 
-def _with_override_warning(corpus: Corpus, request: Request) -> Corpus:
-    if not request.overridden_corpora:
-        return corpus
-    warning = (
-        f"--skillbench was given more than once, so only {request.corpus} is scanned, and not "
-        f"{first_few(request.overridden_corpora)}. To scan several, join them with include in "
-        "datasets.toml."
-    )
-    warnings = (printable(warning), *corpus.info.warnings)
-    return replace(corpus, info=corpus.info.model_copy(update={"warnings": warnings}))
+def _with_override_warnings(corpus: Corpus, request: Request) -> Corpus:
+    warnings = []
+    if request.overridden_corpora:
+        warnings.append(
+            f"--skillbench was given more than once, so only {request.corpus} is scanned, and not "
+            f"{first_few(request.overridden_corpora)}. To scan several, join them with include in "
+            "datasets.toml."
+        )
+    if request.overridden_scanners:
+        warnings.append(
+            f"--skillbench-scanner was given more than once, so only {request.scanner} is "
+            f"measured, and not {first_few(request.overridden_scanners)}. Run pytest once for "
+            "each, and rank the runs with skillbench report."
+        )
+    every = (*map(printable, warnings), *corpus.info.warnings)
+    return replace(corpus, info=corpus.info.model_copy(update={"warnings": every}))
 
 
 def _as_resumed(request: Request, run: RunInfo) -> Request:
@@ -139,8 +146,11 @@ def _as_resumed(request: Request, run: RunInfo) -> Request:
 
 
 def _judge(request: Request, store: Store, resumed: RunInfo | None) -> Judge:
-    own = resumed and resumed.model_copy(update={"format": FORMAT})
+    # A baseline is replaced only by a session that asks for it.
+    own = resumed and resumed.model_copy(update={"format": FORMAT, "update_baseline": False})
     judge = Judge(request.criteria, store, request.rootdir, own)
+    if judge.file_to_update:
+        return judge
     if own and judge.baseline_problem:
         raise SetupError(
             f"The run {own.id} cannot be resumed, because {judge.baseline_problem}. "
@@ -172,7 +182,19 @@ def _choose_scanner(request: Request) -> ChosenScanner:
     return ChosenScanner(load_scanner(names[-1], request.rootdir), tuple(names[:-1]))
 
 
-def _check_combination(request: Request, shard: tuple[int, int] | None) -> None:
+def _check_combination(request: Request, resumed: RunInfo | None) -> None:
+    shard = resumed.scope.shard if resumed else request.shard
+    partial = {
+        "shard": shard,
+        "retry": resumed.scope.retry_of if resumed else request.retry,
+        "stop-early": request.stop_early,
+    }
+    for option, is_given in partial.items():
+        if is_given and request.criteria.update_baseline:
+            raise SetupError(
+                f"{ratchet.OPTION} needs a whole run, and --skillbench-{option} gives only a part. "
+                "Leave out one of them."
+            )
     if request.stop_early and (shard or request.repeats > 1):
         other = "--skillbench-shard" if shard else "--skillbench-repeat"
         raise SetupError(

@@ -30,6 +30,7 @@ class Criteria:
     strict: bool | None = None
     prevalence: float | None = None
     baseline: str | None = None
+    update_baseline: bool = False
 
     def policy(self, own: Policy) -> Policy:
         threshold = own.threshold if self.threshold is None else self.threshold
@@ -48,6 +49,7 @@ def parse_criteria(
     strict: bool | None = None,
     prevalence: str | float | None = None,
     baseline: str | None = None,
+    update_baseline: bool = False,
 ) -> Criteria:
     """``prefix`` starts an option's name in a message: ``--skillbench-`` or ``--``."""
     if baseline == "":  # an unset shell variable, most likely, which must not pass for no baseline
@@ -72,7 +74,7 @@ def parse_criteria(
             f"not {prevalence!r}."
         )
     texts = tuple(dict.fromkeys(parse_gate(text).text for text in gates))
-    return Criteria(texts, positive, score, strict, share, baseline)
+    return Criteria(texts, positive, score, strict, share, baseline, update_baseline)
 
 
 def _number(given: str | float) -> float:
@@ -106,7 +108,10 @@ class Judge:
         self.baseline: Run | None = None
         self.baseline_problem: str | None = None
         """Why the run's own baseline cannot be had again."""
-        if given.baseline:
+        self.file_to_update = self._file_to_update() if given.update_baseline else None
+        if self.file_to_update:
+            self.baseline = _replaceable(self.file_to_update)
+        elif given.baseline:
             self.baseline = self._named_baseline(given.baseline)
             check_finished(self.baseline.info)
         elif own and own.baseline and own.format > 1:
@@ -121,9 +126,9 @@ class Judge:
         A stored run's own are refused only with ``own_too``. Otherwise they fail when judged.
         """
         if self._given.gates or own_too:
-            has_baseline = bool(self.baseline or self.baseline_problem)
+            has_baseline = bool(self.baseline or self.baseline_problem or self.file_to_update)
             check_gates(self.gates, units, has_baseline=has_baseline)
-        if self.baseline and (self._given.baseline or own_too):
+        if self.baseline and (self._given.baseline or own_too) and not self.file_to_update:
             check_baseline(self.baseline, units)
 
     def stamped(self, info: RunInfo) -> RunInfo:
@@ -135,8 +140,15 @@ class Judge:
             "prevalence": self._given.prevalence or (own.prevalence if own else DEFAULT_PREVALENCE),
             "baseline": own and own.baseline,
             "baseline_id": own and own.baseline_id,
+            "update_baseline": bool(own and own.update_baseline and not self._given.baseline),
         }
-        if (base := self.baseline) and self._given.baseline:
+        if file := self.file_to_update:
+            update |= {
+                "baseline": storable(os.path.relpath(file, self._rootdir)),
+                "baseline_id": self.baseline and self.baseline.info.id,
+                "update_baseline": True,
+            }
+        elif (base := self.baseline) and self._given.baseline:
             ref = os.path.relpath(base.scorecard, self._rootdir) if base.scorecard else base.info.id
             update |= {"baseline": storable(ref), "baseline_id": base.info.id}
         return info.model_copy(update=update)
@@ -152,9 +164,24 @@ class Judge:
             baseline_files=tuple(self._rootdir / ref for ref in refs if ref),
         )
 
+    def _file_to_update(self) -> Path:
+        own = self._own and self._own.baseline
+        file = Path(self._given.baseline or self._rootdir / (own or ""))
+        if file.suffix.lower() != ".json" and not file.is_file():
+            raise SetupError(
+                "--skillbench-update-baseline needs a file to write. Name it, as in "
+                "--skillbench-baseline=baseline.json."
+            )
+        return file
+
     def _named_baseline(self, ref: str) -> Run:
         """A run that failed does not take over the name of the baseline that it failed against."""
         store = self._stores[0]
+        if ref.lower().endswith(".json") and not os.path.lexists(os.path.expanduser(ref)):
+            raise SetupError(
+                f"Cannot read {ref}: there is no such file. Check the path, or create the baseline "
+                "with pytest's --skillbench-update-baseline."
+            )
         run = load_run(ref, store)
         if run.scorecard or ref == LATEST or run.info.name != ref:
             return run
@@ -185,6 +212,16 @@ class Judge:
             if wanted and any(info.id == wanted for info in store.runs()):
                 return _if_still_finished(store.load(wanted))
         raise SetupError(problem)
+
+
+def _replaceable(file: Path) -> Run | None:
+    """The run in it, if there is one to compare with. A file that is no scorecard is kept."""
+    if not os.path.isfile(file) or not file.stat().st_size:
+        return None
+    try:
+        return read_scorecard(file)
+    except SetupError as error:
+        raise SetupError(f"{error} To replace this file, delete it first.") from None
 
 
 def _if_still_finished(base: Run) -> Run:

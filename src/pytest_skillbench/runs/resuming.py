@@ -36,6 +36,7 @@ def check_unchanged(run: Run, now: RunInfo, units: Sequence[PlannedUnit]) -> Non
 def reopened(run: RunInfo, now: RunInfo) -> RunInfo:
     """The run's record, with what this session may change, and without its earlier ending."""
     criteria = {"format", "gates", "strict", "baseline", "baseline_id", "prevalence", "stop_early"}
+    criteria.add("update_baseline")
     ending = {"status", "stop_reason", "finished_at", "hit_maxfail", "other_failures"}
     changed = now.model_dump(include={"name", "deadline", "workers", "fresh", *criteria, *ending})
     # All its scans are credited to the first commit, even if another is checked out now.

@@ -15,7 +15,7 @@ from pytest_skillbench.model.unit import Label
 
 # Markers may quote a sample, so a scorecard says only whether a unit's findings met them.
 _WITHHELD_MARKERS = ("withheld",)
-_REMEDY = "Write one with --skillbench-report=FILE.json."
+_REMEDY = "Write one with --skillbench-report=FILE.json or --skillbench-update-baseline."
 
 
 class _Entry(Record):
