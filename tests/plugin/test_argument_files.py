@@ -17,7 +17,7 @@ def test_a_set_up_runs_on_workers_and_is_recorded_in_full(project):
     lines = ["@common.args", "", "--skillbench-gate=recall >= 0.9", "-k", "a or b", "-n2", "", ""]
     project.write("pr.args", "\r\n".join(lines))
     session = project.pytest("@pr.args", "--skillbench-name=pr")
-    assert (session.code, "FAILED recall>=0.9" in session.out) == (1, True), session.out
+    assert (session.code, "FAILED recall >= 0.9" in session.out) == (1, True), session.out
     assert project.store.find("pr").command == (
         f"pytest {' '.join(BENCH)} --skillbench-gate='recall >= 0.9' -k 'a or b' -n2 "
         "--skillbench-name=pr"
@@ -26,6 +26,7 @@ def test_a_set_up_runs_on_workers_and_is_recorded_in_full(project):
 
 def test_the_advice_to_resume_works(project):
     project.write("smoke.args", "@common.args\n--skillbench-strict\n-x\n")
+    project.skills({"malicious/a": "benign"})
     stopped = project.pytest("@smoke.args")
     advice = stopped.out.split("every finished scan kept:\n")[1].splitlines()[0]
     (project.path / "smoke.args").unlink()

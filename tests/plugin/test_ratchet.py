@@ -28,7 +28,8 @@ def answer(project, said, instead):
     edit_scanner(
         project,
         "def scan(path, before=scan):\n    report = before(path)\n"
-        f"    return report | {{'verdict': {instead!r}}} if report['verdict'] == {said!r} else report",
+        f"    if report['verdict'] == {said!r}: report['verdict'] = {instead!r}\n"
+        "    return report",
     )
 
 
@@ -39,9 +40,7 @@ def advised(session):
 
 def git(*words):
     author = ("-c", "user.name=Test", "-c", "user.email=test@example.com")
-    return subprocess.run(
-        ["git", *author, *words], check=True, capture_output=True, text=True
-    ).stdout
+    return subprocess.check_output(["git", *author, *words], text=True)
 
 
 def test_a_gain_is_locked_in_and_a_loss_can_be_accepted(project):

@@ -210,7 +210,8 @@ def leaderboard(assessments: Sequence[Assessment]) -> list[Placing]:
             "ranked. Name runs of one corpus, blinded in the same way."
         )
     shared = [assess(_only(ids, each.run)) for each in assessments]
-    margins = [margin(each.whole) for each in shared]
+    # With a holdout, the grade's margin is no more than the held-out units bear out.
+    margins = [each.grade.margin if each.grade else margin(each.whole) for each in shared]
     placings = [
         Placing(1 + sum(other > lead for other in margins), part, own)
         for lead, part, own in zip(margins, shared, assessments, strict=True)

@@ -71,14 +71,19 @@ def objections(run: Run, whole: Tally) -> Iterator[str]:
         return
     if info.update_baseline and (unfit := unfit_as_baseline(run)):
         yield f"The run cannot become the baseline, because it {unfit}."
-    unscored = whole.unscored
     if info.strict and info.format > 1:
-        if info.status is Status.STOPPED_EARLY:  # those were skipped on purpose
-            unscored -= sum(row.result.outcome is Outcome.NOT_SCANNED for row in run.rows)
-        if whole.fn or whole.fp or unscored:
-            wrong = counted(whole.fn + whole.fp, "wrong verdict")
-            yield f"--skillbench-strict: {wrong}, {counted(unscored, 'scan')} unscored."
-    elif unscored and not _judged_gates(info):
+        expected, on_purpose = set(info.xfailed), info.status is Status.STOPPED_EARLY
+        cells = [
+            run.cell(row)
+            for row in run.rows
+            if (row.unit.id, row.repeat) not in expected
+            and not (on_purpose and row.result.outcome is Outcome.NOT_SCANNED)
+        ]
+        wrong, unscored = sum(cell.wrong for cell in cells if cell), cells.count(None)
+        if wrong or unscored:
+            verdicts = counted(wrong, "wrong verdict")
+            yield f"--skillbench-strict: {verdicts}, {counted(unscored, 'scan')} unscored."
+    elif (unscored := whole.unscored) and not _judged_gates(info):
         # Only gates that the user wrote say how much failure is acceptable.
         scans = counted(unscored, "scan")
         yield f"{scans} unscored. To allow some, set a gate such as 'coverage>=0.99'."

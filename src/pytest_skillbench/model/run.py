@@ -137,6 +137,8 @@ class RunInfo(Record):
     """pytest's -x or --maxfail stopped it."""
     other_failures: int = 0
     """Test reports that failed for something other than their scan, such as a broken fixture."""
+    xfailed: tuple[tuple[Text, int], ...] = ()
+    """The unit and repeat of each item that failed as its xfail mark said. Strictness allows it."""
     stop_early: bool = False
     early_decisions: tuple[EarlyDecision, ...] = ()
     fresh: bool = False

@@ -38,6 +38,7 @@ _UNINFORMED = (
     "stepwiseplugin",
     "session",
     "skillbench-monitor",
+    "skillbench-details",
 )
 
 
@@ -163,15 +164,11 @@ def closing_lines(
 
 def _ratchet_lines(config: pytest.Config, assessment: Assessment, end: SessionEnd) -> list[Line]:
     run, base, comparison = assessment.run, assessment.baseline, assessment.comparison
-    file = end.baseline_file
-    if file and (unfit := unfit_as_baseline(run)):
-        return [
-            Line(printable(f"Did not write {_short(file, config)}: the run {unfit}."), "yellow")
-        ]
-    if file:
-        return [
-            Line(printable(f"Wrote {_short(file, config)}. Commit it: it is the baseline now."))
-        ]
+    if end.baseline_file:
+        file = printable(str(_short(end.baseline_file, config)))
+        if unfit := unfit_as_baseline(run):
+            return [Line(f"Did not write {file}: the run {unfit}.", "yellow")]
+        return [Line(f"Wrote {file}. Commit it: it is the baseline now.")]
     if not base or not comparison or comparison.conclusion is not Conclusion.BETTER:
         return []
     is_locked_in = base.scorecard in end.written

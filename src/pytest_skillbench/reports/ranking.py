@@ -126,8 +126,14 @@ def _facets(entrants: Entrants) -> Iterator[Block]:
 
 def _spending(entrants: Entrants) -> Iterator[Block]:
     rows = []
+    replayed = any(it.own.spending.calls and it.own.spending.calls.replayed for _, it in entrants)
     for name, placing in entrants:
         own, spent = placing.own, placing.own.spending
+        saved = spent.calls and spent.calls.saved
+        replay = (
+            f"{spent.calls.replayed:,}" if spent.calls else UNDEFINED,
+            UNDEFINED if saved is None else wording.dollars(saved),
+        )
         times = (spent.timing.median, spent.timing.p95) if spent.timing else None
         paid = (wording.tokens(spent.prompt_tokens), wording.cost(spent.cost))
         rows.append(
@@ -137,9 +143,12 @@ def _spending(entrants: Entrants) -> Iterator[Block]:
                 f"{own.reused:,}",
                 *(map(wording.duration, times) if times else (UNDEFINED, UNDEFINED)),
                 *(paid if wording.uses_a_model(own.run) else (UNDEFINED, UNDEFINED)),
+                *replay * replayed,
             )
         )
-    header = ("Run", "Fresh scans", "Reused", "Median scan", "P95", "Prompt tokens", "Cost")
-    yield ReportTable(
-        "", header, rows, note="Over all of each run's units. Reused scans add nothing."
-    )
+    header = ["Run", "Fresh scans", "Reused", "Median scan", "P95", "Prompt tokens", "Cost"]
+    note = "Over all of each run's units. Reused scans add nothing."
+    if replayed:
+        header += ["Replayed calls", "Saved"]
+        note += " Nor do replayed calls: a scanner's full price is its cost plus what was saved."
+    yield ReportTable("", header, rows, note=note)

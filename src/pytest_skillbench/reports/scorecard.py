@@ -64,6 +64,8 @@ def scorecard(assessment: Assessment) -> dict[str, Any]:
         "objections": assessment.objections,
         "exit_code": assessment.exit_code,
     }
+    if calls := assessment.spending.calls:
+        card["calls"] = {"live": calls.live, "replayed": calls.replayed}
     if corrected := assessment.corrected:
         card["corrections"] = {
             "relabelled": corrected.relabelled,

@@ -15,6 +15,7 @@ from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.text import first_few, printable
 from pytest_skillbench.model.unit import AS_PUBLISHED, Corpus
 from pytest_skillbench.runs import ratchet, resuming
+from pytest_skillbench.runs.confinement import confine
 from pytest_skillbench.runs.criteria import Criteria, Judge
 from pytest_skillbench.scanners.registry import ScannerMissingError, load_scanner
 from pytest_skillbench.scanners.scanner import Scanner
@@ -95,7 +96,11 @@ class Benchmark:
         choice = _choose_scanner(self.request)
         _check_scanner(choice.scanner.info, self.request, self.judge.policy)
         check_upload(self.corpus, choice.scanner.info)
-        return choice
+        asked, reports = self.request.sandbox, self.request.reports
+        scanner = confine(
+            choice.scanner, self.corpus, self.store.path, asked=asked, reports=reports
+        )
+        return replace(choice, scanner=scanner)
 
     @property
     def scanner(self) -> Scanner:
@@ -127,6 +132,7 @@ def _as_resumed(request: Request, run: RunInfo) -> Request:
     own: dict[str, Any] = {
         "corpus": spec + AS_PUBLISHED * run.corpus.as_published,
         "scanner": run.scanner.name,
+        "sandbox": run.scanner.sandboxed,
         "kinds": run.scope.kinds,
         "deadline": longest_deadline([run.deadline, request.deadline]),
         **run.model_dump(include={"name", "repeats", "blind", "fresh", "stop_early"}),

@@ -56,6 +56,7 @@ def merged_record(shards: Sequence[Run]) -> RunInfo:
             "voided": voided,
             "hit_maxfail": any(info.hit_maxfail for info in stopped),
             "other_failures": sum(info.other_failures for info in infos),
+            "xfailed": tuple(sorted(key for info in infos for key in info.xfailed)),
             "git_dirty": any(info.git_dirty for info in infos) or first.git_dirty,
             "deadline": longest_deadline([info.deadline for info in infos]),
             "workers": sum(info.workers for info in infos),
