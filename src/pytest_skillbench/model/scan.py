@@ -140,6 +140,10 @@ class Scan(Record):
     """The scanner's raw report."""
     effort: Effort = Field(default_factory=Effort)
     calls: tuple[Call, ...] = ()
+    log: Text | None = None
+    """The end of what the scanner printed, its report aside. It may quote the unit."""
+    traceback: Text | None = None
+    """Of the exception that a Python scanner raised."""
 
 
 class ScannerInfo(Record):

@@ -17,6 +17,7 @@ from pytest_skillbench.plugin.console import (
     opening_lines,
     warning_lines,
 )
+from pytest_skillbench.plugin.details import ItemDetails
 from pytest_skillbench.plugin.items import Assignment, ItemRunner
 from pytest_skillbench.plugin.monitor import RunMonitor
 from pytest_skillbench.plugin.selection import Picker
@@ -224,6 +225,8 @@ class Controller:
         self._monitor = RunMonitor(live, self._node_ids, console)
         enter(self._monitor.watching(benchmark.store))
         self._config.pluginmanager.register(self._monitor, "skillbench-monitor")
+        details = ItemDetails(live, self._node_ids, benchmark, console)
+        self._config.pluginmanager.register(details, "skillbench-details")
         console.write(opening_lines(plan, self._earlier_runs))
         return self._assignment(shared)
 

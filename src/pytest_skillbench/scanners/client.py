@@ -26,6 +26,7 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Effort, Failed, Outcome, Scan
 from pytest_skillbench.model.sockets import listen
 from pytest_skillbench.model.text import shortened
+from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.parsing.values import failure, last_lines
 from pytest_skillbench.scanners.process import CrashError, ScannerProcess
 from pytest_skillbench.scanners.routing import (
@@ -38,6 +39,7 @@ from pytest_skillbench.scanners.routing import (
 from pytest_skillbench.scanners.sandbox.bubblewrap import within_reach
 from pytest_skillbench.scanners.scanner import Scanner, as_the_gateway_saw, storable_scan
 from pytest_skillbench.scanners.stopping import CancelledError, Stop
+from pytest_skillbench.scanners.transcript import Onlooker, transcript
 
 # The machine has run out of something, which says nothing of the scanner or the unit.
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.ENOSPC, errno.EDQUOT)
@@ -90,8 +92,9 @@ class ScannerClient:
         notify: Notify,
         terms: CallTerms | None = None,
         courier: Courier | None = None,
+        onlooker: Onlooker | None = None,
     ) -> None:
-        self.stop = stop
+        self.stop, self._onlooker = stop, onlooker
         self._scanner, self._folder, self._shared, self._notify = scanner, folder, shared, notify
         self._terms, self._courier, self._secrets = terms or CallTerms(), courier, scanner.secrets()
         self._calls, self._reader = scanner.profile.model_calls(), scanner.profile.report_reader()
@@ -224,8 +227,12 @@ class ScannerClient:
         if self._lane is not None and self._scanner.uses_gateway:
             self._lane.begin(begin)
         began, deadline, reusable = time.monotonic(), begin.deadline, False
+        reply: Message = {}
         try:
-            reply = process.ask({"path": str(path)}, began + (deadline or math.inf))
+            if self._onlooker:
+                reply = self._onlooker.converse(process, str(path))
+            else:
+                reply = process.ask({"path": str(path)}, began + (deadline or math.inf))
             seconds, reusable = time.monotonic() - began, not process.bloated
             scan = self._reader.interpret(reply)
         except TimeoutError:
@@ -244,7 +251,8 @@ class ScannerClient:
             else:
                 self._end_process()
         effort = scan.effort.model_copy(update={"seconds": seconds})
-        return scan.model_copy(update={"effort": effort})
+        printed = transcript(process.log, reply, self._secrets)
+        return scan.model_copy(update={"effort": effort, **printed})
 
     def _warm_process(self, key: str | None) -> ScannerProcess:
         """A scanner may read its key only once, so one that holds the real key starts anew."""
@@ -255,6 +263,8 @@ class ScannerClient:
         self._secrets.add(key or "")
         launch = launch_of(self._scanner, self._lane, key)
         process = self._process = ScannerProcess(launch, self._folder / "tmp", self.stop)
+        if self._onlooker:
+            self._onlooker.watch(process, self._secrets)
         if (problem := self._start(process)) is not None:
             self._end_process()
             problem = shortened(self._secrets.mask(problem.strip()), 1000)

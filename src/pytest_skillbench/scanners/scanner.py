@@ -21,6 +21,7 @@ from pytest_skillbench.scanners.sources import Sources
 
 _RecordT = TypeVar("_RecordT", bound=Record)
 _MAX_FIELD = 2000
+_NOT_SHORTENED = ("report", "log", "traceback")  # each has a limit of its own
 
 
 @dataclass(frozen=True)
@@ -155,7 +156,7 @@ def _cleaned(record: _RecordT, secrets: Secrets, staged: str) -> _RecordT:
         value = secrets.mask(value)
         if field == "file" and staged:
             value = value.removeprefix("file://").removeprefix(f"{staged}/")
-        return value if field == "report" else shortened(value, _MAX_FIELD)
+        return value if field in _NOT_SHORTENED else shortened(value, _MAX_FIELD)
 
     fields = vars(record).items()
     changed = {name: new for name, old in fields if old and (new := clean(name, old)) != old}

@@ -54,7 +54,7 @@ _SCANS = _UNPACK.format(
             "components": [{
                 "path": "VARCHAR", "type": "VARCHAR", "size": "BIGINT",
                 "executable": "BOOLEAN"}],
-            "report": "VARCHAR"}}"""
+            "report": "VARCHAR", "log": "VARCHAR", "traceback": "VARCHAR"}}"""
 )
 _RECORDINGS = _UNPACK.format(
     shape="""{
@@ -84,7 +84,8 @@ _INSERTS = {
 _SPREAD_SCANS = """
     INSERT INTO scans BY NAME SELECT
         scan_id, unit_id, repeat, fingerprint, digest, staged_as, finished_at,
-        unnest(scan.result), unnest(scan.effort), scan.report AS report
+        unnest(scan.result), unnest(scan.effort), scan.report AS report,
+        scan.log AS log, scan.traceback AS traceback
     FROM batch;
     INSERT INTO findings BY NAME SELECT scan_id, unnest(scan.findings, max_depth := 2) FROM batch;
     INSERT INTO components BY NAME

@@ -69,7 +69,8 @@ _HOLDS_TEXT = """
     stored(text) AS (
         SELECT record::VARCHAR FROM run_records WHERE list_contains($runs, run_id)
         UNION ALL
-        SELECT concat_ws(' ', message, said, report) FROM scans SEMI JOIN chosen USING (scan_id)
+        SELECT concat_ws(' ', message, said, report, log, traceback)
+        FROM scans SEMI JOIN chosen USING (scan_id)
         UNION ALL
         SELECT concat_ws(' ', rule, file, message) FROM findings SEMI JOIN chosen USING (scan_id)
     )

@@ -12,6 +12,10 @@ ALTER TABLE scans ADD COLUMN saved DOUBLE;
 ALTER TABLE scans ADD COLUMN missing_cost DOUBLE;
 ALTER TABLE scans ADD COLUMN answers VARCHAR;
 
+-- The end of what the scanner printed, and of the traceback if it raised an exception.
+ALTER TABLE scans ADD COLUMN log VARCHAR;
+ALTER TABLE scans ADD COLUMN traceback VARCHAR;
+
 -- Each call of a scan, numbered in the order in which they were asked.
 CREATE TABLE calls (
     scan_id VARCHAR NOT NULL,
