@@ -13,6 +13,7 @@ from pytest_skillbench.model.run import Run, RunInfo, Status
 from pytest_skillbench.model.scan import Outcome, remedy_for
 from pytest_skillbench.model.text import counted, dollars, first_few
 from pytest_skillbench.model.unit import AS_PUBLISHED, Label
+from pytest_skillbench.reports.hints import profile_hints
 
 UNDEFINED = "n/a"
 FAMILY_AWARE = "family-aware"
@@ -239,6 +240,7 @@ def notices(assessment: Assessment) -> list[str]:
             f"Presumed labels: {counted(assessment.presumed, 'unit')} with no label but that of "
             "the collection."
         )
+    said += profile_hints(assessment)
     said.append(_missing_class(assessment))
     said += info.warnings
     # One that starts with an option is about the command line.
