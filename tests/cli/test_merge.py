@@ -76,3 +76,20 @@ def test_a_shard_of_another_run_is_refused(sharded, tmp_path, option, phrase):
     sharded.bench("--skillbench-shard=3/3", f"--skillbench-db={stray}.duckdb", option)
     refused = merge(sharded, ["1", "2", stray], into=tmp_path / "merged.duckdb")
     assert (refused.code, phrase in refused.err) == (4, True), refused.err
+
+
+def test_an_empty_shard_fails_neither_its_job_nor_the_merge(project, monkeypatch):
+    monkeypatch.chdir(project.path)
+    project.skills({"malicious/a": "malicious"})
+    gated = ("--skillbench-baseline=base.json", "--skillbench-min-recall=1")
+    project.bench(*gated, "--skillbench-update-baseline")
+    reports = [f"--skillbench-report=empty.{it}" for it in ("json", "md", "html")]
+    for index, more in enumerate(([], [*reports, "--junitxml=junit.xml"], ["-n2"]), 1):
+        shard = (f"--skillbench-shard={index}/3", f"--skillbench-db={index}.duckdb")
+        session = project.bench(*gated, *shard, *more)
+        assert (session.code, "shard is empty" in session.out) == (0, index > 1), session.out
+    assert (project.junit(), project.json("empty.json")["planned"]) == ({}, 0)
+    assert skillbench("report", "--db=2.duckdb").code == 0
+    merged = skillbench("merge", "3.duckdb", "2.duckdb", "1.duckdb")
+    assert (merged.code, merged.out.count("PASSED")) == (0, 2), merged.out + merged.err
+    assert project.bench("-k", "nothing", "--skillbench-shard=1/3").code == 5

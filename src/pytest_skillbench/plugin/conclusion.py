@@ -40,6 +40,10 @@ _UNINFORMED = (
     "skillbench-monitor",
     "skillbench-details",
 )
+_EMPTY_SHARD = (
+    "This shard is empty, because there are more shards than units. Merge it with the others, "
+    "which judges the whole."
+)
 
 
 @dataclass
@@ -142,7 +146,11 @@ def closing_lines(
     lines = []
     if assessment := end.assessment:
         info = assessment.run.info
-        lines = [*summary(assessment, width=width, db=database_to_name(request.database)), Line("")]
+        if assessment.run.rows:
+            lines = [*summary(assessment, width=width, db=database_to_name(request.database))]
+        else:
+            lines = wrapped(_EMPTY_SHARD, width, "bold")
+        lines.append(Line(""))
         lines.append(Line(printable(f"Run {info.id} is in {_short(request.database, config)}")))
         if not end.problems:
             lines += [

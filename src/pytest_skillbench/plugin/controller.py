@@ -171,7 +171,7 @@ class Controller:
         kept = set(self._node_ids.values())
         if dropped := [item for item in picked if item.nodeid not in kept]:
             self._config.hook.pytest_deselected(items=dropped)
-        if keys and not self._only_listing:
+        if selection.all_shards and not self._only_listing:  # a merge needs an empty shard too
             deadlines = {item_deadline(items[key], self._request.deadline) for key in keys}
             self._earlier_runs = self._benchmark.store.runs()
             if self._scans_are_certain():
@@ -180,7 +180,7 @@ class Controller:
                 self._benchmark,
                 selection,
                 workers=self._workers or 1,
-                deadline=longest_deadline(deadlines),
+                deadline=longest_deadline(deadlines or [self._request.deadline]),
                 keep_order=any(self._config.getoption(name, False) for name in _ORDERING_OPTIONS),
             )
             keys = [task.key for task in self._plan.tasks]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pytest_skillbench.analysis.assessment import Placing
 from pytest_skillbench.analysis.metrics import Tally
 from pytest_skillbench.analysis.sight import in_sight
+from pytest_skillbench.model.text import dollars
 from pytest_skillbench.reports import charts, wording
 from pytest_skillbench.reports.comparison import against_baseline
 from pytest_skillbench.reports.document import (
@@ -129,10 +130,10 @@ def _spending(entrants: Entrants) -> Iterator[Block]:
     replayed = any(it.own.spending.calls and it.own.spending.calls.replayed for _, it in entrants)
     for name, placing in entrants:
         own, spent = placing.own, placing.own.spending
-        saved = spent.calls and spent.calls.saved
+        saved = spent.calls.saved if spent.calls else None
         replay = (
             f"{spent.calls.replayed:,}" if spent.calls else UNDEFINED,
-            UNDEFINED if saved is None else wording.dollars(saved),
+            UNDEFINED if saved is None else dollars(saved),
         )
         times = (spent.timing.median, spent.timing.p95) if spent.timing else None
         paid = (wording.tokens(spent.prompt_tokens), wording.cost(spent.cost))
