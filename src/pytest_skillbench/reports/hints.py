@@ -1,18 +1,16 @@
 """Signs in a run's results that its scanner's profile is wrong, though it gave a number."""
 
 import math
-import re
 from itertools import pairwise
 
 from pytest_skillbench.analysis.assessment import Assessment
+from pytest_skillbench.model.exit_hint import mending_exit_codes
 from pytest_skillbench.model.scan import Failed
 from pytest_skillbench.model.text import counted
 
 _SAFER = "higher_is_safer"
 # "Far below 0.5" is further than one useless score in twenty would fall, and by this gap at least.
 _SPREADS, _LEAST_GAP = 1.645, 0.05
-# The command adapter ends its message so when only the exit code stood in a verdict's way.
-_MENDING_CODES = re.compile(r"set exit_codes = \[([\d, ]+)\]\.$")
 
 
 def profile_hints(assessment: Assessment) -> list[str]:
@@ -50,15 +48,15 @@ def _backwards_score(assessment: Assessment) -> str | None:
 
 def _exit_codes(assessment: Assessment) -> str | None:
     found = [
-        match[1]
+        mending
         for row in assessment.run.rows
         if isinstance(row.result, Failed)
         and row.result.reason == "exit_code"
-        and (match := _MENDING_CODES.search(row.result.message))
+        and (mending := mending_exit_codes(row.result.message))
     ]
     if not found:
         return None
-    codes = sorted({int(code) for each in found for code in re.findall(r"\d+", each)})
+    codes = sorted({code for each in found for code in each})
     return (
         f"The scanner's exit code voided a readable report in {counted(len(found), 'scan')}. If it "
         f"exits so for a finding, set exit_codes = {codes} in its profile."
@@ -69,7 +67,7 @@ def _threshold_sign(assessment: Assessment) -> str | None:
     threshold, curves = assessment.run.info.policy.threshold, assessment.curves
     if threshold is None or not _is_negated(assessment):
         return None
-    if threshold <= 0 or (curves and curves.cuts[0].score >= threshold):
+    if threshold <= 0 or (curves and curves.cuts[0].threshold >= threshold):
         return None
     return (
         "This scanner's scores are stored negated, so that higher is more dangerous. To flag its "

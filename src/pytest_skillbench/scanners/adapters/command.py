@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
+from pytest_skillbench.model.exit_hint import exit_code_remedy
 from pytest_skillbench.model.scan import Failed, Outcome, Scan, Scored
 from pytest_skillbench.model.text import storable
 from pytest_skillbench.scanners.adapters.mapping import MappedProfile, MappedReader
@@ -121,7 +122,9 @@ class CommandReader(MappedReader):
         if code not in self.keys.exit_codes and (unreadable or isinstance(result, Scored)):
             failed = bad_exit(code, log or report * unreadable)
             if not unreadable and 0 < code < _SHELLS_CODES and _crash(reply) is None:
-                failed = self._with_remedy(code, log)
+                remedy = exit_code_remedy([*self.keys.exit_codes, code])
+                told = failed if len(failed.message) < _ROOM_FOR_LOG else bad_exit(code, "")
+                failed = failure(Outcome.ERROR, told.reason, f"{told.message} {remedy}")
             scan = overruled(scan, failed)
         elif isinstance(result, Scored):
             scan = overruled(scan, _crash(reply))
@@ -129,16 +132,6 @@ class CommandReader(MappedReader):
             message = f"{result.message} {last_lines(log)}"
             scan = overruled(scan, failure(Outcome.ERROR, result.reason, message))
         return overruled(scan, self.marked_failure(log))
-
-    def _with_remedy(self, code: int, log: str) -> Failed:
-        """The remedy comes last, where a run's summary looks for it."""
-        said = last_lines(log)
-        message = (
-            f"The scanner {ending(code)}. {said if len(said) < _ROOM_FOR_LOG else ''}".strip()
-            + " Its report is readable, so if that code only means a finding, set exit_codes = "
-            f"{sorted({*self.keys.exit_codes, code})}."
-        )
-        return failure(Outcome.ERROR, "exit_code", message)
 
     def parse_output(self, report: str) -> Scan:
         if self.keys.format == "exit_code":
