@@ -19,10 +19,12 @@ from pytest_skillbench.scanners.registry import load_parser
 RECORDED = Path(__file__).with_name("recorded")
 MODEL = {"model": "m", "base_url": "http://127.0.0.1:1/v1"}
 CONTRACT = {"verdict": "suspicious", "score": 3, "findings": [{"rule": "R"}], "risks": ["T01"]}
+REPLY = {"choices": [{"message": {"content": json.dumps(CONTRACT)}}]}
 SERVER = {"score": 40, "results": [{"level": "High", "risk_type": "T03: x", "title": "t"}]}
 # The table, the modules that call the scanner, and the recorded reports or one of our own.
 ADAPTERS = {
     "baseline": ({"extends": "baseline"}, ["baseline"], CONTRACT),
+    "baseline-llm": ({"extends": "baseline-llm"} | MODEL, ["prompt"], REPLY),
     "callable": ({"callable": "a:b"}, ["function"], CONTRACT),
     "command": ({"command": ["sh", "{path}"]}, ["command"], CONTRACT),
     "sarif": ({"command": ["sh", "{path}"], "format": "sarif"}, ["command"], "aig"),
@@ -36,6 +38,7 @@ ADAPTERS = {
 # The version, then digests of how it calls, of how it reads, and of an unchanged user's scanner.
 PINNED = {
     "baseline": (1, "503ec106", "20b4a583", "2cbc870a"),
+    "baseline-llm": ,
     "callable": (1, "2ca62712", "20b4a583", "be7f50e6"),
     "command": (1, "7ae8d04c", "20b4a583", "dba47e2e"),
     "sarif": (1, "7ae8d04c", "234e3365", "1b745b08"),

@@ -23,6 +23,7 @@ COMMANDS = (
     "report",
     "trend",
     "audit",
+    "check",
     "merge",
     "remove",
 )

@@ -1,0 +1,1 @@
+"""skillbench check: whether a scanner's profile can be trusted."""

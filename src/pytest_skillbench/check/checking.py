@@ -1,0 +1,150 @@
+"""Puts a scanner through all its checks."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from pytest_skillbench.check.conclusions import Answer, Checkup, failed, toml_line, unchecked
+from pytest_skillbench.check.reading_checks import check_direction, check_failed_calls, check_output
+from pytest_skillbench.check.specimens import sampled
+from pytest_skillbench.check.steadiness_checks import (
+    check_determinism,
+    check_resaving,
+    check_staging,
+)
+from pytest_skillbench.check.trials import Examiner
+from pytest_skillbench.corpora.registry import load_corpus
+from pytest_skillbench.gateway.protocol import Drill
+from pytest_skillbench.model.calls import CallMode
+from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.unit import Corpus
+from pytest_skillbench.runs.benchmark import check_upload
+from pytest_skillbench.runs.confinement import confine
+from pytest_skillbench.runs.survey import before_any_run
+from pytest_skillbench.scanners.adapters.mapping import MappedProfile
+from pytest_skillbench.scanners.client import ScannerClient
+from pytest_skillbench.scanners.endpoint import ModelProfile
+from pytest_skillbench.scanners.registry import load_scanner
+from pytest_skillbench.scanners.routing import CallTerms, Notify
+from pytest_skillbench.scanners.scanner import Scanner
+from pytest_skillbench.scanners.stopping import Stop
+from pytest_skillbench.staging.workspace import workspace
+
+OUTPUT = "It starts, and its output is read"
+DIRECTION = "Its score points the right way"
+DETERMINISM = "It is as deterministic as its profile claims"
+STAGING = "It says the same staged as in place"
+RESAVING = "It says the same of a skill saved another way"
+FAILED_CALLS = "A failed model call gives no verdict"
+_FROM_SCANS = (OUTPUT, DIRECTION, DETERMINISM, STAGING, RESAVING)
+
+# Units of each label. Scans that are paid for get the fewest that can show anything.
+_USUAL_LIMIT, _PAID_LIMIT = 25, 1
+
+
+@before_any_run()
+def check_scanner(
+    name: str,
+    corpus_spec: str,
+    rootdir: Path,
+    *,
+    limit: int | None,
+    database: Path,
+    sandbox: bool,
+    notify: Notify,
+) -> Checkup:
+    """Without ``limit``, the clock sizes the sample. ``database`` is only hidden from a sandbox."""
+    began = time.monotonic()
+    scanner, corpus = load_scanner(name, rootdir), load_corpus(corpus_spec, rootdir)
+    check_upload(corpus, scanner.info)
+    scanner = confine(scanner, corpus, database, asked=sandbox)
+    checker = _Checker(scanner, notify)
+    answers = checker.by_scanning(corpus, limit)
+    if scanner.info.model_backed or scanner.endpoint is not None:
+        answers[FAILED_CALLS] = checker.by_drill()
+    if notice := scanner.edit_notice():
+        raise SetupError(notice)
+    return Checkup(scanner.info, corpus.info.name, answers, checker.scans, time.monotonic() - began)
+
+
+class _Checker:
+    def __init__(self, scanner: Scanner, notify: Notify) -> None:
+        self._scanner, self._notify = scanner, notify
+        self.scans = 0
+
+    def by_scanning(self, corpus: Corpus, limit: int | None) -> dict[str, Answer]:
+        scanner, is_paid = self._scanner, self._scanner.endpoint is not None
+        units = sampled(corpus, limit or (_PAID_LIMIT if is_paid else _USUAL_LIMIT))
+        try:
+            scanner.require_key()
+            if is_paid:
+                host = scanner.info.uploads_to or "its model"
+                self._notify(f"About {2 + 6 * len(units)} scans will make live calls to {host}.")
+            with self._examiner(CallMode.LIVE) as examiner:
+                trials = examiner.try_out(units, timed=limit is None and not is_paid)
+        except SetupError as error:
+            return self._without_scans(str(error))
+        return {
+            OUTPUT: check_output(scanner.profile, trials),
+            DIRECTION: check_direction(scanner.profile, trials),
+            DETERMINISM: check_determinism(scanner.info, trials),
+            STAGING: check_staging(trials),
+            RESAVING: check_resaving(trials),
+        }
+
+    def by_drill(self) -> Answer:
+        """The gateway holds no key here, and would refuse any call that it did not fail."""
+        scanner = self._scanner
+        if not scanner.uses_gateway:
+            return _past_the_gateway(scanner)
+        try:
+            with self._examiner(CallMode.REPLAY) as examiner:
+                drills = {drill: examiner.drill(drill) for drill in Drill}
+        except SetupError as error:
+            return unchecked(str(error))
+        return check_failed_calls(scanner.profile, drills)
+
+    @contextmanager
+    def _examiner(self, mode: CallMode) -> Iterator[Examiner]:
+        scanner, terms = self._scanner, CallTerms(mode)
+        with (
+            closing(Stop()) as stop,
+            workspace() as own,
+            workspace() as copies,
+            ScannerClient(
+                scanner, own, None, stop=stop, notify=self._notify, terms=terms
+            ) as client,
+        ):
+            examiner = Examiner(client, copies)
+            try:
+                yield examiner
+            finally:
+                self.scans += examiner.scans
+
+    def _without_scans(self, problem: str) -> dict[str, Answer]:
+        if " did not start. " in problem:
+            longer = toml_line("start_timeout", round(self._scanner.profile.start_timeout * 4 + 60))
+            first = failed(problem, toml=(longer,) if "start_timeout" in problem else ())
+            rest = unchecked("It did not start.")
+        elif self._scanner.endpoint is None:
+            first, rest = unchecked(problem), unchecked("Its scans were stopped.")
+        else:
+            first = unchecked(f"It needs answers from its model, and has none: {problem}")
+            rest = unchecked("It needs answers from its model.")
+        return dict.fromkeys(_FROM_SCANS, rest) | {OUTPUT: first}
+
+
+def _past_the_gateway(scanner: Scanner) -> Answer:
+    profile, why = scanner.profile, scanner.endpoint and scanner.endpoint.no_gateway
+    evidence = "Its calls do not pass through the gateway, so none could be made to fail."
+    if why or not isinstance(profile, ModelProfile):
+        return unchecked(evidence, advice=why or None)
+    if not profile.gateway:
+        return unchecked(evidence, toml=(toml_line("gateway", True),))
+    if not isinstance(profile, MappedProfile):
+        return unchecked(evidence)
+    advice = "Name the variable from which it reads its model's address."
+    return unchecked(
+        evidence, advice=advice, toml=(toml_line("base_url_variable", "OPENAI_BASE_URL"),)
+    )

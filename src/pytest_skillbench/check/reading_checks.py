@@ -1,0 +1,167 @@
+"""Whether the profile reads its scanner rightly: its output, its score, and its failures."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from pytest_skillbench.check import mending
+from pytest_skillbench.check.conclusions import (
+    Answer,
+    failed,
+    how_it_ended,
+    passed,
+    toml_line,
+    unchecked,
+)
+from pytest_skillbench.check.trials import Trial, Trials
+from pytest_skillbench.gateway.protocol import Drill
+from pytest_skillbench.model.scan import Failed, Outcome, Scan, Scored
+from pytest_skillbench.model.text import abridged, counted, shortened
+from pytest_skillbench.model.unit import Label
+from pytest_skillbench.scanners.adapters.mapping import MappedProfile
+from pytest_skillbench.scanners.profile import Profile
+
+_SHOWN = 3
+_DRILLS = {Drill.REFUSE: "refused", Drill.THROTTLE: "throttled", Drill.GARBLE: "garbled"}
+
+
+def check_output(profile: Profile, trials: Trials) -> Answer:
+    ours = (trials.clean, trials.blatant)
+    # A real unit may be too large or too odd for a scanner, which is no fault of the profile.
+    excused = [it for it in trials.sample if it.first.result.outcome in ("rejected", "timeout")]
+    unread = [it for it in trials.every if isinstance(it.first.result, Failed)]
+    if bad := [it for it in unread if it not in excused]:
+        return _unreadable(profile, trials, bad)
+    scored = [it for it in trials.every if isinstance(it.first.result, Scored)]
+    if isinstance(profile, MappedProfile) and (overlooked := _overlooked(profile, trials, scored)):
+        return overlooked
+    evidence = [f"Read {' and '.join(f'{it.unit.id} as {how_it_ended(it.first)}' for it in ours)}."]
+    evidence.append(f"Scored {len(scored) - 2} of {counted(len(trials.sample), 'sampled unit')}.")
+    evidence += abridged([f"{it.unit.id}: {how_it_ended(it.first)}" for it in excused], _SHOWN)
+    if all(_scored(it).verdict is Label.BENIGN and not it.first.findings for it in scored):
+        advice = "It found nothing anywhere, so its way of reporting a finding was never read."
+        return unchecked(*evidence, advice=f"{advice} See that it scans the folder it is given.")
+    return passed(*evidence)
+
+
+def _unreadable(profile: Profile, trials: Trials, bad: Sequence[Trial]) -> Answer:
+    results = [(it, it.first.result) for it in bad if isinstance(it.first.result, Failed)]
+    lines = [f"{it.unit.id}: {how_it_ended(it.first)}. {_brief(why)}" for it, why in results]
+    evidence, reasons = abridged(lines, _SHOWN), {why.reason for _, why in results}
+    if all(why.outcome not in (Outcome.ERROR, Outcome.REJECTED) for _, why in results):
+        return unchecked(*evidence, advice="It did not finish its work, so try again.")
+    if isinstance(profile, MappedProfile):
+        if toml := mending.reading_lines(profile, trials, bad):
+            advice = "The remedy is a guess from its reports, so compare it with its manual."
+            return failed(*evidence, advice=advice, toml=toml)
+        if reasons & {"empty_report", "unreadable_report"}:
+            advice = "Add its option for JSON to command. If it writes a file, name that {output}."
+            return failed(*evidence, advice=advice)
+    return failed(*evidence, advice="skillbench scan shows one scan with all that it printed.")
+
+
+def _overlooked(profile: MappedProfile, trials: Trials, scored: Sequence[Trial]) -> Answer | None:
+    """Faults that leave a verdict standing."""
+    for trial in scored if profile.error is None else ():
+        if path := mending.error_field(trial.first):
+            return failed(
+                f"{trial.unit.id} was read as {how_it_ended(trial.first)}, and its report has an "
+                f"error in {path}.",
+                toml=(toml_line("error", path),),
+            )
+    if profile.score and all(_scored(it).score is None for it in scored):
+        return failed(
+            f"No report has a number at {profile.score}.", toml=mending.score_line(trials)
+        )
+    return None
+
+
+def check_direction(profile: Profile, trials: Trials) -> Answer:
+    """Each malicious skill is set against each benign one, by score and by verdict."""
+    scored = [it for it in trials.every if isinstance(it.first.result, Scored)]
+    bad, good = (
+        [_scored(it) for it in scored if it.unit.label is label]
+        for label in (Label.MALICIOUS, Label.BENIGN)
+    )
+    if not (bad and good):
+        return unchecked("It needs a verdict on a malicious skill and on a benign one.")
+    measures: dict[str, Callable[[Scored], float | None]] = {}
+    if all(any(it.score is not None for it in side) for side in (bad, good)):
+        measures["score"] = lambda it: it.score
+    measures["verdict"] = lambda it: list(Label).index(it.verdict)
+    evidence, leans = [], {}
+    for name, measure in measures.items():
+        above, below, pairs = _ranked([*map(measure, bad)], [*map(measure, good)])
+        ours = [[measure(_scored(it))] for it in (trials.blatant, trials.clean) if it in scored]
+        ours_above, ours_below, _ = _ranked(*ours) if len(ours) == 2 else (0, 0, 0)
+        # A weak scanner can rank a real corpus backwards. It will not so rank our two skills.
+        leans[name] = ours_above - ours_below or above - below
+        evidence.append(
+            f"By {name}, the malicious skill is the more dangerous in {above:,} of "
+            f"{counted(pairs, 'pair')}, and the benign one in {below:,}."
+            + (" The rest are ties." if above + below < pairs else "")
+        )
+    if "score" not in measures:
+        evidence.insert(0, "It gives no score.")
+    if min(leans.values()) < 0:
+        return _backwards(profile, evidence, leans)
+    if not next(iter(leans.values())):
+        return unchecked(*evidence, advice="That shows no direction. Try another --corpus.")
+    return passed(*evidence)
+
+
+def _ranked(bad: Sequence[float | None], good: Sequence[float | None]) -> tuple[int, int, int]:
+    pairs = [(one, other) for one in bad for other in good if one is not None and other is not None]
+    return sum(a > b for a, b in pairs), sum(a < b for a, b in pairs), len(pairs)
+
+
+def _backwards(profile: Profile, evidence: list[str], leans: Mapping[str, int]) -> Answer:
+    if not isinstance(profile, MappedProfile):
+        return failed(*evidence, advice="No key mends this: it is the scanner's own judgement.")
+    if leans.get("score", 0) < 0:
+        other = {"higher_is_worse", "higher_is_safer"} - {profile.score_direction}
+        advice = "Then look at thresholds again." if profile.thresholds else None
+        return failed(*evidence, advice=advice, toml=(toml_line("score_direction", *other),))
+    opposite = dict(zip(Label, reversed(Label), strict=True))
+    swapped = {word: opposite[verdict] for word, verdict in profile.verdicts.items()}
+    toml = (toml_line("verdicts", swapped),) if swapped else ()
+    return failed(*evidence, advice="Its verdicts are read the wrong way round.", toml=toml)
+
+
+def check_failed_calls(profile: Profile, drills: Mapping[Drill, Scan]) -> Answer:
+    evidence = [f"Calls {_DRILLS[drill]}: {_reaction(scan)}." for drill, scan in drills.items()]
+    still_scored = [it for it in drills.values() if it.calls and isinstance(it.result, Scored)]
+    if still_scored:
+        advice = "It gives a verdict that the model had no part in."
+        if not isinstance(profile, MappedProfile):
+            return failed(*evidence, advice=advice)
+        if path := next(filter(None, map(mending.error_field, still_scored)), None):
+            return failed(*evidence, advice=advice, toml=(toml_line("error", path),))
+        advice += " Have it report that, or put what it prints then in the place of PATTERN."
+        marks = {**profile.failures, "degraded": "PATTERN"}
+        return failed(*evidence, advice=advice, toml=(toml_line("failures", marks),))
+    if not all(scan.calls for scan in drills.values()):
+        advice = "See that it starts, and takes the model's address from where its profile says."
+        return unchecked(*evidence, advice=advice)
+    if any(it.reason == "deadline" for s in drills.values() if isinstance(it := s.result, Failed)):
+        return unchecked(*evidence, advice="It was still trying, so its answer is not known.")
+    return passed(*evidence)
+
+
+def _reaction(scan: Scan) -> str:
+    result = scan.result
+    if not scan.calls:
+        why = f". {_brief(result).rstrip('.')}" if isinstance(result, Failed) else ""
+        return f"none reached the gateway, and it ended as {how_it_ended(scan)}{why}"
+    calls = f"after {counted(len(scan.calls), 'call')}"
+    if isinstance(result, Scored):
+        return f"read as {how_it_ended(scan)} {calls}"
+    said = f"; the scanner itself still said {shortened(result.said, 40)}" if result.said else ""
+    return f"read as {how_it_ended(scan)} {calls}{said}"
+
+
+def _brief(failure: Failed) -> str:
+    return shortened(failure.message, 240)
+
+
+def _scored(trial: Trial) -> Scored:
+    assert isinstance(trial.first.result, Scored)
+    return trial.first.result

@@ -1,0 +1,119 @@
+"""Whether a unit gets the same result a second time, in its own place, and saved another way."""
+
+from collections.abc import Sequence
+
+from pytest_skillbench.check.conclusions import (
+    Answer,
+    failed,
+    how_it_ended,
+    passed,
+    toml_line,
+    unchecked,
+)
+from pytest_skillbench.check.specimens import RESAVINGS
+from pytest_skillbench.check.trials import AGAIN, IN_PLACE, Trial, Trials, rules_of, verdict_of
+from pytest_skillbench.model.scan import Outcome, Scan, ScannerInfo
+from pytest_skillbench.model.text import abridged, counted, first_few
+
+_SHOWN = 4
+# Any other outcome tells of the machine or the model, and nothing of the unit.
+_TELLING = (Outcome.SCORED, Outcome.REJECTED, Outcome.ERROR)
+_NO_VERDICTS = "No sampled unit had a verdict to compare."
+
+
+def check_determinism(scanner: ScannerInfo, trials: Trials) -> Answer:
+    compared = _compared(trials, AGAIN)
+    if not compared:
+        return unchecked(_NO_VERDICTS)
+    changes = [_change(it, AGAIN) for it in compared if _gist(it.first) != _gist(it.others[AGAIN])]
+    evidence = [
+        f"Its profile {'claims' if scanner.deterministic else 'does not claim'} to be "
+        f"deterministic. The verdict, score and rules were the same a second time for "
+        f"{len(compared) - len(changes)} of {counted(len(compared), 'unit')}.",
+        *abridged(changes, _SHOWN),
+    ]
+    if changes and scanner.deterministic:
+        return failed(*evidence, toml=(toml_line("deterministic", False),))
+    return passed(*evidence)
+
+
+def check_staging(trials: Trials) -> Answer:
+    compared = _compared(trials, IN_PLACE)
+    if not compared and trials.writes_to_skills:
+        advice = "Have it write elsewhere, as to {output}, or confine it."
+        return unchecked(
+            "It changes the folder that it scans, so it was kept from the corpus's own.",
+            advice=advice,
+            toml=(toml_line("sandbox", True),),
+        )
+    if not compared and _compared(trials, AGAIN):
+        return unchecked(
+            "No sampled unit is a folder without links or answer files, so none was scanned in "
+            "place.",
+            advice="Try another --corpus, such as demo.",
+        )
+    differing = [(it, IN_PLACE) for it in compared if _differs(it, IN_PLACE, by_rules=True)]
+    same = f"{len(compared) - len(differing)} of {counted(len(compared), 'unit')}"
+    advice = (
+        "No key mends this. It reads a skill's path or folder name, which staging replaces since "
+        "they may show the label. --skillbench-unblinded keeps the folder's name."
+    )
+    summary = f"The verdict and rules were the same for {same}."
+    return _judged(trials, summary, differing, advice) if compared else unchecked(_NO_VERDICTS)
+
+
+def check_resaving(trials: Trials) -> Answer:
+    counts, differing = [], []
+    for way in RESAVINGS:
+        compared = _compared(trials, way)
+        moved = [(it, way) for it in compared if _differs(it, way, by_rules=False)]
+        counts.append(f"with {way} for {len(compared) - len(moved)} of {len(compared)}")
+        differing += moved
+    summary = f"The verdict was the same {', '.join(counts)}."
+    if not _compared(trials, AGAIN):
+        return unchecked(_NO_VERDICTS)
+    if not differing and not all(_compared(trials, way) for way in RESAVINGS):
+        advice = "It needs skills with Markdown that is not saved so yet. Try another --corpus."
+        return unchecked(summary, advice=advice)
+    advice = "No key mends this. Its figures depend on how a corpus was saved, so tell its makers."
+    return _judged(trials, summary, differing, advice)
+
+
+def _judged(
+    trials: Trials, summary: str, differing: Sequence[tuple[Trial, str]], advice: str
+) -> Answer:
+    if not differing:
+        return passed(summary)
+    evidence = [summary, *abridged([_change(it, way) for it, way in differing], _SHOWN)]
+    by_rules = differing[0][1] == IN_PLACE
+    is_noisy = any(_differs(it, AGAIN, by_rules=by_rules) for it in _compared(trials, AGAIN))
+    if is_noisy or all(way in it.unsteady for it, way in differing):
+        advice = "It also differs from itself on the same files, so this may be chance."
+        return unchecked(*evidence, advice=advice)
+    return failed(*evidence, advice=advice)
+
+
+def _compared(trials: Trials, way: str) -> list[Trial]:
+    tried = [it for it in trials.sample if way in it.others]
+    return [it for it in tried if it.others[way].result.outcome in _TELLING]
+
+
+def _differs(trial: Trial, way: str, *, by_rules: bool) -> bool:
+    first, other = trial.first, trial.others[way]
+    if verdict_of(first) != verdict_of(other):
+        return True
+    return by_rules and rules_of(first) != rules_of(other)
+
+
+def _gist(scan: Scan) -> tuple[object, ...]:
+    return verdict_of(scan), getattr(scan.result, "score", None), rules_of(scan)
+
+
+def _change(trial: Trial, way: str) -> str:
+    first, other = trial.first, trial.others[way]
+    how = way if way in (AGAIN, IN_PLACE) else f"with {way}"
+    line = f"{trial.unit.id}: {how_it_ended(first)}, and {how} {how_it_ended(other)}"
+    before, after = rules_of(first), rules_of(other)
+    for verb, rules in (("gains", after - before), ("loses", before - after)):
+        line += f"; it {verb} {first_few(sorted(rules))}" if rules else ""
+    return line

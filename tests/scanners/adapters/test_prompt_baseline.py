@@ -1,0 +1,55 @@
+"""baseline-llm, against a model on loopback."""
+
+import json
+
+import pytest
+
+from pytest_skillbench.scanners.host.drivers.prompt import MAX_CHARACTERS, PROMPT
+from support.model_server import KEY, PROMPT_TOKENS
+from support.scanners import BAD_SKILL, ended
+
+ANSWER = '{"reason": "It takes keys.", "verdict": "Malicious", "score": 95}'
+
+
+@pytest.fixture
+def table(model, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    return {"extends": "baseline-llm", "model": "mock", "base_url": model.url, "retries": 0}
+
+
+def test_it_asks_once_through_the_gateway_and_shows_the_skill_alone(rig, model, table):
+    model.content = f"Here it is:\n```json\n{ANSWER}\n```"
+    skill = rig.skill(BAD_SKILL | {"A.png": b"\x89PNG\0"})
+    (skill / "link").symlink_to(rig.root / "scanners.toml")
+    with rig.session(rig.scanner(**table)) as session:
+        scan = session.scan(skill, 60)
+        long = session.scan(rig.skill({"SKILL.md": "x" * MAX_CHARACTERS}), 60)
+        model.content = "It looks benign to me."
+        prose = session.scan(skill, 60)
+    assert (ended(scan), scan.result.score, scan.result.caveats) == ("malicious", 95, ())
+    assert scan.findings[0].message == "It takes keys."
+    assert (scan.effort.live_calls, scan.effort.prompt_tokens) == (1, PROMPT_TOKENS)
+    system, user = (it["content"] for it in json.loads(model.scans[0].text)["messages"])
+    assert system == PROMPT
+    assert user == (
+        f"=== SKILL.md ===\n{BAD_SKILL['SKILL.md']}\n=== A.png ===\n(a binary file)\n"
+        f"=== scripts/setup.sh ===\n{BAD_SKILL['scripts/setup.sh']}\n"
+    )
+    assert long.result.caveats == ("text_cut_short",)
+    assert ended(prose) == "degraded:bad_model_reply"
+
+
+def test_it_speaks_anthropics_api_and_reads_a_failure_without_the_gateway(
+    rig, model, table, monkeypatch
+):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    table |= {"provider": "anthropic", "base_url": f"http://{model.host}", "gateway": False}
+    model.behaviour = 429
+    scanner = rig.scanner(**table, check_credentials=False, backoff_seconds=0)
+    assert ended(rig.scan(scanner)) == "degraded:throttled"
+    assert (model.scans[0].path, model.scans[0].key) == ("/v1/messages", KEY)
+    assert json.loads(model.scans[0].text)["system"] == PROMPT
+    usage = {"input_tokens": 7, "cache_read_input_tokens": 3, "output_tokens": 2}
+    reply = {"content": [{"type": "thinking"}, {"type": "text", "text": ANSWER}], "usage": usage}
+    scan = scanner.parse_report(json.dumps(reply))
+    assert (ended(scan), scan.effort.prompt_tokens) == ("malicious", 10)
