@@ -1,0 +1,184 @@
+"""Gathers a unit's story from the store and from the corpus, wherever that is now."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.run import PlannedUnit, RunInfo
+from pytest_skillbench.model.scan import Component
+from pytest_skillbench.model.story import PastVerdict, ToldScan, UnitFile, UnitStory, Whereabouts
+from pytest_skillbench.model.text import first_few, shortened
+from pytest_skillbench.model.unit import Archive, Content, Folder, LoneFile, is_held_out
+from pytest_skillbench.runs.revisiting import Revisited, UnitsOnDisk, reported_member
+from pytest_skillbench.staging.tree import RejectedError, Tree
+from pytest_skillbench.store.database import Store
+from pytest_skillbench.store.unit_story import Match, StoredUnit, matching_units, read_unit
+
+_AROUND = 2
+_MAX_LINE = 1000
+_MAX_READ = 16 << 20
+_NODE_ID = re.compile(r"skillbench::\w+\[(.*?)(?:#\d+)?\]")
+
+
+def find_unit(store: Store, typed: str, ref: str | None, *, holdout: bool) -> tuple[RunInfo, str]:
+    """The unit's id, and the run ``ref`` or else the newest that has the unit."""
+    info = store.find(ref or "latest")
+    name = typed.strip()
+    name = node[1] if (node := _NODE_ID.fullmatch(name)) else name.rstrip("/") or name
+    matches = matching_units(store, name, info.id if ref else None) if name else []
+    fitting = _closest(matches, name)
+    if not fitting:
+        raise SetupError(_no_such_unit(name, info, ref, holdout))
+    visible = [it for it in fitting if holdout or not it.held_out]
+    if not visible:
+        raise _held_out(name)
+    ids = [it.unit_id for it in visible if it.corpus == visible[0].corpus]
+    if len(ids) > 1:
+        raise SetupError(
+            f"{shortened(name, 200)!r} could be any of {first_few(ids, 5)}. Type more of the id."
+        )
+    return info if ref else store.find(visible[0].run_id), ids[0]
+
+
+def _closest(matches: Sequence[Match], name: str) -> Sequence[Match]:
+    """So that x/demo can be had although x/demo-2 exists."""
+    return (
+        [it for it in matches if it.unit_id == name]
+        or [it for it in matches if f"/{it.unit_id}".casefold().endswith(f"/{name}".casefold())]
+        or matches
+    )
+
+
+def _no_such_unit(name: str, info: RunInfo, ref: str | None, holdout: bool) -> str:
+    for each in info.corpus.corrections:
+        is_named = each.id == name or each.id.endswith(f"/{name}")
+        if is_named and each.label is None and (holdout or not each.held_out):
+            return f"{each.id} is excluded by a correction, so it was not scanned: {each.reason}"
+    where = f"The run {info.id} has no unit" if ref else "No stored run has a unit"
+    other = "leave out --run, or " if ref else ""
+    return (
+        f"{where} with {shortened(name, 200)!r} in its id. Type less of it, or {other}"
+        "see the ids with: skillbench query verdicts"
+    )
+
+
+def _held_out(name: str) -> SetupError:
+    return SetupError(
+        f"{shortened(name, 200)!r} names only what is held out. A rule written from that proves "
+        "nothing about other skills. To see it all the same, add --holdout."
+    )
+
+
+def stored_unit(store: Store, info: RunInfo, unit_id: str, *, holdout: bool) -> StoredUnit:
+    stored = read_unit(store, info.id, unit_id, holdout=holdout)
+    if is_held_out(stored.unit.facets) and not holdout:
+        raise _held_out(unit_id)
+    return stored
+
+
+def unit_story(
+    store: Store, info: RunInfo, unit_id: str, rootdir: Path, *, holdout: bool = False
+) -> UnitStory:
+    stored = stored_unit(store, info, unit_id, holdout=holdout)
+    unit, scans = stored.unit, list(_scans(stored, info))
+    with UnitsOnDisk(info, rootdir).open(unit) as found:
+        scans = [with_lines(scan, found.tree) for scan in scans]
+        on_disk = whereabouts(found, [file for scan in scans for file in scan.components])
+    return UnitStory(
+        id=unit.id,
+        corpus=info.corpus.name,
+        run=info.id,
+        scanner=info.scanner.name,
+        scanner_version=info.scanner.version,
+        label=unit.label,
+        label_source=unit.label_source,
+        presumed=unit.presumed,
+        correction=info.corpus.correction_of(unit.id),
+        facets=dict(unit.facets),
+        expect=unit.expect,
+        family=unit.family,
+        relatives=stored.relatives,
+        on_disk=on_disk,
+        scans=tuple(scans),
+        history=tuple(_history(stored, info, store.runs())),
+    )
+
+
+def _scans(stored: StoredUnit, info: RunInfo) -> Iterator[ToldScan]:
+    for each in stored.appearances:
+        if each.run_id == info.id:
+            scan = stored.scans.get(each.scan_id or "") or ToldScan(result=each.result)
+            told = {"repeat": each.repeat, "reused": each.reused}
+            yield judged(scan, stored.unit, info).model_copy(update=told)
+
+
+def judged(scan: ToldScan, unit: PlannedUnit, info: RunInfo) -> ToldScan:
+    result = info.policy.settle(scan.result)
+    return scan.model_copy(update={"result": result, "cell": info.policy.cell(unit.label, result)})
+
+
+def _history(stored: StoredUnit, shown: RunInfo, runs: Sequence[RunInfo]) -> Iterator[PastVerdict]:
+    digest = stored.unit.digest
+    for run in runs:
+        for each in (it for it in stored.appearances if it.run_id == run.id):
+            same_files = each.digest == digest if each.digest and digest else None
+            # Another corpus may give the same id to another skill.
+            if same_files or run.corpus.name == shown.corpus.name:
+                result = run.policy.settle(each.result)
+                yield PastVerdict(
+                    run=run.id,
+                    started_at=run.started_at,
+                    scanner=run.scanner.name,
+                    scanner_version=run.scanner.version,
+                    commit=run.git_commit,
+                    repeat=each.repeat,
+                    label=each.label,
+                    result=result,
+                    cell=run.policy.cell(each.label, result),
+                    same_files=same_files,
+                )
+
+
+def with_lines(scan: ToldScan, tree: Tree | None) -> ToldScan:
+    """Gives each finding the lines around it."""
+
+    @cache
+    def lines_of(file: str) -> list[bytes]:
+        with suppress(RejectedError):
+            if tree and (member := reported_member(tree, file)):
+                return member.head(_MAX_READ).splitlines()
+        return []
+
+    def around(file: str | None, line: int | None) -> dict[int, str]:
+        if not file or not line or line > len(lines := lines_of(file)):
+            return {}
+        return {
+            at: shortened(lines[at - 1][: 4 * _MAX_LINE].decode(errors="replace"), _MAX_LINE)
+            for at in range(max(line - _AROUND, 1), min(line + _AROUND, len(lines)) + 1)
+        }
+
+    findings = (it.model_copy(update={"lines": around(it.file, it.line)}) for it in scan.findings)
+    return scan.model_copy(update={"findings": tuple(findings)})
+
+
+def whereabouts(found: Revisited, read: Sequence[Component]) -> Whereabouts:
+    """Without its files, those that the scanner listed are all that is known."""
+    place, tree = place_of(found.content), found.tree
+    if tree is None:
+        listed = {it.path: UnitFile(path=it.path, size=it.size, read=True) for it in read}
+        return Whereabouts(place=place, problem=found.problem, files=tuple(listed.values()))
+    seen = {member.name for it in read if (member := reported_member(tree, it.path))}
+    files = (
+        UnitFile(path=it.name, size=it.size, read=it.name in seen if read else None)
+        for it in tree.members
+    )
+    return Whereabouts(
+        place=place, problem=found.problem, files=tuple(files), left_out=tree.left_out
+    )
+
+
+def place_of(content: Content | None) -> str | None:
+    return content.path if isinstance(content, Folder | Archive | LoneFile) else None

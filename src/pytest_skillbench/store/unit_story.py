@@ -1,0 +1,160 @@
+"""Reads what is stored about single units, without loading their run."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import duckdb
+from duckdb import DuckDBPyConnection
+
+from pytest_skillbench.model.calls import Call
+from pytest_skillbench.model.run import PlannedUnit
+from pytest_skillbench.model.scan import NEVER_REACHED, Component, Effort, Finding, Result
+from pytest_skillbench.model.story import PlacedFinding, ToldScan
+from pytest_skillbench.model.unit import Label
+from pytest_skillbench.store.database import Store
+from pytest_skillbench.store.reader import parse_result
+from pytest_skillbench.store.schema import migrate
+
+_MATCHES = """
+    SELECT unit_id, arg_max(run_id, started_at), corpus, arg_max(held_out(facets), started_at)
+    FROM units JOIN runs USING (run_id)
+    WHERE (contains(lower(unit_id), lower($part)) OR ends_with($part, '/' || unit_id))
+    GROUP BY unit_id, corpus
+    HAVING $run IS NULL OR bool_or(run_id = $run)
+    ORDER BY max(started_at) DESC, unit_id
+"""
+_UNIT = """
+    SELECT unit_id, label, facets::JSON, digest, files, size, label_source, presumed, family, expect
+    FROM units WHERE run_id = ? AND unit_id = ?
+"""
+_RELATIVES = """
+    SELECT unit_id FROM units
+    WHERE run_id = ? AND family = ? AND unit_id <> ? AND (? OR NOT held_out(facets)) ORDER BY 1
+"""
+_RESULT = """
+    json_object(
+        'outcome', outcome, 'reason', reason, 'message', message, 'verdict', verdict,
+        'said', said, 'score', score, 'caveats', caveats, 'risks', risks
+    )
+"""
+_APPEARANCES = f"""
+    SELECT run_id, repeat, label, digest, scan_id, reused, {_RESULT}
+    FROM results WHERE unit_id = ? ORDER BY repeat
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    unit_id: str
+    run_id: str
+    """The newest run that has it."""
+    corpus: str
+    held_out: bool
+    """In that run."""
+
+
+@dataclass(frozen=True, slots=True)
+class Appearance:
+    """A unit's one result in a run, for one repeat."""
+
+    run_id: str
+    repeat: int
+    label: Label
+    digest: str | None
+    scan_id: str | None
+    reused: bool
+    result: Result
+
+
+@dataclass(frozen=True)
+class StoredUnit:
+    unit: PlannedUnit
+    relatives: tuple[str, ...]
+    appearances: tuple[Appearance, ...]
+    """In every run, of any corpus, that has its id."""
+    scans: dict[str, ToldScan]
+    """Those of the run that was asked for, by scan id."""
+
+
+def matching_units(store: Store, part: str, run_id: str | None) -> list[Match]:
+    """Those whose id holds ``part``, or ends it as a path. Those of the newest run come first."""
+    with store.reading() as connection:
+        found = connection.execute(_MATCHES, {"part": part, "run": run_id}).fetchall()
+    return [Match(*each) for each in found]
+
+
+def read_unit(store: Store, run_id: str, unit_id: str, *, holdout: bool) -> StoredUnit:
+    with store.reading() as connection:
+        _, label, facets, *rest, expect = connection.execute(_UNIT, [run_id, unit_id]).fetchall()[0]
+        facets = {name: tuple(values) for name, values in json.loads(facets).items()}
+        unit = PlannedUnit(unit_id, Label(label), facets, *rest, expect=tuple(expect))  # type: ignore[misc]
+        family = connection.execute(_RELATIVES, [run_id, unit.family, unit_id, holdout]).fetchall()
+        rows = connection.execute(_APPEARANCES, [unit_id]).fetchall()
+        appearances = tuple(
+            Appearance(
+                run, repeat, Label(label), digest, scan, reused,
+                parse_result(result) if scan else NEVER_REACHED,
+            )
+            for run, repeat, label, digest, scan, reused, result in rows
+        )  # fmt: skip
+        scans: dict[str, ToldScan] = {}
+        for each in appearances:
+            if each.run_id == run_id and each.scan_id:
+                scans |= _scans(connection, [each.scan_id], "report")
+    return StoredUnit(unit, tuple(name for (name,) in family), appearances, scans)
+
+
+def read_scans(store: Store, scan_ids: Collection[str]) -> dict[str, ToldScan]:
+    """By scan id. Only a failure comes with its raw report, which may be all that it has."""
+    with store.reading() as connection:
+        return _scans(connection, list(scan_ids), "CASE WHEN outcome = 'error' THEN report END")
+
+
+def severity_ranks(severities: Collection[str | None]) -> dict[str | None, float]:
+    """For findings that are not stored. Higher is worse."""
+    with duckdb.connect() as connection:
+        migrate(connection)  # for its macro
+        return {
+            each: connection.execute("SELECT severity_rank(?::VARCHAR)", [each]).fetchall()[0][0]
+            for each in severities
+        }
+
+
+def _scans(connection: DuckDBPyConnection, scan_ids: list[str], report: str) -> dict[str, ToldScan]:
+    # DuckDB skips the other scans' reports, without reading them, only for a plain comparison.
+    chosen = "scan_id = $ids[1]" if len(scan_ids) == 1 else "scan_id IN (SELECT unnest($ids))"
+
+    def by_scan(table: str, fields: Collection[str], order: str) -> dict[str, list[dict[str, Any]]]:
+        query = f"SELECT scan_id, {', '.join(fields)} FROM {table} WHERE {chosen} ORDER BY {order}"
+        found = defaultdict(list)
+        for scan_id, *values in connection.execute(query, {"ids": scan_ids}).fetchall():
+            found[scan_id].append(dict(zip(fields, values, strict=True)))
+        return found
+
+    findings = by_scan(
+        "findings", Finding.model_fields, "artefact, severity_rank(severity) DESC, rowid"
+    )
+    components = by_scan("components", Component.model_fields, "rowid")
+    calls = by_scan("calls", Call.model_fields, "number")
+    query = f"""
+        SELECT scan_id, {_RESULT}, {report}, log, traceback, {", ".join(Effort.model_fields)}
+        FROM scans WHERE {chosen}
+    """
+    return {
+        scan_id: ToldScan(
+            result=parse_result(result),
+            findings=tuple(PlacedFinding(**each) for each in findings[scan_id]),
+            components=tuple(Component(**each) for each in components[scan_id]),
+            calls=tuple(Call(**each) for each in calls[scan_id]),
+            effort=Effort(**dict(zip(Effort.model_fields, effort, strict=True))),
+            report=raw,
+            log=log,
+            traceback=traceback,
+        )
+        for scan_id, result, raw, log, traceback, *effort in connection.execute(
+            query, {"ids": scan_ids}
+        ).fetchall()
+    }
