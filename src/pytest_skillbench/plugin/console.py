@@ -14,6 +14,7 @@ from pytest_skillbench.plugin.settings import displayed
 from pytest_skillbench.reports.lines import Line, wrapped
 from pytest_skillbench.reports.wording import by_label, duration, figure
 from pytest_skillbench.runs.benchmark import Benchmark
+from pytest_skillbench.runs.confinement import SUGGESTION, suggests_sandbox
 from pytest_skillbench.runs.forecast import Forecast, ProgressSoFar
 from pytest_skillbench.runs.plan import Plan
 
@@ -61,6 +62,7 @@ def header_lines(benchmark: Benchmark) -> list[str]:
     name = " ".join(filter(None, (scanner.name, scanner.version)))
     deadline = f"deadline {request.deadline:g} s" if request.deadline else "no deadline (timeout 0)"
     blind = "blind" if request.blind else "UNBLINDED"
+    blind += ", sandboxed" if scanner.sandboxed else ""
     said = [
         f"{name} on {corpus.info.name} ({counted(len(corpus.units), 'unit')}), {blind}, {deadline}"
     ]
@@ -71,6 +73,8 @@ def header_lines(benchmark: Benchmark) -> list[str]:
         )
     if scanner.model_backed:
         said.append(f"skill content is sent to {_destination(scanner)}")
+    if suggests_sandbox(benchmark.scanner, corpus):
+        said.append(SUGGESTION)
     return [printable(f"skillbench: {line}") for line in said] + warning_lines(corpus.info, 3)
 
 

@@ -1,13 +1,29 @@
-"""What pytest's users expect of an item: its details when it fails, and its xfail mark honoured."""
+"""What pytest's users expect of an item: its details when it fails, and its xfail mark honoured.
+
+The details are read from the store once the run has ended. So they cost nothing unless they are
+shown, are the same under xdist and for reused scans, and never pass through a test report to JUnit.
+"""
 
 from collections.abc import Generator
+from contextlib import suppress
 
 import pytest
 
+from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.scan import Outcome
+from pytest_skillbench.model.text import counted
+from pytest_skillbench.model.unit import is_held_out
 from pytest_skillbench.plugin.console import Console
+from pytest_skillbench.plugin.outcomes import CATEGORY, FALSE_ALARM, MISSED, PASSED, RERUN
+from pytest_skillbench.reports.lines import Line, clipped, wrapped
+from pytest_skillbench.reports.story import SAMPLE_NOTICE, scan_lines, story_lines
 from pytest_skillbench.runs.benchmark import Benchmark
+from pytest_skillbench.runs.explaining import scans_in_run, unit_story
 from pytest_skillbench.runs.recorder import LiveRun
 from pytest_skillbench.runs.task import TaskKey
+
+_MAX_FAILING = 5
+_VERDICTS = (PASSED, MISSED, FALSE_ALARM)
 
 
 class ItemDetails:
@@ -17,10 +33,17 @@ class ItemDetails:
         self._live, self._node_ids = live, node_ids
         self._benchmark, self._console = benchmark, console
         self._xfailed: set[str] = set()
+        self._failing: dict[str, str] = {}
+        """The category of each item that failed, or whose scan did, by node id."""
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        category = getattr(report, CATEGORY, None)
         if report.skipped and hasattr(report, "wasxfail"):
             self._xfailed.add(report.nodeid)
+        elif category in (None, Outcome.NOT_SCANNED) or str(report.outcome) == RERUN:
+            return
+        elif report.failed or category not in _VERDICTS:
+            self._failing[report.nodeid] = str(category)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_sessionfinish(self) -> Generator[None, None, None]:
@@ -28,3 +51,61 @@ class ItemDetails:
         keys = sorted(key for key, node_id in self._node_ids.items() if node_id in self._xfailed)
         self._live.note(xfailed=tuple(keys))
         return (yield)
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if terminalreporter.config.getoption("tbstyle") == "no" or not self._node_ids:
+            return
+        # If the store cannot be read, the summary that follows says so.
+        with suppress(SetupError):
+            if len({unit_id for unit_id, _ in self._node_ids}) == 1:
+                self._tell_story(terminalreporter)
+            elif terminalreporter.hasopt("P"):
+                self._tell_scans(terminalreporter, sorted(self._node_ids), limit=None)
+            elif self._failing:
+                self._tell_scans(terminalreporter, self._failing_keys(), limit=_MAX_FAILING)
+
+    def _failing_keys(self) -> list[TaskKey]:
+        """One of each category comes first, so that many misses do not hide the one crash."""
+        keys = sorted(key for key, node_id in self._node_ids.items() if node_id in self._failing)
+        firsts = {self._failing[self._node_ids[key]]: key for key in reversed(keys)}
+        return list(dict.fromkeys([*sorted(firsts.values()), *keys]))
+
+    def _tell_story(self, reporter: pytest.TerminalReporter) -> None:
+        unit, width = self._live.plan.units[0], self._console.width
+        if is_held_out(unit.facets):
+            lines = wrapped(
+                "The unit is held out. skillbench show --holdout tells its story.", width
+            )
+        else:
+            store, rootdir = self._benchmark.store, self._benchmark.request.rootdir
+            lines = story_lines(unit_story(store, self._live.info, unit.id, rootdir), width)
+        reporter.section("skillbench unit")
+        self._console.write(lines)
+
+    def _tell_scans(
+        self, reporter: pytest.TerminalReporter, keys: list[TaskKey], limit: int | None
+    ) -> None:
+        console, benchmark = self._console, self._benchmark
+        units = {unit.id: unit for unit in self._live.plan.units}
+        in_sight = [key for key in keys if not is_held_out(units[key[0]].facets)]
+        shown = in_sight[:limit]
+        told = scans_in_run(
+            benchmark.store,
+            self._live.info,
+            [(units[unit_id], repeat) for unit_id, repeat in shown],
+            benchmark.corpus,
+        )
+        reporter.section("skillbench scans")
+        console.write([SAMPLE_NOTICE] * bool(shown))
+        for key, scan in zip(shown, told, strict=True):
+            name = self._node_ids[key].partition("::")[2]
+            reporter.write_sep("_", clipped(name, console.width - 4), bold=True)
+            console.write(scan_lines(scan, console.width))
+        notes = []
+        if more := len(in_sight) - len(shown):
+            notes.append(
+                f"{more:,} more failed. -rA shows every item, and skillbench show any one."
+            )
+        if hidden := len(keys) - len(in_sight):
+            notes.append(f"Not shown: {counted(hidden, 'held-out item')}.")
+        console.write(Line(note, "bold") for note in notes)

@@ -12,6 +12,7 @@ from pytest_skillbench.model.unit import Corpus, Label, Unit
 from pytest_skillbench.plugin.collection import SkillMarks
 from pytest_skillbench.plugin.console import Console
 from pytest_skillbench.plugin.settings import (
+    call_mode,
     database,
     displayed,
     item_deadline,
@@ -19,6 +20,7 @@ from pytest_skillbench.plugin.settings import (
     setting,
 )
 from pytest_skillbench.runs.benchmark import DEFAULT_SCANNER
+from pytest_skillbench.runs.confinement import confine
 from pytest_skillbench.runs.on_demand import OnDemandScans
 from pytest_skillbench.scanners.registry import load_scanner
 from pytest_skillbench.store.database import Store
@@ -139,12 +141,14 @@ def _matching(corpus: Corpus, wanted: Mapping[str, object]) -> list[Unit]:
 def _scans(config: pytest.Config, case: _FixtureParam) -> OnDemandScans:
     opened, key = config.stash.setdefault(_SCANS, {}), (case.corpus.info.location, case.scanner)
     if key not in opened:
+        scanner, asked = load_scanner(case.scanner, config.rootpath), setting(config, "sandbox")
         opened[key] = OnDemandScans(
             case.corpus,
-            load_scanner(case.scanner, config.rootpath),
+            confine(scanner, case.corpus, database(config), asked=bool(asked)),
             Store(database(config)),
             fresh=bool(setting(config, "fresh")),
             notify=Console(config).notify,
+            calls=call_mode(config),
         )
         config.add_cleanup(opened[key].close)
     return opened[key]

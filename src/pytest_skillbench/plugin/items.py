@@ -7,6 +7,7 @@ from typing import Any
 import pytest
 
 from pytest_skillbench.model.scan import Failed, Result
+from pytest_skillbench.model.text import printable
 from pytest_skillbench.model.unit import Unit
 from pytest_skillbench.plugin.outcomes import PROPERTY_NAMES, Ending, OutcomeRules
 from pytest_skillbench.plugin.settings import item_deadline
@@ -22,7 +23,7 @@ UNSAVED = "skillbench_unsaved"
 STOP_REASON = "skillbench_stop"
 
 _ATTRIBUTES = pytest.StashKey[dict[str, Any]]()
-_ONLY_FOR_THE_STORE = {"scan": {"findings", "components", "report"}}
+_ONLY_FOR_THE_STORE = {"scan": {"findings", "components", "report", "log", "traceback"}}
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +43,11 @@ def case_of(item: pytest.Item) -> ScanCase | None:
     callspec = getattr(item, "callspec", None)
     case = callspec.params.get("case") if callspec else None
     return case if isinstance(case, ScanCase) else None
+
+
+def _junit_may_quote(config: pytest.Config) -> bool:
+    """A JUnit file is passed around, so it holds a scanner's words only if pytest's key asks."""
+    return bool(config.getoption("xmlpath", None)) and config.getini("junit_logging") != "no"
 
 
 @dataclass(frozen=True)
@@ -84,9 +90,11 @@ class ItemRunner:
         task, rules = self._tasks[case.key], self._assignment.rules
         attributes = item.stash.setdefault(_ATTRIBUTES, {})
         result = task.known or self._stands(task) or self._scan(item, task, attributes)
-        ending = rules.ending(task.unit.label, result)
+        has_junit = bool(item.config.getoption("xmlpath", None))
+        quoting = not has_junit or _junit_may_quote(item.config)
+        ending = rules.ending(task.unit.label, result, quoting=quoting)
         attributes |= ending.attributes()
-        if item.config.getoption("xmlpath", None):
+        if has_junit:
             others = [each for each in item.user_properties if each[0] not in PROPERTY_NAMES]
             item.user_properties[:] = others + rules.properties(task.unit.label, result)
         return ending
@@ -102,6 +110,10 @@ class ItemRunner:
         entry, unsaved = self._worker.scan(task, item_deadline(item, self._assignment.deadline))
         left_out = None if unsaved else _ONLY_FOR_THE_STORE
         attributes[SCAN_ENTRY] = entry.model_dump_json(exclude=left_out)
+        if _junit_may_quote(item.config):
+            printed = filter(None, (entry.scan.log, entry.scan.traceback))
+            lines = map(printable, "\n".join(printed).splitlines())
+            item.add_report_section("call", "stdout", "\n".join(lines))
         if unsaved:
             attributes[UNSAVED] = True
         if self._stop.reason:

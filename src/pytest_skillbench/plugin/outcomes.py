@@ -72,10 +72,13 @@ class OutcomeRules:
     gated: bool
     strict: bool
 
-    def ending(self, label: Label, result: Result) -> Ending:
+    def ending(self, label: Label, result: Result, *, quoting: bool = True) -> Ending:
+        """Without ``quoting``, it has none of the scanner's words, which may be the unit's."""
         result = self.policy.settle(result)
         if isinstance(result, Failed):
-            message = f"{result.outcome} ({result.reason}): {result.message}"
+            is_ours = result.outcome in (Outcome.TIMEOUT, Outcome.NOT_SCANNED)
+            cause = result.message if quoting or is_ours else "skillbench show has the message"
+            message = f"{result.outcome} ({result.reason}): {cause}"
             excused = result.outcome is Outcome.NOT_SCANNED or (self.gated and not self.strict)
             return Ending(
                 SCAN_ERROR if result.outcome is Outcome.ERROR else result.outcome.value,
@@ -109,6 +112,8 @@ def status(report: pytest.TestReport | pytest.CollectReport) -> pytest.TestShort
         return None
     if str(report.outcome) == RERUN:  # the unit's one outcome is that of its last try
         return pytest.TestShortLogReport(RERUN, "r", ("RERUN", {"yellow": True}))
+    if hasattr(report, "wasxfail"):  # pytest counts and lists these itself
+        return None
     colour = "green" if category == PASSED else "red" if report.failed else "yellow"
     word = "ERROR" if category == SCAN_ERROR else category.upper()
     return pytest.TestShortLogReport(category, _LETTERS[category], (word, {colour: True}))

@@ -5,23 +5,28 @@ import shlex
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
+from pathlib import Path
 
 from pytest_skillbench.model.calls import Call
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.policy import Cell
-from pytest_skillbench.model.scan import Outcome, Result, Scored, remedy_for
+from pytest_skillbench.model.scan import Outcome, Result, ScannerInfo, Scored, remedy_for
 from pytest_skillbench.model.story import PlacedFinding, ToldScan, UnitStory, Whereabouts
 from pytest_skillbench.model.text import and_more, counted, dollars, first_few, printable, shortened
+from pytest_skillbench.model.unit import Label
 from pytest_skillbench.reports import wording
 from pytest_skillbench.reports.lines import Line, packed, wrapped
 
-SAMPLE_NOTICE = Line("Names, messages and what follows a | are sample text. Run none of it.", "yellow")
+SAMPLE_NOTICE = Line(
+    "Names, messages and what follows a | are sample text. Run none of it.", "yellow"
+)
 RAW_NOTICE = "The report may quote sample text. Run none of it."
 
 _LEAD = 11
 _MAX_FINDINGS, _MAX_FILES, _MAX_CALLS, _MAX_RUNS = 40, 30, 20, 12
 _MAX_MESSAGE, _MAX_NEIGHBOUR = 400, 160
 _REPORT_LINES = 10
+_SHOWN_ALREADY = ("log", "traceback", "report")
 _CELLS = {Cell.TP: "caught", Cell.FN: "missed", Cell.FP: "false alarm", Cell.TN: "cleared"}
 _LEFT_OUT = {
     "answer": "it holds the answer",
@@ -48,16 +53,44 @@ def story_lines(story: UnitStory, width: int) -> list[Line]:
     return [line for lines in paragraphs if lines for line in (Line(""), *lines)][1:]
 
 
-def scan_lines(scan: ToldScan, width: int, *, raw_if_unread: bool = True) -> Iterator[Line]:
+def scan_lines(scan: ToldScan, width: int) -> Iterator[Line]:
     """The verdict or failure, the findings, the scanner's output and its model calls."""
     yield from _result(scan, width)
     yield from _findings(scan.findings, width)
     yield from quoted("Output", scan.log)
     yield from quoted("Traceback", scan.traceback)
-    if raw_if_unread and scan.report and scan.result.outcome is Outcome.ERROR:
+    if scan.report and scan.result.outcome is Outcome.ERROR:
         lines = scan.report.split("\n", _REPORT_LINES)[:_REPORT_LINES]
         yield from quoted("Start of its report", "\n".join(shortened(it, 300) for it in lines))
     yield from _calls(scan.calls)
+
+
+def foreground_heading(name: str, label: Label | None, scanner: ScannerInfo) -> Iterator[Line]:
+    by = " ".join(filter(None, (scanner.name, scanner.version, "(sandboxed)" * scanner.sandboxed)))
+    labelled = f", labelled {label}" if label else ""
+    yield Line(printable(f"{by} scans {name}{labelled}"), "bold")
+    if scanner.model_backed:
+        yield Line(printable(f"Skill content is sent to {scanner.uploads_to or 'a model'}."))
+    yield SAMPLE_NOTICE
+
+
+def foreground_lines(scan: ToldScan, on_disk: Whereabouts, width: int) -> Iterator[Line]:
+    """Its output has been shown as it came. Our reading comes last, where the eye is."""
+    yield from quoted("Traceback", scan.traceback)
+    yield from quoted("Its report", scan.report and _laid_out(scan.report))
+    yield from (Line(""), Line("How it was read", "bold"))
+    yield from file_lines(on_disk, width)
+    yield from scan_lines(scan.model_copy(update=dict.fromkeys(_SHOWN_ALREADY)), width)
+
+
+def kept_lines(kept: Path, by_hand: str | None) -> Iterator[Line]:
+    yield from (Line(""), Line(printable(f"The staged copy is in {kept}")))
+    yield Line("It may be malware: run nothing in it, and keep it where pytest does not collect.")
+    if by_hand:
+        yield Line(
+            "To scan it by hand, with your own environment, and no gateway or sandbox:", "bold"
+        )
+        yield Line(f"  {printable(by_hand)}")
 
 
 def quoted(title: str, text: str | None) -> Iterator[Line]:
@@ -83,7 +116,7 @@ def raw_report(story: UnitStory) -> str:
     return text.translate({ord(it): json.dumps(it)[1:-1] for it in unsafe})
 
 
-def laid_out(report: str) -> str:
+def _laid_out(report: str) -> str:
     """JSON on one line is spread over many. Any other report stays as it is."""
     try:
         if "\n" not in report.strip():
@@ -155,7 +188,9 @@ def _result(scan: ToldScan, width: int) -> Iterator[Line]:
     if isinstance(result, Scored):
         text = _ending(result) + said * (result.said != result.verdict)
         style = "" if scan.cell is None else "red" if scan.cell.wrong else "green"
-        yield from _row("Verdict", f"{_CELLS[scan.cell]}: {text}" if scan.cell else text, width, style)
+        yield from _row(
+            "Verdict", f"{_CELLS[scan.cell]}: {text}" if scan.cell else text, width, style
+        )
         yield from _list("Risks", result.risks or (), width)
         codes = result.caveats
         for code in codes:
@@ -214,7 +249,9 @@ def _excerpt(finding: PlacedFinding, *, only_its_own: bool) -> Iterator[Line]:
         if number == finding.line:
             yield Line(f"  > {number:{digits}} | {_plain(text)}".rstrip(), "yellow")
         elif not only_its_own:
-            yield Line(f"    {number:{digits}} | {_plain(shortened(text, _MAX_NEIGHBOUR))}".rstrip())
+            yield Line(
+                f"    {number:{digits}} | {_plain(shortened(text, _MAX_NEIGHBOUR))}".rstrip()
+            )
 
 
 def _tokens(prompt: int | None, completion: int | None) -> str:

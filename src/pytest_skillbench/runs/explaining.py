@@ -6,16 +6,31 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.errors import RunStoppedError, SetupError
+from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import PlannedUnit, RunInfo
-from pytest_skillbench.model.scan import Component
+from pytest_skillbench.model.scan import NEVER_REACHED, Component
 from pytest_skillbench.model.story import PastVerdict, ToldScan, UnitFile, UnitStory, Whereabouts
 from pytest_skillbench.model.text import first_few, shortened
-from pytest_skillbench.model.unit import Archive, Content, Folder, LoneFile, is_held_out
+from pytest_skillbench.model.unit import (
+    Archive,
+    Content,
+    Corpus,
+    Folder,
+    Label,
+    LoneFile,
+    is_held_out,
+)
 from pytest_skillbench.runs.revisiting import Revisited, UnitsOnDisk, reported_member
-from pytest_skillbench.staging.tree import RejectedError, Tree
+from pytest_skillbench.staging.tree import RejectedError, Tree, open_tree
 from pytest_skillbench.store.database import Store
-from pytest_skillbench.store.unit_story import Match, StoredUnit, matching_units, read_unit
+from pytest_skillbench.store.unit_story import (
+    Match,
+    StoredUnit,
+    matching_units,
+    read_scans,
+    read_unit,
+)
 
 _AROUND = 2
 _MAX_LINE = 1000
@@ -34,7 +49,7 @@ def find_unit(store: Store, typed: str, ref: str | None, *, holdout: bool) -> tu
         raise SetupError(_no_such_unit(name, info, ref, holdout))
     visible = [it for it in fitting if holdout or not it.held_out]
     if not visible:
-        raise _held_out(name)
+        raise held_out_error(name)
     ids = [it.unit_id for it in visible if it.corpus == visible[0].corpus]
     if len(ids) > 1:
         raise SetupError(
@@ -65,7 +80,7 @@ def _no_such_unit(name: str, info: RunInfo, ref: str | None, holdout: bool) -> s
     )
 
 
-def _held_out(name: str) -> SetupError:
+def held_out_error(name: str) -> SetupError:
     return SetupError(
         f"{shortened(name, 200)!r} names only what is held out. A rule written from that proves "
         "nothing about other skills. To see it all the same, add --holdout."
@@ -75,7 +90,7 @@ def _held_out(name: str) -> SetupError:
 def stored_unit(store: Store, info: RunInfo, unit_id: str, *, holdout: bool) -> StoredUnit:
     stored = read_unit(store, info.id, unit_id, holdout=holdout)
     if is_held_out(stored.unit.facets) and not holdout:
-        raise _held_out(unit_id)
+        raise held_out_error(unit_id)
     return stored
 
 
@@ -112,12 +127,12 @@ def _scans(stored: StoredUnit, info: RunInfo) -> Iterator[ToldScan]:
         if each.run_id == info.id:
             scan = stored.scans.get(each.scan_id or "") or ToldScan(result=each.result)
             told = {"repeat": each.repeat, "reused": each.reused}
-            yield judged(scan, stored.unit, info).model_copy(update=told)
+            yield judged(scan, stored.unit.label, info.policy).model_copy(update=told)
 
 
-def judged(scan: ToldScan, unit: PlannedUnit, info: RunInfo) -> ToldScan:
-    result = info.policy.settle(scan.result)
-    return scan.model_copy(update={"result": result, "cell": info.policy.cell(unit.label, result)})
+def judged(scan: ToldScan, label: Label, policy: Policy) -> ToldScan:
+    result = policy.settle(scan.result)
+    return scan.model_copy(update={"result": result, "cell": policy.cell(label, result)})
 
 
 def _history(stored: StoredUnit, shown: RunInfo, runs: Sequence[RunInfo]) -> Iterator[PastVerdict]:
@@ -182,3 +197,20 @@ def whereabouts(found: Revisited, read: Sequence[Component]) -> Whereabouts:
 
 def place_of(content: Content | None) -> str | None:
     return content.path if isinstance(content, Folder | Archive | LoneFile) else None
+
+
+def scans_in_run(
+    store: Store, info: RunInfo, wanted: Sequence[tuple[PlannedUnit, int]], corpus: Corpus
+) -> Iterator[ToldScan]:
+    """The scan of each unit and repeat, in a run whose ``corpus`` is still loaded."""
+    units = {unit.id: unit for unit in corpus.units}
+    scans = read_scans(store, info.id, {unit.id for unit, _ in wanted})
+    for planned, repeat in wanted:
+        scan = scans.get((planned.id, repeat)) or ToldScan(result=NEVER_REACHED)
+        if any(it.line for it in scan.findings) and (unit := units.get(planned.id)):
+            with (
+                suppress(RejectedError, RunStoppedError),
+                open_tree(unit.content, unit.hide, info.blind) as tree,
+            ):
+                scan = with_lines(scan, tree)
+        yield judged(scan, planned.label, info.policy)

@@ -34,6 +34,10 @@ _RELATIVES = """
     SELECT unit_id FROM units
     WHERE run_id = ? AND family = ? AND unit_id <> ? AND (? OR NOT held_out(facets)) ORDER BY 1
 """
+_LINKS = """
+    SELECT unit_id, repeat, scan_id, reused FROM results
+    WHERE run_id = ? AND unit_id IN (SELECT unnest(?::VARCHAR[])) AND scan_id IS NOT NULL
+"""
 _RESULT = """
     json_object(
         'outcome', outcome, 'reason', reason, 'message', message, 'verdict', verdict,
@@ -107,10 +111,18 @@ def read_unit(store: Store, run_id: str, unit_id: str, *, holdout: bool) -> Stor
     return StoredUnit(unit, tuple(name for (name,) in family), appearances, scans)
 
 
-def read_scans(store: Store, scan_ids: Collection[str]) -> dict[str, ToldScan]:
-    """By scan id. Only a failure comes with its raw report, which may be all that it has."""
+def read_scans(
+    store: Store, run_id: str, unit_ids: Collection[str]
+) -> dict[tuple[str, int], ToldScan]:
+    """By unit and repeat. Only an error comes with its raw report, which may be all that it has."""
     with store.reading() as connection:
-        return _scans(connection, list(scan_ids), "CASE WHEN outcome = 'error' THEN report END")
+        links = connection.execute(_LINKS, [run_id, list(unit_ids)]).fetchall()
+        scan_ids = [scan_id for _, _, scan_id, _ in links]
+        scans = _scans(connection, scan_ids, "CASE WHEN outcome = 'error' THEN report END")
+    return {
+        (unit_id, repeat): scans[scan_id].model_copy(update={"repeat": repeat, "reused": reused})
+        for unit_id, repeat, scan_id, reused in links
+    }
 
 
 def severity_ranks(severities: Collection[str | None]) -> dict[str | None, float]:
@@ -125,7 +137,9 @@ def severity_ranks(severities: Collection[str | None]) -> dict[str | None, float
 
 def _scans(connection: DuckDBPyConnection, scan_ids: list[str], report: str) -> dict[str, ToldScan]:
     # DuckDB skips the other scans' reports, without reading them, only for a plain comparison.
-    chosen = "scan_id = $ids[1]" if len(scan_ids) == 1 else "scan_id IN (SELECT unnest($ids))"
+    chosen = (
+        "scan_id = $ids[1]" if len(scan_ids) == 1 else "scan_id IN (SELECT unnest($ids::VARCHAR[]))"
+    )
 
     def by_scan(table: str, fields: Collection[str], order: str) -> dict[str, list[dict[str, Any]]]:
         query = f"SELECT scan_id, {', '.join(fields)} FROM {table} WHERE {chosen} ORDER BY {order}"

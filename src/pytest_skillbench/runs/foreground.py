@@ -1,0 +1,175 @@
+"""One scan, with someone watching. It belongs to no run, and is not stored."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_skillbench.gateway.protocol import Subject
+from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.policy import Policy
+from pytest_skillbench.model.scan import Scan
+from pytest_skillbench.model.story import PlacedFinding, ToldScan, Whereabouts
+from pytest_skillbench.model.text import first_few
+from pytest_skillbench.runs.benchmark import DEFAULT_SCANNER
+from pytest_skillbench.runs.confinement import confine
+from pytest_skillbench.runs.explaining import judged, whereabouts, with_lines
+from pytest_skillbench.runs.revisiting import Revisited
+from pytest_skillbench.runs.scanning import with_staging_caveats
+from pytest_skillbench.runs.survey import before_any_run
+from pytest_skillbench.runs.targets import Target
+from pytest_skillbench.scanners.client import ScannerClient
+from pytest_skillbench.scanners.registry import load_scanner
+from pytest_skillbench.scanners.routing import CallTerms, Notify
+from pytest_skillbench.scanners.scanner import Scanner
+from pytest_skillbench.scanners.stopping import Stop
+from pytest_skillbench.scanners.transcript import Onlooker
+from pytest_skillbench.staging.copy import digest_of, staged
+from pytest_skillbench.staging.tree import RejectedError, Tree, open_tree
+from pytest_skillbench.staging.workspace import workspace
+from pytest_skillbench.store.database import Store
+from pytest_skillbench.store.unit_story import severity_ranks
+
+# The command lines of the scanners that we call as libraries, and the option that sets `model`.
+_OWN_COMMANDS = {
+    "cisco": ("skill-scanner scan {path} --format json", "--use-llm", ""),
+    "skillspector": ("skillspector scan {path} --format json", "", "--no-llm"),
+}
+_CISCO_SWITCHES = {
+    "lenient": "--lenient",
+    "behavioral": "--use-behavioral",
+    "trigger": "--use-trigger",
+    "osv": "--use-osv",
+    "meta": "--enable-meta",
+}
+_CISCO_VALUES = {"policy": "--policy", "custom_rules": "--custom-rules", "cel_mode": "--cel-mode"}
+
+
+@dataclass(frozen=True)
+class ForegroundScan:
+    """All is checked when this is made, before anything is started or sent."""
+
+    target: Target
+    scanner: Scanner
+    store: Store
+
+    @classmethod
+    def of(
+        cls, target: Target, name: str | None, store: Store, rootdir: Path, *, pdb: bool
+    ) -> "ForegroundScan":
+        """Without a ``name``, the scanner is that of the unit's run, or of the latest."""
+        run = target.run or next(iter(store.runs()), None)
+        scanner = load_scanner(name or (run.scanner.name if run else DEFAULT_SCANNER), rootdir)
+        info = scanner.info
+        if info.model_backed and target.no_upload:
+            raise SetupError(
+                f"The dataset {first_few(target.no_upload)} forbids upload (allow_upload = false), "
+                f"and the scanner {info.name} sends skill content to "
+                f"{info.uploads_to or 'a model'}. Choose a static scanner."
+            )
+        if pdb and scanner.profile.driver == "command":
+            raise SetupError(
+                f"--pdb needs a scanner that is called as Python, and {info.name} is a program of "
+                "its own. Use --keep=DIR, and run the command that it prints under a debugger."
+            )
+        was_confined = bool(run and run.scanner.name == info.name and run.scanner.sandboxed)
+        return cls(target, confine(scanner, target.corpus, store.path, asked=was_confined), store)
+
+    def keep(self, folder: Path) -> Path:
+        """A copy of its own, so that it holds nothing that the scanner wrote."""
+        with self._tree() as tree, workspace() as copies, staged(tree, copies) as copy:
+            kept = folder.absolute() / tree.name
+            if os.path.lexists(kept):
+                raise SetupError(
+                    f"{kept} exists already. Remove it, or give --keep another folder."
+                )
+            try:
+                shutil.copytree(copy.path, kept, symlinks=True)
+            except OSError as error:
+                raise SetupError(f"Cannot keep the copy: {error}. Choose another folder.") from None
+        return kept
+
+    def by_hand(self, kept: Path) -> str | None:
+        """A shell command that runs the scanner without us. None for one that is a server."""
+        words = _command_line(self.scanner, str(kept))
+        if words is None:
+            return None
+        in_rootdir = self.scanner.profile.works_in_rootdir and self.scanner.rootdir != Path.cwd()
+        moving = f"cd {shlex.quote(str(self.scanner.rootdir))} && " * in_rootdir
+        return self.scanner.secrets().mask(moving + shlex.join(words))
+
+    def run(self, onlooker: Onlooker, notify: Notify) -> tuple[ToldScan, Whereabouts]:
+        """There is no deadline, since a debugger may be waiting."""
+        target = self.target
+        with self._tree() as tree:
+            digest = digest_of(tree)
+            scan = with_staging_caveats(self._scan(tree, digest, onlooker, notify), tree)
+            changed = target.digest not in (None, digest)
+            problem = "Its files have changed since the run." if changed else None
+            on_disk = whereabouts(Revisited(target.content, tree, problem), scan.components)
+            told = with_lines(_gravest_first(scan), tree)
+        policy = target.run.policy if target.run else Policy()
+        return (judged(told, target.label, policy) if target.label else told), on_disk
+
+    def _scan(self, tree: Tree, digest: str, onlooker: Onlooker, notify: Notify) -> Scan:
+        # Model calls are replayed and recorded as in a run, so that none is paid for twice.
+        retries = tuple(run.id for run in self.store.runs() if run.scope.retry_of)
+        terms = CallTerms(database=self.store.path, retries=retries)
+        subject = Subject(unit_id=self.target.name, digest=digest, repeat=1)
+        with (
+            closing(Stop()) as stop,
+            workspace() as own,
+            workspace() as copies,
+            staged(tree, copies) as copy,
+            ScannerClient(
+                self.scanner, own, None, stop=stop, notify=notify, terms=terms, onlooker=onlooker
+            ) as client,
+        ):
+            return client.scan(copy.path, None, subject)
+
+    @contextmanager
+    def _tree(self) -> Iterator[Tree]:
+        target = self.target
+        blind = target.run.blind if target.run else True
+        try:
+            with before_any_run(), open_tree(target.content, target.hide, blind) as tree:
+                yield tree
+        except RejectedError as rejected:
+            raise SetupError(f"{target.name} cannot be scanned. {rejected}") from None
+
+
+def _gravest_first(scan: Scan) -> ToldScan:
+    ranks = severity_ranks({it.severity for it in scan.findings}) if scan.findings else {}
+    findings = sorted(scan.findings, key=lambda it: (it.artefact, -ranks[it.severity]))
+    return ToldScan(**vars(scan) | {"findings": [PlacedFinding(**vars(it)) for it in findings]})
+
+
+def _command_line(scanner: Scanner, path: str) -> list[str] | None:
+    driver, options = scanner.profile.driver, scanner.profile.options(scanner.rootdir)
+    if driver == "command":
+        own = ["aig-skill-scan"] if options.get("host_module") else []
+        places = {"path": path, "output": "report.json"}
+        fill = re.compile(r"\{(path|output)\}").sub
+        return own + [fill(lambda match: places[match[1]], it) for it in options["command"]]
+    if driver == "function":
+        module, _, name = options["callable"].partition(":")
+        keywords = "".join(f", {key}={value!r}" for key, value in options["keywords"].items())
+        call = f"import sys, {module}; print({module}.{name}(sys.argv[1]{keywords}))"
+        return [scanner.python, "-c", call, path]
+    if driver not in _OWN_COMMANDS:
+        return None
+    template, with_model, without_model = _OWN_COMMANDS[driver]
+    program, *words = (path if it == "{path}" else it for it in template.split())
+    words += (with_model if options["model"] else without_model).split()
+    if driver == "cisco":
+        words += [switch for key, switch in _CISCO_SWITCHES.items() if options.get(key)]
+        words += [
+            f"{flag}={options[key]}" for key, flag in _CISCO_VALUES.items() if options.get(key)
+        ]
+        words += ["--rule-packs", *options["rule_packs"]] if options["rule_packs"] else []
+    beside = Path(scanner.python).with_name(program)
+    return [str(beside) if beside.exists() else program, *words]
