@@ -16,6 +16,8 @@ COMMANDS = (
     "fetch",
     "runs",
     "query",
+    "show",
+    "scan",
     "clusters",
     "score",
     "export",

@@ -104,7 +104,7 @@ def quoted_line(line: str) -> str:
 
 
 def raw_report(story: UnitStory) -> str:
-    """One for each repeat. What a terminal would obey is escaped as JSON would, so JSON stays JSON."""
+    """One for each repeat. What a terminal would obey gets JSON's escape, so JSON stays JSON."""
     reports = [scan.report.rstrip() for scan in story.scans if scan.report]
     if not reports:
         raise SetupError(

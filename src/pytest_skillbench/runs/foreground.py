@@ -15,11 +15,12 @@ from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.scan import Scan
 from pytest_skillbench.model.story import PlacedFinding, ToldScan, Whereabouts
 from pytest_skillbench.model.text import first_few
+from pytest_skillbench.model.unit import Label, Unit
 from pytest_skillbench.runs.benchmark import DEFAULT_SCANNER
 from pytest_skillbench.runs.confinement import confine
 from pytest_skillbench.runs.explaining import judged, whereabouts, with_lines
 from pytest_skillbench.runs.revisiting import Revisited
-from pytest_skillbench.runs.scanning import with_staging_caveats
+from pytest_skillbench.runs.scanning import stage_and_scan
 from pytest_skillbench.runs.survey import before_any_run
 from pytest_skillbench.runs.targets import Target
 from pytest_skillbench.scanners.client import ScannerClient
@@ -34,19 +35,34 @@ from pytest_skillbench.staging.workspace import workspace
 from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.unit_story import severity_ranks
 
-# The command lines of the scanners that we call as libraries, and the option that sets `model`.
+# For the scanners that we call as libraries: their own program, and its flag for each option.
 _OWN_COMMANDS = {
-    "cisco": ("skill-scanner scan {path} --format json", "--use-llm", ""),
-    "skillspector": ("skillspector scan {path} --format json", "", "--no-llm"),
+    "cisco": (
+        "skill-scanner",
+        {
+            "lenient": "--lenient",
+            "policy": "--policy",
+            "custom_rules": "--custom-rules",
+            "cel_mode": "--cel-mode",
+            "behavioral": "--use-behavioral",
+            "trigger": "--use-trigger",
+            "osv": "--use-osv",
+            "model": "--use-llm",
+            "meta": "--enable-meta",
+            "adjudicate": "--adjudicate",
+            "rule_packs": "--rule-packs",
+        },
+    ),
+    "skillspector": (
+        "skillspector",
+        {
+            "static": "--no-llm",
+            "yara_rules": "--yara-rules-dir",
+            "baseline": "--baseline",
+            "shipped_baseline": "--use-shipped-baseline",
+        },
+    ),
 }
-_CISCO_SWITCHES = {
-    "lenient": "--lenient",
-    "behavioral": "--use-behavioral",
-    "trigger": "--use-trigger",
-    "osv": "--use-osv",
-    "meta": "--enable-meta",
-}
-_CISCO_VALUES = {"policy": "--policy", "custom_rules": "--custom-rules", "cel_mode": "--cel-mode"}
 
 
 @dataclass(frozen=True)
@@ -107,7 +123,7 @@ class ForegroundScan:
         target = self.target
         with self._tree() as tree:
             digest = digest_of(tree)
-            scan = with_staging_caveats(self._scan(tree, digest, onlooker, notify), tree)
+            scan = self._scan(digest, onlooker, notify)
             changed = target.digest not in (None, digest)
             problem = "Its files have changed since the run." if changed else None
             on_disk = whereabouts(Revisited(target.content, tree, problem), scan.components)
@@ -115,28 +131,30 @@ class ForegroundScan:
         policy = target.run.policy if target.run else Policy()
         return (judged(told, target.label, policy) if target.label else told), on_disk
 
-    def _scan(self, tree: Tree, digest: str, onlooker: Onlooker, notify: Notify) -> Scan:
+    def _scan(self, digest: str, onlooker: Onlooker, notify: Notify) -> Scan:
         # Model calls are replayed and recorded as in a run, so that none is paid for twice.
         retries = tuple(run.id for run in self.store.runs() if run.scope.retry_of)
         terms = CallTerms(database=self.store.path, retries=retries)
-        subject = Subject(unit_id=self.target.name, digest=digest, repeat=1)
+        target = self.target
+        subject = Subject(unit_id=target.name, digest=digest, repeat=1)
+        unit = Unit(target.name, Label.BENIGN, target.content, {}, "unknown", hide=target.hide)
         with (
             closing(Stop()) as stop,
             workspace() as own,
             workspace() as copies,
-            staged(tree, copies) as copy,
             ScannerClient(
                 self.scanner, own, None, stop=stop, notify=notify, terms=terms, onlooker=onlooker
             ) as client,
         ):
-            return client.scan(copy.path, None, subject)
+            return stage_and_scan(
+                unit, lambda path: client.scan(path, None, subject), copies, blind=target.blind
+            )
 
     @contextmanager
     def _tree(self) -> Iterator[Tree]:
         target = self.target
-        blind = target.run.blind if target.run else True
         try:
-            with before_any_run(), open_tree(target.content, target.hide, blind) as tree:
+            with before_any_run(), open_tree(target.content, target.hide, target.blind) as tree:
                 yield tree
         except RejectedError as rejected:
             raise SetupError(f"{target.name} cannot be scanned. {rejected}") from None
@@ -162,14 +180,10 @@ def _command_line(scanner: Scanner, path: str) -> list[str] | None:
         return [scanner.python, "-c", call, path]
     if driver not in _OWN_COMMANDS:
         return None
-    template, with_model, without_model = _OWN_COMMANDS[driver]
-    program, *words = (path if it == "{path}" else it for it in template.split())
-    words += (with_model if options["model"] else without_model).split()
-    if driver == "cisco":
-        words += [switch for key, switch in _CISCO_SWITCHES.items() if options.get(key)]
-        words += [
-            f"{flag}={options[key]}" for key, flag in _CISCO_VALUES.items() if options.get(key)
-        ]
-        words += ["--rule-packs", *options["rule_packs"]] if options["rule_packs"] else []
+    program, flags = _OWN_COMMANDS[driver]
+    words, options = ["scan", path, "--format", "json"], options | {"static": not options["model"]}
+    for key, flag in flags.items():
+        if value := options.get(key):
+            words += [flag, *([] if value is True else [value] if type(value) is str else value)]
     beside = Path(scanner.python).with_name(program)
     return [str(beside) if beside.exists() else program, *words]

@@ -69,7 +69,7 @@ class UnitsOnDisk:
 
     def _listed(self, planned: PlannedUnit, opened: ExitStack) -> Revisited:
         if self._units is None:
-            corpus = self._corpus()
+            corpus = self.corpus()
             self._units = {unit.id: unit for unit in corpus.units} if corpus else {}
         if unit := self._units.get(planned.id):
             return self._read(planned, unit.content, unit.hide, opened)
@@ -88,7 +88,7 @@ class UnitsOnDisk:
             content, tree, None if is_same else "Its files have changed since the run."
         )
 
-    def _corpus(self) -> Corpus | None:
+    def corpus(self) -> Corpus | None:
         """Where it was, or else where its name now leads."""
         was, moved, errors = self._info.corpus, None, []
         for spec, rootdir in self._places():

@@ -43,6 +43,10 @@ class Target:
     digest: str | None = None
     """In that run."""
 
+    @property
+    def blind(self) -> bool:
+        return self.run is None or self.run.blind
+
 
 def find_target(
     typed: str, store: Store, ref: str | None, rootdir: Path, *, holdout: bool
