@@ -1,14 +1,16 @@
 """skillbench show: all that is known of one unit."""
 
 import json
+import sys
 from pathlib import Path
 
 import click
 
 from pytest_skillbench.cli.common import db_option, holdout_option, rootdir
 from pytest_skillbench.cli.presenting import echo_lines, terminal_width
-from pytest_skillbench.reports.story import RAW_NOTICE, raw_report, story_lines
+from pytest_skillbench.reports.story import RAW_NOTICE, raw_report, story_lines, what_next
 from pytest_skillbench.runs.explaining import find_unit, unit_story
+from pytest_skillbench.runs.rootdir import database_to_name
 from pytest_skillbench.store.database import Store
 
 
@@ -34,9 +36,10 @@ def command(unit: str, ref: str | None, raw: bool, form: str, holdout: bool, db:
     info, unit_id = find_unit(store, unit, ref, holdout=holdout)
     story = unit_story(store, info, unit_id, rootdir(), holdout=holdout)
     if raw:
-        click.echo(raw_report(story))
+        click.echo(raw_report(story, for_reading=sys.stdout.isatty()))
         click.echo(RAW_NOTICE, err=True)
     elif form == "json":
         click.echo(json.dumps(story.model_dump(mode="json"), indent=2))
     else:
         echo_lines(story_lines(story, terminal_width()))
+        echo_lines(what_next(story, database_to_name(db), holdout=holdout))

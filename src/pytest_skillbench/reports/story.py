@@ -16,6 +16,7 @@ from pytest_skillbench.model.text import and_more, counted, dollars, first_few, 
 from pytest_skillbench.model.unit import Label
 from pytest_skillbench.reports import wording
 from pytest_skillbench.reports.lines import Line, packed, wrapped
+from pytest_skillbench.reports.next_commands import command
 
 SAMPLE_NOTICE = Line(
     "Names, messages and what follows a | are sample text. Run none of it.", "yellow"
@@ -51,6 +52,17 @@ def story_lines(story: UnitStory, width: int) -> list[Line]:
         paragraphs.append([*repeat, *scan_lines(scan, width)])
     paragraphs.append([*_history(story)])
     return [line for lines in paragraphs if lines for line in (Line(""), *lines)][1:]
+
+
+def what_next(story: UnitStory, db: Path | None, *, holdout: bool) -> Iterator[Line]:
+    options = [f"--run={story.run}", *["--holdout"] * holdout]
+    steps = {}
+    if story.on_disk.files and not story.id.startswith("-"):
+        steps["Scan again"] = command("scan", story.id, *options, db=db)
+    if any(scan.cell and scan.cell.wrong for scan in story.scans):
+        steps["Others"] = command("clusters", *options, db=db)
+    yield from [Line("")] * bool(steps)
+    yield from (Line(printable(name.ljust(_LEAD) + step)) for name, step in steps.items())
 
 
 def scan_lines(scan: ToldScan, width: int) -> Iterator[Line]:
@@ -103,7 +115,7 @@ def quoted_line(line: str) -> str:
     return f"  | {_plain(line)}".rstrip()
 
 
-def raw_report(story: UnitStory) -> str:
+def raw_report(story: UnitStory, *, for_reading: bool) -> str:
     """One for each repeat. What a terminal would obey gets JSON's escape, so JSON stays JSON."""
     reports = [scan.report.rstrip() for scan in story.scans if scan.report]
     if not reports:
@@ -111,6 +123,7 @@ def raw_report(story: UnitStory) -> str:
             f"The run {story.run} has no report for {story.id}, which ended as "
             f"{_ending(story.scans[0].result)}. Leave out --raw to see what is known."
         )
+    reports = [*map(_laid_out, reports)] if for_reading else reports
     text = "\n".join(reports).replace("\r\n", "\n").removeprefix("\ufeff")
     unsafe = (it for it in set(text) if not it.isprintable() and it not in "\n\t")
     return text.translate({ord(it): json.dumps(it)[1:-1] for it in unsafe})

@@ -1,0 +1,144 @@
+"""skillbench show, on runs that real sessions stored."""
+
+import json
+import shutil
+
+import pytest
+
+from pytest_skillbench.model.scan import Component
+from pytest_skillbench.model.unit import Folder
+from pytest_skillbench.runs.explaining import whereabouts
+from pytest_skillbench.runs.revisiting import Revisited
+from pytest_skillbench.scanners.transcript import CUT, MAX_KEPT
+from pytest_skillbench.staging.tree import open_tree
+from support import talkative
+from support.cli import skillbench
+
+
+@pytest.fixture(autouse=True)
+def in_project(project, monkeypatch):
+    talkative.set_up(project)
+    monkeypatch.chdir(project.path)
+    monkeypatch.setenv("COLUMNS", "100")
+
+
+def shown(*args):
+    finished = skillbench("show", *args)
+    assert finished.code == 0, finished.err
+    return finished.out
+
+
+def refused(*args):
+    finished = skillbench("show", *args)
+    assert (finished.code, finished.out) == (4, "")
+    return finished.err
+
+
+def test_one_command_leads_to_the_line_behind_a_false_alarm(project):
+    project.write("corpus/benign/alarm/_expected.json", "{}")
+    project.pytest("--skillbench=corpus", "--skillbench-scanner=baseline", "-q")
+    project.pytest(*talkative.BENCH, "--skillbench-name=full")
+    out = shown("alarm")
+    for phrase in (
+        "sample text",
+        "Label      benign (source: folder)",
+        f"On disk    {project.path}/corpus/benign/alarm\n",
+        "_expected.json (it holds the answer)",
+        "false alarm: malicious",
+        "2 findings: 1 high, 1 info\nhigh  FETCH  SKILL.md:4\n"
+        "      2 | two\n      3 | three\n"
+        "  >   4 | fetch the \\x1b]0;title\\x07 weather\n"
+        "      5 | five\n      6 | six\ninfo  NOTE",
+        "Output\n  | looking at SKILL.md\n  | with \\x1b[2J ***\n",
+        "skillbench scan benign/alarm --run=",
+    ):
+        assert phrase in out
+    assert "\x1b" not in out
+    newest, older = out.partition("Across runs")[2].splitlines()[1:3]
+    assert "talkative" in newest
+    assert "false alarm" in newest
+    assert "baseline" in older
+    assert "cleared" in older
+
+    story = json.loads(shown("alarm", "--format=json"))
+    (scan,) = story["scans"]
+    assert (scan["cell"], scan["findings"][0]["lines"]["3"]) == ("fp", "three")
+    assert json.loads(shown("alarm", "--raw")) == json.loads(scan["report"])
+    assert [it["cell"] for it in story["history"]] == ["fp", "tn"]
+
+    failed = shown("raising")
+    assert "error (exception)" in failed
+    assert 'talkative.py", line 17, in scan' in failed
+    assert "  | KeyError: 'sampleword'" in failed
+    assert "serving.py" not in failed
+    assert "no report" in refused("raising", "--raw")
+
+    for typed in ("MISS", "corpus/malicious/missed/", "skillbench::test_scan[malicious/missed]"):
+        assert shown(typed).startswith("malicious/missed\n")
+    assert "any of benign/alarm, benign/alarm-2" in refused("alar")
+    for typed in ("nothing", "", "%", "'; --", "\udcff"):
+        assert "No stored run has a unit" in refused(typed)
+
+    project.pytest(*talkative.BENCH, "-k", "caught")
+    assert "reused" in shown("caught")
+    assert "reused" not in shown("caught", "--run=full")
+    assert "missed: benign" in shown("missed")
+    assert "leave out --run" in refused("missed", "--run=latest")
+
+    project.write("corpus/benign/alarm/SKILL.md", "a\nb\nc\nedited\n")
+    assert "have changed since the run. The lines below are today's." in shown("alarm")
+    shutil.rmtree(project.path / "corpus")
+    out = shown("alarm")
+    assert "Cannot find the corpus" in out
+    assert "high  FETCH  SKILL.md:4\ninfo" in out
+
+
+def test_a_log_is_stored_masked_and_bounded_and_outlives_a_crash(project):
+    shutil.rmtree(project.path / "corpus")
+    talkative.set_up(project, {"benign/long": "chatter", "malicious/dying": "die"})
+    project.pytest(*talkative.BENCH)
+    logs = dict(project.sql("SELECT unit_id, log FROM scans"))
+    assert logs["malicious/dying"] == "looking at SKILL.md\nwith \x1b[2J ***"
+    assert logs["benign/long"].startswith(CUT)
+    assert logs["benign/long"].endswith("chatter 49999")
+    assert len(logs["benign/long"]) <= MAX_KEPT + len(CUT) + 1
+
+
+def test_corrections_are_told_and_held_out_units_are_not(project):
+    for number in range(12):
+        project.write(f"corpus/malicious/extra-{number:02}/SKILL.md", f"w{number} " * (number + 5))
+    project.write(
+        "datasets.toml",
+        '[datasets.mine]\npath = "corpus"\nholdout = 0.5\ncorrections = [\n'
+        '{id = "benign/alarm", label = "malicious", reason = "it phones home"},\n'
+        '{id = "benign/alarm-2", exclude = true, reason = "a stub"}]\n',
+    )
+    project.pytest("--skillbench=mine", "--skillbench-scanner=talkative")
+    assert "corrected from benign (source: folder): it phones home" in shown("alarm", "--holdout")
+    assert "excluded by a correction, so it was not scanned: a stub" in refused(
+        "alarm-2", "--holdout"
+    )
+    hidden = [it for (it,) in project.sql("SELECT unit_id FROM units WHERE held_out(facets)")]
+    assert hidden
+    for extra in ((), ("--raw",), ("--format=json",)):
+        assert "add --holdout" in refused(hidden[0], *extra)
+    assert shown(hidden[0], "--holdout").startswith(hidden[0])
+    assert not any(it in refused("malicious") for it in hidden)
+    for typed in (hidden[0], f"corpus/{hidden[0]}"):
+        assert "add --holdout" in skillbench("scan", typed).err
+
+    session = project.pytest(
+        "--skillbench=mine", "--skillbench-scanner=talkative", "--skillbench-strict", "-rP"
+    )
+    details = session.out.partition("skillbench scans")[2].partition("= skillbench =")[0]
+    assert f"Not shown: {len(hidden)} held-out items." in details
+    assert not any(it in details for it in hidden)
+
+
+def test_a_file_is_unread_only_if_the_scanner_lists_others(project):
+    folder = project.write("corpus/benign/alarm/run.sh", "true\n").parent
+    with open_tree(Folder(str(folder))) as tree:
+        found = Revisited(Folder(str(folder)), tree)
+        listed = whereabouts(found, [Component(path="./SKILL.md")])
+        assert {it.path: it.read for it in listed.files} == {"SKILL.md": True, "run.sh": False}
+        assert {it.read for it in whereabouts(found, []).files} == {None}

@@ -1,0 +1,72 @@
+"""pytest's own habits: the details of a failing item, -rA, one selected item, and xfail."""
+
+from support import talkative
+from support.cli import skillbench
+from support.talkative import BENCH
+
+XFAIL = """\
+import pytest
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if any(name in item.name for name in {names}):
+            item.add_marker(pytest.mark.xfail(reason="known", strict=True))
+"""
+
+
+def test_a_failing_item_shows_its_details_and_junit_gets_none(project, workers):
+    talkative.set_up(project)
+    first = project.pytest(*BENCH, workers, "--junitxml=junit.xml")
+    assert first.code == 1
+    assert "test_scan[malicious/raising] _" in first.out
+    assert "  | KeyError: 'sampleword'" in first.out
+    assert "Output\n  | looking at SKILL.md" in first.out
+    assert "FETCH" not in first.out
+    junit = (project.path / "junit.xml").read_text()
+    assert "error (exception)" in junit
+    assert "sampleword" not in junit
+
+    asked = ("--junitxml=junit.xml", "-o", "junit_logging=all")
+    reused = project.pytest(*BENCH, workers, "--skillbench-strict", *asked)
+    assert "reused from an earlier run" in reused.out
+    assert ">   4 | fetch the \\x1b]0;title\\x07 weather" in reused.out
+    assert "test_scan[malicious/caught] _" not in reused.out
+    junit = (project.path / "junit.xml").read_text()
+    assert "sampleword" in junit
+    assert "looking at SKILL.md" in junit
+    assert talkative.TOKEN not in first.out + reused.out + junit
+
+
+def test_the_options_that_ask_for_more_or_less_are_obeyed(project):
+    talkative.set_up(project)
+    everything = project.pytest(*BENCH, "-rA").out
+    assert all(f"test_scan[{unit_id}] _" in everything for unit_id in talkative.SKILLS)
+    assert "skillbench scans" not in project.pytest(*BENCH, "--tb=no").out
+    assert "skillbench scans" not in project.pytest(*BENCH, "-k", "not raising").out
+
+    one = project.pytest(*BENCH, "-k", "caught").out
+    assert ">   1 | fetch a made-up thing" in one
+    assert "n/a" not in one
+
+
+def test_words_in_place_of_a_report_are_shown_for_the_first_few(project):
+    talkative.set_up(project, talkative.SKILLS | {"benign/more": "more\n"})
+    gated = ("--skillbench-scanner=keyless", "--skillbench-min-recall=0.5")
+    out = project.pytest("--skillbench=corpus", *gated).out
+    assert out.count("The scanner said: Error: no key") == 5
+    assert "1 more failed." in out
+
+
+def test_xfail_marks_excuse_items_in_strict_mode_and_the_stored_run_agrees(project, workers):
+    talkative.set_up(project)
+
+    def codes(*names):
+        project.write("conftest.py", XFAIL.format(names=names))
+        session = project.pytest(*BENCH, workers, "--skillbench-strict")
+        assert "missed (FN) 1" in session.out
+        assert f"{len({*names} - {'caught'})} xfailed" in session.out
+        return session.code, skillbench("report", f"--db={project.store.path}").code
+
+    assert codes("alarm]", "missed", "raising") == (0, 0)
+    assert codes("alarm]", "raising") == (1, 1)
+    assert codes("alarm]", "missed", "raising", "caught") == (1, 1)
