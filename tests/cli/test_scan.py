@@ -131,7 +131,7 @@ def test_breakpoint_and_pdb_work_in_a_terminal(project, sandbox):
     with in_terminal(project, "skill", "--scanner=talkative", "--pdb") as terminal:
         assert ("(sandboxed)" in terminal.read_until("(Pdb) ")) == sandbox
         assert "['SKILL.md']" in terminal.type("p files")
-        assert "'***'" in terminal.type("p os.environ['MY_TOKEN']")
+        assert "'***'" in terminal.type(f"p {talkative.TOKEN[:5]!r} + {talkative.TOKEN[5:]!r}")
         assert 'if "die" in text' in terminal.type("next")
         assert "KeyError: 'sampleword'" in terminal.type("continue")
         assert "{'known': 1}" in terminal.type("p rules")
@@ -161,7 +161,7 @@ def test_a_model_is_reached_through_the_gateway_and_a_datasets_rules_hold(projec
     with ModelServer() as model, (project.path / "scanners.toml").open("a", buffering=1) as file:
         file.write(
             f'[scanners.asking]\ncallable = "asking:scan"\nbase_url = "{model.url}"\n'
-            'model = "m"\nbase_url_variable = "MY_URL"\napi_key_env = "MY_KEY"\n'
+            'model = "m"\nbase_url_variable = "MY_URL"\nkey_variable = "MY_KEY"\n'
         )
         first = skillbench("scan", "corpus/malicious/missed", "--scanner=asking")
         assert "1 model call\n  1  attempt 1  live" in first.out, first.out + first.err

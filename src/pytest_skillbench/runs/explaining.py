@@ -11,7 +11,7 @@ from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import PlannedUnit, RunInfo
 from pytest_skillbench.model.scan import NEVER_REACHED, Component
 from pytest_skillbench.model.story import PastVerdict, ToldScan, UnitFile, UnitStory, Whereabouts
-from pytest_skillbench.model.text import first_few, shortened
+from pytest_skillbench.model.text import first_few, printable, shortened
 from pytest_skillbench.model.unit import (
     Archive,
     Content,
@@ -41,7 +41,7 @@ _NODE_ID = re.compile(r"skillbench::\w+\[(.*?)(?:#\d+)?\]")
 def find_unit(store: Store, typed: str, ref: str | None, *, holdout: bool) -> tuple[RunInfo, str]:
     """The unit's id, and the run ``ref`` or else the newest that has the unit."""
     info = store.find(ref or "latest")
-    name = typed.strip()
+    name = printable(typed.strip())
     name = node[1] if (node := _NODE_ID.fullmatch(name)) else name.rstrip("/") or name
     matches = matching_units(store, name, info.id if ref else None) if name else []
     fitting = _closest(matches, name)
