@@ -20,7 +20,8 @@ ASKING = """\
 import json, os, urllib.request
 
 def scan(path):
-    body = {"model": "m", "messages": [{"role": "user", "content": open(f"{path}/SKILL.md").read()}]}
+    text = open(f"{path}/SKILL.md").read()
+    body = {"model": "m", "messages": [{"role": "user", "content": text}]}
     headers = {"Authorization": "Bearer none", "Content-Type": "application/json"}
     url = os.environ["MY_URL"] + "/chat/completions"
     urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers)).read()
@@ -176,6 +177,12 @@ def test_a_model_is_reached_through_the_gateway_and_a_datasets_rules_hold(projec
         for typed in ("missed", "corpus/benign/alarm/SKILL.md", "corpus", ".", "link"):
             assert "mine forbids upload" in skillbench("scan", typed, "--scanner=asking").err
         assert len(model.requests) == asked
+
+        project.write("labels.csv", "path,label\ncorpus/benign/alarm,benign\n")
+        table = '[datasets.table]\npath = "labels.csv"\nallow_upload = false\n'
+        project.write("datasets.toml", dataset + table)
+        assert "table forbids" in skillbench("scan", "corpus/benign/alarm", "--scanner=asking").err
+        assert skillbench("scan", "missed").code == 0
     for typed in ("missed", "corpus/malicious/missed"):
         out = skillbench("scan", typed, "--scanner=talkative").out
         assert "  | looking at SKILL.md\n" in out

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from pytest_skillbench.model.base import Record, Text
-from pytest_skillbench.model.policy import Cell
+from pytest_skillbench.model.policy import Cell, Policy
 from pytest_skillbench.model.scan import Finding, Result, Scan
 from pytest_skillbench.model.unit import Correction, Label
 
@@ -63,6 +63,7 @@ class UnitStory(Record):
     run: str
     scanner: Text
     scanner_version: Text | None
+    policy: Policy
     label: Label
     label_source: Text
     presumed: bool

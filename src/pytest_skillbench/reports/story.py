@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pytest_skillbench.model.calls import Call
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.policy import Cell
+from pytest_skillbench.model.policy import Cell, Policy
 from pytest_skillbench.model.scan import Outcome, Result, ScannerInfo, Scored, remedy_for
 from pytest_skillbench.model.story import PlacedFinding, ToldScan, UnitStory, Whereabouts
 from pytest_skillbench.model.text import and_more, counted, dollars, first_few, printable, shortened
@@ -42,7 +42,9 @@ def story_lines(story: UnitStory, width: int) -> list[Line]:
     paragraphs = [
         [
             Line(printable(story.id), "bold"),
-            *wrapped(f"{scanner} on {story.corpus}, run {story.run}", width),
+            *wrapped(
+                f"{scanner} on {story.corpus}, run {story.run}. {_flagging(story.policy)}", width
+            ),
             SAMPLE_NOTICE,
         ],
         [*_identity(story, width), *file_lines(story.on_disk, width)],
@@ -169,6 +171,12 @@ def _list(name: str, items: Sequence[str], width: int, style: str = "") -> list[
 
 def _plain(text: str) -> str:
     return printable(text.removesuffix("\r").expandtabs(4))
+
+
+def _flagging(policy: Policy) -> str:
+    if policy.threshold is not None:
+        return f"A score of {policy.threshold:g} or more flags."
+    return "Only malicious flags." if policy.positive == "malicious" else "Suspicious flags too."
 
 
 def _identity(story: UnitStory, width: int) -> Iterator[Line]:

@@ -108,6 +108,7 @@ def unit_story(
         run=info.id,
         scanner=info.scanner.name,
         scanner_version=info.scanner.version,
+        policy=info.policy,
         label=unit.label,
         label_source=unit.label_source,
         presumed=unit.presumed,

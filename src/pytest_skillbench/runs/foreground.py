@@ -13,7 +13,7 @@ from pytest_skillbench.gateway.protocol import Subject
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.scan import Scan
-from pytest_skillbench.model.story import PlacedFinding, ToldScan, Whereabouts
+from pytest_skillbench.model.story import ToldScan, Whereabouts
 from pytest_skillbench.model.text import first_few
 from pytest_skillbench.model.unit import Label, Unit
 from pytest_skillbench.runs.benchmark import DEFAULT_SCANNER
@@ -163,7 +163,7 @@ class ForegroundScan:
 def _gravest_first(scan: Scan) -> ToldScan:
     ranks = severity_ranks({it.severity for it in scan.findings}) if scan.findings else {}
     findings = sorted(scan.findings, key=lambda it: (it.artefact, -ranks[it.severity]))
-    return ToldScan(**vars(scan) | {"findings": [PlacedFinding(**vars(it)) for it in findings]})
+    return ToldScan.model_validate(vars(scan) | {"findings": [*map(vars, findings)]})
 
 
 def _command_line(scanner: Scanner, path: str) -> list[str] | None:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from pytest_skillbench.model.unit import (
     Folder,
     Label,
     LoneFile,
+    Unit,
     is_held_out,
 )
 from pytest_skillbench.runs.explaining import find_unit, held_out_error, place_of, stored_unit
@@ -90,37 +90,44 @@ def _with_rules(target: Target, rootdir: Path, holdout: bool) -> Target:
         return target
     path, datasets = Path(place).resolve(), load_datasets(rootdir)
     for name in datasets:
-        members = members_of((name,), datasets)
-        holding = [
+        near = [
             entry
-            for each, entry in members.items()
+            for each, entry in members_of((name,), datasets).items()
             if any(_overlap(path, it) for it in _places(each, entry))
         ]
-        hide = [pattern for entry in holding for pattern in entry.hide]
-        no_upload = [name] * any(not entry.allow_upload for entry in holding)
-        target = replace(
-            target,
-            hide=tuple(dict.fromkeys((*target.hide, *hide))),
-            no_upload=tuple(dict.fromkeys((*target.no_upload, *no_upload))),
-        )
-        if holding and target.run is None:
-            target = _as_unit_of(name, target, path, rootdir, holdout)
+        forbids = any(not entry.allow_upload for entry in near)
+        if not near or (target.run and not forbids):
+            continue
+        corpus, units = _units_at(path, name, rootdir)
+        if corpus and not units and all(_is_table_elsewhere(entry, path) for entry in near):
+            continue
+        if forbids and name not in target.no_upload:
+            target = replace(target, no_upload=(*target.no_upload, name))
+        if target.run:  # it is staged as it was then
+            continue
+        if not holdout and any(is_held_out(unit.facets) for unit in units):
+            raise held_out_error(target.name)
+        # A format has answer files of its own, which only its units name.
+        hide = [*target.hide, *(it for each in near for it in each.hide)]
+        hide += [it for unit in units for it in unit.hide]
+        target = replace(target, hide=tuple(dict.fromkeys(hide)))
+        if unit := next((it for it in units if place_of(it.content) == str(path)), None):
+            target = replace(target, content=unit.content, label=unit.label, corpus=corpus)
     return target
 
 
-def _as_unit_of(name: str, target: Target, path: Path, rootdir: Path, holdout: bool) -> Target:
-    """A format has answer files of its own, and the unit at this path may have a label."""
-    corpus = None
-    with suppress(SetupError):  # the entry's own rules hold even if its corpus cannot be read
+def _units_at(path: Path, name: str, rootdir: Path) -> tuple[Corpus | None, list[Unit]]:
+    try:
         corpus = load_corpus(name, rootdir, KINDS)
-    for unit in corpus.units if corpus else ():
-        if (place := place_of(unit.content)) and _overlap(path, Path(place)):
-            if is_held_out(unit.facets) and not holdout:
-                raise held_out_error(target.name)
-            target = replace(target, hide=tuple(dict.fromkeys(target.hide + unit.hide)))
-            if Path(place) == path:
-                target = replace(target, content=unit.content, label=unit.label, corpus=corpus)
-    return target
+    except SetupError:  # the entry's own rules hold all the same
+        return None, []
+    placed = ((unit, place_of(unit.content)) for unit in corpus.units)
+    return corpus, [unit for unit, place in placed if place and _overlap(path, Path(place))]
+
+
+def _is_table_elsewhere(dataset: Dataset, path: Path) -> bool:
+    """A table has no say over the other files that happen to lie beside it."""
+    return bool(dataset.path and dataset.path.is_file() and not _overlap(path, dataset.path))
 
 
 def _places(name: str, dataset: Dataset) -> Iterator[Path]:

@@ -42,7 +42,7 @@ def serve(channel: socket.socket) -> None:
     server = os.getpid()
     for request in requests:
         if request.get("watched"):
-            sys.stdin = _OnlookersInput(channel, requests)  # type: ignore[assignment]
+            sys.stdin = _OnlookersInput(channel, requests)
         try:
             reply = scan(request["path"])
             if len(reply.get("report") or "") > wire.MAX_OUTPUT:
