@@ -143,6 +143,7 @@ def test_breakpoint_and_pdb_work_in_a_terminal(project, sandbox):
 
 def test_ctrl_c_in_the_debugger_leaves_nothing_behind(project):
     project.write("skill/SKILL.md", "pause\n")
+    project.write("talkative.py", f"{talkative.SCANNER}breakpoint()  # while loading\n")
     with in_terminal(project, "skill", "--scanner=talkative") as terminal:
         terminal.read_until("(Pdb) ")
         terminal.process.send_signal(signal.SIGINT)

@@ -13,7 +13,7 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from types import ModuleType
 
 from . import wire
@@ -33,7 +33,8 @@ def serve(channel: socket.socket) -> None:
         # Or a crash would lose the last that it printed.
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     try:
-        scan = _enter(launch).start(launch["options"])
+        with _passing_breakpoints():
+            scan = _enter(launch).start(launch["options"])
     except BaseException as error:
         print(_traceback(error), file=sys.__stderr__)
         _answer(channel, _raised(error))
@@ -54,6 +55,16 @@ def serve(channel: socket.socket) -> None:
         if os.getpid() != server:
             return  # the scanner forked, and its child came back here
         _answer(channel, reply)
+
+
+@contextmanager
+def _passing_breakpoints() -> Iterator[None]:
+    """Some drivers warm up on a harmless skill, and a breakpoint is meant for the real one."""
+    hook, sys.breakpointhook = sys.breakpointhook, lambda *_, **__: None
+    try:
+        yield
+    finally:
+        sys.breakpointhook = hook
 
 
 class _OnlookersInput(io.TextIOBase):
