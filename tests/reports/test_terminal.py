@@ -151,11 +151,11 @@ def test_the_comparison_is_brief_and_says_where_the_rest_is():
         sides(50, "W>R", "benign"),
         deterministic=False,
     )
-    lines = [line.text for line in summary(assess(with_scanner(head, name="new"), baseline=base))]
+    lines = [line.text for line in summary(assess(with_scanner(head, version="2"), baseline=base))]
     start = next(n for n, text in enumerate(lines) if text.startswith("Comparison:"))
     brief = lines[start : lines.index("", start)]
     assert len(brief) <= 15
-    assert "  Set-up differs in: scanner" in brief
+    assert "  Set-up differs in: scanner version" in brief
     assert "  Regressed (3 of 49):" in brief
     assert brief[-1] == "  In full: skillbench compare ba5e00000000 4ead00000000"
 
@@ -166,3 +166,9 @@ def test_a_scorecard_is_named_by_its_file_since_its_run_may_not_be_stored(tmp_pa
     text = shown(head, baseline=replace(base, scorecard=tmp_path / "my base.json"))
     assert "Fixed (1):" in text
     assert "skillbench compare 'my base.json' 4ead00000000" in text
+
+
+def test_one_scan_gets_no_rates():
+    text = shown(make_run(rows_of(fn=1)))
+    assert "missed (FN) 1 scored 1 of 1 Missed fn-0" in text
+    assert "recall" not in text

@@ -28,14 +28,21 @@ _RANKED_METRICS = {"recall": "recall", "fpr": "FPR", "f1": "F1", "coverage": "co
 def summary(assessment: Assessment, *, width: int = 80, db: Path | None = None) -> list[Line]:
     """``db`` is the database, if the commands that it suggests have to name it."""
     whole, assessment, width = assessment, in_sight(assessment), max(width, _MIN_WIDTH)
+    outcomes, spent = [*_outcomes(assessment, width)], [*_spending(assessment, width)]
+    examples = [*_examples(assessment, width), *_unnamed(whole, width)]
+    figures = [
+        [*_counts(assessment, width), *_rates(assessment, width)],
+        [*_parts(assessment, width)],
+        outcomes,
+        [*_breakdown(assessment, width), *examples],
+        [*_risks(assessment, width)],
+        [*_context(assessment, width), *spent],
+    ]
+    if assessment.whole.planned == 1:  # rates of one scan say nothing
+        figures = [[*_counts(assessment, width), *outcomes, *examples, *spent]]
     paragraphs = (
         [*_heading(assessment, width)],
-        [*_rates(assessment, width)],
-        [*_parts(assessment, width)],
-        [*_outcomes(assessment, width)],
-        [*_breakdown(assessment, width), *_examples(assessment, width), *_unnamed(whole, width)],
-        [*_risks(assessment, width)],
-        [*_context(assessment, width), *_spending(assessment, width)],
+        *figures,
         _comparison(assessment, width, db),
         [*gate_lines(assessment, width)],
         [_to_paste(_lead(label), text) for label, text in next_commands(assessment, db)],
@@ -105,7 +112,7 @@ def _notices(assessment: Assessment, width: int) -> Iterator[Line]:
         yield from wrapped(f"{more}, which any report lists", width, "yellow", lead="! ")
 
 
-def _rates(assessment: Assessment, width: int) -> Iterator[Line]:
+def _counts(assessment: Assessment, width: int) -> Iterator[Line]:
     whole = assessment.whole
     cells = []
     if whole.positives:
@@ -113,6 +120,9 @@ def _rates(assessment: Assessment, width: int) -> Iterator[Line]:
     if whole.negatives:
         cells += [f"false alarms (FP) {whole.fp:,}", f"cleared (TN) {whole.tn:,}"]
     yield from packed(cells, width, gap="  ")
+
+
+def _rates(assessment: Assessment, width: int) -> Iterator[Line]:
     header, *rows = wording.rate_table(assessment, beside_flag_all=width >= 80)
     yield from in_columns(header, rows, width)
     if note := wording.which_interval(assessment):

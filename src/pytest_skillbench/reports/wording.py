@@ -310,7 +310,7 @@ def _ending(assessment: Assessment) -> str | None:
 
 def _missing_class(assessment: Assessment) -> str | None:
     whole, info = assessment.whole, assessment.run.info
-    if bool(whole.positives) == bool(whole.negatives):
+    if bool(whole.positives) == bool(whole.negatives) or whole.planned == 1:
         return None
     absent, rate, flagging = "benign", "recall", "everything"
     if whole.negatives:
