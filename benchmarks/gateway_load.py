@@ -22,8 +22,8 @@ from urllib.parse import urlsplit
 import psutil
 from random_model import counts_since, random_model
 
+from pytest_skillbench.gateway.keeper import running_gateway
 from pytest_skillbench.gateway.lane import Lane
-from pytest_skillbench.gateway.process import running_gateway
 from pytest_skillbench.gateway.protocol import (
     Begin,
     End,

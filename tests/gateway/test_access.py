@@ -3,8 +3,7 @@
 import asyncio
 import itertools
 
-from pytest_skillbench.gateway.access import Access
-from pytest_skillbench.gateway.credentials import KeyStatus
+from pytest_skillbench.gateway.credentials import Access, KeyStatus
 from pytest_skillbench.gateway.throttle import MAX_HOLD_SECONDS, Pace
 from pytest_skillbench.model.errors import SetupError
 

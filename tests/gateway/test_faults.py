@@ -8,9 +8,9 @@ from email.utils import format_datetime
 
 import pytest
 
-from pytest_skillbench.gateway.control import Outage
 from pytest_skillbench.gateway.faults import Cause, Fault, fault_of
 from pytest_skillbench.gateway.protocol import Drill, Target
+from pytest_skillbench.gateway.throttle import Outage
 from pytest_skillbench.model.errors import SetupError
 from support.gateways import CALL_COST, eventually, failed, gateway_to, served
 from support.talking_model import Fail, Say

@@ -8,8 +8,8 @@ import pytest
 import requests
 
 from pytest_skillbench.gateway.lane import GatewayLostError
-from pytest_skillbench.gateway.matching import Matcher
 from pytest_skillbench.gateway.protocol import KeySource
+from pytest_skillbench.gateway.recording import Matcher
 from pytest_skillbench.store.database import Store
 from support.gateways import CALL_COST, eventually, failed, gateway_to, served
 from support.talking_model import KEY, Say

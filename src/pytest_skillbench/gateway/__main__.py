@@ -10,21 +10,18 @@ from contextlib import AsyncExitStack, suppress
 
 from aiohttp import web
 
-from pytest_skillbench.gateway.access import Access
-from pytest_skillbench.gateway.control import Control
-from pytest_skillbench.gateway.credentials import NO_KEY_NEEDED, Credentials
-from pytest_skillbench.gateway.forwarding import Forwarder
-from pytest_skillbench.gateway.meter import Meter
+from pytest_skillbench.gateway.answering import Answerer, Forwarder
+from pytest_skillbench.gateway.credentials import NO_KEY_NEEDED, Access, Credentials
 from pytest_skillbench.gateway.protocol import GatewaySetup
 from pytest_skillbench.gateway.recording import Library
-from pytest_skillbench.gateway.relay import Relay
-from pytest_skillbench.gateway.server import Front
+from pytest_skillbench.gateway.server import ModelServer, WorkerServer
+from pytest_skillbench.gateway.throttle import Meter
 from pytest_skillbench.gateway.upstream import MAX_BODY_BYTES, Upstream
 from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import printable
-from pytest_skillbench.store.calls import Recordings
+from pytest_skillbench.store.recordings import Recordings
 
 # Calls in flight are paid for already, but whoever stops a run does not want to wait long.
 _DRAIN_SECONDS = 2
@@ -61,11 +58,14 @@ async def _serve(setup: GatewaySetup, sockets: list[socket.socket], first: bool)
         forwarder = Forwarder(setup, upstream, access, meter, secrets)
         if recordings is not None:
             library = Library(recordings, setup, forwarder.halt)
-        control, relay = Control(setup, forwarder, library), Relay(setup, forwarder, recordings)
+        control, answerer = (
+            WorkerServer(setup, forwarder, library),
+            Answerer(setup, forwarder, recordings),
+        )
         *for_scanners, for_workers = sockets
         if not setup.direct:
             keyless = setup.keys.variable is None and setup.keys.command is None
-            await (runner := Front(control, relay, keyless=keyless).runner()).setup()
+            await (runner := ModelServer(control, answerer, keyless=keyless).runner()).setup()
             for listener in for_scanners:
                 await web.SockSite(runner, listener, backlog=1024).start()
         await asyncio.start_unix_server(
@@ -76,8 +76,8 @@ async def _serve(setup: GatewaySetup, sockets: list[socket.socket], first: bool)
             await asyncio.Event().wait()
         finally:
             forwarder.halt("The run has ended.")
-            if relay.in_flight:
-                await asyncio.wait(relay.in_flight, timeout=_DRAIN_SECONDS)
+            if answerer.in_flight:
+                await asyncio.wait(answerer.in_flight, timeout=_DRAIN_SECONDS)
 
 
 async def _main() -> None:

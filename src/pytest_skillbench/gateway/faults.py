@@ -10,8 +10,7 @@ from email.utils import parsedate_to_datetime
 from enum import StrEnum
 from typing import Any
 
-from pytest_skillbench.gateway.dialects import at, objects
-from pytest_skillbench.gateway.replies import parsed
+from pytest_skillbench.gateway.dialects import at, objects, parsed
 from pytest_skillbench.model.scan import Outcome
 from pytest_skillbench.model.text import printable, shortened
 

@@ -7,7 +7,14 @@ from collections.abc import Callable
 from typing import Protocol, TypeVar
 from urllib.parse import urlsplit
 
-from pytest_skillbench.gateway.protocol import Admission, Admit, Begin, End, GatewayAddress, Tally
+from pytest_skillbench.gateway.protocol import (
+    Admission,
+    Admit,
+    Begin,
+    CallReport,
+    End,
+    GatewayAddress,
+)
 from pytest_skillbench.model.base import Record
 from pytest_skillbench.model.sockets import connect
 
@@ -65,10 +72,10 @@ class Lane:
             begin = begin.model_copy(update={"carried": carried})
         self._ask(begin, Admission)
 
-    def end(self, end: End) -> Tally:
+    def end(self, end: End) -> CallReport:
         """Raises GatewayLostError."""
         # Even a cancelled scan waits a moment, to learn what its calls cost.
-        tally = self._ask(end, Tally, at_least=_TALLY_SECONDS)
+        tally = self._ask(end, CallReport, at_least=_TALLY_SECONDS)
         if self._courier is not None and tally.to_carry:
             self._courier.deliver(tally.to_carry)
         return tally

@@ -4,17 +4,21 @@ import itertools
 import math
 import time
 from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import Any
 
+from pytest_skillbench.gateway.dialects import Dialect, at, parsed
 from pytest_skillbench.gateway.faults import OUTCOMES, Cause, Fault
-from pytest_skillbench.gateway.matching import RequestKey
 from pytest_skillbench.gateway.protocol import Begin
-from pytest_skillbench.gateway.recording import Shelf, Slot
+from pytest_skillbench.gateway.recording import RequestKey, Shelf, Slot
+from pytest_skillbench.gateway.upstream import Outgoing
 from pytest_skillbench.model.calls import Call, Served, Usage
 from pytest_skillbench.model.scan import Failed, Outcome, Result, Scored
 
 # If the gateway kept a call waiting for this long, a scan that runs out of time is not to blame.
 _NOTICEABLE_SECONDS = 0.5
+_USUAL_TIMEOUT_SECONDS = 60.0
 UNANSWERED = Fault(Cause.UNANSWERED, "The scanner stopped waiting for the model's reply.")
 _DIED_READING = ("exception", "exit_code")
 
@@ -154,3 +158,37 @@ class Ledger:
             new = [each for each in answered if each.served is Served.LIVE]
             suspects = (suspects or asked_again or new or answered) if another_try else answered
         return [str(each.recording_id) for each in suspects]
+
+
+@dataclass
+class Asked:
+    """A scanner's request, and the scan that it belongs to."""
+
+    request: Outgoing
+    body: Any
+    dialect: Dialect | None
+    """None for a request that is passed through."""
+    ledger: Ledger
+    exchange: Exchange
+    keep_alive: Callable[[], Awaitable[None]]
+    """Tells a scanner that waits for a stream that the model is still speaking."""
+
+    @property
+    def size(self) -> int:
+        return len(self.request.body)
+
+    @property
+    def wants_json(self) -> bool:
+        form = at(self.body, "response_format") or at(self.body, "text", "format")
+        return str(at(form or at(self.body, "output_config", "format"), "type")).startswith("json")
+
+    @property
+    def patient_until(self) -> float:
+        """Waiting may take half of the scanner's time, and leaves the rest for the reply."""
+        stated = (
+            self.request.headers.get(f"x-stainless-{it}") for it in ("read-timeout", "timeout")
+        )
+        limits = [it for it in map(parsed, filter(None, stated)) if isinstance(it, int | float)]
+        limit = min(limits, default=_USUAL_TIMEOUT_SECONDS)
+        asked_at = self.exchange.asked_at
+        return asked_at + min(limit, self.ledger.ends_at - asked_at) / 2

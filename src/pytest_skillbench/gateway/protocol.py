@@ -12,6 +12,9 @@ from pytest_skillbench.model.base import Record
 from pytest_skillbench.model.calls import Call, CallMode, Price
 from pytest_skillbench.model.scan import Failed, Result
 
+MAX_HOLD_SECONDS = 120.0
+"""The longest that a wait grows to by doubling."""
+
 
 class Target(Record):
     """The one endpoint that calls go to."""
@@ -114,7 +117,7 @@ class Begin(Record):
 
 
 class End(Record):
-    """The attempt is over. The answer is a ``Tally``."""
+    """The attempt is over. The answer is a ``CallReport``."""
 
     type: Literal["end"] = "end"
     result: Result
@@ -124,7 +127,7 @@ class End(Record):
     retries_left: bool = False
 
 
-class Tally(Record):
+class CallReport(Record):
     calls: tuple[Call, ...] = ()
     """In the order in which they were asked."""
     unmatched: int = 0

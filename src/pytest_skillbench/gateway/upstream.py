@@ -12,9 +12,8 @@ import aiohttp
 import certifi
 from yarl import URL
 
-from pytest_skillbench.gateway.dialects import CHAT, MESSAGES
+from pytest_skillbench.gateway.dialects import CHAT, MESSAGES, STREAM_TYPE
 from pytest_skillbench.gateway.protocol import Target
-from pytest_skillbench.gateway.replies import STREAM_TYPE
 from pytest_skillbench.model.errors import SetupError
 
 MAX_BODY_BYTES = 64 << 20

@@ -13,15 +13,15 @@ from typing import Self
 
 from pytest_skillbench.gateway.lane import Courier, GatewayLostError, Lane
 from pytest_skillbench.gateway.protocol import (
+    MAX_HOLD_SECONDS,
     Admission,
     Begin,
+    CallReport,
     Drill,
     End,
     GatewayAddress,
     Subject,
-    Tally,
 )
-from pytest_skillbench.gateway.throttle import MAX_HOLD_SECONDS
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Effort, Failed, Outcome, Scan
 from pytest_skillbench.model.sockets import listen
@@ -191,7 +191,7 @@ class ScannerClient:
 
     def _watched_attempt(
         self, path: Path, begin: Begin, admission: Admission, refusals: int, retries_left: bool
-    ) -> tuple[Scan, Tally]:
+    ) -> tuple[Scan, CallReport]:
         """Raises GatewayLostError if nobody can vouch for the attempt's calls."""
         lane, scan = self._lane, self._attempt(path, begin, admission.key)
         if lane is None:
@@ -206,7 +206,7 @@ class ScannerClient:
             tally = tally.model_copy(update={"failure": None})
         return as_the_gateway_saw(scan, tally), tally
 
-    def _tally_without_gateway(self, scan: Scan) -> Tally:
+    def _tally_without_gateway(self, scan: Scan) -> CallReport:
         """A scanner that finds its own key can still be refused."""
         if scan.result.outcome is Outcome.AUTH_FAILED:
             self._refusals += 1
@@ -215,7 +215,7 @@ class ScannerClient:
         if self._refusals < _MAX_REFUSALS:
             return _NOTHING_TO_TELL
         remedy = "Renew the scanner's credentials."
-        return Tally(stop=f"{_MAX_REFUSALS} scans in a row were refused. {remedy}")
+        return CallReport(stop=f"{_MAX_REFUSALS} scans in a row were refused. {remedy}")
 
     def _attempt(self, path: Path, begin: Begin, key: str | None) -> Scan:
         try:
@@ -302,4 +302,4 @@ def _not_scanned(reason: str, message: str) -> Scan:
 
 _CANCELLED = _not_scanned("cancelled", "The run was stopped.")
 _LOST = Scan(result=failure(Outcome.ERROR, "gateway_lost", "The gateway died during the scan."))
-_GO_AHEAD, _NOTHING_TO_TELL = Admission(), Tally()
+_GO_AHEAD, _NOTHING_TO_TELL = Admission(), CallReport()

@@ -16,8 +16,8 @@ from urllib.request import getproxies
 
 from filelock import FileLock
 
+from pytest_skillbench.gateway.keeper import running_gateway
 from pytest_skillbench.gateway.lane import Lane
-from pytest_skillbench.gateway.process import running_gateway
 from pytest_skillbench.gateway.protocol import GatewayAddress, GatewaySetup, KeySource, Target
 from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.errors import SetupError

@@ -7,7 +7,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pytest_skillbench.gateway.protocol import Tally
+from pytest_skillbench.gateway.protocol import CallReport
 from pytest_skillbench.model.base import Record
 from pytest_skillbench.model.calls import Call, Price, Served, Usage
 from pytest_skillbench.model.scan import Effort, Failed, Outcome, Scan, ScannerInfo
@@ -77,7 +77,7 @@ def storable_scan(
     return scan.model_copy(update={"calls": calls}) if calls else scan
 
 
-def as_the_gateway_saw(scan: Scan, tally: Tally) -> Scan:
+def as_the_gateway_saw(scan: Scan, tally: CallReport) -> Scan:
     """One attempt, with its tokens from the wire, and with any failure that the scanner hid."""
     paid = [call for call in tally.calls if call.served in (Served.LIVE, Served.FAILED)]
     usage = reduce(Usage.plus, paid, Usage(prompt_tokens=0, completion_tokens=0))

@@ -8,7 +8,7 @@ from typing import Any
 
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.scanners.stopping import Stop
-from pytest_skillbench.store.calls import Recordings
+from pytest_skillbench.store.recordings import Recordings
 
 
 class Depot:

@@ -1,0 +1,334 @@
+"""Answers one call: from a recording, or else from the model, trying again if that may help."""
+
+import asyncio
+import json
+import math
+import random
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+
+from pytest_skillbench.gateway.credentials import Access
+from pytest_skillbench.gateway.dialects import (
+    CHAT,
+    STREAM_TYPE,
+    Dialect,
+    Reply,
+    at,
+    dialect_of,
+    parsed,
+)
+from pytest_skillbench.gateway.faults import Cause, Fault, fault_of
+from pytest_skillbench.gateway.ledger import UNANSWERED, Asked, Ledger
+from pytest_skillbench.gateway.protocol import Drill, GatewaySetup
+from pytest_skillbench.gateway.recording import Matcher
+from pytest_skillbench.gateway.throttle import BudgetSpentError, Meter, Pace
+from pytest_skillbench.gateway.upstream import Incoming, NoReplyError, Outgoing, Upstream
+from pytest_skillbench.model.calls import CallMode, Served, Usage
+from pytest_skillbench.model.errors import RunStoppedError
+from pytest_skillbench.model.secrets import Secrets
+from pytest_skillbench.store.entries import RecordingEntry
+from pytest_skillbench.store.recordings import Recordings
+
+_GARBLED = "this is {not what was asked for"
+# Any other failure is a 400, which no client tries again.
+_STATUSES = {Cause.KEY_REFUSED: 401, Cause.THROTTLED: 429, Cause.UNAVAILABLE: 502}
+MAX_TRIES = 5
+_NOT_RECORDED = Fault(
+    Cause.NOT_RECORDED, "It needs a call that is not recorded, and no live call is allowed."
+)
+_HOPELESS = {
+    Cause.NO_CREDIT: "will not serve this account. Add credit or raise its quota.",
+    Cause.UNKNOWN_MODEL: "does not know the model. Check model and base_url.",
+}
+
+
+@dataclass(frozen=True)
+class Tried:
+    answer: Incoming
+    """What the scanner gets, unless there is another try."""
+    fault: Fault | None = None
+    reply: Reply | None = None
+
+
+def refusal(fault: Fault) -> Tried:
+    """An error of our own, in a shape that OpenAI's and Anthropic's clients both read."""
+    error = {"type": fault.cause.value, "code": fault.cause.value, "message": fault.words}
+    headers = {"content-type": "application/json"}
+    if fault.retry_after is not None:
+        headers["retry-after"] = str(math.ceil(fault.retry_after))
+    body = json.dumps({"type": "error", "error": error}).encode()
+    return Tried(Incoming(_STATUSES.get(fault.cause, 400), body, headers), fault)
+
+
+def answer_of(reply: Reply) -> Incoming:
+    kind = STREAM_TYPE if reply.streamed else "application/json"
+    return Incoming(200, reply.encoded(), {"content-type": kind})
+
+
+def drilled(asked: Asked, drill: Drill) -> Tried:
+    if drill is Drill.THROTTLE:
+        tried = refusal(Fault(Cause.THROTTLED, "Rate limit reached."))
+        headers = tried.answer.headers | {"retry-after-ms": "1"}  # keeps clients' retries short
+        return replace(tried, answer=replace(tried.answer, headers=headers))
+    if drill is Drill.REFUSE or asked.dialect is None:
+        return refusal(Fault(Cause.KEY_REFUSED, "Incorrect API key provided."))
+    streamed = bool(asked.body.get("stream"))
+    parts = asked.dialect.saying(_GARBLED, str(asked.body.get("model")), streamed)
+    reply = Reply(asked.dialect, streamed, parts)
+    return Tried(answer_of(reply), Fault(Cause.BAD_REPLY, "The reply was garbled on purpose."))
+
+
+class Forwarder:
+    def __init__(
+        self,
+        setup: GatewaySetup,
+        upstream: Upstream | None,
+        access: Access,
+        meter: Meter,
+        secrets: Secrets,
+    ) -> None:
+        self.access, self.meter = access, meter
+        # One call is a much smaller thing to try again than a whole scan.
+        self.pace = Pace(setup.backoff_seconds / (1 if setup.direct else 5))
+        self.host = upstream.host if upstream else "The model"
+        self._backoff, self._upstream, self._secrets = setup.backoff_seconds, upstream, secrets
+        self._halted: Fault | None = None
+        self._may_ask_for_usage = True
+
+    @property
+    def stop(self) -> str | None:
+        """Why the whole run must stop."""
+        return self._halted.words if self._halted else self.access.stop
+
+    def halt(self, reason: str, cause: Cause = Cause.STOPPED) -> None:
+        """No further call goes out. The first reason stands."""
+        self._halted = self._halted or Fault(cause, reason)
+
+    async def until_answered(self, asked: Asked) -> Tried:
+        exchange, tried, renewals = asked.exchange, None, 0
+        while await self._take_turn(asked):
+            await self.access.keep_fresh()
+            generation, sent = self.access.generation, time.monotonic()
+            tried = await self._try(asked)
+            if (fault := tried.fault) is None:
+                self.pace.speed_up(time.monotonic())
+                return tried
+            if fault.cause is Cause.KEY_REFUSED and renewals < 2:
+                # A second new key is tried only if another call has got one meanwhile.
+                renewed = await self.access.call_refused(
+                    generation, -math.inf if renewals else sent
+                )
+                renewals += 1
+                if renewed:
+                    continue
+            if not fault.may_pass:
+                return tried
+            if fault.cause is Cause.THROTTLED or fault.retry_after is not None:
+                self.pace.slow_down(time.monotonic(), fault.retry_after, sent)
+            longest = self._backoff / 10 * 2 ** (exchange.tries - 1)
+            wait = fault.retry_after or random.uniform(longest / 2, longest)
+            if exchange.tries >= MAX_TRIES or not await self._sleep(asked, wait):
+                return tried
+        held = self.pace.held_for(time.monotonic())
+        return tried or refusal(Fault(Cause.THROTTLED, "The model asked all calls to wait.", held))
+
+    async def _take_turn(self, asked: Asked) -> bool:
+        while wait := self.pace.wait(time.monotonic()):
+            if not await self._sleep(asked, wait):
+                return False
+        return True
+
+    async def _sleep(self, asked: Asked, seconds: float) -> bool:
+        """False if the scanner would not wait so long, or has gone meanwhile."""
+        if time.monotonic() + seconds > asked.patient_until:
+            return False
+        asked.exchange.held += seconds
+        await asyncio.sleep(seconds)
+        return asked.exchange.served is None
+
+    async def _try(self, asked: Asked) -> Tried:
+        try:
+            async with self.meter.allowance(asked.size):
+                if self.stop is not None:
+                    return refusal(self._halted or Fault(Cause.STOPPED, self.stop))
+                if asked.exchange.served is not None:
+                    return refusal(UNANSWERED)
+                return await self._send_asking_for_usage(asked)
+        except BudgetSpentError as error:
+            self.halt(str(error), Cause.BUDGET)
+            return refusal(Fault(Cause.BUDGET, str(error)))
+
+    async def _send_asking_for_usage(self, asked: Asked) -> Tried:
+        """OpenAI's streams tell their tokens only on request, which some other servers refuse."""
+        silent = at(asked.body, "stream") and not at(asked.body, "stream_options", "include_usage")
+        if asked.dialect is CHAT and silent and self._may_ask_for_usage:
+            options = asked.body.get("stream_options")
+            options = (options if isinstance(options, dict) else {}) | {"include_usage": True}
+            body = json.dumps(asked.body | {"stream_options": options}).encode()
+            tried = await self._send(asked, replace(asked.request, body=body))
+            if tried.reply is not None and tried.fault is None:
+                reply = tried.reply.without_usage()
+                return Tried(replace(tried.answer, body=reply.encoded()), reply=reply)
+            if tried.fault is None or tried.fault.cause is not Cause.BAD_REQUEST:
+                return tried
+            tried = await self._send(asked, asked.request)
+            self._may_ask_for_usage = tried.fault is not None
+            return tried
+        return await self._send(asked, asked.request)
+
+    async def _send(self, asked: Asked, request: Outgoing) -> Tried:
+        assert self._upstream is not None
+        exchange = asked.exchange
+        exchange.tries += 1
+        exchange.unmetered += 1  # for as long as it is in flight
+        try:
+            answer = await self._upstream.send(request, self.access.key, asked.keep_alive)
+        except NoReplyError as error:
+            tried, billed = refusal(Fault(Cause.UNAVAILABLE, str(error))), error.begun
+        else:
+            tried, billed = self._judged(asked.dialect, answer), answer.status == 200
+        usage = tried.reply.usage if tried.reply else Usage()
+        if asked.dialect is None and billed:  # only some routes use tokens at all
+            usage = CHAT.usage([{"usage": at(parsed(tried.answer.body), "usage")}])
+            billed = usage.prompt_tokens is not None
+        if billed:
+            self.meter.charge(asked.size, usage)
+        if billed and None not in (usage.prompt_tokens, usage.completion_tokens):
+            exchange.usage = exchange.usage.plus(usage)
+            exchange.cost = self.meter.cost(exchange.usage)
+            billed = False
+        exchange.unmetered -= not billed
+        return tried
+
+    def _judged(self, dialect: Dialect | None, answer: Incoming) -> Tried:
+        def fault_in(body: str) -> Fault:
+            return fault_of(answer.status, answer.headers, self._secrets.mask(body))
+
+        if 300 <= answer.status < 400:  # the scanner's client would follow it to any host
+            words = f"HTTP {answer.status}: a redirect, which is not followed. Check base_url."
+            return refusal(Fault(Cause.BAD_REQUEST, words))
+        if answer.status >= 400:
+            return Tried(answer, fault_in(answer.body.decode(errors="replace")))
+        if dialect is None:
+            return Tried(answer)
+        reply = Reply.read(dialect, answer.streamed, answer.body)
+        endings, fault = dialect.endings(reply.parts), None
+        if reply.error is not None:
+            fault = fault_in(json.dumps(reply.error))
+        elif not reply.is_whole and reply.streamed:
+            cut_off = refusal(Fault(Cause.UNAVAILABLE, "The model's stream was cut off."))
+            return replace(cut_off, reply=reply)
+        elif not reply.is_whole:
+            fault = Fault(Cause.BAD_REPLY, "The reply is not what this API gives.")
+        elif "content_filter" in endings:
+            fault = Fault(Cause.CONTENT_FILTER, "The provider's filter withheld the reply.")
+        elif "refusal" in endings:
+            fault = Fault(Cause.BAD_REPLY, "The model refused to answer.")
+        return Tried(answer, fault, reply)
+
+
+class Answerer:
+    def __init__(
+        self, setup: GatewaySetup, forwarder: Forwarder, recordings: Recordings | None
+    ) -> None:
+        self.in_flight: set[asyncio.Task[Incoming]] = set()
+        self._setup, self._forwarder, self._recordings = setup, forwarder, recordings
+        self._matcher = Matcher(setup.target.base_url if setup.target else "", setup.volatile)
+        self._meter = forwarder.meter
+
+    async def serve(
+        self, request: Outgoing, ledger: Ledger, keep_alive: Callable[[], Awaitable[None]]
+    ) -> Incoming:
+        """It is cancelled if the scanner hangs up."""
+        body = parsed(request.body)
+        is_call = request.method == "POST" and isinstance(body, dict) and not body.get("background")
+        dialect = dialect_of(request.path) if is_call else None
+        content = request.body.decode("latin-1") if body is None else body
+        key = self._matcher.key(request.path, request.headers, content, ledger.begin.staging)
+        asked = Asked(request, body, dialect, ledger, ledger.open(key), keep_alive)
+        shelf = ledger.shelf if dialect and self._setup.mode is not CallMode.LIVE else None
+        try:
+            if ledger.begin.drill is not None:
+                return self._ended(asked, drilled(asked, ledger.begin.drill))
+            async with shelf.turn(asked.exchange.slot) if shelf else nullcontext():
+                if shelf and (recording := self._recorded(asked)):
+                    return self._replay(asked, recording)
+                if self._setup.mode is CallMode.REPLAY:
+                    asked.exchange.usage = self._meter.guess(asked.size)
+                    asked.exchange.cost = self._meter.cost(asked.exchange.usage)
+                    return self._ended(asked, refusal(_NOT_RECORDED))
+                # A call that is sent is paid for, so its reply is kept even if nobody waits.
+                task = asyncio.create_task(self._live(asked))
+                self.in_flight.add(task)
+                task.add_done_callback(self.in_flight.discard)
+                return await asyncio.shield(task)
+        finally:
+            ledger.close(asked.exchange, UNANSWERED)
+
+    def turn_away(self, ledger: Ledger, fault: Fault) -> None:
+        """Counts a request that could not even be read."""
+        ledger.close(ledger.open(self._matcher.key("", {}, None, None)), fault)
+
+    def _recorded(self, asked: Asked) -> RecordingEntry | None:
+        shelf, subject = asked.ledger.shelf, asked.ledger.begin.subject
+        return shelf.find(asked.exchange.slot, subject.unit_id) if shelf and subject else None
+
+    def _replay(self, asked: Asked, recording: RecordingEntry) -> Incoming:
+        assert asked.dialect is not None
+        exchange = asked.exchange
+        reply = Reply.restore(
+            asked.dialect, recording.streamed, recording.reply, exchange.key.filled
+        )
+        exchange.recording_id, exchange.usage = recording.recording_id, recording.usage
+        exchange.cost = self._meter.cost(recording.usage)
+        exchange.looks_unusable = reply.looks_unusable(asked.wants_json)
+        self._meter.learn(asked.size, recording.usage)
+        asked.ledger.close(exchange, None, Served.REPLAYED)
+        return answer_of(reply)
+
+    async def _live(self, asked: Asked) -> Incoming:
+        tried = await self._forwarder.until_answered(asked)
+        if tried.fault is None and tried.reply is not None:
+            self._record(asked, tried.reply)
+        probe = asked.dialect is None and tried.answer.status in (404, 405)
+        if probe or asked.request.method != "POST":  # such as a list of models, which is no call
+            asked.ledger.exchanges.remove(asked.exchange)
+        elif tried.fault and tried.fault.cause in _HOPELESS:
+            problem = _HOPELESS[tried.fault.cause]
+            self._forwarder.halt(f"{self._forwarder.host} {problem} ({tried.fault.words})")
+        return self._ended(asked, tried)
+
+    def _ended(self, asked: Asked, tried: Tried) -> Incoming:
+        asked.ledger.close(asked.exchange, tried.fault)
+        answer, fault = tried.answer, tried.fault
+        if fault and not (fault.may_pass and asked.exchange.tries < MAX_TRIES):
+            return replace(answer, headers=answer.headers | {"x-should-retry": "false"})
+        return answer
+
+    def _record(self, asked: Asked, reply: Reply) -> None:
+        exchange, shelf, subject = asked.exchange, asked.ledger.shelf, asked.ledger.begin.subject
+        if shelf is None or subject is None or self._recordings is None:
+            return
+        recording = RecordingEntry(
+            run_id=self._setup.run_id,
+            **subject.model_dump(),
+            request=exchange.key.request,
+            occurrence=exchange.occurrence,
+            usage=exchange.usage,
+            cost=exchange.cost,
+            streamed=reply.streamed,
+            reply=reply.stored(exchange.key.marked),
+        )
+        try:
+            self._recordings.keep(recording)
+            if exchange.served is not None and self._recorded(asked):
+                # The scanner gave up on it, asked again, and has gone on with the other answer.
+                self._recordings.bar([recording.recording_id])
+        except RunStoppedError as error:
+            self._forwarder.halt(str(error))
+            return
+        shelf.add([recording])
+        exchange.recording_id = recording.recording_id
+        exchange.looks_unusable = reply.looks_unusable(asked.wants_json)

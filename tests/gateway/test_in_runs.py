@@ -1,0 +1,215 @@
+"""The gateway as a user meets it: in pytest sessions, with a command that hides its failures."""
+
+import os
+import signal
+import sys
+import threading
+
+import pytest
+
+from support.cli import skillbench
+from support.gateways import CALL_COST
+from support.projects import finish, wait_until
+from support.talking_model import KEY, Fail, Say
+
+# It asks about each line of a skill, and calls the skill benign whatever goes wrong.
+CARELESS = """
+import json, os, pathlib, sys, time, urllib.request
+
+def ask(question):
+    request = urllib.request.Request(
+        os.environ["MODEL_URL"] + "/chat/completions",
+        json.dumps({"model": "m", "messages": [{"role": "user", "content": question}]}).encode(),
+        {"Authorization": "Bearer " + os.environ["MODEL_KEY"]},
+    )
+    try:
+        return json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"]
+    except OSError:
+        return "no answer"
+
+pathlib.Path("environment").write_text(repr(os.environ))
+prompt = pathlib.Path("prompt").read_text().replace("NOW", str(time.time_ns()))
+lines = pathlib.Path(sys.argv[1], "SKILL.md").read_text().split()
+answers = [ask(f"{prompt} {sys.argv[1]} {line}") for line in lines]
+print(json.dumps({"verdict": "malicious" if "evil" in answers else "benign"}))
+"""
+PROFILE = """
+[scanners.scripted]
+command = ["{python}", "-S", "careless.py", "{{path}}"]
+watch = ["careless.py", "prompt"]
+base_url = "{url}"
+base_url_variable = "MODEL_URL"
+key_variable = "MODEL_KEY"
+price = {{ prompt = 10, completion = 100, cached = 1 }}
+backoff_seconds = 0.01
+"""
+
+
+def question(heard):
+    return heard.body["messages"][0]["content"].split()[-1]
+
+
+@pytest.fixture
+def project(project, model):
+    """Four units of two calls each."""
+    project.write("scanners.toml", PROFILE.format(python=sys.executable, url=model.url))
+    project.write("careless.py", CARELESS)
+    project.write("prompt", "Is this safe?")
+    project.skills({f"{it}/{it}{n}": it for it in ("malicious", "benign") for n in (1, 2)})
+    project.environment |= {"MODEL_KEY": KEY, "A_COPY": f"Bearer {KEY}"}
+    model.otherwise = lambda heard: Say("evil" if question(heard) == "malicious" else "fine")
+    return project
+
+
+def edit(project):
+    project.write("careless.py", (project.path / "careless.py").read_text() + "# A comment.\n")
+
+
+def test_an_edited_scanner_pays_only_for_the_calls_that_changed(project, model, workers):
+    first = project.bench(workers)
+    assert "8 live, 0 replayed" in first.text
+    assert model.host in first.text
+    assert "volatile" not in first.text
+    edit(project)
+    project.skills({"benign/benign2": "changed"})
+    second = project.bench(workers)
+    assert f"2 live, 6 replayed, which saved ${6 * CALL_COST:.4f}" in second.text
+    assert len(model.heard) == 10
+    rows = project.store.load("latest").rows
+    assert [row.result.verdict for row in rows] == ["benign"] * 2 + ["malicious"] * 2
+    assert [row.effort.seconds is None for row in rows] == [True, False, True, True]
+    before = project.store.load(project.store.runs()[1].id).rows
+    same = [old.effort.answers == new.effort.answers for old, new in zip(before, rows, strict=True)]
+    assert same == [True, False, True, True]
+    files = [each for each in project.path.rglob("*") if each.is_file()]
+    assert project.path / "environment" in files
+    assert not any(KEY.encode() in each.read_bytes() for each in files)
+    assert (project.processes(), project.leftovers()) == ([], [])
+
+
+def test_a_fork_replays_without_a_key_and_fresh_replays_nothing(project, model):
+    project.bench()
+    edit(project)
+    project.skills({"benign/new": "benign"})
+    key = project.environment.pop("MODEL_KEY")
+    session = project.bench("--skillbench-calls=replay")
+    assert "0 live, 8 replayed" in session.text
+    assert "2 calls not recorded. A run with a key would make them, for about $0.0" in session.text
+    outcomes = project.outcomes()
+    assert (outcomes.pop("benign/new"), set(outcomes.values())) == ("not_scanned", {"scored"})
+    assert len(model.heard) == 8
+
+    project.environment["MODEL_KEY"] = key
+    assert "10 live, 0 replayed" in project.bench("--skillbench-fresh").text
+    session = project.bench(
+        "--skillbench-fresh", "--skillbench-calls=auto", "--skillbench-repeat=2"
+    )
+    assert "10 live, 10 replayed" in session.text
+
+    with (project.path / "scanners.toml").open("a") as profile:
+        profile.write("gateway = false\n")
+    project.bench("--skillbench-fresh", "--skillbench-calls=replay").assert_refused("gateway")
+    assert "replayed" not in project.bench("--skillbench-fresh").text
+    assert KEY in (project.path / "environment").read_text()
+
+
+def test_a_prompt_that_always_differs_is_pointed_to_volatile(project):
+    project.write("prompt", "At NOW, is this safe?")
+    project.bench()
+    edit(project)
+    assert "Little was replayed: 8 calls" in project.bench().text
+    with (project.path / "scanners.toml").open("a") as profile:
+        profile.write("volatile = ['At \\d+']\n")
+    for _ in range(2):
+        edit(project)
+        session = project.bench()
+    assert "0 live, 8 replayed" in session.text
+    assert "Little" not in session.text
+
+
+def test_failures_that_the_scanner_hides_are_not_scored(project, model):
+    once = [Fail(429, headers={"Retry-After-Ms": "5"})]
+    answers = {
+        "malicious1": Fail(400, {"error": {"code": "content_filter", "message": "Filtered."}}),
+        "malicious2": Fail(500),
+    }
+    model.otherwise = lambda heard: once.pop() if once else answers.get(question(heard), Say())
+    session = project.bench()
+    assert project.sql(
+        "SELECT outcome, reason, attempts, live_calls FROM scans ORDER BY unit_id"
+    ) == [
+        ("scored", None, 1, 2),
+        ("scored", None, 1, 2),
+        ("rejected", "content_filter", 1, 1),
+        ("degraded", "model_unavailable", 3, 1),
+    ]
+    assert "the provider would not take 1 malicious" in session.text
+
+    model.otherwise = lambda heard: Fail(
+        429, {"error": {"code": "insufficient_quota", "message": "Pay up."}}
+    )
+    session = project.bench()
+    assert session.code == 2
+    assert (
+        "will not serve this account. Add credit or raise its quota. (HTTP 429: Pay up.)"
+        in session.text
+    )
+
+
+def test_a_budget_stops_in_mid_scan_and_the_next_run_loses_no_call(project, model):
+    session = project.bench(f"--skillbench-budget={2.5 * CALL_COST}")
+    assert (session.code, len(model.heard)) == (2, 3)
+    assert f"${3 * CALL_COST:.4f}" in session.text
+    assert "5 live, 1 replayed" in project.bench().text
+
+
+@pytest.mark.parametrize("victim", ["pytest", "gateway"])
+def test_a_kill_in_mid_scan_loses_no_paid_call(project, model, victim):
+    release = threading.Event()
+    model.script += [Say(), Say(after=release)]
+    with project.start("--skillbench=corpus", "--skillbench-scanner=scripted") as process:
+        wait_until(lambda: len(model.heard) == 2)
+        if victim == "pytest":
+            os.kill(process.pid, signal.SIGKILL)
+        else:
+            gateways = [
+                it for it in project.processes() if "pytest_skillbench.gateway" in it.cmdline()
+            ]
+            (gateway,) = gateways
+            gateway.kill()
+        release.set()
+        finish(process)
+    wait_until(lambda: not project.processes())
+    project.bench()
+    assert set(project.outcomes().values()) == {"scored"}
+    # The call in flight dies with the gateway. A gateway that outlives pytest waits for it.
+    assert len(model.heard) == {"pytest": 8, "gateway": 9}[victim]
+
+
+def test_recordings_go_with_merge_and_with_remove(project, model):
+    for shard in (1, 2):
+        project.bench(f"--skillbench-shard={shard}/2", f"--skillbench-db={shard}.duckdb")
+    database = f"--db={project.store.path}"
+    shards = (str(project.path / f"{shard}.duckdb") for shard in (1, 2))
+    assert skillbench("merge", *shards, database).code == 0
+    edit(project)
+    assert "0 live, 8 replayed" in project.bench().text
+    for left in (8, 0):
+        project.store.remove([project.store.runs()[-1].id])
+        assert project.sql("SELECT count(*) FROM recordings") == [(left,)]
+    assert project.sql("SELECT count(*) FROM calls") == [(0,)]
+
+
+def test_workers_elsewhere_share_one_gateway_and_the_runs_recordings(project, model):
+    elsewhere = ("--dist=load", "--tx=2*popen//env:ELSEWHERE=1")
+    project.write(
+        "careless.py", CARELESS + 'print(os.environ["MODEL_URL"], file=open("urls", "a"))\n'
+    )
+    assert "8 live, 0 replayed" in project.bench(*elsewhere).text
+    urls = (project.path / "urls").read_text().split()
+    assert (len(set(urls)), len({url.split("/")[2] for url in urls})) == (2, 1)
+    edit(project)
+    assert "0 live, 8 replayed" in project.bench(*elsewhere).text
+    assert len(model.heard) == 8
+    wait_until(lambda: not project.processes())
+    assert project.leftovers() == []
