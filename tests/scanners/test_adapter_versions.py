@@ -38,7 +38,7 @@ ADAPTERS = {
 # The version, then digests of how it calls, of how it reads, and of an unchanged user's scanner.
 PINNED = {
     "baseline": (1, "503ec106", "20b4a583", "2cbc870a"),
-    "baseline-llm": ,
+    "baseline-llm": (1, "743e981f", "00c0d108", "be889c86"),
     "callable": (1, "2ca62712", "20b4a583", "be7f50e6"),
     "command": (1, "7ae8d04c", "20b4a583", "dba47e2e"),
     "sarif": (1, "7ae8d04c", "234e3365", "1b745b08"),
