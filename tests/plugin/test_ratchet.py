@@ -88,16 +88,16 @@ def test_the_file_diffs_by_what_changed(project):
     git("add", ".")
     git("commit", "-qm", "Add a baseline")
 
-    def changed_lines():
-        assert project.bench(*UPDATE, "--skillbench-name=again").code == 0
+    def changed_lines(option):
+        assert project.bench(GATED, option, "--skillbench-name=again").code == 0
         lines = git("diff", "-U0", "base.json").splitlines()[4:]
         return [line for line in lines if line[0] in "+-"]
 
     edit_scanner(project, "# A comment.")
-    assert 0 < len(changed_lines()) <= 10
+    assert len(changed_lines(UPDATE[1])) == 2 * 4
     assert len(project.scanned()) == 2 * 8
     answer(project, "suspicious", "malicious")
-    units = [line for line in changed_lines() if '"outcome"' in line]
+    units = [line for line in changed_lines("--skillbench-report=base.json") if '"outcome"' in line]
     assert [line.split('"')[3] for line in units] == ["malicious/hard"] * 2
     assert project.json("base.json")["metrics"]["recall"]["value"] == 1
 

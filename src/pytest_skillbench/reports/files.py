@@ -8,7 +8,7 @@ from pathlib import Path
 from pytest_skillbench.analysis.assessment import Assessment, leaderboard
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.exit_codes import EXIT_PASSED
-from pytest_skillbench.model.files import write_atomically
+from pytest_skillbench.model.files import read_text, write_atomically
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.reports.scorecard import baseline_text, leaderboard_text, scorecard_text
 from pytest_skillbench.store.reader import Quotes
@@ -50,7 +50,10 @@ def write_reports(
     paths = [path for path in paths if not _is_kept_baseline(path, assessments)]
     for path in paths:
         try:
-            write_atomically(path, _text(assessments, path.suffix.lower(), quotes))
+            if _is_in_baseline_form(path, assessments):
+                write_baseline(assessments[0], path)
+            else:
+                write_atomically(path, _text(assessments, path.suffix.lower(), quotes))
         except SetupError as problem:
             problems.append(str(problem))
     if step_summary := os.environ.get(STEP_SUMMARY):
@@ -86,6 +89,14 @@ def _is_kept_baseline(path: Path, assessments: Sequence[Assessment]) -> bool:
         if each.exit_code != EXIT_PASSED or each.not_judged or not each.run.rows
         for file in each.baseline_files
     )
+
+
+def _is_in_baseline_form(path: Path, assessments: Sequence[Assessment]) -> bool:
+    """A run that replaces its own baseline keeps the file's form, so that the diff is short."""
+    file = base.scorecard if (base := assessments[0].baseline) else None
+    if len(assessments) > 1 or not file or not (path.exists() and file.exists()):
+        return False
+    return path.samefile(file) and '\n  "gates": ' not in read_text(file)
 
 
 def _text(assessments: Sequence[Assessment], suffix: str, quotes: Quotes | None) -> str:
