@@ -172,3 +172,12 @@ def test_gates_on_the_comparison_replace_the_implicit_one(gate, passed):
 def test_a_baseline_that_shares_nothing_passes_nothing(gates):
     stranger = make_run(rows_of(tp=3, prefix="other-"))
     assert assess(make_run(BASE, gates=gates), baseline=stranger).exit_code == 1
+
+
+def test_a_scanner_that_fails_on_a_class_is_not_advised_a_new_baseline():
+    base = make_run(rows_of(tp=3, tn=3), deterministic=False)
+    rows = answering(base.rows, tp_0="error", tp_1="error", tp_2="error")
+    (gate,) = assess(make_run(rows, deterministic=False), baseline=base).gates
+    assert not gate.passed
+    assert "3 scans of this run unscored" in gate.detail
+    assert "baseline again" not in gate.detail

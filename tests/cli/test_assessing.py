@@ -88,3 +88,9 @@ def test_output_that_is_cut_short_costs_no_report(monkeypatch):
 def test_kinds_may_be_empty_or_repeated(kinds):
     assert skillbench(*SCORE, *kinds, "--name=", "--report=card.json").code == 0
     assert (card()["run"]["scope"]["kinds"], card()["run"]["name"]) == (["skill"], None)
+
+
+def test_a_run_is_not_its_own_baseline():
+    finished = skillbench("report", "--baseline=latest")
+    assert finished.code == 4
+    assert "itself" in finished.err

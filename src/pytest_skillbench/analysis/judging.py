@@ -162,6 +162,10 @@ def _judge_comparison(
     passed, detail = _judge_change(gate, comparison) if gate else _judge_conclusion(comparison)
     enough, share = _judge_paired(_ENOUGH_PAIRED, comparison)
     if not enough and not sets_share:
+        if (lost := comparison.head.unscored) > comparison.base.unscored:
+            # A new baseline or a lower share would only hide that the scanner broke.
+            scans = counted(lost, "scan")
+            return False, f"paired is {share}, with {scans} of this run unscored. Mend that first."
         return False, (
             f"{detail}, but paired is {share}. It takes {_ENOUGH_PAIRED.limit:.0%}: make the "
             "baseline again, or set another share with a gate such as 'paired>=0.5'."

@@ -53,6 +53,12 @@ def command(
     assessments = []
     for info in infos:
         judge = Judge(agreed, store, rootdir(), info)
+        given = judge.baseline if criteria.baseline else None
+        if given and [given.info.id] == [each.id for each in infos]:
+            raise click.UsageError(
+                f"The baseline is run {info.id} itself, so the comparison could not fail. "
+                "Name an earlier run with --baseline."
+            )
         if not criteria.positive and judge.policy.positive != info.policy.positive:
             click.echo(
                 f"Run {info.id} is scored with --positive={agreed.positive}, like the first, so "

@@ -25,6 +25,12 @@ def load(store: Store, ref: str) -> Run:
 
 
 def check_unchanged(run: Run, now: RunInfo, units: Sequence[PlannedUnit]) -> None:
+    if run.info.format == 1 and run.info.scanner.fingerprint != now.scanner.fingerprint:
+        raise SetupError(
+            f"The run {run.info.id} cannot be resumed, because an earlier version of "
+            f"pytest-skillbench ({run.info.skillbench_version}) made it, and its scans are not "
+            "reused. Leave out --skillbench-resume to scan everything again."
+        )
     if changes := [*_corpus_changes(run, now, units), *experiment_changes(run.info, now)]:
         listed = "".join(f"\n  {change}" for change in changes)
         raise SetupError(
