@@ -61,6 +61,9 @@ def test_the_commands_on_a_page_work(page, project, run):
     for text in blocks(page, "python"):
         if named := re.match(r"# (\w+\.py)\n", text):
             project.write(named[1], text)
+    for text in blocks(page, "text"):
+        if named := re.match(r"# ([\w-]+\.args)\n", text):
+            project.write(named[1], text.removeprefix(named[0]))
     for command in commands(page):
         code, out = run(command)
         # A realistic gate may fail on the stand-ins, and for no other reason.
@@ -75,8 +78,13 @@ def test_a_ci_recipe_scans_its_shards_and_gates_the_merge(recipe, project, run):
             [step["run"] for step in job["steps"] if "run" in step][-1] for job in jobs.values()
         )
     else:
-        scan, merge = (document[job]["script"][0] for job in ("scan", "gate"))
-    assert run("pytest --skillbench=malskillbench --skillbench-report=baseline.json")[0] == 0
+        scan, merge = (document[job]["script"][-1] for job in ("scan", "gate"))
+    scan = scan.replace("$CALLS", "replay")
+    if not shutil.which("bwrap"):
+        scan = scan.replace("--skillbench-sandbox", "")
+    accept = "--skillbench-baseline=baseline.json --skillbench-update-baseline"
+    assert run(f"pytest --skillbench=malskillbench {accept}")[0] == 0
+    baseline = project.json("baseline.json")
     for index in (1, 2):
         if (project.path / ".skillbench").exists():
             shutil.rmtree(project.path / ".skillbench")
@@ -93,6 +101,7 @@ def test_a_ci_recipe_scans_its_shards_and_gates_the_merge(recipe, project, run):
     code, out = run(merge.replace(pattern, shlex.join(map(str, project.path.glob(pattern)))))
     assert (code, "FAILED recall>=0.9" in out, "all 12 units" in out) == (1, True, True), out
     assert (project.path / "report.html").exists()
+    assert project.json("baseline.json") == baseline
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on PATH")
