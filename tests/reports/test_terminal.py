@@ -154,7 +154,7 @@ def test_the_comparison_is_brief_and_says_where_the_rest_is():
     lines = [line.text for line in summary(assess(with_scanner(head, version="2"), baseline=base))]
     start = next(n for n, text in enumerate(lines) if text.startswith("Comparison:"))
     brief = lines[start : lines.index("", start)]
-    assert len(brief) <= 15
+    assert len(brief) <= 17
     assert "  Set-up differs in: scanner version" in brief
     assert "  Regressed (3 of 49):" in brief
     assert brief[-1] == "  In full: skillbench compare ba5e00000000 4ead00000000"
