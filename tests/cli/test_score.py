@@ -132,6 +132,7 @@ TRUTH_AND_PROBABILITY = "sample_id,label,prob_malicious\na,1,0.04\nb,1,0.9\nc,1,
         "id,safe\na,no\nd,yes\n",
         "id,clawscan_verdict\na,malicious\nd,clean\n",
         "id,verdict,predicted\na,malicious,benign\nd,benign,benign\n",
+        "id,verdict,score\na,malicious,0.04\nd,benign,0.04\n",
         LABELS,
     ],
 )

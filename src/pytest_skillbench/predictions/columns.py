@@ -28,6 +28,7 @@ _PREFIXED_VERDICT = re.compile(
 _SCORE = Role("score", ("risk_score",), ("max_score",))
 _RISK = Role("predicted_risk_labels", (RISK.name, *RISK.synonyms))
 _ERRORS = ("error", "errors", "error_message", "error_msg", "scan_error", "exception", "timed_out")
+_OTHER_ERROR = re.compile(r"(?!no_)(\w+_)?(errors?|exception|traceback)(_(message|msg|type))?")
 _OUTCOMES = ("outcome", "status", "scan_status", "success")
 
 # The words of a column's name that show what it holds.
@@ -99,7 +100,9 @@ class ResultColumns:
         unread = f" Not used: {', '.join(others)}." if others else ""
         return f"Columns read: {', '.join(said.values())}.{unread}"
 
-    def refuse_the_truth(self, agreeing: int, compared: int, *, holds_labels: bool) -> None:
+    def refuse_the_truth(
+        self, agreeing: int, compared: int, *, holds_labels: bool, score_agrees: bool
+    ) -> None:
         """Takes how many cells of the first verdict column repeat the corpus's label."""
         if not self.guessed or not compared:
             return
@@ -108,7 +111,7 @@ class ResultColumns:
             return
         rivals = [it for it in self.table.columns if it != column and _may_be_answer(it)]
         if column == "verdict":  # nearly always the scanner's, so a perfect one alone is believed
-            has_another_reading = bool(set(rivals) - {self.score}) or (
+            has_another_reading = any(it != self.score or not score_agrees for it in rivals) or (
                 holds_labels and not LABEL.is_among(set(self.table.columns) - {column})
             )
             doubtful = agreeing == compared and has_another_reading
@@ -143,7 +146,7 @@ def find_columns(table: SourceTable, chosen: Chosen, *, has_threshold: bool) -> 
         score=score,
         risk=finder.one("risk", _RISK),
         outcomes=finder.every("outcome", _OUTCOMES),
-        errors=finder.every("error", _ERRORS),
+        errors=finder.every("error", [*_ERRORS, *_other_errors(finder.free, verdicts)]),
     )
 
 
@@ -191,6 +194,19 @@ class _Finder:
                 f" column. Choose one, as in {_option(role, found[0])}."
             )
         return found[0]
+
+
+def _other_errors(columns: Sequence[str], verdicts: Sequence[str]) -> list[str]:
+    """Such as ``cisco_error``, unless it goes with another scanner's verdict in the same table."""
+    others = {_words(it)[0] for it in columns if it not in verdicts and _is_prefixed_verdict(it)}
+    others -= {_words(it)[0] for it in verdicts}
+    return [
+        column
+        for column in columns
+        if column not in _ERRORS
+        and _OTHER_ERROR.fullmatch(column)
+        and _words(column)[0] not in others
+    ]
 
 
 def _words(column: str) -> list[str]:

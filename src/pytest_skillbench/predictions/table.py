@@ -22,6 +22,7 @@ _FAILURES = {it.value: it for it in Outcome if it is not Outcome.SCORED} | {
     **dict.fromkeys(("partial", "incomplete"), Outcome.DEGRADED),
     **dict.fromkeys(("errored", "failed", "failure", "crashed", "exception"), Outcome.ERROR),
 }
+_NO_FAILURE = re.compile(r"(^|_)(no|without|0)_[^_]+")
 # What programs and spreadsheets write in an error column when there was none.
 _NO_ERROR = {"", "none", "null", "nil", "nan", "na", "n_a", "ok", "no_error"}
 # 1,234 is ambiguous, and fits neither.
@@ -71,7 +72,12 @@ def read_predictions(
         else:
             latest = reader.result(row), row
             results[unit_id] = _kept(unit_id, results.get(unit_id, latest), latest)
-    columns.refuse_the_truth(*_agreement(columns, results, units), holds_labels=holds_labels)
+    scored = [it for it, _ in results.values() if isinstance(it, Scored)]
+    columns.refuse_the_truth(
+        *_agreement(columns, results, units),
+        holds_labels=holds_labels,
+        score_agrees=_score_agrees(scored),
+    )
     scanners = {it for row in table.rows if isinstance(it := row.cells.get("scanner"), str)}
     return Predictions(
         scans={unit_id: Scan(result=result) for unit_id, (result, _) in results.items()},
@@ -95,6 +101,15 @@ def _agreement(
             agreeing += is_between or result.verdict is unit.label
             compared += 1
     return agreeing, compared
+
+
+def _score_agrees(results: Sequence[Scored]) -> bool:
+    """Whether the verdicts could have come from the scores, whichever way those point."""
+    flagged, cleared = (
+        [it.score for it in results if it.verdict is verdict and it.score is not None]
+        for verdict in (Label.MALICIOUS, Label.BENIGN)
+    )
+    return not (flagged and cleared) or min(flagged) > max(cleared) or max(flagged) < min(cleared)
 
 
 def _kept(
@@ -168,7 +183,7 @@ class _RowReader:
             word = row.spelled(column)
             if column == "success" and answer(word) is False:
                 return Outcome.ERROR
-            outcome = _FAILURES.get(column_key(word))
+            outcome = _failure_in(word)
             # As a status, "rejected" is what a registry did with the skill.
             if outcome and (outcome is not Outcome.REJECTED or column == "outcome"):
                 return outcome
@@ -186,6 +201,16 @@ class _RowReader:
         if text and score is None:
             self._odd_scores.append(f"{shortened(text, 20)!r} ({row.place})")
         return score
+
+
+def _failure_in(status: str) -> Outcome | None:
+    """Also in a longer status, such as ``parse_error`` or ``ERROR: timeout``."""
+    key = column_key(status)
+    if key in _FAILURES:
+        return _FAILURES[key]
+    told = _NO_FAILURE.sub("", key)
+    found = (it for word, it in _FAILURES.items() if re.search(f"(^|_){word}s?(_|$)", told))
+    return next(found, None)
 
 
 def _number(text: str) -> float | None:
