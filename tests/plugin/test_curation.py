@@ -121,6 +121,7 @@ def test_a_rule_that_only_knows_the_visible_misses_is_called_out(project, monkey
     reports = [f"--skillbench-report=r.{it}" for it in ("json", "md", "html")]
     session = project.pytest(*RUN, BASELINE, *reports)
     assert "Comparison: inconclusive" in session.text
+    assert "! The gain over the baseline does not carry over to the holdout." in session.text
     assert "The gain in recall does not carry over to the holdout" in session.text
     assert "Fitted to the units in sight: recall is 1.000 on them and 0.000" in session.text
     assert project.json("r.json")["grade"] == "F"

@@ -273,6 +273,9 @@ def published_corpus(assessment: Assessment) -> str:
 def _holdout_gaps(assessment: Assessment) -> Iterator[str]:
     if not (holdout := assessment.holdout):
         return
+    carried = assessment.comparison.carry_over if assessment.comparison else ()
+    if any(each.answer == "no" for each in carried):
+        yield "The gain over the baseline does not carry over to the holdout."
     for gap in holdout.gaps:
         dev, held_out = (
             figure(part.rate(gap.metric).value) for part in (holdout.dev, holdout.held_out)
