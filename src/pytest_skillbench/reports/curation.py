@@ -52,7 +52,7 @@ def corrections_section(assessment: Assessment) -> Iterator[Block]:
     header = ["Metric", "Corrected", "Published"] + ["Published, worst case"] * with_worst
     note = "skillbench report --published gives the whole report on the published labels."
     if corrected.excluded:
-        note += f" To scan the excluded units too, run {wording.published_corpus(assessment)}."
+        note += f" {wording.how_to_scan_excluded(assessment.run.info)}."
     yield ReportTable("", header, rows, note=note)
     every, hidden = assessment.run.info.corpus.corrections, hidden_ids(assessment)
     listed = [

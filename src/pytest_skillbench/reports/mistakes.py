@@ -13,9 +13,9 @@ from pytest_skillbench.model.text import counted, shortened
 from pytest_skillbench.reports.document import Block, Bullets, Case, Cases, ReportTable
 from pytest_skillbench.reports.wording import (
     figure,
+    how_to_scan_excluded,
     interval,
     no_rule,
-    published_corpus,
     remedies,
     widest,
 )
@@ -67,7 +67,7 @@ def _on_failures(assessment: Assessment) -> Iterator[str]:
             ended = f"{counted(each.count, 'scan')} ended as {each.outcome}"
             remedy = _REMEDIES[each.outcome]
             if each.reasons.keys() == {EXCLUDED.reason}:
-                remedy = f"To scan the excluded units too, run {published_corpus(assessment)}"
+                remedy = how_to_scan_excluded(assessment.run.info)
             yield f"{ended}. {remedy}."
 
 

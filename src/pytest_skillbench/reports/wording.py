@@ -1,6 +1,5 @@
 """The phrases that the terminal summary and the written reports share."""
 
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
@@ -265,9 +264,8 @@ def _corrections(assessment: Assessment) -> str | None:
     )
 
 
-def published_corpus(assessment: Assessment) -> str:
-    """The option that runs it without its corrections."""
-    return shlex.quote(f"--skillbench={assessment.run.info.corpus.name}{AS_PUBLISHED}")
+def how_to_scan_excluded(info: RunInfo) -> str:
+    return f"To scan the excluded units too, name {info.corpus.name}{AS_PUBLISHED} as the corpus"
 
 
 def _holdout_gaps(assessment: Assessment) -> Iterator[str]:

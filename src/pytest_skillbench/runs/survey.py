@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from pytest_skillbench.corpora.measuring import FAMILY_TEXT_BYTES as FAMILY_TEXT_BYTES
 from pytest_skillbench.corpora.measuring import found_families, measure
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.model.run import PlannedUnit
