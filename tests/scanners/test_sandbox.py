@@ -40,11 +40,10 @@ def test_a_warm_process_sees_nothing_of_an_earlier_unit_or_of_another_workers(ri
     ):
         assert shared.parent is None
         leave = """
-            sys.earlier = path
             for folder in ("/tmp", "/dev/shm", os.environ["HOME"], path + "/../.."):
                 pathlib.Path(folder, "left-behind").write_text("x")
-            for folder in (path + "/..", tempfile.gettempdir()):
-                os.chmod(folder, 0)
+            os.chmod(tempfile.gettempdir(), 0)
+            sys.earlier = path
             answer["findings"] = [{"rule": tempfile.gettempdir(), "file": path + "/act.py"}]
         """
         [finding] = one.scan(rig.act(leave), 60).findings
@@ -56,6 +55,8 @@ def test_a_warm_process_sees_nothing_of_an_earlier_unit_or_of_another_workers(ri
             tempfile.mkstemp()
         """
         passes(one, rig.act(look))
+        passes(one, rig.act("os.chmod(path, 0); os.chmod(os.path.dirname(path), 0)"))
+        passes(one, rig.act("assert len(os.listdir(path + '/../..')) == 1"))
         assert os.path.isdir(finding.rule)
         passes(two, rig.act(f"assert not os.path.exists({finding.rule!r})"))
 
@@ -120,7 +121,7 @@ def test_a_profile_that_needs_other_network_is_refused_with_the_remedy(rig, mode
         confined(rig.asker(model))
     with pytest.raises(SetupError, match="Leave out gateway = false"):
         confined(rig.asker(model, base_url_variable="MOCK_URL", gateway=False))
-    with pytest.raises(SetupError, match="A.I.G's server makes the model calls"):
+    with pytest.raises(SetupError, match=r"A\.I\.G's server makes the model calls"):
         confined(rig.scanner(extends="aig", model="mock", base_url=model.url))
 
 
@@ -148,6 +149,8 @@ def test_sandbox_read_shows_more_but_never_the_corpus(rig, tmp_path_factory, mon
     for path in ("data/corpus", "data/corpus/benign", "data/shortcut/benign/a/SKILL.md"):
         with pytest.raises(SetupError, match="belongs to a corpus"):
             confined(rig.function(sandbox_read=[path]), corpus)
+    with pytest.raises(SetupError, match="holds devices or processes"):
+        confined(rig.function(sandbox_read=["/"]))
     with pytest.raises(SetupError, match=r"sandbox_read: there is no .*missing"):
         confined(rig.function(sandbox_read=["missing"]))
 
@@ -208,7 +211,6 @@ def test_an_npm_package_finds_its_dependencies_and_a_rules_file_that_is_named(ri
 
 
 def test_cisco_judges_as_it_does_unconfined(rig):
-    pytest.importorskip("importlib.metadata").version("cisco-ai-skill-scanner")
     with pytest.raises(SetupError, match=r"needs the network for OSV\.dev look-ups"):
         confined(rig.scanner(extends="cisco", osv=True))
     with rig.session(confined(rig.scanner(extends="cisco"))) as client:
@@ -226,7 +228,9 @@ def test_cisco_judges_as_it_does_unconfined(rig):
 )
 def test_a_sandbox_that_cannot_be_made_is_refused(rig, monkeypatch, user, ubuntu_limit, remedy):
     cause = "bwrap: setting up uid map: Permission denied"
-    write_files(rig.root, {"bin/bwrap": f"#!/bin/sh\necho '{cause}' >&2; exit 1", "x": ubuntu_limit})
+    write_files(
+        rig.root, {"bin/bwrap": f"#!/bin/sh\necho '{cause}' >&2; exit 1", "x": ubuntu_limit}
+    )
     (rig.root / "bin/bwrap").chmod(0o755)
     monkeypatch.setenv("PATH", str(rig.root / "bin"))
     monkeypatch.setattr(bubblewrap, "UBUNTU_LIMIT", rig.root / "x")

@@ -126,8 +126,9 @@ class ScannerClient:
         Raises SetupError if the scanner never starts, and OSError for a fault of this machine.
         """
         attempts: list[Scan] = []
+        scratch = self._folder / "tmp"
         try:
-            with within_reach(self._scanner.sandbox, path, self._folder / "tmp") as path:
+            with within_reach(self._scanner.sandbox, path, scratch, self._end_process) as path:
                 staging = str(path.parent)
                 begin = Begin(subject=subject, staging=staging, deadline=deadline, drill=drill)
                 self._try_until_settled(path, begin, attempts)

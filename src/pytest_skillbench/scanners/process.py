@@ -15,7 +15,7 @@ from pytest_skillbench.gateway.protocol import GatewayAddress
 from pytest_skillbench.scanners.connections import Inbox, connect
 from pytest_skillbench.scanners.host import cleanup, wire
 from pytest_skillbench.scanners.host.wire import Message
-from pytest_skillbench.scanners.sandbox.bubblewrap import GATEWAY_SOCKET, Sandbox
+from pytest_skillbench.scanners.sandbox.bubblewrap import GATEWAY_SOCKET, Sandbox, safely_emptied
 from pytest_skillbench.scanners.stopping import Stop
 
 BOOT = str(Path(__file__).with_name("host") / "boot.py")
@@ -133,6 +133,10 @@ class ScannerProcess:
         return whole.decode(errors="replace")
 
     def empty_scratch(self) -> None:
+        if self._launch.sandbox:
+            if not safely_emptied(Path(self._scratch), keep=self._made_at_start):
+                self.end()
+            return
         for name in self._scratch_entries():
             if name not in self._made_at_start:
                 cleanup.remove(os.path.join(self._scratch, name))
@@ -251,10 +255,9 @@ class ScannerProcess:
 
     def _scratch_entries(self) -> list[str]:
         try:
-            if self._launch.sandbox:  # there it is a mount, which a new folder would not replace
-                os.chmod(self._scratch, 0o700)
             return os.listdir(self._scratch)
         except OSError:  # the scanner removed or locked its own temporary folder
-            cleanup.remove(self._scratch)
-            os.makedirs(self._scratch, mode=0o700, exist_ok=True)
+            if self._launch.sandbox is None:  # there it is a mount, which a new one cannot replace
+                cleanup.remove(self._scratch)
+                os.makedirs(self._scratch, mode=0o700, exist_ok=True)
             return []

@@ -2,9 +2,10 @@
 
 import os
 import shutil
+import stat
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -84,11 +85,11 @@ class Sandbox:
         return [self.bwrap, *(word for step in steps for word in step), *program]
 
     @contextmanager
-    def lend(self, unit: Path, scratch: Path) -> Iterator[Path]:
+    def lend(self, unit: Path, scratch: Path, end_scanner: Callable[[], None]) -> Iterator[Path]:
         """A copy of the unit that the process with this scratch folder can see.
 
-        It is made and removed out of the scanner's reach, or a process that the scanner left
-        running could turn one of its folders into a link, and so steer our writes.
+        It is made out of the scanner's reach. Otherwise the scanner could turn one of its folders
+        into a link meanwhile, and so steer our writes.
         """
         inbox, name = _inbox(scratch), os.urandom(4).hex()
         inbox.mkdir(mode=0o700, exist_ok=True)
@@ -100,12 +101,9 @@ class Sandbox:
             yield inbox / name / unit.name
         finally:
             remove(str(outside))
-            with suppress(OSError):
-                inbox.chmod(0o700)
-                for entry in inbox.iterdir():
-                    with suppress(OSError):  # a locked folder cannot be moved
-                        entry = entry.rename(outside)
-                    remove(str(entry))
+            if not safely_emptied(inbox):
+                end_scanner()
+                remove(str(inbox))
 
     def check(self, python: str, environment: dict[str, str]) -> None:
         """Raises SetupError unless the scanner's interpreter starts in it."""
@@ -160,10 +158,26 @@ class Sandbox:
 
 
 def within_reach(
-    sandbox: Sandbox | None, unit: Path, scratch: Path
+    sandbox: Sandbox | None, unit: Path, scratch: Path, end_scanner: Callable[[], None]
 ) -> AbstractContextManager[Path]:
     """The path to give a scanner, whether or not it is confined."""
-    return sandbox.lend(unit, scratch) if sandbox else nullcontext(unit)
+    return sandbox.lend(unit, scratch, end_scanner) if sandbox else nullcontext(unit)
+
+
+def safely_emptied(folder: Path, keep: Container[str] = ()) -> bool:
+    """False if that needs force, which could follow a link that a running scanner slips in."""
+    try:
+        folder.chmod(0o700)
+        for entry in folder.iterdir():
+            if entry.name in keep:
+                continue
+            if stat.S_ISDIR(entry.lstat().st_mode):
+                shutil.rmtree(entry)
+            else:
+                entry.unlink()
+    except (OSError, RecursionError):
+        return False
+    return True
 
 
 def _inbox(scratch: Path) -> Path:

@@ -94,11 +94,15 @@ class Needs:
                 f"it needs {path}, which belongs to a corpus or to the benchmark, so the sandbox "
                 "hides it. In watch and sandbox_read, name only the scanner's own files."
             )
+        if _is_the_kernels(path):
+            raise SetupError(
+                f"the sandbox cannot show {path}, which holds devices or processes. In watch and "
+                "sandbox_read, name only the scanner's own files."
+            )
         self._own(path)
 
     def _perhaps(self, path: Path) -> None:
-        is_device = real(path).parts[1:2] in (("dev",), ("proc",), ("sys",))
-        if os.path.exists(path) and not (is_device or self._view.is_personal(path)):
+        if os.path.exists(path) and not (_is_the_kernels(path) or self._view.is_personal(path)):
             self._own(path)
 
     def _own(self, path: Path) -> None:
@@ -188,6 +192,12 @@ class Needs:
                     self._perhaps(each)
         for each in layout["editable"]:
             self._perhaps(Path(each if os.path.exists(each) else f"{each}.py"))
+
+
+def _is_the_kernels(path: Path) -> bool:
+    path = real(path)
+    is_in_memory = path.is_relative_to("/dev/shm")
+    return path.parts[1:2] in ((), ("dev",), ("proc",), ("sys",)) and not is_in_memory
 
 
 def _is_personal(path: Path, *, named: bool) -> bool:
