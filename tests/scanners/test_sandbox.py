@@ -166,6 +166,12 @@ def test_a_corpus_that_is_the_project_leaves_only_the_scanners_files(rig):
         passes(client, rig.act(look))
 
 
+def test_the_demo_is_hidden_although_it_lies_among_our_own_code(rig):
+    [unit, *_] = load_corpus("demo", rig.root).units
+    with rig.session(confined(rig.function())) as client:
+        passes(client, rig.act(f"assert not os.path.exists({unit.content.path!r})"))
+
+
 def test_too_many_paths_are_refused(rig, monkeypatch):
     monkeypatch.setattr(view, "MAX_PATHS", 3)
     with pytest.raises(SetupError, match="the limit is 3"):

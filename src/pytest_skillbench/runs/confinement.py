@@ -1,5 +1,6 @@
 """Decides whether a scanner is confined, and tells the sandbox where the answers are."""
 
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -40,8 +41,9 @@ def confine(
         *(Path(f"{real(database)}{end}") for end in ("", ".wal", ".journals") if database),
         *(table for each in corpora for table in _tables(each)),
     }
-    # A label folder gives labels away by the names in it.
+    # A label folder gives labels away by the names in it, and a table has its samples beside it.
     holders = {real(folder) for folder in {unit.parent for unit in units}}
+    holders |= {place.parent for place in places if os.path.isfile(place)}
     shut = places | {folder for folder in holders if not real(rootdir).is_relative_to(folder)}
     return confined(scanner, Private(frozenset(map(real, sealed)), frozenset(shut)))
 

@@ -52,10 +52,10 @@ class Needs:
         scanner, view = self._scanner, self._view
         settings = (it for name in _SETTINGS.split() for it in glob.glob(f"/etc/{name}"))
         libraries = self._environment.get("LD_LIBRARY_PATH", "").split(os.pathsep)
-        for path in (*_SYSTEM.split(), *settings, os.path.dirname(BOOT)):
-            view.show(Path(path))
-        for path in filter(os.path.isabs, libraries):
-            self._perhaps(Path(path))
+        for each in (*_SYSTEM.split(), *settings, os.path.dirname(BOOT)):
+            view.show(Path(each))
+        for each in filter(os.path.isabs, libraries):
+            self._perhaps(Path(each))
         self._python(scanner.python)
         for source in scanner.sources.listed if scanner.sources else ():
             self._source(source)
