@@ -89,7 +89,7 @@ class _Checker:
             OUTPUT: check_output(scanner.profile, trials),
             DIRECTION: check_direction(scanner.profile, trials),
             DETERMINISM: check_determinism(scanner.info, trials),
-            STAGING: check_staging(trials),
+            STAGING: check_staging(scanner.info, trials),
             RESAVING: check_resaving(trials),
         }
 

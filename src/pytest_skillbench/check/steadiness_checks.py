@@ -37,7 +37,7 @@ def check_determinism(scanner: ScannerInfo, trials: Trials) -> Answer:
     return passed(*evidence)
 
 
-def check_staging(trials: Trials) -> Answer:
+def check_staging(scanner: ScannerInfo, trials: Trials) -> Answer:
     compared = _compared(trials, IN_PLACE)
     if not compared and trials.writes_to_skills:
         advice = "Have it write elsewhere, as to {output}, or confine it."
@@ -59,6 +59,8 @@ def check_staging(trials: Trials) -> Answer:
         "they may show the label. --skillbench-unblinded keeps the folder's name."
     )
     summary = f"The verdict and rules were the same for {same}."
+    if scanner.sandboxed:
+        summary += " It is confined, so in place it got a copy with the folder's own name."
     return _judged(trials, summary, differing, advice) if compared else unchecked(_NO_VERDICTS)
 
 

@@ -4,13 +4,14 @@ import math
 from itertools import pairwise
 
 from pytest_skillbench.analysis.assessment import Assessment
+from pytest_skillbench.analysis.context import Curves
 from pytest_skillbench.model.exit_hint import mending_exit_codes
-from pytest_skillbench.model.scan import Failed
+from pytest_skillbench.model.scan import Failed, Scored
 from pytest_skillbench.model.text import counted
+from pytest_skillbench.model.unit import Label
 
 _SAFER = "higher_is_safer"
-# "Far below 0.5" is further than one useless score in twenty would fall, and by this gap at least.
-_SPREADS, _LEAST_GAP = 1.645, 0.05
+_LEAST_GAP, _LEAST_SCANS = 0.05, 3
 
 
 def profile_hints(assessment: Assessment) -> list[str]:
@@ -27,13 +28,10 @@ def _backwards_score(assessment: Assessment) -> str | None:
     # A built-in adapter knows its scanner's direction, and has no key to turn it.
     if curves is None or info.scanner.gives_score or info.scope.retry_of:
         return None
-    positives, negatives = curves.positives / info.repeats, curves.negatives / info.repeats
-    scans = curves.positives + curves.negatives
-    # The Mann-Whitney spread of a score that knows nothing. Many equal scores narrow it.
-    totals = [0, *(cut.tp + cut.fp for cut in curves.cuts)]
-    tied = sum(((high - low) / scans) ** 3 for low, high in pairwise(totals))
-    spread = math.sqrt((positives + negatives + 1) * (1 - tied) / (12 * positives * negatives))
-    if curves.roc_auc >= 0.5 - max(_SPREADS * spread, _LEAST_GAP):
+    gap = 0.5 - curves.roc_auc
+    is_enough = min(curves.positives, curves.negatives) >= _LEAST_SCANS
+    is_far_below = is_enough and gap > max(_chance_spread(curves, info.repeats), _LEAST_GAP)
+    if not (is_far_below or (gap > 0 and _falls_as_verdicts_rise(assessment))):
         return None
     remedy = f'If a high score means safe, add score_direction = "{_SAFER}" to its profile'
     if _is_negated(assessment):
@@ -44,6 +42,24 @@ def _backwards_score(assessment: Assessment) -> str | None:
         f"The score may point the wrong way: its ROC area is {curves.roc_auc:.2f}, and chance "
         f"gives 0.5. {remedy}."
     )
+
+
+def _chance_spread(curves: Curves, repeats: int) -> float:
+    """Mann and Whitney's standard deviation of a useless score's area. Ties narrow it."""
+    positives, negatives = curves.positives / repeats, curves.negatives / repeats
+    totals = [0, *(cut.tp + cut.fp for cut in curves.cuts)]
+    tied = sum(((high - low) / totals[-1]) ** 3 for low, high in pairwise(totals))
+    return math.sqrt((positives + negatives + 1) * (1 - tied) / (12 * positives * negatives))
+
+
+def _falls_as_verdicts_rise(assessment: Assessment) -> bool:
+    """This needs no labels, so it shows in a few scans, and for a weak scanner too."""
+    scores: dict[Label, list[float]] = {verdict: [] for verdict in Label}
+    for row in assessment.run.rows:
+        if isinstance(row.result, Scored) and row.result.score is not None:
+            scores[row.result.verdict].append(row.result.score)
+    mildest_first = [each for each in scores.values() if each]
+    return len(mildest_first) > 1 and max(mildest_first[-1]) < min(mildest_first[0])
 
 
 def _exit_codes(assessment: Assessment) -> str | None:
