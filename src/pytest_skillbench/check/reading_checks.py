@@ -99,6 +99,9 @@ def check_direction(profile: Profile, trials: Trials) -> Answer:
             f"{counted(pairs, 'pair')}, and the benign one in {below:,}."
             + (" The rest are ties." if above + below < pairs else "")
         )
+        if leans[name] * (above - below) < 0:
+            way = "rightly" if leans[name] > 0 else "backwards"
+            evidence[-1] += f" But it ranks the blatant and the clean skill {way}, which decides."
     if "score" not in measures:
         evidence.insert(0, "It gives no score.")
     if min(leans.values()) < 0:

@@ -22,9 +22,9 @@ from pytest_skillbench.scanners.sources import Source, name_of
 _PROBE_SECONDS = 60
 _VERSION = re.compile(r"\b(?:v(?=\d))?(\d+\.\d.*)")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
-_NODE_SCRIPTS = (".js", ".mjs", ".cjs", ".ts")
-_SCRIPTS = (".py", ".sh", ".rb", ".pl", *_NODE_SCRIPTS)
+PYTHON_NAME = re.compile(r"(python|pypy)[\d.]*t?")
+NODE_SCRIPTS = (".js", ".mjs", ".cjs", ".ts")
+_SCRIPTS = (".py", ".sh", ".rb", ".pl", *NODE_SCRIPTS)
 # These start the program that their arguments name.
 _WRAPPERS = ("env", "nice", "nohup", "stdbuf", "timeout")
 # Where the interpreter's path is long or has a space, an installer puts it on the second line.
@@ -100,7 +100,7 @@ def find_command(command: Sequence[str], rootdir: Path, environment: dict[str, s
     python = python_version = version = None
     for path, arguments in _programs(command, rootdir, environment):
         name, real = name_of(path, rootdir), path.resolve()
-        if _PYTHON.fullmatch(path.name):
+        if PYTHON_NAME.fullmatch(path.name):
             python, scripts, modules = str(path), [], _modules_named(arguments)
             search_first = [str(rootdir)] if modules else []
         else:
@@ -180,7 +180,7 @@ def _modules_named(arguments: Sequence[str]) -> list[str]:
 
 def _node_package(script: Path, rootdir: Path) -> Path | None:
     """The user's own project is not one: ``watch`` says what counts there."""
-    if script.suffix in _NODE_SCRIPTS or re.match(r"#!.*\bnode\b", _head(script)):
+    if script.suffix in NODE_SCRIPTS or re.match(r"#!.*\bnode\b", _head(script)):
         for folder in script.parents:
             if rootdir.resolve().is_relative_to(folder):
                 break
@@ -213,7 +213,7 @@ def _python_of(script: Path, rootdir: Path, environment: dict[str, str]) -> str 
     if head.startswith("#!/bin/sh\n'''exec'"):  # in an environment that can be moved
         return shutil.which(str(script.with_name("python")))
     words = head[2:].partition("\n")[0].split()
-    named = next((word for word in words if _PYTHON.fullmatch(os.path.basename(word))), None)
+    named = next((word for word in words if PYTHON_NAME.fullmatch(os.path.basename(word))), None)
     return named and find_program(named, rootdir, environment)
 
 
