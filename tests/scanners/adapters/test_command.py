@@ -56,7 +56,14 @@ def test_exit_codes_and_patterns_decide_the_outcome(rig, script, table, expected
             "sys.exit('error: it is bad' if os.path.exists(sys.argv[1] + '/bad') else 0)",
             "malicious",
         ),
-        ("print('Traceback (most recent call last):'); sys.exit(1)", "malicious"),
+        ("sys.exit('no rules for ' + os.path.basename(sys.argv[1]))", "error:crashed"),
+        ("print('Error: cannot load the rules'); sys.exit(1)", "error:crashed"),
+        (
+            "os.path.exists(sys.argv[1] + '/bad') and print('Traceback (most recent call last):')\n"
+            "sys.exit(1)",
+            "malicious",
+        ),
+        ("print('1 finding'); sys.exit(1)", "malicious"),
         ("sys.exit(1)", "malicious"),
     ],
 )

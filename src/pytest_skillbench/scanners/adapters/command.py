@@ -148,5 +148,5 @@ def _crash(reply: Message) -> Failed | None:
         cause = " after what looks like a crash"
     else:
         return None
-    message = f"The scanner {ending(code)}{cause}. {last_lines(errors)}"
+    message = f"The scanner {ending(code)}{cause}. {last_lines(errors.strip() or reply['report'])}"
     return failure(Outcome.ERROR, "crashed", message)

@@ -16,6 +16,7 @@ from ..warm_up import warm_up
 from ..wire import MAX_OUTPUT, Message, OutputTooLargeError
 
 _PLACEHOLDER = re.compile(r"\{(path|output)\}")
+_COMPLAINT = re.compile(r"(?im)^\W*(error|fatal|traceback|cannot|could not|failed to|unable to)\b")
 _CHECK_EXIT_MS = 50
 _ERROR_LINES = 2000
 
@@ -41,25 +42,34 @@ def start(options: Message) -> Callable[[str], Message]:
         return {"code": code, "report": report, "log": log, "errors": last}
 
     @functools.cache
-    def harmless_ending() -> tuple[int, str]:
+    def harmless_endings() -> set[tuple[int, str]]:
         endings = []
-        warm_up(lambda path: endings.append(_ending(run(str(path)), str(path))))
+        warm_up(lambda path: endings.append(_endings(run(str(path)), str(path))))
         return endings[0]
 
     def scan(path: str) -> Message:
         """A complaint that does not depend on the skill is no finding in it."""
         reply = run(path)
-        doubtful = reply["code"] in options.get("doubtful", ()) and reply["errors"].strip()
-        reply["same_for_harmless"] = bool(doubtful) and _ending(reply, path) == harmless_ending()
+        doubtful = reply["code"] in options.get("doubtful", ()) and _complaint(reply)
+        reply["same_for_harmless"] = bool(doubtful and _endings(reply, path) & harmless_endings())
         return reply
 
     return scan
 
 
-def _ending(reply: Message, path: str) -> tuple[int, str]:
-    """The exit code and the last line of errors, less its times and the skill's path."""
-    last = reply["errors"].strip().rpartition("\n")[2]
-    return reply["code"], re.sub(r"\d+", "", last.replace(path, ""))
+def _complaint(reply: Message) -> str:
+    """The last line of errors. Many scripts print theirs to standard output."""
+    said = reply["errors"].strip()
+    if not said and _COMPLAINT.search(output := reply["report"] + reply["log"]):
+        said = output.strip()
+    return str(said.rpartition("\n")[2])
+
+
+def _endings(reply: Message, path: str) -> set[tuple[int, str]]:
+    """The exit code and the complaint, less its times and the skill's path or name."""
+    last = _complaint(reply).replace(path, "")
+    nameless = re.sub(rf"\b{re.escape(os.path.basename(path))}\b", "", last)
+    return {(reply["code"], re.sub(r"\d+", "", each)) for each in (last, nameless)}
 
 
 def _run(command: list[str]) -> tuple[int, bytes, bytes]:
