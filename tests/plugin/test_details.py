@@ -57,16 +57,18 @@ def test_words_in_place_of_a_report_are_shown_for_the_first_few(project):
     assert "1 more failed." in out
 
 
-def test_xfail_marks_excuse_items_in_strict_mode_and_the_stored_run_agrees(project, workers):
+def test_xfail_marks_excuse_items_in_strict_mode_and_the_stored_run_agrees(project):
     talkative.set_up(project)
 
-    def codes(*names):
+    def codes(*names, mode="--skillbench-strict", workers="-n0"):
         project.write("conftest.py", XFAIL.format(names=names))
-        session = project.pytest(*BENCH, workers, "--skillbench-strict")
+        session = project.pytest(*BENCH, workers, mode)
+        assert ("[XPASS(strict)] known" in session.out) == ("caught" in names)
         assert "missed (FN) 1" in session.out
         assert f"{len({*names} - {'caught'})} xfailed" in session.out
         return session.code, skillbench("report", f"--db={project.store.path}").code
 
-    assert codes("alarm]", "missed", "raising") == (0, 0)
+    assert codes("alarm]", "missed", "raising", workers="-n2") == (0, 0)
     assert codes("alarm]", "raising") == (1, 1)
     assert codes("alarm]", "missed", "raising", "caught") == (1, 1)
+    assert codes("missed", "raising", mode="-ra") == (0, 0)

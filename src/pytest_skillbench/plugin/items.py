@@ -9,7 +9,7 @@ import pytest
 from pytest_skillbench.model.scan import Failed, Result
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.model.unit import Unit
-from pytest_skillbench.plugin.outcomes import PROPERTY_NAMES, Ending, OutcomeRules
+from pytest_skillbench.plugin.outcomes import PASSED, PROPERTY_NAMES, Ending, OutcomeRules
 from pytest_skillbench.plugin.settings import item_deadline
 from pytest_skillbench.runs.scanning import ScanWorker
 from pytest_skillbench.runs.task import Job, Task, TaskKey
@@ -43,6 +43,15 @@ def case_of(item: pytest.Item) -> ScanCase | None:
     callspec = getattr(item, "callspec", None)
     case = callspec.params.get("case") if callspec else None
     return case if isinstance(case, ScanCase) else None
+
+
+def _xfail_if_marked(item: pytest.Item, ending: Ending) -> None:
+    """Outside strict mode a wrong verdict passes its item, and pytest would call that XPASS."""
+    for mark in item.iter_markers("xfail"):
+        # pytest has no public way to evaluate a condition that is a string.
+        conditions = [mark.kwargs["condition"]] if "condition" in mark.kwargs else mark.args
+        if not conditions or any(it and not isinstance(it, str) for it in conditions):
+            pytest.xfail(mark.kwargs.get("reason") or ending.message)
 
 
 def _junit_may_quote(config: pytest.Config) -> bool:
@@ -83,7 +92,10 @@ class ItemRunner:
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
         if (case := case_of(pyfuncitem)) is None:
             return None
-        self._run(pyfuncitem, case).raise_unless_passed()
+        ending = self._run(pyfuncitem, case)
+        ending.raise_unless_passed()
+        if ending.category != PASSED:
+            _xfail_if_marked(pyfuncitem, ending)
         return True
 
     def _run(self, item: pytest.Item, case: ScanCase) -> Ending:

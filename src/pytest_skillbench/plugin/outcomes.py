@@ -112,7 +112,8 @@ def status(report: pytest.TestReport | pytest.CollectReport) -> pytest.TestShort
         return None
     if str(report.outcome) == RERUN:  # the unit's one outcome is that of its last try
         return pytest.TestShortLogReport(RERUN, "r", ("RERUN", {"yellow": True}))
-    if hasattr(report, "wasxfail"):  # pytest counts and lists these itself
+    # pytest counts and lists these itself: XFAIL, XPASS, and the failure of a strict XPASS.
+    if hasattr(report, "wasxfail") or (report.failed and category == PASSED):
         return None
     colour = "green" if category == PASSED else "red" if report.failed else "yellow"
     word = "ERROR" if category == SCAN_ERROR else category.upper()
