@@ -71,4 +71,4 @@ def test_xfail_marks_excuse_items_in_strict_mode_and_the_stored_run_agrees(proje
     assert codes("alarm]", "missed", "raising", workers="-n2") == (0, 0)
     assert codes("alarm]", "raising") == (1, 1)
     assert codes("alarm]", "missed", "raising", "caught") == (1, 1)
-    assert codes("missed", "raising", mode="-ra") == (0, 0)
+    assert codes("missed", mode="-k not raising") == (0, 0)
