@@ -213,3 +213,24 @@ def test_workers_elsewhere_share_one_gateway_and_the_runs_recordings(project, mo
     assert len(model.heard) == 8
     wait_until(lambda: not project.processes())
     assert project.leftovers() == []
+
+
+def test_a_baseline_file_tells_a_flip_on_its_own_answers_from_noise(project, model):
+    gated = ("--skillbench-baseline=base.json", "--skillbench-gate=coverage>=0")
+    project.bench(*gated, "--skillbench-update-baseline")
+    assert project.json("base.json")["calls"] == {"live": 8, "replayed": 0}
+    fork = (*gated, "--skillbench-calls=replay")
+
+    project.write(
+        "careless.py", CARELESS.replace("in answers", 'in answers * (lines[1][-1] == "1")')
+    )
+    broken = project.bench(*fork)
+    assert (broken.code, "Comparison: worse" in broken.out) == (1, True), broken.out
+
+    # The same unit is lost again, but now on a new answer.
+    project.write("careless.py", CARELESS.replace("{prompt}", "{prompt * int(lines[1][-1])}"))
+    assert "cannot be judged without live calls for 2 units" in project.bench(*fork).text
+    model.otherwise = lambda heard: Say("fine")
+    noisy = project.bench(*gated)
+    assert (noisy.code, "Comparison: inconclusive" in noisy.out) == (0, True), noisy.out
+    assert "2 scans replayed the base's own answers" in noisy.text

@@ -18,7 +18,11 @@ _CRITERIA_OPTIONS = ("gates", "min_recall", "positive", "threshold", "prevalence
 
 
 def as_options(criteria: Criteria) -> list[str]:
-    parts = {part: it for part, it in vars(criteria).items() if part not in ("gates", "strict")}
+    parts = {
+        part: it
+        for part, it in vars(criteria).items()
+        if part not in ("gates", "strict", "update_baseline")
+    }
     return [*spelled(**parts), *(f"--gate={gate}" for gate in criteria.gates)]
 
 

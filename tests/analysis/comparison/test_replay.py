@@ -52,6 +52,7 @@ def edited(*groups, **fields):
         ([heard("a", 1, "R>W")], "worse"),
         ([heard("a b c", 1, "R>W")], "inconclusive"),
         ([heard(None, 1, "R>W")], "inconclusive"),
+        ([live(2, "R>-")], "inconclusive"),
         ([live(5, "R>W")], "inconclusive"),
         ([live(7, "R>W")], "worse"),
         # Luck cannot hide a certain loss, but a proven gain outweighs it.

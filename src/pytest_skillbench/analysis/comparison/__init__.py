@@ -162,6 +162,10 @@ def compare(base: Run, head: Run) -> Comparison:
     unrecorded = sum(map(replay.lacks_a_call, pairs))
     if unrecorded and conclusion in (Conclusion.BETTER, Conclusion.SAME):
         conclusion = Conclusion.INCONCLUSIVE
+    replayed = sum(move.replayed for move in moves)
+    # Beside replayed scans, those that failed are the ones that the change touched.
+    if replayed and conclusion is Conclusion.SAME and any(n > 0 for n in failing.doubts.values()):
+        conclusion = Conclusion.INCONCLUSIVE
     drifted = changes.drifted(moves)
     return Comparison(
         conclusion=conclusion,
@@ -190,7 +194,7 @@ def compare(base: Run, head: Run) -> Comparison:
         fixed=fixed,
         regressed=regressed,
         carry_over=carried,
-        replayed=sum(move.replayed for move in moves),
+        replayed=replayed,
         noisy=0 if deterministic else sum(m.scans - m.shared - m.replayed for m in moves),
         unrecorded=unrecorded,
         drift=changes.drift_of(drifted),
