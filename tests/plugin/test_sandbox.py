@@ -5,9 +5,10 @@ import signal
 
 import pytest
 
-from support.model_server import JsonHandler, LoopbackServer
+from support.model_server import KEY, JsonHandler, LoopbackServer, ModelServer
 from support.projects import BENCH, wait_until
 from support.sandboxes import needs_bubblewrap
+from support.scanners import ASKER
 
 # Each thing that it manages becomes a finding.
 PROBER = """
@@ -146,6 +147,20 @@ def test_fixtures_and_workers_in_another_copy_of_the_project_are_confined(probed
     elsewhere = ("--dist=load", f"--tx=popen//chdir={probed.path}", "--skillbench-fresh")
     assert probed.bench("--skillbench-sandbox", *elsewhere).code == 0
     assert managed(probed) == [ALLOWED] * 2
+
+
+@needs_bubblewrap
+def test_calls_recorded_unconfined_are_replayed_in_the_sandbox(project):
+    project.skills({"benign/a": ""})
+    project.write("scripted.py", ASKER)
+    project.environment["MOCK_KEY"] = KEY
+    with ModelServer() as model:
+        keys = f'base_url = "{model.url}"\nbase_url_variable = "MOCK_URL"\n'
+        project.write("scanners.toml", PROFILE + keys + 'key_variable = "MOCK_KEY"\n')
+        assert project.bench().code == 0
+        assert project.bench("--skillbench-sandbox").code == 0
+    [row] = project.store.load("latest").rows
+    assert (row.reused, row.effort.replayed_calls, len(model.scans)) == (False, 1, 1)
 
 
 def test_without_bubblewrap_the_run_is_refused_and_nothing_is_scanned(project, tmp_path):
