@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import CACHE_MARKER
-from pytest_skillbench.scanners.locate import find_program
+from pytest_skillbench.scanners.locate import NODE_SCRIPTS, PYTHON_NAME, find_program
 from pytest_skillbench.scanners.parsing.values import last_lines
 from pytest_skillbench.scanners.process import BOOT
 from pytest_skillbench.scanners.profile import resolve
@@ -33,7 +33,6 @@ _OF_A_VERSION_MANAGER = ("bin", "libexec", "shims", "versions", "version", "plug
 _PERSONAL_NAME = re.compile(r"\.(git|hg|skillbench|pytest_cache|env(\..+|rc)?)|.*\.journals")
 _INSTALLED = frozenset({"site-packages", "dist-packages", "node_modules"})
 _IMPORTABLE = (".py", ".so", ".dist-info", ".egg-info")
-_PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 _LAYOUT_SECONDS = 60
 
 
@@ -142,7 +141,7 @@ class Needs:
             versions = (it for up in (self._rootdir, *self._rootdir.parents) for it in _pins(up))
             for each in (*(path.parents[1] / name for name in _OF_A_VERSION_MANAGER), *versions):
                 self._view.show(each)
-        if _PYTHON.fullmatch(path.name):
+        if PYTHON_NAME.fullmatch(path.name):
             self._python(str(path))
         elif runner is not None:
             found = find_program(runner, self._rootdir, self._environment)
@@ -150,7 +149,7 @@ class Needs:
                 self._program(Path(found))
         elif target.parent.name == "bin":
             self._prefix(target.parents[1])
-        if target.suffix in (".js", ".mjs", ".cjs", ".ts") or "node" in (runner or ""):
+        if target.suffix in NODE_SCRIPTS or "node" in (runner or ""):
             for folder in target.parents:
                 self._view.show(folder / "node_modules")
                 self._view.show(folder / "package.json")
