@@ -181,3 +181,18 @@ def test_a_scanner_that_fails_on_a_class_is_not_advised_a_new_baseline():
     assert not gate.passed
     assert "3 scans of this run unscored" in gate.detail
     assert "baseline again" not in gate.detail
+
+
+@pytest.mark.parametrize(("threshold", "score", "passes"), [(50, 1, False), (0.6, 0.9, True)])
+def test_a_new_scale_of_scores_does_not_leave_a_baseline_that_anything_beats(
+    threshold, score, passes
+):
+    base, head = (
+        make_run(
+            [make_row(f"m{n}", "malicious", "malicious", score=each) for n in range(10)],
+            policy=Policy(threshold=at),
+        )
+        for each, at in ((0.9, 0.5), (score, threshold))
+    )
+    (gate,) = assess(head, baseline=base).gates
+    assert (gate.passed, "under the new threshold" in gate.detail) == (passes, not passes)

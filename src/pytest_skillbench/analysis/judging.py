@@ -157,6 +157,11 @@ def _judge_comparison(
         )
     if not comparison.compared:
         return False, _NOTHING_COMPARED
+    if comparison.threshold_misfits:
+        return False, (
+            "cannot be judged: under this run's threshold, the baseline loses over half of its "
+            "right verdicts in a class. Make the baseline again under the new threshold."
+        )
     if gate and gate.metric == PAIRED:
         return _judge_paired(gate, comparison)
     passed, detail = _judge_change(gate, comparison) if gate else _judge_conclusion(comparison)

@@ -100,6 +100,8 @@ class Comparison(Record):
     """Units whose verdict changed without crossing the line."""
     relabelled: int = 0
     """Paired units whose label has changed."""
+    threshold_misfits: bool = False
+    """The head's threshold costs the base over half of a class's right verdicts."""
 
 
 def check_finished(base: RunInfo) -> None:
@@ -199,6 +201,7 @@ def compare(base: Run, head: Run) -> Comparison:
         unrecorded=unrecorded,
         drift=changes.drift_of(drifted),
         drifted=drifted,
+        threshold_misfits=pairing.threshold_misfits(base.info, head.info, pairs),
         relabelled=sum(pair.base[0].unit.label is not pair.unit.label for pair in pairs),
     )
 

@@ -1,5 +1,6 @@
 """Lines two runs up unit by unit, and names what could not be paired or was set up differently."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -69,6 +70,23 @@ def pair_up(base: Run, head: Run) -> tuple[list[Pair], Unpaired]:
 def same_content(old: PlannedUnit, new: PlannedUnit) -> bool:
     """Without a digest, as for a rejected unit or a table of predictions, the id must do."""
     return old.digest == new.digest or old.digest is None or new.digest is None
+
+
+def threshold_misfits(base: RunInfo, head: RunInfo, pairs: Sequence[Pair]) -> bool:
+    """Whether the head's threshold costs the base over half of a class's right verdicts.
+
+    That happens when scores move to another scale, and then any head would beat the base.
+    """
+    if base.policy.threshold == head.policy.threshold:
+        return False
+    own = head.policy.model_copy(update={"threshold": base.policy.threshold})
+    then: Counter[bool] = Counter()
+    now: Counter[bool] = Counter()
+    for pair in pairs:
+        cells = (own.cell(pair.unit.label, row.result) for row in pair.base)
+        then[pair.positive] += sum(bool(_IS_RIGHT[cell]) for cell in cells)
+        now[pair.positive] += pair.before.count(True)
+    return any(then[side] > 2 * now[side] for side in then)
 
 
 def differences(base: RunInfo, head: RunInfo) -> tuple[Difference, ...]:
