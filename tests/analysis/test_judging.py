@@ -7,7 +7,7 @@ from pytest_skillbench.analysis.metrics import wilson
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import EarlyDecision, Status
 from support.assessments import rows_of
-from support.runs import make_run, result_of
+from support.runs import make_row, make_run, result_of
 
 LOSSY = rows_of(tp=8, fn=1, lost_malicious=1, fp=1, tn=8, lost_benign=1)
 
