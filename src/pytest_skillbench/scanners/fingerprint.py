@@ -16,7 +16,7 @@ from pytest_skillbench.model.secrets import is_secret_name
 from pytest_skillbench.scanners.endpoint import Endpoint
 from pytest_skillbench.scanners.locate import Build
 from pytest_skillbench.scanners.profile import Profile
-from pytest_skillbench.scanners.sources import Source, Sources, watched
+from pytest_skillbench.scanners.sources import CoveredPath, Sources, watched
 
 CONFIG_NAME = "scanners.toml"
 DRIFT_DAYS = 7.0
@@ -36,7 +36,12 @@ def describe(
     named = profile.files(root) | _files_in(variables, profile)
     watch = [watched(each, root) for each in profile.watch if not each.startswith("$")]
     sources = Sources(
-        [*build.code, *watch, *_added_adapter(profile), *(Source(*each) for each in named.items())],
+        [
+            *build.code,
+            *watch,
+            *_added_adapter(profile),
+            *(CoveredPath(*each) for each in named.items()),
+        ],
         ignored=[root / CONFIG_NAME],  # its keys count, and its comments and prices do not
     )
     sources.drop_stale_bytecode(environment.get("PYTHONPYCACHEPREFIX"))
@@ -114,12 +119,12 @@ def _is_ours(kind: type) -> bool:
     return kind.__module__.startswith("pytest_skillbench.")
 
 
-def _added_adapter(profile: Profile) -> Iterator[Source]:
+def _added_adapter(profile: Profile) -> Iterator[CoveredPath]:
     """Another package's adapter declares no version, so its code counts."""
     for kind in type(profile).__mro__:
         if issubclass(kind, Profile) and not _is_ours(kind):
             path = Path(inspect.getfile(kind))
-            yield Source(path.name, path)
+            yield CoveredPath(path.name, path)
 
 
 def _without_defaults(settings: dict[str, Any], profile: Profile) -> dict[str, Any]:
@@ -134,7 +139,7 @@ def _place(launcher: Path, root: Path) -> str:
     return os.path.relpath(launcher.resolve(), root.resolve())
 
 
-def _unseen_code(build: Build, watch: list[Source], root: Path) -> str | None:
+def _unseen_code(build: Build, watch: list[CoveredPath], root: Path) -> str | None:
     """Why scans cannot be reused, if an installed launcher starts code that nothing covers."""
     for launcher in build.launchers:
         folder = launcher.resolve().parent

@@ -17,7 +17,7 @@ from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import printable, shortened
 from pytest_skillbench.scanners.parsing.values import dig, last_lines, text
 from pytest_skillbench.scanners.process import BOOT
-from pytest_skillbench.scanners.sources import Source, name_of
+from pytest_skillbench.scanners.sources import CoveredPath, name_of
 
 _PROBE_SECONDS = 60
 _VERSION = re.compile(r"\b(?:v(?=\d))?(\d+\.\d.*)")
@@ -42,7 +42,7 @@ class Build:
     python: str = sys.executable
     python_version: str | None = None
     version: str | None = None
-    code: tuple[Source, ...] = ()
+    code: tuple[CoveredPath, ...] = ()
     launchers: tuple[Path, ...] = ()
     """Scripts that may start other code, which we cannot find."""
 
@@ -95,7 +95,7 @@ def find_package(
 
 def find_command(command: Sequence[str], rootdir: Path, environment: dict[str, str]) -> Build:
     """The program, the scripts among its arguments, and the code behind each of them."""
-    code: list[Source] = []
+    code: list[CoveredPath] = []
     launchers: list[Path] = []
     python = python_version = version = None
     for path, arguments in _programs(command, rootdir, environment):
@@ -105,7 +105,7 @@ def find_command(command: Sequence[str], rootdir: Path, environment: dict[str, s
             search_first = [str(rootdir)] if modules else []
         else:
             named = _python_of(real, rootdir, environment)
-            code.append(Source(name, path, interpreter=named or ""))
+            code.append(CoveredPath(name, path, interpreter=named or ""))
             python = python if python and path.suffix == ".py" else named
             scripts, modules, search_first = [str(real)], [], [str(real.parent)]
         if python is not None:
@@ -117,7 +117,7 @@ def find_command(command: Sequence[str], rootdir: Path, environment: dict[str, s
                 code += build.code
                 python_version = build.python_version
         elif package := _node_package(real, rootdir):
-            code.append(Source(package.name, package, shared=True))
+            code.append(CoveredPath(package.name, package, shared=True))
             version = _node_version(package)
         elif real.suffix in _SCRIPTS or _head(real).startswith("#!"):
             launchers.append(path)
@@ -268,5 +268,5 @@ def _probe(
         raise ScannerMissingError(
             f"{python} is not a working Python 3.9 or later. {last_lines(done.stderr, 1)}".strip()
         )
-    code = tuple(Source(path.name, path, shared=True) for path in paths)
+    code = tuple(CoveredPath(path.name, path, shared=True) for path in paths)
     return Build(python, ".".join(map(str, version)), found["version"], code)

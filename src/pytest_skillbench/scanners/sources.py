@@ -37,7 +37,7 @@ Stamp = tuple[int, int, int, int]
 
 
 @dataclass(frozen=True)
-class Source:
+class CoveredPath:
     """A file, a folder, or the matches of a glob pattern in a folder."""
 
     name: str
@@ -50,13 +50,13 @@ class Source:
     """The path that an installer wrote into this script, which the digest leaves out."""
 
 
-def watched(pattern: str, rootdir: Path) -> Source:
+def watched(pattern: str, rootdir: Path) -> CoveredPath:
     """One entry of ``watch``."""
     parts = Path(os.path.expanduser(pattern)).parts
     fixed = next((i for i, part in enumerate(parts) if glob.has_magic(part)), len(parts))
     base, rest = rootdir.joinpath(*parts[:fixed]), "/".join(parts[fixed:])
     rest = "" if rest in ("**", "**/*") else rest
-    source = Source(name_of(base, rootdir), base, rest, shared=True)
+    source = CoveredPath(name_of(base, rootdir), base, rest, shared=True)
     if not base.exists() or not any(_Walk().entries(source)):
         raise SetupError(
             f"watch: {pattern!r} matches no file in {rootdir}. Correct it or remove it."
@@ -75,7 +75,7 @@ def name_of(path: Path, rootdir: Path) -> str:
 class Sources:
     """Reads the files once. After that, ``changed`` costs one stat for each file and folder."""
 
-    def __init__(self, sources: Iterable[Source], ignored: Iterable[Path] = ()) -> None:
+    def __init__(self, sources: Iterable[CoveredPath], ignored: Iterable[Path] = ()) -> None:
         self.listed = tuple(dict.fromkeys(sources))
         self._ignored = frozenset(map(os.path.normpath, ignored))
         self._stamps: dict[str, Stamp | None] = {}
@@ -166,7 +166,7 @@ class _Walk:
         self.folders: dict[str, Stamp | None] = {}
         """Those that were listed. A new file shows in its folder's stamp."""
 
-    def entries(self, source: Source) -> Iterator[tuple[str, str, str | None]]:
+    def entries(self, source: CoveredPath) -> Iterator[tuple[str, str, str | None]]:
         """Each file's name and path. A folder that is met again comes with its first name."""
         base = str(source.path)
         if not os.path.isdir(base):

@@ -25,7 +25,7 @@ from pytest_skillbench.scanners.parsing.values import (
     total,
 )
 from pytest_skillbench.scanners.profile import Profile, without
-from pytest_skillbench.scanners.sources import Source
+from pytest_skillbench.scanners.sources import CoveredPath
 
 _DRIVERS = Path(__file__).parents[1] / "host" / "drivers"
 _CUT_SHORT = "text_cut_short"
@@ -34,7 +34,7 @@ _CUT_SHORT = "text_cut_short"
 def _build(driver: str) -> Build:
     """The driver holds the rules, or the prompt."""
     file = _DRIVERS / f"{driver}.py"
-    return Build(version="1", code=(Source(file.name, file),))
+    return Build(version="1", code=(CoveredPath(file.name, file),))
 
 
 class Baseline(Profile):

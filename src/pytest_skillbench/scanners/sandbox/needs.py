@@ -17,7 +17,7 @@ from pytest_skillbench.scanners.process import BOOT
 from pytest_skillbench.scanners.profile import resolve
 from pytest_skillbench.scanners.sandbox.view import View, real
 from pytest_skillbench.scanners.scanner import Scanner
-from pytest_skillbench.scanners.sources import Source, is_our_output
+from pytest_skillbench.scanners.sources import CoveredPath, is_our_output
 
 _SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /nix/store /sys/devices/system/cpu"
 # The rest of /etc may hold passwords, such as those of a package index.
@@ -72,7 +72,7 @@ class Needs:
         """The scanner's own files that only their owner or group may read."""
         return [path for path in self._closed if not self._view.is_private(path)]
 
-    def _source(self, source: Source) -> None:
+    def _source(self, source: CoveredPath) -> None:
         if source.pattern:
             for name in glob.iglob(
                 source.pattern, root_dir=source.path, recursive=True, include_hidden=True
