@@ -6,8 +6,8 @@ import click
 
 from pytest_skillbench.cli.common import chosen_policy, db_option, policy_options, rootdir
 from pytest_skillbench.cli.presenting import echo_lines, terminal_width
-from pytest_skillbench.reports.cluster_listing import CLUSTERS_SHOWN, cluster_lines
-from pytest_skillbench.runs.diagnosis import diagnose
+from pytest_skillbench.clusters.diagnosis import diagnose
+from pytest_skillbench.clusters.listing import CLUSTERS_SHOWN, cluster_lines
 from pytest_skillbench.runs.latest import partial_run_note
 from pytest_skillbench.store.database import LATEST, Store
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import click
 
 from pytest_skillbench.cli.common import chosen_policy, db_option, policy_options
+from pytest_skillbench.clusters.listing import SOLE_IS_AN_ESTIMATE, held_out_note
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.reports import tables
-from pytest_skillbench.reports.cluster_listing import SOLE_IS_AN_ESTIMATE, held_out_note
 from pytest_skillbench.runs.latest import partial_run_note
 from pytest_skillbench.store.database import LATEST, Store
 from pytest_skillbench.store.overview import held_out_units

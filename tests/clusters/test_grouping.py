@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from pytest_skillbench.analysis.clustering import (
+from pytest_skillbench.clusters.grouping import (
     FILE_NAME,
     HOST,
     cluster_misses,

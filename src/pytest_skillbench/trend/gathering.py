@@ -11,15 +11,15 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from pytest_skillbench.analysis import timeline
 from pytest_skillbench.analysis.spending import Total, spending
-from pytest_skillbench.analysis.timeline import Series, Step, Trend
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import read_text
 from pytest_skillbench.model.run import Run, RunInfo
 from pytest_skillbench.model.text import first_few
 from pytest_skillbench.runs.criteria import Criteria, load_run
 from pytest_skillbench.store.database import LATEST, Store
+from pytest_skillbench.trend import timeline
+from pytest_skillbench.trend.timeline import Series, Step, Trend
 
 _LONE_SUBSET = "the only run of its subset"
 

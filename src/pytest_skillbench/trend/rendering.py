@@ -5,7 +5,6 @@ from itertools import compress
 from pathlib import Path
 
 from pytest_skillbench.analysis.metrics import COVERAGE
-from pytest_skillbench.analysis.timeline import CorpusChange, Series, Trend, TrendPoint
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import write_atomically
 from pytest_skillbench.model.run import RunInfo
@@ -25,6 +24,7 @@ from pytest_skillbench.reports.lines import Line, in_columns, wrapped
 from pytest_skillbench.reports.markdown import markdown
 from pytest_skillbench.reports.run_report import date, footer
 from pytest_skillbench.reports.wording import UNDEFINED, capital, figure
+from pytest_skillbench.trend.timeline import CorpusChange, Series, Trend, TrendPoint
 
 _RENDERERS = {".md": markdown, ".html": html}
 _CHARTED = {"recall": "recall", "fpr": "false-positive rate"}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from pytest_skillbench.analysis.clustering import (
+from pytest_skillbench.clusters.grouping import (
     AlarmCluster,
     Diagnosis,
     MatchedLine,

@@ -4,7 +4,7 @@ import shlex
 import sys
 from collections.abc import Iterator, Sequence
 
-from pytest_skillbench.analysis.clustering import AlarmCluster, Diagnosis, MissCluster, Shared
+from pytest_skillbench.clusters.grouping import AlarmCluster, Diagnosis, MissCluster, Shared
 from pytest_skillbench.model.text import abridged, counted, first_few, printable, shortened
 from pytest_skillbench.model.unit import Label, is_held_out
 from pytest_skillbench.reports.lines import Line, packed, wrapped

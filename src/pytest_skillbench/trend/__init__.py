@@ -1,0 +1,1 @@
+"""skillbench trend: the figures of runs and scorecards over time."""
