@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
+from pytest_skillbench.explain.gathering import whereabouts
 from pytest_skillbench.model.scan import Component
 from pytest_skillbench.model.unit import Folder
-from pytest_skillbench.runs.explaining import whereabouts
 from pytest_skillbench.runs.revisiting import Revisited
 from pytest_skillbench.scanners.transcript import CUT, MAX_KEPT
 from pytest_skillbench.staging.tree import open_tree

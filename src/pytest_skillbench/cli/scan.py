@@ -8,12 +8,12 @@ import click
 
 from pytest_skillbench.cli.common import TypedPath, db_option, holdout_option, rootdir
 from pytest_skillbench.cli.presenting import echo_lines, terminal_width
+from pytest_skillbench.explain import printing as story
+from pytest_skillbench.explain.foreground import ForegroundScan
+from pytest_skillbench.explain.targets import find_target
 from pytest_skillbench.model.exit_codes import EXIT_FAILED, EXIT_PASSED
 from pytest_skillbench.model.scan import Scored
 from pytest_skillbench.model.text import printable
-from pytest_skillbench.reports import story
-from pytest_skillbench.runs.foreground import ForegroundScan
-from pytest_skillbench.runs.targets import find_target
 from pytest_skillbench.scanners.transcript import Onlooker
 from pytest_skillbench.store.database import Store
 

@@ -9,6 +9,8 @@ from contextlib import suppress
 
 import pytest
 
+from pytest_skillbench.explain.gathering import scans_in_run, unit_story
+from pytest_skillbench.explain.printing import SAMPLE_NOTICE, scan_lines, story_lines
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Outcome
 from pytest_skillbench.model.text import counted
@@ -16,9 +18,7 @@ from pytest_skillbench.model.unit import is_held_out
 from pytest_skillbench.plugin.console import Console
 from pytest_skillbench.plugin.outcomes import CATEGORY, FALSE_ALARM, MISSED, PASSED, RERUN
 from pytest_skillbench.reports.lines import Line, clipped, wrapped
-from pytest_skillbench.reports.story import SAMPLE_NOTICE, scan_lines, story_lines
 from pytest_skillbench.runs.benchmark import Benchmark
-from pytest_skillbench.runs.explaining import scans_in_run, unit_story
 from pytest_skillbench.runs.recorder import LiveRun
 from pytest_skillbench.runs.task import TaskKey
 

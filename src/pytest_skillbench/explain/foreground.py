@@ -9,6 +9,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_skillbench.explain.gathering import judged, whereabouts, with_lines
+from pytest_skillbench.explain.targets import Target
 from pytest_skillbench.gateway.protocol import Subject
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.policy import Policy
@@ -18,11 +20,9 @@ from pytest_skillbench.model.text import first_few
 from pytest_skillbench.model.unit import Label, Unit
 from pytest_skillbench.runs.benchmark import DEFAULT_SCANNER
 from pytest_skillbench.runs.confinement import confine
-from pytest_skillbench.runs.explaining import judged, whereabouts, with_lines
 from pytest_skillbench.runs.revisiting import Revisited
 from pytest_skillbench.runs.scanning import stage_and_scan
 from pytest_skillbench.runs.survey import before_any_run
-from pytest_skillbench.runs.targets import Target
 from pytest_skillbench.scanners.client import ScannerClient
 from pytest_skillbench.scanners.registry import load_scanner
 from pytest_skillbench.scanners.routing import CallTerms, Notify

@@ -1,0 +1,1 @@
+"""Why one unit got its verdict: skillbench show, skillbench scan, and an item's details."""
