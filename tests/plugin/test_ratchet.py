@@ -61,10 +61,11 @@ def test_a_gain_is_locked_in_and_a_loss_can_be_accepted(project):
     project.write("scripted.py", original)
     worse = project.bench(GATED)
     assert (worse.code, "lock the gain" in worse.out) == (1, False)
+    replaced = project.json("base.json")["run"]["id"]
     accepted = project.bench(*UPDATE)
     assert (accepted.code, "Comparison: worse" in accepted.out) == (0, True), accepted.out
     assert skillbench("report").code == 0
-    assert skillbench("report", "--baseline=base.json", "--gate=recall.delta>0").code == 1
+    assert skillbench("report", f"--baseline={replaced}").code == 1
     # Its other gates still decide the exit code.
     assert project.bench(*UPDATE, "--skillbench-min-recall=1").code == 1
     assert read_scorecard(project.path / "base.json").info.id == project.store.find("latest").id
