@@ -5,7 +5,15 @@ import pytest
 from support.model_server import ModelServer
 from support.scanners import Rig
 
-_SCANNER_VARIABLES = ("SKILLSPECTOR_", "SKILL_SCANNER_", "OPENAI_", "ANTHROPIC_", "LLM_", "OLLAMA_")
+_SCANNER_VARIABLES = (
+    "SKILLSPECTOR_",
+    "SKILL_SCANNER_",
+    "OPENAI_",
+    "ANTHROPIC_",
+    "LLM_",
+    "OLLAMA_",
+    "AZURE_",
+)
 
 
 @pytest.fixture(autouse=True)

@@ -135,7 +135,7 @@ def test_the_docs_example_is_under_ten_lines_and_runs(user):
     assert set(user.outcomes().values()) == {"scored"}
 
 
-@pytest.mark.parametrize("page", ["scanners.md", "models.md"])
+@pytest.mark.parametrize("page", ["scanners.md", "models.md", "replay.md"])
 def test_every_profile_in_the_docs_is_valid(rig, page):
     examples = [block for block in blocks(page, "toml") if "[scanners." in block]
     assert examples
@@ -143,3 +143,22 @@ def test_every_profile_in_the_docs_is_valid(rig, page):
         (rig.root / "scanners.toml").write_text(example)
         for name in tomllib.loads(example)["scanners"]:
             assert load_parser(name, rig.root).info.name == name
+
+
+def test_cisco_with_meta_rescans_the_demo_with_no_live_call(rig, user):
+    pytest.importorskip("skill_scanner")
+    from random_model import counts_since, random_model
+
+    with random_model() as url:
+        table = {"model": "mock", "base_url": url, "credential_command": ["cat", "vault"]}
+        rig.configure(extends="cisco-llm", meta=True, **table)
+        runs = []
+        for _ in range(2):
+            options = ("--skillbench-fresh", "--skillbench-calls=auto")
+            session = user.pytest("--skillbench=demo", "--skillbench-scanner=mine", *options)
+            assert session.code == 0, session.out
+            runs.append((counts_since(url)["calls"], user.store.load("latest").rows))
+    (paid, before), (paid_again, after) = runs
+    assert paid > len(before)  # so the meta step, with its nonce, was among them
+    assert (paid_again, sum(row.effort.replayed_calls for row in after)) == (0, paid)
+    assert [(row.result, row.rules) for row in after] == [(row.result, row.rules) for row in before]

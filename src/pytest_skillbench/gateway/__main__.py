@@ -46,6 +46,7 @@ async def _access(setup: GatewaySetup, credentials: Credentials, first: bool) ->
 
 async def _serve(setup: GatewaySetup, sockets: list[socket.socket], first: bool) -> None:
     """Until it is cancelled."""
+    os.environ.update(setup.environment)
     async with AsyncExitStack() as resources:
         upstream = recordings = library = None
         if setup.target is not None:

@@ -58,6 +58,8 @@ class GatewaySetup(Record):
     price: Price | None = None
     budget: float | None = None
     backoff_seconds: float = 5
+    environment: dict[str, str] = Field(default_factory=dict)
+    """The profile's own proxy and certificate variables."""
     secret_variables: tuple[str, ...] = ()
 
 

@@ -89,6 +89,8 @@ class ModelProfile(Profile):
     """A pattern for the providers that only the scanner's own set-up can reach."""
     reads_prefixes: ClassVar[bool] = False
     """In the scanner's own variable for the model, "name/" always chooses a provider."""
+    anthropic_key_header: ClassVar[str] = "x-api-key"
+    """Where its Anthropic client puts the key. The check must do the same, or it proves nothing."""
     takes_base_url: ClassVar[bool] = False
     """The adapter hands ``endpoint().base_url`` to the scanner, which can so use the gateway."""
 
@@ -163,6 +165,8 @@ class ModelProfile(Profile):
     def full_endpoint(self) -> Endpoint:
         if self._routed is not None:
             return self._routed
+        if self.takes_base_url and self.base_url_variable:
+            raise SetupError("base_url_variable is for a command or a callable. Leave it out.")
         provider, model = self._provider_and_model()
         if re.fullmatch(self.own_providers, provider):
             why = f"The scanner reaches {provider} by its own set-up, and not through the gateway."
@@ -178,13 +182,27 @@ class ModelProfile(Profile):
             command = self._bedrock_command()
         sources = () if command else self._key_variables(provider, model)
         url = self._base_url(provider, model)
-        model = model.removeprefix("openai/") if is_openai(url) else model
-        if is_openai(url) and "/" in model:
+        if is_openai(url):
+            model = model.removeprefix("openai/")
+            self._check_all_are_openais(model)
+        return Endpoint(provider, model, url, sources, command, self.key_target(provider))
+
+    def _check_all_are_openais(self, model: str) -> None:
+        """The scanner may have further models, for single steps, which share the address."""
+        foreign = [model] * ("/" in model) + [
+            f"{name}={value}"
+            for name, value in (os.environ | self.env).items()
+            if name.startswith(self.variable_prefixes)
+            and "MODEL" in name
+            and name not in self._own("model")
+            and "/" in value
+            and provider_named(value.partition("/")[0]) in PROVIDERS.keys() - {"openai"}
+        ]
+        if foreign:
             raise SetupError(
-                f"{model} is not one of OpenAI's models, so nothing is sent there. Add its "
+                f"{foreign[0]} is not one of OpenAI's models, so nothing is sent there. Add its "
                 "provider or base_url to the scanner's table."
             )
-        return Endpoint(provider, model, url, sources, command, self.key_target(provider))
 
     def _provider_and_model(self) -> tuple[str, str | None]:
         """A prefix, as in ollama/llama3, chooses the provider where nothing else does.

@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -34,6 +35,7 @@ from pytest_skillbench.staging.workspace import workspace
 Notify = Callable[[str], None]
 
 TERMINAL_PAUSE_SECONDS = 1800
+_OF_THE_NETWORK = re.compile(r"(?i:.*_proxy)|SSL_CERT_.*|.*_CA_BUNDLE")
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,7 @@ def _setup(
     scanner: Scanner, endpoint: Endpoint, terms: CallTerms, interactive: bool
 ) -> GatewaySetup:
     profile, calls = scanner.profile, scanner.profile.model_calls()
+    assert isinstance(profile, ModelProfile)
     if terms.mode is CallMode.REPLAY and not scanner.uses_gateway:
         raise SetupError(
             "--skillbench-calls=replay cannot keep it from live calls, since they do not pass "
@@ -131,7 +134,7 @@ def _setup(
             base_url=endpoint.base_url,
             model=endpoint.model,
             check=dialect if calls.check_credentials and endpoint.provider else None,
-            key_header="x-api-key" if dialect == "messages" else "Authorization",
+            key_header=profile.anthropic_key_header if dialect == "messages" else "Authorization",
         )
     keys = KeySource() if terms.mode is CallMode.REPLAY else _keys(scanner, endpoint, interactive)
     return GatewaySetup(
@@ -139,9 +142,10 @@ def _setup(
         keys=keys,
         direct=not scanner.uses_gateway,
         reuse_days=scanner.info.reuse_days,
-        volatile=profile.volatile if isinstance(profile, ModelProfile) else (),
+        volatile=profile.volatile,
         price=calls.price,
         backoff_seconds=calls.backoff_seconds,
+        environment={k: v for k, v in profile.env.items() if _OF_THE_NETWORK.fullmatch(k)},
         secret_variables=(*profile.secrets, *endpoint.key_variables),
         **dataclasses.asdict(terms),
     )

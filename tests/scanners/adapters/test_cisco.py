@@ -168,10 +168,10 @@ def test_no_real_model_failure_is_scored(rig, model):
         scans = {case: meet(session, model, rig.skill(), case) for case in expected}
         tries = iter([429] * 12)  # all those of the first pass
         throttled = meet(session, model, rig.skill(), lambda request: next(tries, "ok"))
-        # These two cost the warm process, so they come last.
         model.keys = ["sk-renewed-key"]
         vault.write_text("sk-renewed-key")
         renewed = meet(session, model, rig.skill(), "ok")
+        # This costs the warm process, so it comes last.
         assert ended(meet(session, model, rig.skill(), "hang", 1)) == "timeout:deadline"
     assert ended(throttled) == "degraded:throttled"
     assert {case: ended(scan) for case, scan in scans.items()} == expected

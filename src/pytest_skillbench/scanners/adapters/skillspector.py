@@ -89,6 +89,7 @@ class SkillSpector(Profile):
 class SkillSpectorLLM(SkillSpector, ModelProfile):
     uses_model: ClassVar = True
     takes_base_url: ClassVar = True
+    anthropic_key_header: ClassVar = "Authorization"
     own_providers: ClassVar = "(claude|codex|gemini|antigravity)-cli|anthropic-proxy"
     own_variables: ClassVar = {
         "provider": ("SKILLSPECTOR_PROVIDER",),
