@@ -127,6 +127,11 @@ def test_a_prompt_that_always_differs_is_pointed_to_volatile(project):
     assert "Little" not in session.text
 
 
+def test_a_scanner_that_never_calls_the_gateway_is_pointed_out(project):
+    project.write("careless.py", """print('{"verdict": "benign"}')""")
+    assert "No call passed through it" in project.bench().text
+
+
 def test_failures_that_the_scanner_hides_are_not_scored(project, model):
     once = [Fail(429, headers={"Retry-After-Ms": "5"})]
     answers = {

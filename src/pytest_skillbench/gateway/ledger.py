@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -97,12 +97,10 @@ class Ledger:
             )
         return tuple(calls)
 
-    def unmatched(self, calls: tuple[Call, ...]) -> int:
-        if self.begin.attempt > 1:  # the unused ones may be its own, from a path not taken again
+    def unmatched(self, calls: tuple[Call, ...], forerunners: Container[str | None]) -> int:
+        if self.shelf is None:
             return 0
-        unused = (
-            self.shelf.usable_slots() - {it.slot for it in self.exchanges} if self.shelf else ()
-        )
+        unused = self.shelf.slots_from(forerunners) - {each.slot for each in self.exchanges}
         return min(len(unused), sum(it.served in (Served.LIVE, Served.MISSING) for it in calls))
 
     @property

@@ -53,6 +53,8 @@ class GatewaySetup(Record):
     started: datetime = Field(default_factory=lambda: datetime.now(UTC))
     retries: tuple[str, ...] = ()
     """Runs whose recordings serve only where there is no other."""
+    forerunners: tuple[str, ...] = ()
+    """Runs whose recordings this one can be expected to use."""
     reuse_days: float | None = None
     volatile: tuple[str, ...] = ()
     price: Price | None = None

@@ -142,8 +142,9 @@ class Shelf:
             default=None,
         )
 
-    def usable_slots(self) -> set[Slot]:
-        return {slot for slot in self._slots if self.find(slot, "")}
+    def slots_from(self, runs: Container[str | None]) -> set[Slot]:
+        found = ((slot, self.find(slot, "")) for slot in self._slots)
+        return {slot for slot, recording in found if recording and recording.run_id in runs}
 
     @asynccontextmanager
     async def turn(self, slot: Slot) -> AsyncIterator[None]:

@@ -114,7 +114,7 @@ class WorkerServer:
             again = await self._weigh(caller, ledger, result, end.refusals)
         return CallReport(
             calls=calls,
-            unmatched=0 if self._setup.mode is CallMode.LIVE else ledger.unmatched(calls),
+            unmatched=ledger.unmatched(calls, self._setup.forerunners),
             metered=not any(each.unmetered for each in ledger.exchanges),
             failure=failure,
             again=again,

@@ -233,7 +233,7 @@ class Controller:
     def _assignment(self, shared: SharedSockets | None) -> Assignment:
         request, benchmark, plan = self._request, self._benchmark, self._plan
         run_id, tasks = (plan.info.id, tuple(plan.tasks)) if plan else (None, ())
-        retries = tuple(run.id for run in self._earlier_runs if run.scope.retry_of)
-        terms = CallTerms(request.calls, request.budget, retries=retries)
+        terms = CallTerms(request.calls, request.budget)
+        terms = terms.after(self._earlier_runs, benchmark.scanner.info)
         job = Job(run_id, benchmark.scanner, shared, request.blind, benchmark.store.path, terms)
         return Assignment(job, tasks, request.repeats, self._rules, request.deadline)

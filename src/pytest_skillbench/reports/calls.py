@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pytest_skillbench.analysis.assessment import Assessment
-from pytest_skillbench.analysis.spending import CallCounts
+from pytest_skillbench.analysis.spending import CallCounts, scored_seconds
 from pytest_skillbench.model.scan import Failed
 from pytest_skillbench.model.text import counted, dollars
 from pytest_skillbench.model.unit import Label
@@ -15,6 +15,12 @@ def call_facts(assessment: Assessment) -> Iterator[tuple[str, str]]:
     """A heading and a text for each. There are none if no call passed through the gateway."""
     if (calls := assessment.spending.calls) is not None:
         yield from _of_calls(calls)
+        if not (calls.live or calls.replayed or calls.missing) and scored_seconds(assessment.run):
+            yield (
+                "Gateway",
+                "No call passed through it. If the scanner does ask a model, check that it reads "
+                "the address in its base_url_variable; until then its cost is not counted.",
+            )
     # Filters hit malicious units most, so what is left is an easier corpus.
     for reason, heading in _TURNED_AWAY.items():
         labels = [

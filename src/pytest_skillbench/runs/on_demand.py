@@ -39,8 +39,8 @@ class OnDemandScans:
         self._stop = Stop()
         self._fingerprint = scanner.info.fingerprint
         calls = calls or (CallMode.LIVE if fresh else CallMode.AUTO)
-        retries = tuple(run.id for run in store.runs() if run.scope.retry_of)
-        job = Job(None, scanner, None, True, store.path, CallTerms(calls, retries=retries))
+        terms = CallTerms(calls).after(store.runs(), scanner.info)
+        job = Job(None, scanner, None, True, store.path, terms)
         self._worker = ScanWorker(job, "tests", self._stop, notify)
 
     def scan(self, unit: Unit, deadline: float | None) -> Scan:

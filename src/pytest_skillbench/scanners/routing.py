@@ -8,11 +8,11 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 from urllib.request import getproxies
 
 from filelock import FileLock
@@ -22,6 +22,8 @@ from pytest_skillbench.gateway.lane import Lane
 from pytest_skillbench.gateway.protocol import GatewayAddress, GatewaySetup, KeySource, Target
 from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.run import RunInfo
+from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.secrets import MIN_SECRET_LENGTH
 from pytest_skillbench.model.sockets import connect
 from pytest_skillbench.scanners.endpoint import Endpoint, ModelProfile
@@ -49,6 +51,18 @@ class CallTerms:
     run_id: str | None = None
     retries: tuple[str, ...] = ()
     """The runs that tried only another run's mistakes again."""
+    forerunners: tuple[str, ...] = ()
+    """The runs of the same scanner and model, whose calls this one can be expected to repeat."""
+
+    def after(self, earlier: Sequence[RunInfo], scanner: ScannerInfo) -> Self:
+        own = scanner.name, scanner.model
+        return dataclasses.replace(
+            self,
+            retries=tuple(run.id for run in earlier if run.scope.retry_of),
+            forerunners=tuple(
+                it.id for it in earlier if (it.scanner.name, it.scanner.model) == own
+            ),
+        )
 
 
 def launch_of(scanner: Scanner, lane: Lane | None = None, key: str | None = None) -> Launch:
