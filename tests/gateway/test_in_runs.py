@@ -127,6 +127,20 @@ def test_a_prompt_that_always_differs_is_pointed_to_volatile(project):
     assert "Little" not in session.text
 
 
+def test_a_retrys_second_chance_does_not_replace_the_first_answers(project, model):
+    right = model.otherwise
+    model.otherwise = lambda heard: Say("fine")
+    project.bench("--skillbench-name=first")
+    model.otherwise = right
+    project.bench("--skillbench-retry=first", "--skillbench-fresh")
+    assert project.sql("SELECT count(*) FROM scans WHERE verdict = 'malicious'") == [(2,)]
+    for reused in (True, False):
+        project.bench()
+        rows = project.store.load("latest").rows
+        assert {(row.result.verdict, row.reused) for row in rows} == {("benign", reused)}
+        edit(project)
+
+
 def test_a_scanner_that_never_calls_the_gateway_is_pointed_out(project):
     project.write("careless.py", """print('{"verdict": "benign"}')""")
     assert "No call passed through it" in project.bench().text

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import resource
 import signal
 import socket
 import sys
@@ -25,6 +26,7 @@ from pytest_skillbench.store.recordings import Recordings
 
 # Calls in flight are paid for already, but whoever stops a run does not want to wait long.
 _DRAIN_SECONDS = 2
+_DESCRIPTORS = 10_240
 
 
 def _say(word: str, text: str = "") -> None:
@@ -85,6 +87,11 @@ async def _main() -> None:
     # Ctrl-C reaches the whole process group, and it is the owner that says when we end.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
+    # A hundred scans with ten calls each need two thousand sockets, and a usual limit is half that.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(_DESCRIPTORS, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
     first, _, setup = sys.stdin.readline().partition(" ")
     sockets = [socket.socket(fileno=int(each)) for each in sys.argv[1:]]
     serving = asyncio.create_task(

@@ -17,6 +17,8 @@ from pytest_skillbench.store.journal import Journal, JournalFile, find_journals
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+    from pytest_skillbench.store.file import DatabaseFile
+
 GATEWAY = "gateway"
 
 # The digest is the only condition, or DuckDB would read the table in place of the index.
@@ -52,6 +54,7 @@ class Recordings:
         self._places: dict[str, array[int]] = defaultdict(lambda: array("q"))
         """By digest: a descriptor, an offset and a length for each line."""
         self._unusable: set[str] = set()
+        self._file: DatabaseFile | None = None
         self._copy: DuckDBPyConnection | None = None
         for journal in find_journals(database):
             if journal.writer == GATEWAY:
@@ -111,7 +114,7 @@ class Recordings:
         from pytest_skillbench.store.file import DatabaseFile  # a first run needs no DuckDB here
 
         if self._copy is None:
-            file = DatabaseFile(self._database)
+            file = self._file = self._file or DatabaseFile(self._database)
             with file.glancing() as connection:
                 if connection is not None:
                     return {digest: self._read(connection, digest) for digest in digests}
