@@ -20,7 +20,8 @@ from pytest_skillbench.model.scan import Failed, Outcome, Result, Scored
 _NOTICEABLE_SECONDS = 0.5
 _USUAL_TIMEOUT_SECONDS = 60.0
 UNANSWERED = Fault(Cause.UNANSWERED, "The scanner stopped waiting for the model's reply.")
-_DIED_READING = ("exception", "exit_code")
+# Failures for which no reply is to blame. For any other error or degraded scan, one may be.
+_NOT_FROM_A_REPLY = ("crashed", "osv_unreachable", Cause.THROTTLED, Cause.UNAVAILABLE)
 
 
 @dataclass(eq=False)
@@ -141,16 +142,18 @@ class Ledger:
     def unusable(self, result: Result, *, another_try: bool) -> list[str]:
         """The recordings to bar, because the scanner could not use them.
 
-        It does not say which reply it choked on. If it gets ``another_try``, only the likeliest
-        are asked again. Otherwise all are, so that no bad reply can be replayed for ever.
+        It does not say which reply it choked on. An error most likely comes of the last. Of a
+        degraded scan that gets ``another_try``, only the likeliest are asked again, and otherwise
+        all, so that no bad reply can be replayed for ever.
         """
         if isinstance(result, Scored):
             return []
         answered = [each for each in self.exchanges if each.recording_id and not each.fault]
         suspects = [each for each in answered if each.looks_unusable]
-        if self.worst_fault() is None and result.reason in _DIED_READING:
+        unexplained = self.worst_fault() is None and result.reason not in _NOT_FROM_A_REPLY
+        if unexplained and result.outcome is Outcome.ERROR:
             suspects = suspects or sorted(answered, key=lambda each: each.ended_at)[-1:]
-        elif self.worst_fault() is None and result.reason == Cause.BAD_REPLY:
+        elif unexplained and result.outcome is Outcome.DEGRADED:
             asked = Counter(each.key.request for each in answered)
             asked_again = [each for each in answered if asked[each.key.request] > 1]
             new = [each for each in answered if each.served is Served.LIVE]
