@@ -36,6 +36,8 @@ def refused(*args):
 
 def test_one_command_leads_to_the_line_behind_a_false_alarm(project):
     project.write("corpus/benign/alarm/_expected.json", "{}")
+    project.write("corpus/malicious/missed/a.bin", "\0")
+    project.write("corpus/malicious/missed/z.sh", "\x1b[2J")
     project.pytest("--skillbench=corpus", "--skillbench-scanner=baseline", "-q")
     project.pytest(*talkative.BENCH, "--skillbench-name=full")
     out = shown("alarm")
@@ -73,6 +75,10 @@ def test_one_command_leads_to_the_line_behind_a_false_alarm(project):
     assert "serving.py" not in failed
     assert "no report" in refused("raising", "--raw")
 
+    assert "Start of" not in out
+    missed = shown("missed")
+    assert "Start of SKILL.md\n      1 | quiet\n\nStart of z.sh\n      1 | \\x1b[2J\n" in missed
+    assert "Start of a.bin" not in missed
     for typed in ("MISS", "corpus/malicious/missed/", "skillbench::test_scan[malicious/missed]"):
         assert shown(typed).startswith("malicious/missed\n")
     assert "any of benign/alarm, benign/alarm-2" in refused("alar")

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
-from pytest_skillbench.model.policy import Policy
+from pytest_skillbench.model.policy import Cell, Policy
 from pytest_skillbench.model.run import PlannedUnit, RunInfo
 from pytest_skillbench.model.scan import NEVER_REACHED, Component
 from pytest_skillbench.model.story import PastVerdict, ToldScan, UnitFile, UnitStory, Whereabouts
@@ -34,6 +35,7 @@ from pytest_skillbench.store.unit_story import (
 
 _AROUND = 2
 _MAX_LINE = 1000
+_OPENED_FILES, _OPENING_LINES, _OPENING_BYTES = 3, 30, 1 << 16
 _MAX_READ = 16 << 20
 _NODE_ID = re.compile(r"skillbench::\w+\[(.*?)(?:#\d+)?\]")
 
@@ -102,6 +104,8 @@ def unit_story(
     with UnitsOnDisk(info, rootdir).open(unit) as found:
         scans = [with_lines(scan, found.tree) for scan in scans]
         on_disk = whereabouts(found, [file for scan in scans for file in scan.components])
+        missed = found.tree if any(scan.cell is Cell.FN for scan in scans) else None
+        openings = dict(islice(_openings(missed), _OPENED_FILES)) if missed else {}
     return UnitStory(
         id=unit.id,
         corpus=info.corpus.name,
@@ -118,6 +122,7 @@ def unit_story(
         family=unit.family,
         relatives=stored.relatives,
         on_disk=on_disk,
+        openings=openings,
         scans=tuple(scans),
         history=tuple(_history(stored, info, store.runs())),
     )
@@ -172,12 +177,28 @@ def with_lines(scan: ToldScan, tree: Tree | None) -> ToldScan:
         if not file or not line or line > len(lines := lines_of(file)):
             return {}
         return {
-            at: shortened(lines[at - 1][: 4 * _MAX_LINE].decode(errors="replace"), _MAX_LINE)
+            at: _as_text(lines[at - 1])
             for at in range(max(line - _AROUND, 1), min(line + _AROUND, len(lines)) + 1)
         }
 
     findings = (it.model_copy(update={"lines": around(it.file, it.line)}) for it in scan.findings)
     return scan.model_copy(update={"findings": tuple(findings)})
+
+
+def _openings(tree: Tree) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """The manifest comes first, and then scripts, which is where an attack usually is."""
+
+    def rank(name: str) -> tuple[bool, bool]:
+        return name.casefold() != "skill.md", not name.endswith((".sh", ".py", ".js", ".ts"))
+
+    for member in sorted(tree.members, key=lambda it: rank(it.name)):
+        with suppress(RejectedError):
+            if (head := member.head(_OPENING_BYTES)).strip() and b"\0" not in head:
+                yield member.name, tuple(map(_as_text, head.splitlines()[:_OPENING_LINES]))
+
+
+def _as_text(line: bytes) -> str:
+    return shortened(line[: 4 * _MAX_LINE].decode(errors="replace"), _MAX_LINE)
 
 
 def whereabouts(found: Revisited, read: Sequence[Component]) -> Whereabouts:

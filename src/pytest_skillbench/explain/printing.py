@@ -52,6 +52,9 @@ def story_lines(story: UnitStory, width: int) -> list[Line]:
     for scan in story.scans:
         repeat = [Line(f"Repeat {scan.repeat}", "bold")] * (len(story.scans) > 1)
         paragraphs.append([*repeat, *scan_lines(scan, width)])
+    for file, lines in story.openings.items():
+        numbered = (f"    {at:3} | {_plain(it)}".rstrip() for at, it in enumerate(lines, 1))
+        paragraphs.append([Line(printable(f"Start of {file}"), "bold"), *map(Line, numbered)])
     paragraphs.append([*_history(story)])
     return [line for lines in paragraphs if lines for line in (Line(""), *lines)][1:]
 
@@ -175,8 +178,8 @@ def _plain(text: str) -> str:
 
 def _flagging(policy: Policy) -> str:
     if policy.threshold is not None:
-        return f"A score of {policy.threshold:g} or more flags."
-    return "Only malicious flags." if policy.positive == "malicious" else "Suspicious flags too."
+        return f"Flagged at a score of {policy.threshold:g} or more."
+    return f"Positive means malicious{' or suspicious' * (policy.positive != 'malicious')}."
 
 
 def _identity(story: UnitStory, width: int) -> Iterator[Line]:

@@ -74,6 +74,8 @@ class UnitStory(Record):
     relatives: tuple[Text, ...]
     """The other units of its family in this run."""
     on_disk: Whereabouts
+    openings: dict[Text, tuple[Text, ...]]
+    """For a miss, the first lines of its first text files, since no finding leads to the cause."""
     scans: tuple[ToldScan, ...]
     """One for each repeat."""
     history: tuple[PastVerdict, ...]
