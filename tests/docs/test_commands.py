@@ -56,7 +56,11 @@ def run(project, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
+# The tutorial has a test of its own.
+WITH_COMMANDS = [page for page in PAGES if commands(page) and page.name != "tutorial.md"]
+
+
+@pytest.mark.parametrize("page", WITH_COMMANDS, ids=lambda page: page.name)
 def test_the_commands_on_a_page_work(page, project, run):
     for text in blocks(page, "python"):
         if named := re.match(r"# (\w+\.py)\n", text):
