@@ -4,6 +4,7 @@ import pytest
 
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Finding
+from pytest_skillbench.scanners.host.drivers.cisco import add_file_lines
 from support.model_server import KEY
 from support.scanners import BAD_SKILL, CLEAN_SKILL, ended, meet, write_files
 
@@ -46,6 +47,16 @@ def failed(analyzer, error):
 )
 def test_only_a_whole_analysis_is_scored(parse, document, expected):
     assert ended(parse("cisco-llm", document)) == expected
+
+
+def test_a_line_that_was_counted_from_the_front_matter_is_put_right(parse, tmp_path):
+    manifest = tmp_path / "SKILL.md"
+    manifest.write_bytes(b"---\r\nname: a\r\n---\r\n\r\n# A\r\n  hide this\r\n")
+    given = [(2, "hide this"), (6, "hide this"), (2, "name: a"), (2, "elsewhere"), (2, None)]
+    findings = [{"file_path": "SKILL.md", "line_number": n, "snippet": it} for n, it in given]
+    add_file_lines(findings, manifest)
+    scan = parse("cisco", report(findings=findings))
+    assert [it.line for it in scan.findings] == [6, 6, 2, 2, 2]
 
 
 def test_a_model_that_saw_part_of_the_skill_is_a_caveat(parse):

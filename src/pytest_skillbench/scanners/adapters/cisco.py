@@ -210,6 +210,7 @@ class CiscoReader(ReportReader):
 
 def _finding(entry: dict[str, Any]) -> Finding:
     rule, severity, file, line = map(entry.get, ("rule_id", "severity", "file_path", "line_number"))
+    line = entry.get("line_in_file", line)  # from our driver
     return finding(
         rule, severity, file, line, with_category(entry.get("title"), entry.get("category"))
     )

@@ -13,6 +13,7 @@ import inspect
 import json
 import logging.handlers
 import os
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -94,9 +95,29 @@ def start(options: Message) -> Callable[[str], Message]:
                 result.analyzers_failed.append({"analyzer": "osv_analyzer", "error": warning})
         if review is not None and result.findings:
             review(Path(path), result)
-        return {"report": json.dumps(result.to_dict(), default=str)}
+        report = result.to_dict()
+        add_file_lines(report["findings"], Path(path, "SKILL.md"))
+        return {"report": json.dumps(report, default=str)}
 
     return scan
+
+
+def add_file_lines(findings: list[Message], manifest: Path) -> None:
+    """Older versions number most lines of SKILL.md from the end of its front matter.
+
+    A finding gets ``line_in_file`` only if its snippet is there, and not on the line that it names.
+    """
+    placed = [it for it in findings if it["file_path"] == manifest.name and it["line_number"]]
+    if not placed or not manifest.is_file():
+        return
+    text = manifest.read_text(encoding="utf-8-sig", errors="replace")
+    front_matter = re.match(r"\s*---.*?\n---\s*\n", text, re.DOTALL)
+    offset = front_matter[0].count("\n") if front_matter else 0
+    lines = dict(enumerate(text.split("\n"), 1))
+    for each in placed:
+        line, quoted = each["line_number"], (each["snippet"] or "").strip().partition("\n")[0]
+        if quoted not in lines.get(line, "") and quoted in lines.get(line + offset, ""):
+            each["line_in_file"] = line + offset
 
 
 def _optional_analyzers(options: Message, policy: Any, core: list[Any]) -> list[Any]:
