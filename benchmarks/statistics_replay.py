@@ -63,7 +63,7 @@ HARMFUL = {
     "10 live units": Edit(broken_live=10),
     "15 live units": Edit(broken_live=15),
     "20 live units": Edit(broken_live=20),
-    **{f"{n} units, with no replay": Edit(live=1, broken_live=n) for n in (1, 20, 60, 80)},
+    **{f"{n} of the units, with no replay": Edit(live=1, broken_live=n) for n in (1, 20, 60, 80)},
 }
 
 
