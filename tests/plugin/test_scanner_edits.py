@@ -104,3 +104,24 @@ def test_a_fixtures_scan_by_an_edited_scanner_is_an_error_and_is_not_reused(proj
     assert "1 passed, 1 error" in session.out
     assert "The scanner changed" in session.text
     assert scanned_once_the_edit_is_undone(project) == ["during", "late"]
+
+
+def test_an_edit_to_a_copy_of_the_scanner_that_is_not_the_one_in_use_is_pointed_out(
+    project, monkeypatch
+):
+    code = 'def scan(path):\n    return {"verdict": "benign"}\n'
+    for folder in ("../installed", "src"):
+        project.write(f"{folder}/acme/__init__.py", code)
+        project.write(f"{folder}/acme/rules.txt", "old")
+    table = '[scanners.scripted]\ncallable = "acme:scan"\nenv.PYTHONPATH = "{}"\n'
+    project.write("scanners.toml", table.format(project.path.parent / "installed"))
+    monkeypatch.chdir(project.path)
+    assert skillbench("scan", "corpus/benign/late", "--scanner=scripted").err == ""
+
+    project.write("src/acme/rules.txt", "new")
+    notice = "an installed copy of the scanner, and this project's differs (acme/rules.txt)"
+    assert notice in project.bench().text
+    assert notice in skillbench("scan", "late").err
+
+    project.write("scanners.toml", table.format(project.path / "src"))
+    assert skillbench("scan", "late").err == ""

@@ -157,7 +157,7 @@ class RunInfo(Record):
     """The host had no other network interface."""
     skillbench_version: str = ""
     warnings: tuple[Text, ...] = ()
-    """About how its predictions were read, if skillbench score made it."""
+    """About the copy of the scanner that ran, or how its predictions were read."""
 
 
 def longest_deadline(deadlines: Collection[float | None]) -> float | None:

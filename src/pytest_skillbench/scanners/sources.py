@@ -14,6 +14,7 @@ from pathlib import Path
 from pytest_skillbench.model.debris import HEAD_BYTES, has_debris_name, is_debris
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import CACHE_MARKER
+from pytest_skillbench.model.text import first_few
 
 # Tools rewrite these as they run. Bytecode is no loophole: see drop_stale_bytecode.
 _CACHES = frozenset(
@@ -107,6 +108,22 @@ class Sources:
         names.update(n for n in before.keys() & after.keys() if before[n][:3] != after[n][:3])
         self._changed = tuple(sorted(names))
         return self._changed
+
+    def copy_notices(self, rootdir: Path) -> tuple[str, ...]:
+        """pytest's ``pythonpath`` gives a project's tests its own code, but not the scanner."""
+        found = []
+        for source in self.listed:
+            for own in (rootdir / source.name, rootdir / "src" / source.name):
+                if os.path.isfile(own / "__init__.py") and own.resolve() != source.path.resolve():
+                    digests = Sources([CoveredPath(source.name, own, shared=True)]).digests
+                    found += [n for n, it in digests.items() if self.digests.get(n, it) != it]
+        if not found:
+            return ()
+        return (
+            "The scans use an installed copy of the scanner, and this project's differs "
+            f"({first_few(sorted(set(found)), 2)}). To measure the project's, install it with: "
+            "pip install -e .",
+        )
 
     def drop_stale_bytecode(self, prefix: str | None) -> None:
         """Python trusts bytecode whose source has the same size and time, even after an edit.
