@@ -12,9 +12,9 @@ from pathlib import Path
 import duckdb
 import pytest
 
+from pytest_skillbench.model.run import FORMAT
 from pytest_skillbench.store import schema
 from pytest_skillbench.store.database import Store
-from pytest_skillbench.store.entries import FORMAT
 from pytest_skillbench.store.journal import journal_folder
 from support.cli import skillbench
 

@@ -17,6 +17,7 @@ from pytest_skillbench.model.text import storable
 from pytest_skillbench.model.unit import CorpusInfo, Facets, Label
 
 FORMAT = 2
+"""Of the database, its journals and scorecards."""
 DEFAULT_PREVALENCE = 0.01
 
 LIMIT_OPTION = "--skillbench-limit="

@@ -12,7 +12,6 @@ from pytest_skillbench.model.calls import Usage
 from pytest_skillbench.model.run import PlannedUnit, RunInfo
 from pytest_skillbench.model.scan import Scan
 
-FORMAT = 2
 _UNITS_PER_LINE = 2000
 
 

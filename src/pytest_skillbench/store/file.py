@@ -16,8 +16,8 @@ from duckdb import DuckDBPyConnection
 from filelock import FileLock, Timeout
 
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
+from pytest_skillbench.model.run import FORMAT
 from pytest_skillbench.store import schema
-from pytest_skillbench.store.entries import FORMAT
 from pytest_skillbench.store.folding import fold
 from pytest_skillbench.store.journal import (
     check_no_older_run,

@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Self
 
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
-from pytest_skillbench.store.entries import FORMAT, Entry, ScanEntry
+from pytest_skillbench.model.run import FORMAT
+from pytest_skillbench.store.entries import Entry, ScanEntry
 
 CONTROLLER = "controller"
 _SUFFIX = f".v{FORMAT}.jsonl"

@@ -11,7 +11,7 @@ from importlib import resources
 import duckdb
 from duckdb import DuckDBPyConnection
 
-from pytest_skillbench.store.entries import FORMAT
+from pytest_skillbench.model.run import FORMAT
 
 
 def stored_format(connection: DuckDBPyConnection) -> int | None:
