@@ -67,3 +67,22 @@ def test_what_we_write_opens_in_the_oldest_duckdb_that_we_allow(project):
     assert project.bench().code == 0
     storage_version = int.from_bytes(project.store.path.read_bytes()[12:20], "little")
     assert storage_version <= 67  # that of DuckDB 1.4
+
+
+@pytest.mark.parametrize("released", RELEASES[1:], indirect=True, ids=lambda folder: folder.name)
+def test_recorded_calls_are_still_replayed(released, project):
+    """How a request is hashed is a stored format too. Format 1 had no recordings."""
+    for name, text in json.loads((released / "project.json").read_text()).items():
+        project.write(name, text)
+    database = released / "results.duckdb"
+    options = ("--skillbench-scanner=asker", "--skillbench-calls=replay", "--skillbench-fresh")
+    session = project.pytest("--skillbench=ours", f"--skillbench-db={database}", *options)
+    then, now = (
+        {
+            row.unit.id: row.result
+            for row in Store(database).load(ref).rows
+            if row.result.outcome == "scored"
+        }
+        for ref in ("second", "latest")
+    )
+    assert (len(now), now) == (9, then), session.out
