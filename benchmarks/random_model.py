@@ -172,4 +172,6 @@ if __name__ == "__main__":
     listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
     app = application(parser.parse_args().seconds)
     print(f"http://127.0.0.1:{listener.getsockname()[1]}/v1", flush=True)
-    web.run_app(app, sock=listener, backlog=1024, print=None, access_log=None)
+    web.run_app(
+        app, sock=listener, backlog=1024, print=None, access_log=None, handler_cancellation=True
+    )

@@ -1,5 +1,6 @@
 """The owner's side of a scanner process: start it, ask it, end it."""
 
+import json
 import math
 import os
 import signal
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_skillbench.gateway.protocol import GatewayAddress
-from pytest_skillbench.scanners.connections import Inbox, connect
+from pytest_skillbench.model.sockets import connect
 from pytest_skillbench.scanners.host import cleanup, wire
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.sandbox.bubblewrap import GATEWAY_SOCKET, Sandbox, safely_emptied
@@ -55,6 +56,28 @@ def ending(code: int) -> str:
         return f"was killed by {signal.Signals(-code).name}"
     except ValueError:
         return f"was killed by signal {-code}"
+
+
+class Inbox:
+    """Gathers a socket's messages without ever waiting for the rest of one."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection = connection
+        self._partial = bytearray()
+
+    def read(self) -> list[Message]:
+        """Call when the socket is readable. Raises EOFError once the other side has hung up."""
+        try:
+            chunk = self.connection.recv(1 << 16)
+        except ConnectionError:
+            chunk = b""
+        if not chunk:
+            raise EOFError
+        self._partial += chunk
+        if b"\n" not in chunk:
+            return []
+        *lines, self._partial = self._partial.split(b"\n")
+        return [json.loads(line) for line in lines]
 
 
 class ScannerProcess:
