@@ -19,7 +19,7 @@ FILES = {
 }
 SCORE = ("score", "labels.csv", "their run.csv")
 COMMANDS = pytest.mark.parametrize(
-    "command", [SCORE, ("report",), ("compare", "latest", "latest")], ids=lambda words: words[0]
+    "command", [SCORE, ("report",), ("compare", "before", "latest")], ids=lambda words: words[0]
 )
 
 
@@ -27,7 +27,7 @@ COMMANDS = pytest.mark.parametrize(
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(write_files(tmp_path, FILES))
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    assert skillbench(*SCORE).code == 0
+    assert skillbench(*SCORE, "--name=before").code == skillbench(*SCORE).code == 0
 
 
 def card(path="card.json"):
