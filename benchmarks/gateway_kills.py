@@ -18,7 +18,7 @@ from random_model import counts_since, random_model
 
 from pytest_skillbench.store.database import Store
 
-KILLS, UNITS, CALLS = 50, 120, 10
+KILLS, UNITS, CALLS = 50, 60, 10
 KEY = "sk-made-up-for-the-benchmark"
 SCANNER = f"""
 import json, os, urllib.request
@@ -79,13 +79,18 @@ def holders_of_the_key(folder: Path) -> set[Path]:
 def main(folder: Path) -> None:
     project, temp, dice = folder / "project", folder / "temp", random.Random(0)
     project.mkdir(), temp.mkdir()
-    victims, leaks = Counter(), set()
+    victims, leaks, before_the_last_kill = Counter(), set(), 0
     with random_model(seconds=0.05) as url:
         prepare(project, url)
         session = start(project, temp)
         for _ in range(KILLS):
             gateway = gateway_of(session)
-            time.sleep(dice.uniform(0.2, 2.5))
+            before_the_last_kill += counts_since(url)["calls"]
+            if dice.random() < 0.8:  # the rest fall in start-up
+                while not (calls := counts_since(url)["calls"]) and session.poll() is None:
+                    time.sleep(0.02)
+                before_the_last_kill += calls
+            time.sleep(dice.uniform(0, 0.7))
             victims[victim := dice.choice(["pytest", "gateway"])] += 1
             (session if victim == "pytest" else gateway).kill()
             leaks |= holders_of_the_key(folder)
@@ -94,7 +99,7 @@ def main(folder: Path) -> None:
                 session = start(project, temp)
             else:
                 time.sleep(0.1)
-        before_the_last_kill = counts_since(url)["calls"]
+        before_the_last_kill += counts_since(url)["calls"]
         session.wait()
         start(project, temp).wait()
         paid = before_the_last_kill + counts_since(url)["calls"]
