@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_skillbench.explain.gathering import judged, whereabouts, with_lines
-from pytest_skillbench.explain.targets import Target
+from pytest_skillbench.explain.targets import ScanTarget
 from pytest_skillbench.gateway.protocol import Subject
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.policy import Policy
@@ -69,13 +69,13 @@ _OWN_COMMANDS = {
 class ForegroundScan:
     """All is checked when this is made, before anything is started or sent."""
 
-    target: Target
+    target: ScanTarget
     scanner: Scanner
     store: Store
 
     @classmethod
     def of(
-        cls, target: Target, name: str | None, store: Store, rootdir: Path, *, pdb: bool
+        cls, target: ScanTarget, name: str | None, store: Store, rootdir: Path, *, pdb: bool
     ) -> "ForegroundScan":
         """Without a ``name``, the scanner is that of the unit's run, or of the latest."""
         run = target.run or next(iter(store.runs()), None)

@@ -30,7 +30,7 @@ _SKILL_FILE = "SKILL.md"
 
 
 @dataclass(frozen=True)
-class Target:
+class ScanTarget:
     name: str
     content: Content
     hide: tuple[str, ...] = ()
@@ -50,11 +50,11 @@ class Target:
 
 def find_target(
     typed: str, store: Store, ref: str | None, rootdir: Path, *, holdout: bool
-) -> Target:
+) -> ScanTarget:
     """An existing path is taken as one, unless a run is named."""
     path = Path(os.path.expanduser(typed))
     if typed and ref is None and os.path.exists(path):
-        return _with_rules(Target(typed, _content_at(path.resolve())), rootdir, holdout)
+        return _with_rules(ScanTarget(typed, _content_at(path.resolve())), rootdir, holdout)
     if not store.runs():
         raise SetupError(
             f"{typed!r} is no existing path, and {store.path} has no run in which to look for a "
@@ -70,7 +70,7 @@ def find_target(
     if unit is None:
         raise SetupError(f"The corpus {info.corpus.name} no longer has {unit_id}. Give its path.")
     no_upload = tuple(corpus.forbidding_upload())
-    target = Target(
+    target = ScanTarget(
         unit_id, unit.content, unit.hide, planned.label, corpus, no_upload, info, planned.digest
     )
     return _with_rules(target, rootdir, holdout)
@@ -84,7 +84,7 @@ def _content_at(path: Path) -> Content:
     return LoneFile(str(path), _SKILL_FILE if path.suffix.lower() == ".md" else path.name)
 
 
-def _with_rules(target: Target, rootdir: Path, holdout: bool) -> Target:
+def _with_rules(target: ScanTarget, rootdir: Path, holdout: bool) -> ScanTarget:
     """A path must be no way around a dataset's rules, nor may a folder above or below a unit."""
     if (place := place_of(target.content)) is None:
         return target

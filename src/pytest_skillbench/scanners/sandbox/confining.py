@@ -13,7 +13,7 @@ from pytest_skillbench.scanners.fingerprint import CONFIG_NAME, digest_of
 from pytest_skillbench.scanners.process import Launch
 from pytest_skillbench.scanners.sandbox.bubblewrap import Sandbox, find_tools
 from pytest_skillbench.scanners.sandbox.needs import Needs
-from pytest_skillbench.scanners.sandbox.view import Private, View, real
+from pytest_skillbench.scanners.sandbox.view import Private, SandboxView, real
 from pytest_skillbench.scanners.scanner import Scanner
 
 # What programs need in order to be found, to start, and to read text as they do outside.
@@ -102,7 +102,7 @@ def _sandbox(scanner: Scanner, private: Private) -> Sandbox:
     environment = _needed(scanner.profile.environment(), scanner)
     # The temporary folder holds other workers' units, and the gateway's sockets.
     temporary = {real(each) for each in (tempfile.gettempdir(), "/tmp")}
-    view = View(
+    view = SandboxView(
         replace(private, shut=private.shut | temporary),
         personal=(scanner.rootdir, Path(os.path.expanduser("~"))),
     )

@@ -15,7 +15,7 @@ from pytest_skillbench.scanners.locate import NODE_SCRIPTS, PYTHON_NAME, find_pr
 from pytest_skillbench.scanners.parsing.values import last_lines
 from pytest_skillbench.scanners.process import BOOT
 from pytest_skillbench.scanners.profile import resolve
-from pytest_skillbench.scanners.sandbox.view import View, real
+from pytest_skillbench.scanners.sandbox.view import SandboxView, real
 from pytest_skillbench.scanners.scanner import Scanner
 from pytest_skillbench.scanners.sources import CoveredPath, is_our_output
 
@@ -39,7 +39,7 @@ _LAYOUT_SECONDS = 60
 class Needs:
     """Adds to a view all that one scanner needs."""
 
-    def __init__(self, scanner: Scanner, environment: dict[str, str], view: View) -> None:
+    def __init__(self, scanner: Scanner, environment: dict[str, str], view: SandboxView) -> None:
         self._scanner, self._environment, self._view = scanner, environment, view
         self._rootdir = scanner.rootdir
         self._met: set[Path] = set()

@@ -27,7 +27,7 @@ class Private:
     """Folders of a corpus. A scanner's own files in one are shown if they are named."""
 
 
-class View:
+class SandboxView:
     def __init__(self, private: Private, personal: Iterable[Path]) -> None:
         """A ``personal`` folder, such as the project's, is never shown as part of a larger one."""
         self._sealed, self._shut = set(private.sealed), set(private.shut)
