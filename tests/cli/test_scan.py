@@ -9,6 +9,7 @@ import subprocess
 import sys
 from contextlib import contextmanager, suppress
 
+import psutil
 import pytest
 
 from support import talkative
@@ -146,6 +147,8 @@ def test_ctrl_c_in_the_debugger_leaves_nothing_behind(project):
     project.write("talkative.py", f"{talkative.SCANNER}breakpoint()  # while loading\n")
     with in_terminal(project, "skill", "--scanner=talkative") as terminal:
         terminal.read_until("(Pdb) ")
+        # Python's input() misses a signal that comes between its prompt and its wait for a key.
+        wait_until(lambda: psutil.Process(terminal.process.pid).status() == psutil.STATUS_SLEEPING)
         terminal.process.send_signal(signal.SIGINT)
         terminal.read_until("Stopped.")
         assert terminal.process.wait(PATIENCE) == 2
