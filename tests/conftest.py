@@ -7,11 +7,12 @@ from pathlib import Path
 import pytest
 
 from pytest_skillbench.model.secrets import is_secret_name
-from support.projects import Project
 
 # pytest loads this file for the demo too, where no test tool is installed.
 with suppress(ModuleNotFoundError):
     from hypothesis import settings
+
+    from support.projects import Project
 
     settings.register_profile(
         "quick", derandomize=True, deadline=None, max_examples=60, database=None
