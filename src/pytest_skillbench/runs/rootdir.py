@@ -5,6 +5,7 @@ import os
 import shlex
 from collections.abc import Mapping
 from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,11 +26,15 @@ class Project(NamedTuple):
 
 def find_project(here: Path) -> Project:
     folders = (here, *here.parents)
+    dedicated: tuple[str, ...] = _DEDICATED_FILES
+    shared: tuple[str, ...] = _SHARED_FILES
+    if metadata.version("pytest").startswith("8."):  # it knows fewer dedicated files
+        dedicated, shared = ("pytest.ini",), (".pytest.ini", *shared)
     for folder in folders:
-        for name in (*_DEDICATED_FILES, *_SHARED_FILES):
+        for name in (*dedicated, *shared):
             if (folder / name).is_file():
                 keys = ini_keys(folder / name)
-                if keys is not None or name in _DEDICATED_FILES:
+                if keys is not None or name in dedicated:
                     return Project(folder, keys or {})
     found = (folder for name in _LANDMARKS for folder in folders if (folder / name).exists())
     return Project(next(found, here), {})
