@@ -134,6 +134,8 @@ def test_breakpoint_and_pdb_work_in_a_terminal(project, sandbox):
         assert ("(sandboxed)" in terminal.read_until("(Pdb) ")) == sandbox
         assert "['SKILL.md']" in terminal.type("p files")
         assert "'***'" in terminal.type(f"p {talkative.TOKEN[:5]!r} + {talkative.TOKEN[5:]!r}")
+        if sys.version_info >= (3, 13):  # it stops on the breakpoint's own line, not the next one
+            terminal.type("next")
         assert 'if "die" in text' in terminal.type("next")
         assert "KeyError: 'sampleword'" in terminal.type("continue")
         assert "{'known': 1}" in terminal.type("p rules")
