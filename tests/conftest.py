@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import tempfile
@@ -13,14 +14,22 @@ with suppress(ModuleNotFoundError):
     from hypothesis import settings
 
     from support.projects import Project
+    from support.shortcuts import start_warm_server, take_shortcuts
 
     settings.register_profile(
         "quick", derandomize=True, deadline=None, max_examples=60, database=None
     )
     settings.load_profile("quick")
 
-# A shell starts a background job with Ctrl-C ignored, which our subprocesses would inherit.
-signal.signal(signal.SIGINT, signal.default_int_handler)
+
+@pytest.fixture(scope="session", autouse=True)
+def prepared_process():
+    # A background job or nohup ignores these signals, and our subprocesses would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    take_shortcuts(start_warm_server)
+    gc.freeze()  # or each collection would walk scipy, pandas and every test
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

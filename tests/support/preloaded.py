@@ -1,16 +1,25 @@
-"""What the process that sessions are forked from has loaded."""
+"""The server of ``warm_python``, with all that a session, a worker or a gateway would import."""
 
 import gc
 import importlib
 import pkgutil
+import socket
+import sys
+from importlib import metadata
 
 from _pytest.assertion.rewrite import AssertionRewritingHook
 from _pytest.config import default_plugins
 
 import pytest_skillbench
 from pytest_skillbench.model.base import Record
+from support.shortcuts import take_shortcuts
+from support.warm_python import serve
 
-_ELSEWHERE = (".host.", ".demo.", ".download.", ".gateway.", ".cli.", ".__main__")
+_ELSEWHERE = (".host.", ".demo.", ".download.", ".cli.", ".__main__")
+_LIBRARIES = (
+    *("pytest_timeout", "xdist.plugin", "xdist.dsession", "xdist.remote", "pdb"),
+    *("charset_normalizer", "platformdirs", "rich.table", "rich.console"),
+)
 
 
 def _models(kind):
@@ -19,15 +28,22 @@ def _models(kind):
         yield from _models(subclass)
 
 
-for name in ("xdist.plugin", "pytest_timeout", *(f"_pytest.{it}" for it in default_plugins)):
+listener = socket.socket(fileno=int(sys.argv[1]))
+address = listener.getsockname()
+take_shortcuts(lambda: address)
+
+for name in (*_LIBRARIES, *(f"_pytest.{it}" for it in default_plugins)):
     importlib.import_module(name)
 for module in pkgutil.walk_packages(pytest_skillbench.__path__, "pytest_skillbench."):
     if not any(part in f"{module.name}." for part in _ELSEWHERE):
         importlib.import_module(module.name)
 for model in _models(Record):
     model.model_rebuild()
+metadata.entry_points()
 
 # pytest would warn that it cannot rewrite the assertions of plugins that are loaded already.
 AssertionRewritingHook._warn_already_imported = lambda self, name: None
 
+sys.path = [folder for folder in sys.path if not __file__.startswith(f"{folder}/support")]
 gc.freeze()
+serve(listener)

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,7 +15,8 @@ from xml.etree import ElementTree
 import psutil
 
 from pytest_skillbench.store.database import Store
-from support.warm_sessions import run_pytest
+from support import warm_python
+from support.shortcuts import start_warm_server
 
 SCRIPTED = '[scanners.scripted]\ncallable = "scripted:scan"\ndeterministic = true\n'
 WATCHED = SCRIPTED + 'watch = ["scripted.py"]\n'
@@ -77,7 +79,7 @@ class Project:
 
     @contextmanager
     def start(self, *args, cwd=".", **options):
-        """A session in its own process group, which is gone when the context ends."""
+        """A cold session in its own process group, which is gone when the context ends."""
         process = subprocess.Popen(
             [sys.executable, "-m", "pytest", *map(str, args)],
             cwd=self.path / cwd,
@@ -100,8 +102,13 @@ class Project:
         if cold or options:
             with self.start(*args, cwd=cwd, **options) as process:
                 return finish(process)
-        words = list(map(str, args))
-        return Session(*run_pytest(words, self.path / cwd, self.full_environment(), PATIENCE))
+        command = ["-m", "pytest", *map(str, args)]
+        with open(os.devnull) as nothing, tempfile.TemporaryFile("a+b") as output:
+            streams = {0: nothing.fileno(), 1: output.fileno(), 2: output.fileno()}
+            place = self.path / cwd, self.full_environment()
+            code = warm_python.call(start_warm_server(), command, streams, *place, PATIENCE)
+            output.seek(0)
+            return Session(code, output.read().decode())
 
     def bench(self, *args, **options):
         return self.pytest(*BENCH, *args, **options)

@@ -191,7 +191,7 @@ def test_a_cell_may_hold_a_long_skill(tmp_path):
     delimiter=st.sampled_from(",;\t"),
 )
 def test_any_id_survives_csv_and_json(tmp_path_factory, ids, delimiter):
-    folder = tmp_path_factory.getbasetemp()
+    folder = tmp_path_factory.mktemp("ids")
     records = [{"id": it, "label": "benign"} for it in ids]
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter).writerows([["id", "label"], *map(dict.values, records)])
