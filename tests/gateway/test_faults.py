@@ -191,6 +191,41 @@ def test_an_endpoint_that_fails_every_call_stops_the_run(model):
     assert "fails every call. (HTTP 400: Unsupported parameter: 'temperature'.)" in stops[4]
 
 
+def stop_after_five(worker, replayed=None):
+    for _ in range(5):
+        if replayed:
+            assert worker.scan(replayed, "a")[1] == ["replayed"]
+        worker.begin()
+        worker.post("blocked")
+        stop = worker.end().stop
+    return stop
+
+
+@pytest.mark.parametrize("status", [400, 403])
+def test_without_a_check_a_replayed_scan_breaks_a_row_of_failures(worker, model, status):
+    worker.scan(digest := f"between {status}s", "a")
+    model.otherwise = lambda heard: Fail(status)
+    assert stop_after_five(worker, digest) is None
+
+
+@pytest.mark.parametrize(
+    ("dead", "words", "forerunners"), [(401, "in a row", ()), (404, "every call", ("earlier",))]
+)
+def test_the_check_tells_refused_units_from_a_dead_key_or_endpoint(
+    model, tmp_path, dead, words, forerunners
+):
+    target = Target(base_url=model.url, model="m", check="chat")
+    with gateway_to(
+        model, tmp_path / "db", target=target, forerunners=forerunners, backoff_seconds=0
+    ) as worker:
+        worker.scan("bytes", "a")
+        for status in (400, 403):
+            model.otherwise = lambda it, no=status: Fail(no) if "blocked" in str(it.body) else Say()
+            assert stop_after_five(worker, None if forerunners else "bytes") is None
+        model.otherwise = lambda heard: Fail(dead)
+        assert words in stop_after_five(worker, "bytes")
+
+
 def test_an_outage_is_given_time_and_one_bad_unit_is_none():
     fault, outage = Fault(Cause.UNAVAILABLE, ""), Outage(patience=300)
     assert not any(outage.is_hopeless("one unit", fault, now) for now in range(0, 9000, 100))

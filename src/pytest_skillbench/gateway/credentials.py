@@ -202,13 +202,27 @@ class Access:
                 self._notify("The credentials work again. The run goes on.")
             self._refusals, self._dead_since = 0, None
 
-    async def scan_refused(self, generation: int, refusals: int, words: str = "") -> bool:
-        """Whether it deserves another attempt. ``refusals`` counts its earlier ones."""
+    def interrupted(self) -> None:
+        """The refusals are not in a row, though nothing shows that the key works."""
+        self._refusals = 0
+
+    async def passes_check(self) -> bool:
+        return await self._check() is KeyStatus.ACCEPTED
+
+    async def scan_refused(
+        self, generation: int, refusals: int, words: str = "", *, trust_check: bool = False
+    ) -> bool:
+        """Whether it deserves another attempt. ``refusals`` counts its earlier ones.
+
+        With ``trust_check``, a key that passes the check does not stop the run.
+        """
         async with self._deciding:
             self._words = f" ({words})" if words else ""
-            return self.stop is None and await self._after_refusal(generation, refusals)
+            return self.stop is None and await self._after_refusal(
+                generation, refusals, trust_check
+            )
 
-    async def _after_refusal(self, generation: int, refusals: int) -> bool:
+    async def _after_refusal(self, generation: int, refusals: int, trust_check: bool) -> bool:
         if self._recheck_at is not None:
             return True
         if generation == self.generation and refusals == 0:
@@ -216,8 +230,13 @@ class Access:
         if generation != self.generation and refusals < _MAX_KEYS_FOR_A_SCAN:
             return True
         # An endpoint may refuse one skill for its content. The check tells that from a dead key.
-        status = await self._check() if self._pause else KeyStatus.UNKNOWN
+        may_stop = self._refusals + 1 >= MAX_REFUSALS
+        wanted = self._pause or (may_stop and trust_check)
+        status = await self._check() if wanted else KeyStatus.UNKNOWN
         unsure = status is not KeyStatus.ACCEPTED
+        if trust_check and not unsure:
+            self._refusals = 0
+            return False
         last_straw = self._refusals + 1 >= MAX_REFUSALS
         suspected = last_straw or self._renewal_problem or self._dead_since is not None
         if self._pause and (status is KeyStatus.REFUSED or (unsure and suspected)):

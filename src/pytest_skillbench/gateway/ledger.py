@@ -108,6 +108,10 @@ class Ledger:
     def reached_the_model(self) -> bool:
         return any(each.served is Served.LIVE for each in self.exchanges)
 
+    @property
+    def replayed(self) -> set[str]:
+        return {str(it.recording_id) for it in self.exchanges if it.served is Served.REPLAYED}
+
     def worst_fault(self) -> Fault | None:
         """Of the calls that failed and were never made good."""
         last_asked: dict[str, float] = {}

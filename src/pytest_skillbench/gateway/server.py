@@ -67,6 +67,9 @@ class WorkerServer:
         self._setup, self._forwarder, self._library = setup, forwarder, library
         self._access, self._pace = forwarder.access, forwarder.pace
         self._outage = Outage(_OUTAGE_IN_BACKOFFS * setup.backoff_seconds)
+        # Once the scanner has used this model, the calls left to go out may be just those that
+        # are always refused. Until then, a request that can never work must stop the run.
+        self._trust_check = bool(setup.forerunners) and not setup.direct
 
     async def attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         caller = Caller()
@@ -110,7 +113,9 @@ class WorkerServer:
         result, again = failure or end.result, False
         if ledger.begin.drill is None and self._setup.mode is not CallMode.REPLAY:
             self._bar_unusable(caller, ledger, end)
-            self._watch_for_outage(ledger)
+            if result.outcome is Outcome.SCORED and ledger.replayed:
+                self._note_replay()
+            await self._watch_for_outage(ledger)
             again = await self._weigh(caller, ledger, result, end.refusals)
         return CallReport(
             calls=calls,
@@ -137,7 +142,13 @@ class WorkerServer:
             except RunStoppedError as error:
                 self._forwarder.halt(str(error))
 
-    def _watch_for_outage(self, ledger: Ledger) -> None:
+    def _note_replay(self) -> None:
+        self._trust_check = True
+        if self._setup.target is None or self._setup.target.check is None:
+            self._outage.interrupted()
+            self._access.interrupted()
+
+    async def _watch_for_outage(self, ledger: Ledger) -> None:
         fault, unit = ledger.worst_fault(), ledger.begin.subject or ledger.begin.staging
         if ledger.reached_the_model:
             self._outage.served()
@@ -146,7 +157,12 @@ class WorkerServer:
             and fault.cause in _ENDPOINT_FAULTS
             and self._outage.is_hopeless(unit, fault, time.monotonic())
         ):
-            self._forwarder.halt(f"{self._forwarder.host} fails every call. ({fault.words})")
+            # One token may slip through a rate limit that no real call does.
+            trusted = self._trust_check and fault.cause is not Cause.THROTTLED
+            if trusted and await self._access.passes_check():
+                self._outage.served()
+            else:
+                self._forwarder.halt(f"{self._forwarder.host} fails every call. ({fault.words})")
 
     async def _weigh(self, caller: Caller, ledger: Ledger, result: Result, refusals: int) -> bool:
         """Learns what the attempt says of the key and the pace. True if it deserves another."""
@@ -157,8 +173,9 @@ class WorkerServer:
             if reason == Cause.NO_CREDIT:
                 return False
             # Its calls have tried a new key already.
-            generation = self._access.generation
-            return await self._access.scan_refused(generation, refusals + 1, result.message)
+            return await self._access.scan_refused(
+                self._access.generation, refusals + 1, result.message, trust_check=self._trust_check
+            )
         if ledger.reached_the_model:
             self._access.scan_served()
         elif self._setup.direct and result.outcome in (Outcome.SCORED, Outcome.DEGRADED):

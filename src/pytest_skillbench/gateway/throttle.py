@@ -121,6 +121,10 @@ class Outage:
     def served(self) -> None:
         self._has_served, self._units = True, []
 
+    def interrupted(self) -> None:
+        """The failures are not in a row, though nothing shows that the endpoint works."""
+        self._units = []
+
     def is_hopeless(self, unit: object, fault: Fault, now: float) -> bool:
         """After one more attempt in which no live call was answered."""
         if not self._units:
