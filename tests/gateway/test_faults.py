@@ -30,6 +30,7 @@ NO_CREDIT = error("Your credit balance is too low to access the Anthropic API.")
 BAD_KEY = [error("API key not valid. Please pass a valid API key.", status="INVALID_ARGUMENT")]
 NO_MODEL = error("The model `gpt-9` does not exist or you do not have access to it.")
 TOO_LONG = error("Too many tokens.", code="context_length_exceeded")
+FILTERED = "content_filter: PROHIBITED_CONTENT"
 
 
 @pytest.mark.parametrize(
@@ -110,6 +111,8 @@ def test_passing_failures_are_tried_again_and_a_wait_holds_every_worker(worker, 
         (Fail(200, '{"choices": ['), 1, "degraded", "bad_model_reply"),
         (Fail(400, TOO_LONG), 1, "rejected", "context_limit"),
         (Say(finish="content_filter"), 1, "rejected", "content_filter"),
+        (Fail(200, {"choices": [{"finish_reason": FILTERED}]}), 1, "rejected", "content_filter"),
+        (Fail(200, {"choices": [{"message": {}, **TOO_LONG}]}), 1, "rejected", "context_limit"),
         (Fail(400), 1, "error", "request_refused"),
         (Fail(403), 1, "auth_failed", "key_refused"),
     ],
@@ -127,6 +130,18 @@ def test_a_failed_call_overrules_the_scanner_and_is_not_replayed(
     assert (failure.outcome, failure.reason, failure.said) == (outcome, reason, "SAFE")
     assert [call.tries for call in tally.calls] == [1, tries]
     assert worker.scan(digest, "fine", "doomed")[1] == ["replayed", "live"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("finish", "reason"), [(FILTERED, "content_filter"), ("error", "model_unavailable")]
+)
+def test_a_providers_own_finish_reason_is_a_failure(worker, model, finish, reason, stream):
+    model.otherwise = lambda heard: Say('{"verd', finish=finish)
+    worker.begin()
+    worker.post(stream=stream)
+    tally = worker.end()
+    assert (tally.failure.reason, tally.calls[0].recording_id) == (reason, None)
 
 
 def test_a_scanners_own_retry_makes_a_failure_good(worker, model):

@@ -217,13 +217,13 @@ class Forwarder:
         endings, fault = dialect.endings(reply.parts), None
         if reply.error is not None:
             fault = fault_in(json.dumps(reply.error))
-        elif not reply.is_whole and reply.streamed:
-            cut_off = refusal(Fault(Cause.UNAVAILABLE, "The model's stream was cut off."))
+        elif "content_filter" in endings:  # such a reply may have no message at all
+            fault = Fault(Cause.CONTENT_FILTER, "The provider's filter withheld the reply.")
+        elif "error" in endings or (not reply.is_whole and reply.streamed):
+            cut_off = refusal(Fault(Cause.UNAVAILABLE, "The model's reply was cut off."))
             return replace(cut_off, reply=reply)
         elif not reply.is_whole:
             fault = Fault(Cause.BAD_REPLY, "The reply is not what this API gives.")
-        elif "content_filter" in endings:
-            fault = Fault(Cause.CONTENT_FILTER, "The provider's filter withheld the reply.")
         elif "refusal" in endings:
             fault = Fault(Cause.BAD_REPLY, "The model refused to answer.")
         return Tried(answer, fault, reply)

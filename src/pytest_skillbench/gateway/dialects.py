@@ -12,6 +12,13 @@ from pytest_skillbench.model.scan import MAX_COUNT
 Json = dict[str, Any]
 STREAM_TYPE = "text/event-stream"
 _DONE = "[DONE]"
+# Servers that imitate OpenAI have finish reasons of their own, and Gemini adds ": DETAIL".
+_ENDINGS = {
+    "content_filter": ("safety", "recitation", "prohibited_content", "blocklist", "spii"),
+    "error": ("abort", "network_error", "insufficient_system_resource"),
+    "length": ("max_tokens", "model_length"),
+    "refusal": ("function_call_filter", "malformed_function_call"),
+}
 
 
 class Piece(NamedTuple):
@@ -37,6 +44,11 @@ def _count(value: Any) -> int | None:
     return value if type(value) is int and 0 <= value <= MAX_COUNT else None
 
 
+def _ending(finish_reason: Any) -> str:
+    word = str(finish_reason).partition(":")[0].strip().lower()
+    return next((ending for ending, words in _ENDINGS.items() if word in words), word)
+
+
 def _pieces(channel: Hashable, holder: Any, *fields: str) -> Iterator[Piece]:
     for field in fields:
         if isinstance(at(holder, field), str):
@@ -52,7 +64,7 @@ class Dialect:
         raise NotImplementedError
 
     def endings(self, parts: list[Json]) -> set[str]:
-        """Why the model stopped, in OpenAI's words: ``length``, ``content_filter``, ``refusal``."""
+        """Why the model stopped: ``length``, ``content_filter``, ``refusal``, ``error`` or else."""
         raise NotImplementedError
 
     def text(self, parts: list[Json]) -> str:
@@ -93,7 +105,7 @@ class ChatCompletions(Dialect):
 
     def endings(self, parts: list[Json]) -> set[str]:
         return {
-            "refusal" if at(message, "refusal") else str(choice.get("finish_reason"))
+            "refusal" if at(message, "refusal") else _ending(choice.get("finish_reason"))
             for choice, message in self._choices(parts)
         }
 
@@ -323,6 +335,9 @@ class Reply:
         for part in self.parts:
             if error := part.get("error") or at(part, "response", "error"):
                 return {"error": error}
+            for choice in objects(part.get("choices")):
+                if choice.get("error"):
+                    return {"error": choice["error"]}
             if part.get("type") == "error":
                 return {"error": part}
         return None
