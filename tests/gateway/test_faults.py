@@ -155,6 +155,23 @@ def test_a_scanners_own_retry_makes_a_failure_good(worker, model):
     assert worker.scan(digest, "a") == (["second time"], ["replayed"])
 
 
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"model": "another"},
+        {"system": "Summarise it."},
+        {"route": "/deployments/another/chat/completions"},
+        {"messages": [{"role": role, "content": "Is it safe?"} for role in ("system", "user")]},
+    ],
+    ids=lambda each: next(iter(each)),
+)
+def test_an_answer_to_another_question_does_not_make_a_failure_good(worker, model, other):
+    model.script.append(Fail(400))
+    worker.begin()
+    assert [worker.post().status_code, worker.post(**other).status_code] == [400, 200]
+    assert worker.end().failure.reason == "request_refused"
+
+
 def test_an_earlier_answer_does_not_make_a_later_failure_good(worker, model):
     model.script += [Say(), Fail(400)]
     worker.begin()

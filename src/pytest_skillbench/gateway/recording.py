@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 
 import regex
 
-from pytest_skillbench.gateway.dialects import with_texts
+from pytest_skillbench.gateway.dialects import at, with_texts
 from pytest_skillbench.gateway.protocol import GatewaySetup, Subject
 from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.errors import SetupError
@@ -30,6 +30,8 @@ _NO_BEARING = re.compile(
     r"user-agent|accept.*|content-.*|x-stainless-.*|.*request-id|idempotency-key|trace.*|baggage"
     r"|authorization|.*api-key"
 )
+_CONTEXT = ("model", "system", "instructions", "prompt", "previous_response_id", "conversation")
+_MODEL_IN_PATH = re.compile(r"/(?:deployments|models)/[^/:?]+")
 _PATTERN_SECONDS = 1
 # A shorter value, such as a counter, would be found in a reply by chance.
 _SHORTEST_CARRIED = 8
@@ -68,14 +70,16 @@ class Matcher:
         names = sorted(name for name in headers if not _NO_BEARING.fullmatch(name))
         sent = with_texts([path, {name: headers[name] for name in names}, body], blanked)
         values = [value.replace("\0staging\0", staging or "") for value in values]
-        return RequestKey(_hash([self._base_url, sent]), _last_words(sent[2]), [staging, *values])
+        return RequestKey(
+            _hash([self._base_url, sent]), _question(sent[0], sent[2]), [staging, *values]
+        )
 
 
 class RequestKey:
     def __init__(self, request: str, question: str, values: Sequence[str | None]) -> None:
         self.request = request
         self.question = question
-        """Of the last message alone, which stays the same when a scanner rewords its options."""
+        """Of the model and all that is said to it, but not of options such as a schema."""
         self._values = values
         self._carried = {
             value: number
@@ -105,9 +109,10 @@ def _hash(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
-def _last_words(body: Any) -> str:
-    said = (body.get("messages") or body.get("input")) if isinstance(body, dict) else None
-    return _hash(said[-1] if isinstance(said, list) else said or body)
+def _question(path: str, body: Any) -> str:
+    if not (said := at(body, "messages") or at(body, "input") or at(body, "prompt")):
+        return _hash([path, body])
+    return _hash([_MODEL_IN_PATH.findall(path), said, [body.get(key) for key in _CONTEXT]])
 
 
 class Shelf:
