@@ -144,6 +144,35 @@ def test_a_providers_own_finish_reason_is_a_failure(worker, model, finish, reaso
     assert (tally.failure.reason, tally.calls[0].recording_id) == (reason, None)
 
 
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("route", ["/chat/completions", "/responses", "/messages"])
+def test_a_reply_that_is_cut_before_it_answers_is_a_failure(worker, model, route, stream):
+    def is_good(text, tool_input=None, **request):
+        model.script.append(Say(text, tool_input, finish="length"))
+        worker.begin()
+        worker.post(route=route, stream=stream, **request)
+        tally = worker.end()
+        assert tally.failure is None or tally.failure.reason == "bad_model_reply"
+        assert (tally.failure is None) == bool(tally.calls[0].recording_id)
+        return tally.failure is None
+
+    as_json = {"response_format": {"type": "json_object"}}
+    assert not is_good("")
+    assert not is_good('{"verd', **as_json)
+    assert not is_good("", max_tokens=1, system="A whole skill. " * 30)
+    assert is_good("", max_tokens=1)
+    assert is_good("Yes, because")
+    assert is_good('{"verdict": 1} And', **as_json)
+    assert is_good("", {"path": "a"})
+
+
+def test_a_higher_token_limit_makes_a_cut_reply_good(worker, model):
+    model.script.append(Say("", finish="length"))
+    worker.begin()
+    worker.post(max_tokens=100), worker.post(max_tokens=1000)
+    assert worker.end().failure is None
+
+
 def test_a_scanners_own_retry_makes_a_failure_good(worker, model):
     model.script += [*[Fail(500)] * 5, Say("second time"), Fail(400, error("No json_schema."))]
     digest = worker.begin()

@@ -146,7 +146,9 @@ def _responses(body, step, text):
         "input_tokens_details": {"cached_tokens": CACHED_TOKENS},
     }
     whole = base | {"status": "completed", "output": output, "usage": usage}
-    events.append(("completed", {"response": whole}))
+    if step.finish == "length":
+        whole |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+    events.append((whole["status"], {"response": whole}))
     numbered = enumerate(events)
     return whole, [{"type": f"response.{k}", "sequence_number": n, **v} for n, (k, v) in numbered]
 
@@ -169,7 +171,8 @@ def _messages(body, step, text):
         delta = {"type": "content_block_delta", "index": index}
         events += [start, *(delta | {"delta": {"type": kind, name: it}} for it in _pieces(whole))]
         events.append({"type": "content_block_stop", "index": index})
-    end = {"stop_reason": {"stop": "end_turn", "content_filter": "refusal"}[step.finish]}
+    reasons = {"stop": "end_turn", "content_filter": "refusal", "length": "max_tokens"}
+    end = {"stop_reason": reasons[step.finish]}
     used = {"output_tokens": COMPLETION_TOKENS}
     events += [{"type": "message_delta", "delta": end, "usage": used}, {"type": "message_stop"}]
     return base | end | {"content": [each[0] for each in blocks], "usage": usage | used}, events

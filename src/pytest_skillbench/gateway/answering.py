@@ -13,7 +13,6 @@ from pytest_skillbench.gateway.credentials import Access
 from pytest_skillbench.gateway.dialects import (
     CHAT,
     STREAM_TYPE,
-    Dialect,
     Reply,
     at,
     dialect_of,
@@ -188,7 +187,7 @@ class Forwarder:
         except NoReplyError as error:
             tried, billed = refusal(Fault(Cause.UNAVAILABLE, str(error))), error.begun
         else:
-            tried, billed = self._judged(asked.dialect, answer), answer.status == 200
+            tried, billed = self._judged(asked, answer), answer.status == 200
         usage = tried.reply.usage if tried.reply else Usage()
         if asked.dialect is None and billed:  # only some routes use tokens at all
             usage = CHAT.usage([{"usage": at(parsed(tried.answer.body), "usage")}])
@@ -202,7 +201,7 @@ class Forwarder:
         exchange.unmetered -= not billed
         return tried
 
-    def _judged(self, dialect: Dialect | None, answer: Incoming) -> Tried:
+    def _judged(self, asked: Asked, answer: Incoming) -> Tried:
         def fault_in(body: str) -> Fault:
             return fault_of(answer.status, answer.headers, self._secrets.mask(body))
 
@@ -211,7 +210,7 @@ class Forwarder:
             return refusal(Fault(Cause.BAD_REQUEST, words))
         if answer.status >= 400:
             return Tried(answer, fault_in(answer.body.decode(errors="replace")))
-        if dialect is None:
+        if (dialect := asked.dialect) is None:
             return Tried(answer)
         reply = Reply.read(dialect, answer.streamed, answer.body)
         endings, fault = dialect.endings(reply.parts), None
@@ -226,6 +225,8 @@ class Forwarder:
             fault = Fault(Cause.BAD_REPLY, "The reply is not what this API gives.")
         elif "refusal" in endings:
             fault = Fault(Cause.BAD_REPLY, "The model refused to answer.")
+        elif "length" in endings and not (asked.is_ping or reply.holds_an_answer(asked.wants_json)):
+            fault = Fault(Cause.BAD_REPLY, "The reply reached its token limit without an answer.")
         return Tried(answer, fault, reply)
 
 

@@ -71,6 +71,10 @@ class Dialect:
         """What the model said, without its reasoning and its tool calls."""
         raise NotImplementedError
 
+    def tool_calls(self, parts: list[Json]) -> list[Json]:
+        """Whole, or in fragments."""
+        raise NotImplementedError
+
     def usage(self, parts: list[Json]) -> Usage:
         raise NotImplementedError
 
@@ -111,6 +115,9 @@ class ChatCompletions(Dialect):
 
     def text(self, parts: list[Json]) -> str:
         return "".join(str(at(message, "content") or "") for _, message in self._choices(parts))
+
+    def tool_calls(self, parts: list[Json]) -> list[Json]:
+        return [it for _, said in self._choices(parts) for it in objects(at(said, "tool_calls"))]
 
     def usage(self, parts: list[Json]) -> Usage:
         usage = next((part["usage"] for part in reversed(parts) if part.get("usage")), None)
@@ -184,6 +191,10 @@ class Responses(Dialect):
         said = (each for each in self._contents(parts) if each.get("type") == "output_text")
         return "".join(str(each.get("text", "")) for each in said)
 
+    def tool_calls(self, parts: list[Json]) -> list[Json]:
+        output = objects(self._last(parts).get("output"))
+        return [item for item in output if str(item.get("type")).endswith("_call")]
+
     def usage(self, parts: list[Json]) -> Usage:
         usage = self._last(parts).get("usage")
         return Usage(
@@ -230,17 +241,23 @@ class Messages(Dialect):
 
     def endings(self, parts: list[Json]) -> set[str]:
         # Its "refusal" is a classifier's decision, which a second try would meet again.
-        words = {"max_tokens": "length", "refusal": "content_filter"}
+        words = {"model_context_window_exceeded": "length", "refusal": "content_filter"}
         reasons = (
             str(part.get("stop_reason") or at(part, "delta", "stop_reason")) for part in parts
         )
-        return {words.get(reason, reason) for reason in reasons}
+        return {words.get(reason) or _ending(reason) for reason in reasons}
+
+    def _blocks(self, parts: list[Json]) -> Iterator[Json]:
+        for part in parts:
+            yield from objects(part.get("content"))
+            yield from objects([part.get("content_block"), part.get("delta")])
 
     def text(self, parts: list[Json]) -> str:
-        blocks = (
-            each for part in parts for each in (*objects(part.get("content")), part.get("delta"))
-        )
-        return "".join(str(at(block, "text") or "") for block in blocks)
+        return "".join(str(block.get("text") or "") for block in self._blocks(parts))
+
+    def tool_calls(self, parts: list[Json]) -> list[Json]:
+        kinds = ("tool_use", "input_json_delta")
+        return [block for block in self._blocks(parts) if block.get("type") in kinds]
 
     def usage(self, parts: list[Json]) -> Usage:
         counts: dict[str, int] = {}
@@ -347,8 +364,14 @@ class Reply:
         return self.dialect.usage(self.parts)
 
     def looks_unusable(self, wants_json: bool) -> bool:
-        if "length" in self.dialect.endings(self.parts):
+        return "length" in self.dialect.endings(self.parts) or self._lacks_json(wants_json)
+
+    def holds_an_answer(self, wants_json: bool) -> bool:
+        if self.dialect.tool_calls(self.parts):
             return True
+        return bool(self.dialect.text(self.parts).strip()) and not self._lacks_json(wants_json)
+
+    def _lacks_json(self, wants_json: bool) -> bool:
         text = self.dialect.text(self.parts)
         braced = text[text.find("{") : text.rfind("}") + 1]
         return wants_json and parsed(text) is None and parsed(braced) is None

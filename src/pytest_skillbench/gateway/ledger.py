@@ -19,6 +19,7 @@ from pytest_skillbench.model.scan import Failed, Outcome, Result, Scored
 # If the gateway kept a call waiting for this long, a scan that runs out of time is not to blame.
 _NOTICEABLE_SECONDS = 0.5
 _USUAL_TIMEOUT_SECONDS = 60.0
+_PING_TOKENS, _PING_BYTES = 64, 300
 UNANSWERED = Fault(Cause.UNANSWERED, "The scanner stopped waiting for the model's reply.")
 # Failures for which no reply is to blame. For any other error or degraded scan, one may be.
 _NOT_FROM_A_REPLY = ("crashed", "osv_unreachable", Cause.THROTTLED, Cause.UNAVAILABLE)
@@ -121,8 +122,9 @@ class Ledger:
         lasting = []
         for each in self.exchanges:
             if (fault := each.fault) is not None:
-                # A scanner answers a refused option, such as a schema, by asking without it.
-                same = each.key.question if fault.cause is Cause.BAD_REQUEST else each.key.request
+                # A scanner may ask again without a refused schema, or with a higher token limit.
+                of_options = fault.cause in (Cause.BAD_REQUEST, Cause.BAD_REPLY)
+                same = each.key.question if of_options else each.key.request
                 since = each.asked_at if fault is UNANSWERED else each.ended_at
                 if last_asked.get(same, -math.inf) < since:
                     lasting.append(fault)
@@ -186,6 +188,13 @@ class Asked:
     def wants_json(self) -> bool:
         form = at(self.body, "response_format") or at(self.body, "text", "format")
         return str(at(form or at(self.body, "output_config", "format"), "type")).startswith("json")
+
+    @property
+    def is_ping(self) -> bool:
+        """It tests the connection: it has no room for a skill, and leaves none for an answer."""
+        limits = (at(self.body, f"max_{it}tokens") for it in ("", "completion_", "output_"))
+        is_curt = any(isinstance(it, int) and it <= _PING_TOKENS for it in limits)
+        return is_curt and self.size <= _PING_BYTES
 
     @property
     def patient_until(self) -> float:
