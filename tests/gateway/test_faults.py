@@ -218,15 +218,18 @@ def test_a_drill_fails_every_call_and_stops_nothing(worker, model, drill, status
 
 
 @pytest.mark.parametrize(
-    ("status", "body", "words"),
-    [(400, NO_CREDIT, "credit balance is too low"), (404, NO_MODEL, "`gpt-9` does not exist")],
+    ("status", "body", "words", "route"),
+    [
+        (400, NO_CREDIT, "credit balance is too low", "/chat/completions"),
+        (404, NO_MODEL, "`gpt-9` does not exist", "/embeddings"),
+    ],
 )
-def test_a_hopeless_error_stops_the_run_in_the_providers_words(model, status, body, words):
+def test_a_hopeless_error_stops_the_run_in_the_providers_words(model, status, body, words, route):
     model.otherwise = lambda heard: Fail(status, body)
     with gateway_to(model) as worker:
         other = worker.another()
         worker.begin(), other.begin()
-        worker.post(), other.post()
+        worker.post(route=route), other.post()
         assert words in worker.end().stop
         assert other.end().failure.outcome == "not_scanned"
         assert words in worker.lane.admit().stop

@@ -64,6 +64,13 @@ def test_other_routes_pass_through_unrecorded(worker, model):
     assert len(model.heard) == 6
 
 
+def test_a_missing_route_fails_a_call_that_is_passed_through(worker, model):
+    model.script.append(Fail(404))
+    worker.begin()
+    worker.post(route="/embeddings")
+    assert worker.end().failure.reason == "request_refused"
+
+
 def test_no_request_reaches_another_host(worker, model):
     worker.begin()
     with TalkingModel() as other:

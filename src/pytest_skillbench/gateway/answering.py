@@ -293,7 +293,7 @@ class Answerer:
         tried = await self._forwarder.until_answered(asked)
         if tried.fault is None and tried.reply is not None:
             self._record(asked, tried.reply)
-        probe = asked.dialect is None and tried.answer.status in (404, 405)
+        probe = asked.is_enquiry and tried.answer.status in (404, 405)
         if probe or asked.request.method != "POST":  # such as a list of models, which is no call
             asked.ledger.exchanges.remove(asked.exchange)
         elif tried.fault and tried.fault.cause in _HOPELESS:

@@ -20,6 +20,7 @@ from pytest_skillbench.model.scan import Failed, Outcome, Result, Scored
 _NOTICEABLE_SECONDS = 0.5
 _USUAL_TIMEOUT_SECONDS = 60.0
 _PING_TOKENS, _PING_BYTES = 64, 300
+_ENQUIRIES = ("/api/show", "tokenize", "/count_tokens", ":countTokens", "/input_tokens")
 UNANSWERED = Fault(Cause.UNANSWERED, "The scanner stopped waiting for the model's reply.")
 # Failures for which no reply is to blame. For any other error or degraded scan, one may be.
 _NOT_FROM_A_REPLY = ("crashed", "osv_unreachable", Cause.THROTTLED, Cause.UNAVAILABLE)
@@ -188,6 +189,12 @@ class Asked:
     def wants_json(self) -> bool:
         form = at(self.body, "response_format") or at(self.body, "text", "format")
         return str(at(form or at(self.body, "output_config", "format"), "type")).startswith("json")
+
+    @property
+    def is_enquiry(self) -> bool:
+        """It asks about the model and gives it no work, so it is free, and a server may lack it."""
+        route = self.request.path.partition("?")[0].rstrip("/")
+        return self.request.method != "POST" or route.endswith(_ENQUIRIES)
 
     @property
     def is_ping(self) -> bool:
