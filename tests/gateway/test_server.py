@@ -11,7 +11,9 @@ import pytest
 import requests
 
 from pytest_skillbench.gateway.protocol import KeySource, Target
-from support.gateways import failed, gateway_to, served
+from pytest_skillbench.model.scan import Effort, Scan
+from pytest_skillbench.scanners.scanner import as_the_gateway_saw
+from support.gateways import BENIGN, failed, gateway_to, served
 from support.talking_model import KEY, Fail, Say, TalkingModel
 
 QUESTION = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}
@@ -69,6 +71,20 @@ def test_a_missing_route_fails_a_call_that_is_passed_through(worker, model):
     worker.begin()
     worker.post(route="/embeddings")
     assert worker.end().failure.reason == "request_refused"
+
+
+def test_tokens_that_the_wire_does_not_tell_are_the_scanners_own_or_unknown(worker):
+    def tokens(route, own, digest=None):
+        worker.begin(digest)
+        worker.post(), worker.post(route=route)
+        scan = Scan(result=BENIGN, effort=Effort(prompt_tokens=own))
+        return as_the_gateway_saw(scan, worker.end()).effort.prompt_tokens
+
+    assert tokens("/tokenize", 9000) == 1000
+    assert tokens("/api/chat", None) is None
+    assert tokens("/api/chat", 0) is None
+    assert tokens("/api/chat", 9000, "own count") == 9000
+    assert tokens("/api/chat", 9000, "own count") is None  # one of its calls was replayed
 
 
 def test_no_request_reaches_another_host(worker, model):

@@ -189,9 +189,9 @@ class Forwarder:
         else:
             tried, billed = self._judged(asked, answer), answer.status == 200
         usage = tried.reply.usage if tried.reply else Usage()
-        if asked.dialect is None and billed:  # only some routes use tokens at all
+        if asked.dialect is None and billed:
             usage = CHAT.usage([{"usage": at(parsed(tried.answer.body), "usage")}])
-            billed = usage.prompt_tokens is not None
+            billed = not asked.is_enquiry
         if billed:
             self.meter.charge(asked.size, usage)
         if billed and None not in (usage.prompt_tokens, usage.completion_tokens):

@@ -82,7 +82,11 @@ def as_the_gateway_saw(scan: Scan, tally: CallReport) -> Scan:
     paid = [call for call in tally.calls if call.served in (Served.LIVE, Served.FAILED)]
     usage = reduce(Usage.plus, paid, Usage(prompt_tokens=0, completion_tokens=0))
     counts = (usage if tally.metered else Usage()).model_dump()
-    if not tally.calls and scan.effort.prompt_tokens:  # it has found its own way to a model
+    # It may have its own way to a model, or read a reply that we cannot. But it would count a
+    # replayed call as paid for, and know nothing of a try that failed.
+    saw_all = all(call.served is Served.LIVE and call.tries == 1 for call in tally.calls)
+    knows_more = (scan.effort.prompt_tokens or 0) > (usage.prompt_tokens or 0)
+    if saw_all and knows_more and not (tally.calls and tally.metered):
         counts = {}
     counts |= {"live_calls": len(paid), "unmatched_calls": tally.unmatched}
     effort = scan.effort.model_copy(update=counts)
