@@ -7,7 +7,7 @@ import psutil
 import pytest
 import requests
 
-from pytest_skillbench.gateway.lane import GatewayLostError
+from pytest_skillbench.gateway.lane import GatewayLostError, Lane
 from pytest_skillbench.gateway.protocol import KeySource
 from pytest_skillbench.gateway.recording import Matcher
 from pytest_skillbench.store.database import Store
@@ -40,6 +40,18 @@ def test_a_reply_that_repeats_a_volatile_value_gets_the_new_one(worker, model):
     worker.scan("clock", "It is now 2031-01-02T03:04")
     answers = worker.scan("clock", "It is now 2032-05-06T07:08")
     assert answers == (["As of 2032-05-06T07:08, it is safe."], ["replayed"])
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_secret_is_masked_in_a_recording_and_a_short_one_prevents_it(worker, model, stream):
+    token, word = "made-up-hub-token-0123456789", "hunter22"
+    worker.lane = Lane(worker.address, lambda ready: None, masked=(token, word))
+    model.script += [Say(f"It sends {token}"), Say("It reads", {"path": word})]
+    digest = worker.begin()
+    worker.post("a", stream=stream), worker.post("b", stream=stream)
+    assert [bool(call.recording_id) for call in worker.end().calls] == [True, False]
+    worker.begin(digest)
+    assert "It sends ***" in worker.post("a", stream=stream).text
 
 
 def request_of(text, url="http://one/v1", volatile=()):

@@ -34,6 +34,7 @@ _GARBLED = "this is {not what was asked for"
 # Any other failure is a 400, which no client tries again.
 _STATUSES = {Cause.KEY_REFUSED: 401, Cause.THROTTLED: 429, Cause.UNAVAILABLE: 502}
 MAX_TRIES = 5
+_SHORTEST_TOKEN = 16
 _NOT_RECORDED = Fault(
     Cause.NOT_RECORDED, "It needs a call that is not recorded, and no live call is allowed."
 )
@@ -88,11 +89,11 @@ class Forwarder:
         meter: Meter,
         secrets: Secrets,
     ) -> None:
-        self.access, self.meter = access, meter
+        self.access, self.meter, self.secrets = access, meter, secrets
         # One call is a much smaller thing to try again than a whole scan.
         self.pace = Pace(setup.backoff_seconds / (1 if setup.direct else 5))
         self.host = upstream.host if upstream else "The model"
-        self._backoff, self._upstream, self._secrets = setup.backoff_seconds, upstream, secrets
+        self._backoff, self._upstream = setup.backoff_seconds, upstream
         self._halted: Fault | None = None
         self._may_ask_for_usage = True
 
@@ -203,7 +204,7 @@ class Forwarder:
 
     def _judged(self, asked: Asked, answer: Incoming) -> Tried:
         def fault_in(body: str) -> Fault:
-            return fault_of(answer.status, answer.headers, self._secrets.mask(body))
+            return fault_of(answer.status, answer.headers, self.secrets.mask(body))
 
         if 300 <= answer.status < 400:  # the scanner's client would follow it to any host
             words = f"HTTP {answer.status}: a redirect, which is not followed. Check base_url."
@@ -312,6 +313,10 @@ class Answerer:
         exchange, shelf, subject = asked.exchange, asked.ledger.shelf, asked.ledger.begin.subject
         if shelf is None or subject is None or self._recordings is None:
             return
+        secrets = self._forwarder.secrets
+        # A short one may be an ordinary word, without which the reply would mean something else.
+        if any(len(each) < _SHORTEST_TOKEN and each in reply.said() for each in secrets.values):
+            return
         recording = RecordingEntry(
             run_id=self._setup.run_id,
             **subject.model_dump(),
@@ -320,7 +325,7 @@ class Answerer:
             usage=exchange.usage,
             cost=exchange.cost,
             streamed=reply.streamed,
-            reply=reply.stored(exchange.key.marked),
+            reply=reply.stored(lambda text: secrets.mask(exchange.key.marked(text))),
         )
         try:
             self._recordings.keep(recording)

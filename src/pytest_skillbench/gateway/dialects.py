@@ -383,9 +383,12 @@ class Reply:
 
     def stored(self, change: Callable[[str], str]) -> str:
         """A stream's texts are joined first, since a path to be changed may span many events."""
-        parts = with_texts(self.parts, str)
-        parts = self._joined(parts) if self.streamed else parts
-        return json.dumps(with_texts(parts, change), separators=(",", ":"))
+        return json.dumps(with_texts(self._whole_parts(), change), separators=(",", ":"))
+
+    def said(self) -> str:
+        """Its text and its tool calls."""
+        parts = self._whole_parts()
+        return self.dialect.text(parts) + json.dumps(self.dialect.tool_calls(parts))
 
     def encoded(self) -> bytes:
         if not self.streamed:
@@ -395,6 +398,9 @@ class Reply:
         else:
             events = [f"event: {it.get('type')}\ndata: {json.dumps(it)}\n\n" for it in self.parts]
         return "".join(events).encode()
+
+    def _whole_parts(self) -> list[Json]:
+        return self._joined(with_texts(self.parts, str)) if self.streamed else self.parts
 
     def _joined(self, events: list[Json]) -> list[Json]:
         texts: dict[Hashable, tuple[Piece, list[str]]] = {}

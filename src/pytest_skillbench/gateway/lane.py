@@ -42,10 +42,15 @@ class Lane:
     """
 
     def __init__(
-        self, address: GatewayAddress, wait: Callable[[int], object], courier: Courier | None = None
+        self,
+        address: GatewayAddress,
+        wait: Callable[[int], object],
+        courier: Courier | None = None,
+        masked: tuple[str, ...] = (),
     ) -> None:
         self.stand_in = f"sk-skb-{secrets.token_hex(20)}"
         self.address, self._wait, self._courier = address, wait, courier
+        self._admit = Admit(stand_in=self.stand_in, secrets=masked)
         self._connection: socket.socket | None = None
 
     def url(self, base_url: str, *, keyed: bool = False) -> str:
@@ -61,7 +66,7 @@ class Lane:
             except OSError:
                 return None
             try:
-                return self._ask(Admit(stand_in=self.stand_in), Admission)
+                return self._ask(self._admit, Admission)
             except GatewayLostError:
                 continue  # its owner starts another, or closes the socket
 

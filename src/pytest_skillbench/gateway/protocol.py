@@ -89,6 +89,8 @@ class Admit(Record):
     type: Literal["admit"] = "admit"
     stand_in: str
     """The key by which the gateway knows this worker's scanner."""
+    secrets: tuple[str, ...] = Field(default=(), repr=False)
+    """For masking. The gateway's environment lacks those that were typed into the profile."""
 
 
 class Admission(Record):

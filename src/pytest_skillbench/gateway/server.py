@@ -84,6 +84,9 @@ class WorkerServer:
 
     async def _answer(self, caller: Caller, message: Admit | Begin | End) -> Record:
         if isinstance(message, Admit):
+            if message.stand_in not in self.callers:
+                for secret in message.secrets:
+                    self._forwarder.secrets.add(secret)
             self.callers[message.stand_in] = caller
             return await self._admit(caller)
         if isinstance(message, End):

@@ -51,6 +51,10 @@ class Secrets:
             if variable in named or is_secret_name(variable):
                 self.add(value)
 
+    @property
+    def values(self) -> tuple[str, ...]:
+        return tuple(self._values)
+
     def add(self, secret: str) -> None:
         secret = secret.strip()
         if len(secret) < MIN_SECRET_LENGTH:

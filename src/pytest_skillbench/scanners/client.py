@@ -25,7 +25,7 @@ from pytest_skillbench.gateway.protocol import (
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Effort, Failed, Outcome, Scan
 from pytest_skillbench.model.sockets import listen
-from pytest_skillbench.model.text import shortened
+from pytest_skillbench.model.text import shortened, storable
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.parsing.values import failure, last_lines
 from pytest_skillbench.scanners.process import CrashError, ScannerProcess
@@ -185,7 +185,9 @@ class ScannerClient:
             )
         assert address is not None
         courier = self._courier if scanner.uses_gateway else None
-        lane = Lane(address, lambda ready: self.stop.readable([ready], math.inf), courier)
+        # The environment may hold bytes that are not text, which no reply can repeat.
+        masked = tuple(map(storable, self._secrets.values))
+        lane = Lane(address, lambda ready: self.stop.readable([ready], math.inf), courier, masked)
         self._resources.callback(lane.close)
         self._secrets.add(lane.stand_in)
         return lane
