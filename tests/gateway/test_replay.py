@@ -165,7 +165,10 @@ def test_recordings_serve_later_runs_in_each_mode_until_they_expire(model, tmp_p
     assert len(model.heard) == 2
 
     with gateway_to(model, database, mode="live") as worker:
-        assert worker.scan("bytes", "the secret question")[1] == ["live"]
+        assert worker.scan("bytes", "the secret question", attempt=2)[1] == ["live"]
+        assert worker.scan("bytes", "the secret question", attempt=3)[1] == ["replayed"]
+        worker.scan("twins", "a")
+        assert worker.scan("twins", "a", unit="twin", attempt=2)[1] == ["live"]
         newest, how = worker.scan("bytes", "the secret question")
         assert how == ["live"]
     for days, how in ((6, "replayed"), (8, "live")):
@@ -177,14 +180,14 @@ def test_recordings_serve_later_runs_in_each_mode_until_they_expire(model, tmp_p
 
 def test_a_killed_gateway_comes_back_with_its_recordings_and_its_spending(model, tmp_path):
     before = set(psutil.Process().children())
-    with gateway_to(model, tmp_path / "results.duckdb", budget=2.5 * CALL_COST) as worker:
+    with gateway_to(model, tmp_path / "db", budget=2.5 * CALL_COST, mode="live") as worker:
         worker.begin("bytes")
         answers = [worker.ask("a"), worker.ask("b")]
         (process,) = set(psutil.Process().children()) - before
         process.kill()
         with pytest.raises(GatewayLostError):
             worker.end()
-        worker.begin("bytes")
+        worker.begin("bytes", attempt=2)
         assert [worker.ask("a"), worker.ask("b")] == answers
         assert [worker.post(question).status_code for question in "cd"] == [200, 400]
         assert worker.end().failure.reason == "budget"

@@ -250,7 +250,8 @@ class Answerer:
         content = request.body.decode("latin-1") if body is None else body
         key = self._matcher.key(request.path, request.headers, content, ledger.begin.staging)
         asked = Asked(request, body, dialect, ledger, ledger.open(key), keep_alive)
-        shelf = ledger.shelf if dialect and self._setup.mode is not CallMode.LIVE else None
+        may_replay = self._setup.mode is not CallMode.LIVE or ledger.begin.attempt > 1
+        shelf = ledger.shelf if dialect and may_replay else None
         try:
             if ledger.begin.drill is not None:
                 return self._ended(asked, drilled(asked, ledger.begin.drill))
@@ -275,7 +276,14 @@ class Answerer:
 
     def _recorded(self, asked: Asked) -> RecordingEntry | None:
         shelf, subject = asked.ledger.shelf, asked.ledger.begin.subject
-        return shelf.find(asked.exchange.slot, subject.unit_id) if shelf and subject else None
+        if shelf is None or subject is None:
+            return None
+
+        def suits(recording: RecordingEntry) -> bool:
+            is_own = (recording.run_id, recording.unit_id) == (self._setup.run_id, subject.unit_id)
+            return is_own or self._setup.mode is not CallMode.LIVE
+
+        return shelf.find(asked.exchange.slot, subject.unit_id, suits)
 
     def _replay(self, asked: Asked, recording: RecordingEntry) -> Incoming:
         assert asked.dialect is not None

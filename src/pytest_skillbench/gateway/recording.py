@@ -132,13 +132,19 @@ class Shelf:
         for entry in entries:
             self._slots[entry.request, entry.occurrence].append(entry)
 
-    def find(self, slot: Slot, unit_id: str) -> RecordingEntry | None:
+    def find(
+        self, slot: Slot, unit_id: str, suits: Callable[[RecordingEntry], bool] = lambda each: True
+    ) -> RecordingEntry | None:
         """The newest, but the unit's own before its twin's, so that its answers do not change.
 
         A retry's comes last: it rolled the dice again for mistakes only, which would flatter.
         """
         return max(
-            filter(self._recordings.is_usable, self._slots.get(slot, ())),
+            (
+                it
+                for it in self._slots.get(slot, ())
+                if self._recordings.is_usable(it) and suits(it)
+            ),
             key=lambda each: (
                 each.run_id not in self._retries,
                 each.unit_id == unit_id,
@@ -173,7 +179,9 @@ class Library:
         self.recordings, self._retries = recordings, frozenset(setup.retries)
         self._replays, self._on_trouble = setup.mode is not CallMode.LIVE, on_trouble
         self._oldest = datetime.min.replace(tzinfo=UTC)
-        if setup.reuse_days is not None:
+        if not self._replays:
+            self._oldest = setup.started
+        elif setup.reuse_days is not None:
             self._oldest = setup.started - timedelta(days=min(setup.reuse_days, 36_500))
         self._shelves: WeakValueDictionary[tuple[str, int], Shelf] = WeakValueDictionary()
         self._to_load: list[Shelf] = []
@@ -190,6 +198,9 @@ class Library:
                 self._to_load.append(shelf)
                 if self._loader is None or self._loader.done():
                     self._loader = asyncio.create_task(self._load())
+            else:  # a scan's next attempt still gets the replies that the scan has paid for
+                self.stock(shelf, self.recordings.journalled(subject.digest))
+                shelf.loaded.set()
         return shelf
 
     def stock(self, shelf: Shelf, found: Iterable[RecordingEntry]) -> None:
