@@ -1,5 +1,6 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import duckdb
@@ -10,8 +11,12 @@ import requests
 from pytest_skillbench.gateway.lane import GatewayLostError, Lane
 from pytest_skillbench.gateway.protocol import KeySource
 from pytest_skillbench.gateway.recording import Matcher
+from pytest_skillbench.model.scan import Scan
 from pytest_skillbench.store.database import Store
-from support.gateways import CALL_COST, eventually, failed, gateway_to, served
+from pytest_skillbench.store.entries import ScanEntry, UnusableEntry
+from pytest_skillbench.store.journal import Journal
+from pytest_skillbench.store.recordings import Recordings
+from support.gateways import BENIGN, CALL_COST, eventually, failed, gateway_to, served
 from support.talking_model import KEY, Say
 
 CHOKED = failed("degraded", "bad_model_reply")
@@ -138,6 +143,45 @@ def test_a_scanner_that_chokes_gets_the_likeliest_reply_anew_and_then_all(worker
 def test_what_a_failed_scan_leaves_to_replay(worker, result, afterwards):
     worker.scan(result.reason, "a", "b", result=result)
     assert worker.scan(result.reason, "a", "b")[1] == afterwards
+
+
+def test_a_broken_scanner_costs_no_reply_that_a_scored_scan_has_used(worker):
+    answers, _ = worker.scan("proven", "a", "b")
+    worker.scan("proven", "a", "b", result=failed("error", "exception"))
+    assert worker.scan("proven", "a", "b", result=CHOKED)[1] == ["replayed"] * 2
+    assert worker.scan("proven", "a", "b", result=CHOKED, attempt=2)[1] == ["live"] * 2
+    assert worker.scan("proven", "a", "b") == (answers, ["replayed"] * 2)
+
+
+def test_a_scored_scan_in_the_database_protects_its_replies_too(model, tmp_path):
+    database = tmp_path / "results.duckdb"
+    with gateway_to(model, database) as worker, Journal(database, "first", "worker") as journal:
+        for digest, result in (("scored", BENIGN), ("late", failed("timeout", "deadline"))):
+            worker.begin(digest), worker.ask("a")
+            scan = Scan(result=result, calls=worker.end(result).calls)
+            journal.append(
+                ScanEntry(run_id="first", unit_id=digest, repeat=1, fingerprint="f", scan=scan)
+            )
+    assert Store(database).try_folding()
+    with gateway_to(model, database) as worker:
+        for digest, afterwards in (("scored", "replayed"), ("late", "live")):
+            worker.scan(digest, "a", result=failed("error", "exception"))
+            assert worker.scan(digest, "a")[1] == [afterwards]
+    with closing(Recordings(database, "remote", datetime.now(UTC))) as recordings:
+        (kept,) = recordings.folded(["scored"])["scored"]
+        recordings.add_news([UnusableEntry(recording_ids=(kept.recording_id,)).model_dump_json()])
+        assert recordings.is_usable(kept)
+
+
+def test_a_reply_that_poisons_a_scanner_is_replaced(worker):
+    worker.scan("poison", "a", result=failed("timeout", "deadline"))
+    assert worker.scan("poison", "a", result=failed("error", "exception"))[1] == ["replayed"]
+    assert worker.scan("poison", "a")[1] == ["live"]
+    # Even one that an earlier version of the scanner could use.
+    worker.scan("poison", "a", result=CHOKED)
+    answers, _ = worker.scan("poison", "a", attempt=2)
+    assert worker.scan("poison", "a") == (answers, ["replayed"])
+    assert answers == ["answer 3"]
 
 
 def test_recordings_serve_later_runs_in_each_mode_until_they_expire(model, tmp_path):

@@ -280,6 +280,8 @@ class Answerer:
             return None
 
         def suits(recording: RecordingEntry) -> bool:
+            if recording.recording_id in asked.ledger.suspects:
+                return False
             is_own = (recording.run_id, recording.unit_id) == (self._setup.run_id, subject.unit_id)
             return is_own or self._setup.mode is not CallMode.LIVE
 

@@ -52,8 +52,10 @@ class Exchange:
 
 
 class Ledger:
-    def __init__(self, begin: Begin, shelf: Shelf | None) -> None:
+    def __init__(self, begin: Begin, shelf: Shelf | None, suspects: Container[str] = ()) -> None:
         self.begin, self.shelf = begin, shelf
+        self.suspects = suspects
+        """The recordings that the scan's earlier attempts may have choked on."""
         self.ends_at = time.monotonic() + (begin.deadline or math.inf)
         self.exchanges: list[Exchange] = []
         self._taken: dict[str, set[int]] = defaultdict(set)
@@ -146,15 +148,15 @@ class Ledger:
         failure = {"outcome": OUTCOMES[fault.cause], "reason": fault.cause.value}
         return Failed.model_validate(failure | {"message": fault.words, "said": result.said})
 
-    def unusable(self, result: Result, *, another_try: bool) -> list[str]:
-        """The recordings to bar, because the scanner could not use them.
+    def unusable(self, result: Result, *, another_try: bool) -> set[str]:
+        """The recordings that the scanner may have been unable to use.
 
         It does not say which reply it choked on. An error most likely comes of the last. Of a
         degraded scan that gets ``another_try``, only the likeliest are asked again, and otherwise
         all, so that no bad reply can be replayed for ever.
         """
         if isinstance(result, Scored):
-            return []
+            return set()
         answered = [each for each in self.exchanges if each.recording_id and not each.fault]
         suspects = [each for each in answered if each.looks_unusable]
         unexplained = self.worst_fault() is None and result.reason not in _NOT_FROM_A_REPLY
@@ -165,7 +167,7 @@ class Ledger:
             asked_again = [each for each in answered if asked[each.key.request] > 1]
             new = [each for each in answered if each.served is Served.LIVE]
             suspects = (suspects or asked_again or new or answered) if another_try else answered
-        return [str(each.recording_id) for each in suspects]
+        return {str(each.recording_id) for each in suspects}
 
 
 @dataclass

@@ -16,7 +16,7 @@ import regex
 from pytest_skillbench.gateway.dialects import at, with_texts
 from pytest_skillbench.gateway.protocol import GatewaySetup, Subject
 from pytest_skillbench.model.calls import CallMode
-from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.store.entries import RecordingEntry
 from pytest_skillbench.store.recordings import Recordings
 
@@ -184,6 +184,8 @@ class Library:
         elif setup.reuse_days is not None:
             self._oldest = setup.started - timedelta(days=min(setup.reuse_days, 36_500))
         self._shelves: WeakValueDictionary[tuple[str, int], Shelf] = WeakValueDictionary()
+        self.scored_with: set[str] = set()
+        """The recordings that this run's scored scans have used."""
         self._to_load: list[Shelf] = []
         self._loader: asyncio.Task[None] | None = None
         if self._replays:  # DuckDB is loaded while the scanners start
@@ -208,6 +210,20 @@ class Library:
             it for it in found if it.repeat == shelf.repeat and it.recorded_at >= self._oldest
         )
 
+    async def bar(self, suspects: set[str], replayed: set[str]) -> None:
+        """Spares those that a scored scan has used: it is the scanner that has changed."""
+        try:
+            if older := (suspects & replayed) - self.scored_with:
+                suspects = suspects - await asyncio.to_thread(self.recordings.scored_with, older)
+            if unusable := suspects - self.scored_with:
+                self.recordings.bar(unusable)
+        except Exception as error:
+            self._report(error)
+
+    def _report(self, error: Exception) -> None:
+        known = isinstance(error, SetupError | RunStoppedError)
+        self._on_trouble(str(error) if known else f"Cannot read the recordings: {error!r}")
+
     async def _load(self, *, warm_up: bool = False) -> None:
         """Opening the database takes longer than a look-up, so scans that wait share one."""
         while (shelves := self._to_load) or warm_up:
@@ -219,7 +235,6 @@ class Library:
                     self.stock(shelf, folded.get(shelf.digest, []))
                     self.stock(shelf, self.recordings.journalled(shelf.digest))
             except Exception as error:  # going on would pay again for all that is recorded
-                known = isinstance(error, SetupError)
-                self._on_trouble(str(error) if known else f"Cannot read the recordings: {error!r}")
+                self._report(error)
             for shelf in shelves:
                 shelf.loaded.set()

@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from aiohttp import web
@@ -33,7 +33,6 @@ from pytest_skillbench.gateway.upstream import (
 )
 from pytest_skillbench.model.base import Record
 from pytest_skillbench.model.calls import CallMode
-from pytest_skillbench.model.errors import RunStoppedError
 from pytest_skillbench.model.scan import Failed, Outcome, Result
 from pytest_skillbench.store.entries import RecordingEntry
 
@@ -56,8 +55,8 @@ class Caller:
     """None between scans."""
     generation: int = 0
     """Of the key with which its attempt began."""
-    has_choked: bool = False
-    """It could not use a reply in an earlier attempt of this scan."""
+    suspects: set[str] = field(default_factory=set)
+    """The recordings that it may have choked on in earlier attempts of this scan."""
 
 
 class WorkerServer:
@@ -95,8 +94,9 @@ class WorkerServer:
         shelf = self._library.shelf(subject) if self._library and subject else None
         if self._library and shelf and message.carried:
             self._library.stock(shelf, map(RecordingEntry.model_validate_json, message.carried))
-        caller.ledger = Ledger(message, shelf)
-        caller.has_choked &= message.attempt > 1
+        if message.attempt == 1:
+            caller.suspects = set()
+        caller.ledger = Ledger(message, shelf, caller.suspects)
         return Admission()
 
     async def _admit(self, caller: Caller) -> Admission:
@@ -115,7 +115,9 @@ class WorkerServer:
         calls, failure = ledger.finish(), ledger.overrule(end.result)
         result, again = failure or end.result, False
         if ledger.begin.drill is None and self._setup.mode is not CallMode.REPLAY:
-            self._bar_unusable(caller, ledger, end)
+            if self._library and result.outcome is Outcome.SCORED:
+                self._library.scored_with.update(it.recording_id for it in calls if it.recording_id)
+            await self._bar_unusable(caller, ledger, end)
             if result.outcome is Outcome.SCORED and ledger.replayed:
                 self._note_replay()
             await self._watch_for_outage(ledger)
@@ -136,14 +138,11 @@ class WorkerServer:
             return ()
         return self._library.recordings.take_news()
 
-    def _bar_unusable(self, caller: Caller, ledger: Ledger, end: End) -> None:
-        another_try = end.retries_left and not caller.has_choked
+    async def _bar_unusable(self, caller: Caller, ledger: Ledger, end: End) -> None:
+        another_try = end.retries_left and not caller.suspects
         if self._library and (unusable := ledger.unusable(end.result, another_try=another_try)):
-            caller.has_choked = True
-            try:
-                self._library.recordings.bar(unusable)
-            except RunStoppedError as error:
-                self._forwarder.halt(str(error))
+            caller.suspects |= unusable
+            await self._library.bar(unusable, ledger.replayed)
 
     def _note_replay(self) -> None:
         self._trust_check = True

@@ -1,10 +1,11 @@
 """Recorded model calls: kept in a journal at once, and looked up one unit at a time."""
 
 import os
+import threading
 from array import array
 from collections import defaultdict
-from collections.abc import Collection, Iterable
-from contextlib import ExitStack, suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -37,13 +38,17 @@ _UNUSABLE_AMONG = """
     SELECT recording_id FROM unusable_recordings
     WHERE recording_id IN (SELECT unnest(string_split(?, ' ')))
 """
+_SCORED_AMONG = """
+    SELECT DISTINCT recording_id FROM calls JOIN scans USING (scan_id)
+    WHERE outcome = 'scored' AND recording_id IN (SELECT unnest(string_split(?, ' ')))
+"""
 
 
 class Recordings:
     """Holds no reply in memory, and has the database open only during a look-up.
 
     What gateways have journalled is read from their journals, so nothing needs to be folded.
-    ``folded`` is slow, and may run in another thread than the other methods.
+    ``folded`` and ``scored_with`` are slow, and may run in other threads than the other methods.
     """
 
     def __init__(self, database: Path, run_id: str | None, started: datetime) -> None:
@@ -54,6 +59,7 @@ class Recordings:
         self._places: dict[str, array[int]] = defaultdict(lambda: array("q"))
         """By digest: a descriptor, an offset and a length for each line."""
         self._unusable: set[str] = set()
+        self._reading = threading.Lock()
         self._file: DatabaseFile | None = None
         self._copy: DuckDBPyConnection | None = None
         for journal in find_journals(database):
@@ -85,10 +91,13 @@ class Recordings:
         return tuple(line.decode() for line in lines)
 
     def add_news(self, lines: Iterable[str]) -> None:
-        """Raises RunStoppedError."""
+        """Raises RunStoppedError or SetupError."""
         for line in lines:
             if line.startswith('{"type":"unusable"'):
-                self.bar(UnusableEntry.model_validate_json(line).recording_ids)
+                suspects = UnusableEntry.model_validate_json(line).recording_ids
+                # That machine's gateway could not see the earlier scans.
+                if unusable := set(suspects) - self.scored_with(suspects):
+                    self.bar(unusable)
             else:
                 self.keep(RecordingEntry.model_validate_json(line))
 
@@ -111,15 +120,30 @@ class Recordings:
         """Raises SetupError if the database cannot be read."""
         if not self._database.exists():
             return {}
+        with self._connected() as connection:
+            return {digest: self._read(connection, digest) for digest in digests}
+
+    def scored_with(self, recording_ids: Collection[str]) -> set[str]:
+        """Those that a scored scan in the database has used. Raises SetupError."""
+        if not self._database.exists():
+            return set()
+        with self._connected() as connection:
+            found = connection.execute(_SCORED_AMONG, [" ".join(recording_ids)]).fetchall()
+        return {recording_id for (recording_id,) in found}
+
+    @contextmanager
+    def _connected(self) -> Iterator["DuckDBPyConnection"]:
         from pytest_skillbench.store.file import DatabaseFile  # a first run needs no DuckDB here
 
-        if self._copy is None:
-            file = self._file = self._file or DatabaseFile(self._database)
-            with file.glancing() as connection:
-                if connection is not None:
-                    return {digest: self._read(connection, digest) for digest in digests}
-            self._copy = self._resources.enter_context(file.snapshot())
-        return {digest: self._read(self._copy, digest) for digest in digests}
+        with self._reading:
+            if self._copy is None:
+                file = self._file = self._file or DatabaseFile(self._database)
+                with file.glancing() as connection:
+                    if connection is not None:
+                        yield connection
+                        return
+                self._copy = self._resources.enter_context(file.snapshot())
+            yield self._copy
 
     def _read(self, connection: "DuckDBPyConnection", digest: str) -> list[RecordingEntry]:
         found = dict(connection.execute(_OF_DIGEST, [digest]).fetchall())
