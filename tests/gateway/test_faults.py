@@ -232,7 +232,8 @@ def test_a_hopeless_error_stops_the_run_in_the_providers_words(model, status, bo
         worker.post(route=route), other.post()
         assert words in worker.end().stop
         assert other.end().failure.outcome == "not_scanned"
-        assert words in worker.lane.admit().stop
+        admission = worker.lane.admit()
+        assert (words in admission.stop, admission.reason) == (True, "stopped")
     assert len(model.heard) == 1
 
 
@@ -288,6 +289,7 @@ def test_the_check_tells_refused_units_from_a_dead_key_or_endpoint(
             assert stop_after_five(worker, None if forerunners else "bytes") is None
         model.otherwise = lambda heard: Fail(dead)
         assert words in stop_after_five(worker, "bytes")
+        assert worker.lane.admit().reason == ("credentials" if dead == 401 else "stopped")
 
 
 def test_an_outage_is_given_time_and_one_bad_unit_is_none():
@@ -309,6 +311,7 @@ def test_a_budget_holds_however_many_calls_are_asked_at_once(model):
         answer.set()
         assert [each.result().status_code for each in asked].count(200) == 3
         tally = worker.end()
+        assert worker.lane.admit().reason == "budget"
     assert (tally.failure.outcome, tally.failure.reason) == ("not_scanned", "budget")
     assert "is spent" in tally.stop
     assert len(model.heard) == 4

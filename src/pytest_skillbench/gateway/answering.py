@@ -102,6 +102,10 @@ class Forwarder:
         """Why the whole run must stop."""
         return self._halted.words if self._halted else self.access.stop
 
+    @property
+    def stop_code(self) -> str:
+        return self._halted.cause.value if self._halted else "credentials"
+
     def halt(self, reason: str, cause: Cause = Cause.STOPPED) -> None:
         """No further call goes out. The first reason stands."""
         self._halted = self._halted or Fault(cause, reason)

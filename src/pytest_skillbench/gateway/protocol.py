@@ -97,6 +97,8 @@ class Admission(Record):
     key: str | None = None
     """The real key, for a scanner that calls the model itself."""
     stop: str | None = None
+    reason: str = "stopped"
+    """With ``stop``, what is stored for a unit that is turned away."""
 
 
 class Subject(Record):

@@ -108,7 +108,7 @@ class WorkerServer:
             elif self._forwarder.stop is None:
                 caller.generation = self._access.generation
                 return Admission(key=self._access.key if self._setup.direct else None)
-        return Admission(stop=self._forwarder.stop)
+        return Admission(stop=self._forwarder.stop, reason=self._forwarder.stop_code)
 
     async def _end(self, caller: Caller, end: End) -> CallReport:
         ledger, caller.ledger = caller.ledger or Ledger(Begin(), None), None

@@ -131,14 +131,15 @@ class ScannerClient:
             with within_reach(self._scanner.sandbox, path, scratch, self._end_process) as path:
                 staging = str(path.parent)
                 begin = Begin(subject=subject, staging=staging, deadline=deadline, drill=drill)
-                self._try_until_settled(path, begin, attempts)
-            scan = attempts[-1] if attempts else _not_scanned("credentials", str(self.stop.reason))
+                last = self._try_until_settled(path, begin, attempts)
+            scan = attempts[-1] if attempts else _not_scanned(last.reason, str(last.stop))
         except CancelledError:
             finished = attempts and not isinstance(attempts[-1].result, Failed)
             scan = attempts[-1] if finished else _CANCELLED
         return storable_scan(scan, attempts, self._calls.price, self._secrets, str(path))
 
-    def _try_until_settled(self, path: Path, begin: Begin, attempts: list[Scan]) -> None:
+    def _try_until_settled(self, path: Path, begin: Begin, attempts: list[Scan]) -> Admission:
+        """Returns the last answer to asking for an attempt."""
         retries = refusals = lost = 0
         while (admission := self._admit()).stop is None:
             begin = begin.model_copy(update={"attempt": len(attempts) + 1}) if attempts else begin
@@ -149,18 +150,19 @@ class ScannerClient:
                 attempts.append(_LOST)
                 if (lost := lost + 1) < _MAX_LOST_ATTEMPTS:
                     continue  # whatever it had journalled is replayed
-                return
+                break
             attempts.append(scan)
             self.stop.request(tally.stop)
             refusals += scan.result.outcome is Outcome.AUTH_FAILED
             if tally.again:
                 continue
             if scan.result.outcome is not Outcome.DEGRADED or not retries_left or tally.stop:
-                return
+                break
             longest = min(self._calls.backoff_seconds * 2**retries, MAX_HOLD_SECONDS)
             self.stop.sleep(random.uniform(longest / 2, longest))
             retries += 1
         self.stop.request(admission.stop)
+        return admission
 
     def _admit(self) -> Admission:
         if self.stop.cancelled:
