@@ -176,7 +176,7 @@ def test_units_that_a_table_holds_as_text_reach_workers_that_load_no_database(pr
         "light.py", "import sys\ndef pytest_runtest_call(): assert 'duckdb' not in sys.modules"
     )
     project.write("labels.csv", 'id,label,text\na,malicious,"malicious\nä"\nb,benign,"benign\nb"\n')
-    assert project.bench("--skillbench=labels.csv", "-n2", "-plight").code == 0
+    assert project.bench("--skillbench=labels.csv", "-n2", "-plight", cold=True).code == 0
     assert sorted(project.scanned()) == ["b", "ä"]
 
 

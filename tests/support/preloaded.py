@@ -2,11 +2,13 @@
 
 import gc
 import importlib
+import os
 import pkgutil
 import socket
 import sys
 from importlib import metadata
 
+import xdist.plugin
 from _pytest.assertion.rewrite import AssertionRewritingHook
 from _pytest.config import default_plugins
 
@@ -17,7 +19,7 @@ from support.warm_python import serve
 
 _ELSEWHERE = (".host.", ".demo.", ".download.", ".cli.", ".__main__")
 _LIBRARIES = (
-    *("pytest_timeout", "xdist.plugin", "xdist.dsession", "xdist.remote", "pdb"),
+    *("pytest_timeout", "xdist.dsession", "xdist.remote", "pdb"),
     *("charset_normalizer", "platformdirs", "rich.table", "rich.console"),
 )
 
@@ -44,6 +46,7 @@ metadata.entry_points()
 # pytest would warn that it cannot rewrite the assertions of plugins that are loaded already.
 AssertionRewritingHook._warn_already_imported = lambda self, name: None
 
-sys.path = [folder for folder in sys.path if not __file__.startswith(f"{folder}/support")]
+sys.path.remove(os.environ["PYTHONPATH"])
+xdist.plugin._sys_path = sys.path  # it gives workers the path that it saw when it was imported
 gc.freeze()
 serve(listener)

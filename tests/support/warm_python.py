@@ -78,6 +78,7 @@ def _renumber(descriptors, numbers):
 
 
 def _run(args, folder, environment):
+    import atexit
     import runpy
     import tempfile
 
@@ -100,6 +101,8 @@ def _run(args, folder, environment):
     except BaseException:
         sys.excepthook(*sys.exc_info())
         return 1
+    finally:
+        atexit._run_exitfuncs()
     return 0
 
 
