@@ -102,6 +102,8 @@ def test_a_scanner_can_do_each_thing_unconfined_and_none_in_the_sandbox(probed, 
     assert managed(probed) == [ALLOWED | FORBIDDEN] * 2
     wait_until(lambda: server.connections == 2)
     (tmp_path / "home/left.txt").unlink()
+    resumed = probed.pytest("--skillbench-resume=latest", "-o", "skillbench_sandbox=true")
+    resumed.assert_refused("it ran unconfined, and skillbench_sandbox asks for the sandbox")
 
     session = probed.bench("--skillbench-sandbox", "-n2", "--skillbench-report=card.json")
     assert "blind, sandboxed" in session.text

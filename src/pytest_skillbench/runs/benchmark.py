@@ -127,6 +127,12 @@ def _with_override_warnings(corpus: Corpus, request: Request) -> Corpus:
 
 def _as_resumed(request: Request, run: RunInfo) -> Request:
     """What was typed, and else the run's own settings: an ini file must not soften its gates."""
+    if request.sandbox and not run.scanner.sandboxed:
+        asker = "--skillbench-sandbox" if "sandbox" in request.typed else "skillbench_sandbox"
+        raise SetupError(
+            f"The run {run.id} cannot be resumed, because it ran unconfined, and {asker} asks for "
+            "the sandbox. Leave out --skillbench-resume to scan everything again, confined."
+        )
     is_dataset = run.corpus.name in load_datasets(request.rootdir)
     spec = run.corpus.name if is_dataset else run.corpus.location
     own: dict[str, Any] = {
