@@ -166,6 +166,34 @@ def test_a_corpus_that_is_the_project_leaves_only_the_scanners_files(rig):
         passes(client, rig.act(look))
 
 
+def shown_of(scanner, names):
+    """Those of the project's files that the sandbox would mount."""
+    mounts = confined(scanner).sandbox.shown
+    paths = {name: (scanner.rootdir / name).resolve() for name in names}
+    return {name for name, path in paths.items() if any(map(path.is_relative_to, mounts))}
+
+
+@pytest.mark.parametrize("watch", [["."], ["**/*.yaml", "**/*.md", "*.csv"]])
+def test_corrections_and_every_other_dataset_are_hidden(rig, monkeypatch, watch):
+    monkeypatch.setenv("SKILLBENCH_CACHE", str(rig.root / "cache"))
+    files = {
+        "datasets.toml": '[datasets.a]\npath = "a.csv"\ncorrections = "fixes.csv"\n'
+        '[datasets.b]\npath = "b"\n[datasets.absent]\npath = "absent.csv"\n',
+        "a.csv": "path,label,kind\nskills/x,benign,skill\nprompt.md,benign,prompt\n",
+        "fixes.csv": "id,label,reason\nskills/x,malicious,why\n",
+        "b/labels.yaml": "- {path: y, label: benign}\n",
+        **dict.fromkeys(("skills/x/SKILL.md", "prompt.md", "b/y/SKILL.md", "b/notes/y.md"), "x"),
+        **dict.fromkeys(("cache/download/labels.yaml", "rules/own.yaml"), "x"),
+    }
+    write_files(rig.root, files)
+    assert shown_of(rig.function(watch=watch), files) == {"rules/own.yaml"}
+    with pytest.raises(SetupError, match="belongs to a corpus"):
+        confined(rig.function(sandbox_read=["b/labels.yaml"]))
+    write_files(rig.root, {"a.csv": "path,label\nskills/x,unheard-of\n"})
+    with pytest.raises(SetupError, match="cannot hide the units of the dataset a,"):
+        confined(rig.function())
+
+
 def test_the_demo_is_hidden_although_it_lies_among_our_own_code(rig):
     [unit, *_] = load_corpus("demo", rig.root).units
     with rig.session(confined(rig.function())) as client:

@@ -1,13 +1,15 @@
 """Decides whether a scanner is confined, and tells the sandbox where the answers are."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from pytest_skillbench.corpora.datasets import FILE_NAME, load_datasets
+from pytest_skillbench.corpora.datasets import FILE_NAME, Dataset, load_datasets
+from pytest_skillbench.corpora.registry import load_corpus
 from pytest_skillbench.corpora.tables.reader import TABLE_SUFFIXES
+from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import cache_folder
-from pytest_skillbench.model.unit import Archive, Corpus, Folder, LoneFile
+from pytest_skillbench.model.unit import KINDS, Archive, Corpus, Folder, LoneFile
 from pytest_skillbench.scanners.sandbox.confining import confined, network_problem
 from pytest_skillbench.scanners.sandbox.view import Private, real
 from pytest_skillbench.scanners.scanner import Scanner
@@ -30,14 +32,16 @@ def confine(
     """The scanner as it is, unless the user ``asked`` for the sandbox or its profile does."""
     if not (asked or scanner.profile.sandbox):
         return scanner
-    rootdir = scanner.rootdir
-    corpora = (corpus, *corpus.parts) if corpus else ()
-    units = set(_unit_paths(corpus)) if corpus else set()
-    places = {real(each.info.location) for each in corpora} | set(map(real, _datasets(rootdir)))
+    rootdir, datasets = scanner.rootdir, load_datasets(scanner.rootdir)
+    # All that the project knows, since corpora overlap.
+    corpora = [*((corpus, *corpus.parts) if corpus else ()), *_local_corpora(datasets, rootdir)]
+    units = {path for each in corpora for path in _unit_paths(each)}
+    places = {real(each.info.location) for each in corpora} | set(map(real, _places(datasets)))
     sealed = {
         *units,
         *reports,
         rootdir / FILE_NAME,  # its corrections are labels
+        *(it.corrections for it in datasets.values() if isinstance(it.corrections, Path)),
         *(Path(f"{real(database)}{end}") for end in ("", ".wal", ".journals") if database),
         *(table for each in corpora for table in _tables(each)),
     }
@@ -62,10 +66,27 @@ def _unit_paths(corpus: Corpus) -> Iterator[Path]:
             yield Path(unit.content.path)
 
 
-def _datasets(rootdir: Path) -> Iterator[Path]:
-    """The places of all that the project knows, since corpora overlap."""
+def _local_corpora(datasets: Mapping[str, Dataset], rootdir: Path) -> Iterator[Corpus]:
+    """Downloads are slow to list, and need not be listed: they share no folder with a scanner."""
+    for name, dataset in datasets.items():
+        if not (dataset.path or dataset.listed_folders()):
+            continue
+        try:
+            yield load_corpus(name, rootdir, KINDS, need_files=False, curated=False)
+        except SetupError as error:
+            if (path := dataset.path) is None or not os.path.exists(path):
+                continue
+            folder = dataset.root or (real(path).parent if path.is_file() else path)
+            if real(rootdir).is_relative_to(real(folder)):  # any other folder is hidden whole
+                raise SetupError(
+                    f"The sandbox cannot hide the units of the dataset {name}, which lie among "
+                    f"the project's files, until it can be read: {error}"
+                ) from None
+
+
+def _places(datasets: Mapping[str, Dataset]) -> Iterator[Path]:
     yield cache_folder()
-    for dataset in load_datasets(rootdir).values():
+    for dataset in datasets.values():
         yield from filter(None, (dataset.path, dataset.root))
         yield from (folder.path for _, folder in dataset.listed_folders())
 

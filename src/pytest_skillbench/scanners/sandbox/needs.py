@@ -77,8 +77,10 @@ class Needs:
             for name in glob.iglob(
                 source.pattern, root_dir=source.path, recursive=True, include_hidden=True
             ):
+                if self._view.is_shut_off(path := source.path / name, source.path):
+                    continue
                 if not any(map(_PERSONAL_NAME.fullmatch, Path(name).parts)):
-                    self._perhaps(source.path / name)
+                    self._perhaps(path)
             return
         self._named(source.path)
         if source.interpreter:

@@ -42,6 +42,11 @@ class SandboxView:
         path = real(path)
         return path in self._shut or not self._sealed.isdisjoint((path, *path.parents))
 
+    def is_shut_off(self, path: Path, start: Path) -> bool:
+        """Whether the way from ``start`` leads into a shut folder."""
+        start = real(start)
+        return any(it in self._shut and not start.is_relative_to(it) for it in real(path).parents)
+
     def is_personal(self, path: Path) -> bool:
         """Also true of the folders above one."""
         return any(each.is_relative_to(real(path)) for each in self._personal)
