@@ -194,6 +194,18 @@ def test_corrections_and_every_other_dataset_are_hidden(rig, monkeypatch, watch)
         confined(rig.function())
 
 
+@pytest.mark.parametrize("watch", [".", "*"])
+def test_a_link_is_no_way_to_keys_or_history(rig, tmp_path_factory, watch):
+    home = write_files(tmp_path_factory.mktemp("home"), {"keys": "x", ".env": "x", "rules": "x"})
+    write_files(rig.root, {"config/live": "x", "history/index": "x"})
+    links = {".env": home / "keys", "settings": home / ".env", "rules": home / "rules"}
+    links |= {".env.live": "config/live", ".git": "history"}
+    for name, target in links.items():
+        (rig.root / name).symlink_to(target)
+    assert shown_of(rig.function(watch=[watch]), links) == {"rules"}
+    assert shown_of(rig.function(watch=[".env", watch]), links) == {"rules", ".env"}
+
+
 def test_the_demo_is_hidden_although_it_lies_among_our_own_code(rig):
     [unit, *_] = load_corpus("demo", rig.root).units
     with rig.session(confined(rig.function())) as client:

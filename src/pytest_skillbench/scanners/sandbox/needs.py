@@ -43,6 +43,7 @@ class Needs:
         self._scanner, self._environment, self._view = scanner, environment, view
         self._rootdir = scanner.rootdir
         self._met: set[Path] = set()
+        self._typed: set[Path] = set()
         self._asked: set[str] = set()
         self._closed: list[Path] = []
         self.user_base: str | None = None
@@ -79,7 +80,11 @@ class Needs:
             ):
                 if self._view.is_shut_off(path := source.path / name, source.path):
                     continue
-                if not any(map(_PERSONAL_NAME.fullmatch, Path(name).parts)):
+                if any(map(_PERSONAL_NAME.fullmatch, Path(name).parent.parts)):
+                    continue
+                if path.is_symlink():
+                    self._link(path)
+                elif not _PERSONAL_NAME.fullmatch(path.name):
                     self._perhaps(path)
             return
         self._named(source.path)
@@ -100,7 +105,16 @@ class Needs:
                 f"the sandbox cannot show {path}, which holds devices or processes. In watch and "
                 "sandbox_read, name only the scanner's own files."
             )
+        self._typed.add(real(path))
         self._own(path)
+
+    def _link(self, link: Path) -> None:
+        """One that nobody named. What a .env leads to holds keys, whatever its own name."""
+        target = real(link)
+        if not any(_PERSONAL_NAME.fullmatch(each.name) for each in (link, target)):
+            self._perhaps(link)
+        elif target not in self._typed and not os.path.isfile(target / "pyvenv.cfg"):
+            self._view.seal(target)
 
     def _perhaps(self, path: Path) -> None:
         if os.path.exists(path) and not (_is_the_kernels(path) or self._view.is_personal(path)):
@@ -115,7 +129,7 @@ class Needs:
                 continue
             self._met.add(entry)
             if entry.is_symlink():
-                self._perhaps(entry)
+                self._link(entry)
             elif not _INSTALLED.isdisjoint(entry.parts):
                 self._node_modules(entry)
             elif _is_personal(entry, named=entry == path):
