@@ -5,10 +5,11 @@ import signal
 
 import pytest
 
+from support.cli import skillbench
 from support.model_server import KEY, JsonHandler, LoopbackServer, ModelServer
 from support.projects import BENCH, wait_until
 from support.sandboxes import needs_bubblewrap
-from support.scanners import ASKER
+from support.scanners import ASKER, write_files
 
 # Each thing that it manages becomes a finding.
 PROBER = """
@@ -170,6 +171,24 @@ def test_without_bubblewrap_the_run_is_refused_and_nothing_is_scanned(project, t
     project.environment["PATH"] = str(tmp_path)
     project.bench("--skillbench-sandbox").assert_refused("the sandbox needs")
     assert (project.scanned(), project.store.runs()) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "refusal"),
+    [
+        ("pytest.ini", "[pytest]\nskillbench_sandbox = Yes", "the sandbox needs"),
+        ("pytest.ini", "[pytest]\naddopts = --skillbench-sandbox", "the sandbox needs"),
+        ("pytest.ini", "[pytest]\nskillbench_sandbox = ture", "Write true or false"),
+        ("pyproject.toml", "tool.pytest.ini_options.skillbench_sandbox = true", "sandbox needs"),
+    ],
+)
+def test_scan_and_check_obey_the_ini_file(tmp_path, monkeypatch, file, text, refusal):
+    monkeypatch.chdir(write_files(tmp_path, {file: text, "skill/SKILL.md": "x"}))
+    monkeypatch.setenv("PATH", str(tmp_path))  # it has no bubblewrap
+    for command in (("scan", "skill", "--scanner=baseline"), ("check", "baseline")):
+        finished = skillbench(*command)
+        assert (finished.code, finished.out) == (4, "")
+        assert refusal in finished.err
 
 
 def test_the_header_suggests_it_for_a_possible_agent_on_a_downloaded_corpus(project):

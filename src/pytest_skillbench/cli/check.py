@@ -8,7 +8,7 @@ from pytest_skillbench.check.checking import check_scanner
 from pytest_skillbench.check.checkup_listing import checkup_lines
 from pytest_skillbench.cli.common import rootdir
 from pytest_skillbench.cli.presenting import echo_lines, terminal_width
-from pytest_skillbench.runs.rootdir import project_database
+from pytest_skillbench.runs.rootdir import project_asks_for_sandbox, project_database
 
 
 @click.command("check")
@@ -29,7 +29,7 @@ def command(scanner: str, corpus: str, limit: int | None, sandbox: bool) -> int:
         rootdir(),
         limit=limit,
         database=project_database(),
-        sandbox=sandbox,
+        sandbox=sandbox or project_asks_for_sandbox(),
         notify=partial(click.echo, err=True),
     )
     echo_lines(checkup_lines(checkup, terminal_width()))

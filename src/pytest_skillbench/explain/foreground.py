@@ -21,6 +21,7 @@ from pytest_skillbench.model.unit import Label, Unit
 from pytest_skillbench.runs.benchmark import DEFAULT_SCANNER
 from pytest_skillbench.runs.confinement import confine
 from pytest_skillbench.runs.revisiting import Revisited
+from pytest_skillbench.runs.rootdir import project_asks_for_sandbox
 from pytest_skillbench.runs.scanning import stage_and_scan
 from pytest_skillbench.runs.survey import before_any_run
 from pytest_skillbench.scanners.client import ScannerClient
@@ -93,7 +94,8 @@ class ForegroundScan:
                 "its own. Use --keep=DIR, and run the command that it prints under a debugger."
             )
         was_confined = bool(run and run.scanner.name == info.name and run.scanner.sandboxed)
-        return cls(target, confine(scanner, target.corpus, store.path, asked=was_confined), store)
+        asked = was_confined or project_asks_for_sandbox()
+        return cls(target, confine(scanner, target.corpus, store.path, asked=asked), store)
 
     def keep(self, folder: Path) -> Path:
         """A copy of its own, so that it holds nothing that the scanner wrote."""

@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import read_text, read_toml
 
 DEFAULT_DATABASE = ".skillbench/results.duckdb"
@@ -17,6 +18,7 @@ _DEDICATED_FILES = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
 _SHARED_FILES = ("pyproject.toml", "tox.ini", "setup.cfg")
 # With no configuration, the nearest of each in turn. The last is ours: pytest was run there.
 _LANDMARKS = ("pyproject.toml", "setup.py", ".skillbench")
+_TRUE, _FALSE = ("y", "yes", "t", "true", "on", "1"), ("n", "no", "f", "false", "off", "0")
 
 
 class Project(NamedTuple):
@@ -64,13 +66,26 @@ def _table(parent: Mapping[str, Any], key: str) -> Mapping[str, Any] | None:
 def project_database() -> Path:
     """The one that pytest, started here with no option, would write to."""
     root, ini = find_project(Path.cwd())
-    words = [*_words(ini.get("addopts")), *_words(os.environ.get("PYTEST_ADDOPTS"))]
+    words = _added_options(ini)
     for word, following in reversed([*zip(words, [*words[1:], ""], strict=False)]):
         option, equals, value = word.partition("=")
         if option == "--skillbench-db":
             return Path(os.path.expanduser(value if equals else following))
     path = ini.get("skillbench_db")
     return root / (os.path.expanduser(str(path)) if path else DEFAULT_DATABASE)
+
+
+def project_asks_for_sandbox() -> bool:
+    """Whether pytest, started here with no option, would confine the scanner."""
+    ini = find_project(Path.cwd()).ini
+    word = str(ini.get("skillbench_sandbox", False)).strip().lower()
+    if word not in (*_TRUE, *_FALSE):
+        raise SetupError(f"The ini key skillbench_sandbox is {word!r}. Write true or false.")
+    return word in _TRUE or "--skillbench-sandbox" in _added_options(ini)
+
+
+def _added_options(ini: Mapping[str, Any]) -> list[str]:
+    return [*_words(ini.get("addopts")), *_words(os.environ.get("PYTEST_ADDOPTS"))]
 
 
 def _words(options: object) -> list[str]:
