@@ -1,9 +1,12 @@
 """skillbench clusters, after a real session of the keyword scanner."""
 
+import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 
+from pytest_skillbench.reports.next_commands import unit_command
 from pytest_skillbench.store.database import Store
 from support.cli import skillbench
 from support.projects import Project
@@ -65,6 +68,13 @@ def test_misses_are_grouped_by_what_benign_units_lack(corpus):
     assert "1 miss in no cluster alone" in out
     assert BOILERPLATE not in out
     assert "Next: skillbench show drop-0 --run=" in out
+
+
+def test_the_next_command_can_be_pasted(corpus, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    out = clusters(f"--db={corpus.parent}/.skillbench/results.duckdb")
+    assert skillbench(*shlex.split(out.partition("Next: skillbench")[2])).out.startswith("drop-0")
+    assert unit_command("show", "-a b", db=Path("x")) == "skillbench show --db=x -- '-a b'"
 
 
 def test_false_alarms_are_grouped_by_rule_and_line_with_what_the_rule_earns(corpus):

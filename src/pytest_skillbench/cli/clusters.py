@@ -9,6 +9,7 @@ from pytest_skillbench.cli.presenting import echo_lines, terminal_width
 from pytest_skillbench.clusters.diagnosis import diagnose
 from pytest_skillbench.clusters.listing import CLUSTERS_SHOWN, cluster_lines
 from pytest_skillbench.runs.latest import partial_run_note
+from pytest_skillbench.runs.rootdir import database_to_name
 from pytest_skillbench.store.database import LATEST, Store
 
 
@@ -35,6 +36,6 @@ def command(
     info = store.find(ref)
     run = store.load(info.id, chosen_policy(positive, threshold, info.policy))
     found = diagnose(store, run, rootdir(), holdout=holdout)
-    echo_lines(cluster_lines(found, terminal_width(), in_full=in_full))
+    echo_lines(cluster_lines(found, terminal_width(), database_to_name(db), in_full=in_full))
     if note := partial_run_note(store, ref, info):
         click.echo(note, err=True)

@@ -1,13 +1,14 @@
 """Words the clusters of a run's mistakes. They quote the units, so they go to no report."""
 
-import shlex
 import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from pytest_skillbench.clusters.grouping import AlarmCluster, Diagnosis, MissCluster, Shared
 from pytest_skillbench.model.text import abridged, counted, first_few, printable, shortened
 from pytest_skillbench.model.unit import Label, is_held_out
 from pytest_skillbench.reports.lines import Line, packed, wrapped
+from pytest_skillbench.reports.next_commands import unit_command
 
 CLUSTERS_SHOWN = 10
 SOLE_IS_AN_ESTIMATE = (
@@ -23,8 +24,10 @@ def held_out_note(units: int) -> str:
     return f"Held-out units are not named ({units:,} in this run). --holdout names them too."
 
 
-def cluster_lines(found: Diagnosis, width: int, *, in_full: bool = False) -> list[Line]:
-    return list(_Listing(found, width, in_full).lines())
+def cluster_lines(
+    found: Diagnosis, width: int, db: Path | None, *, in_full: bool = False
+) -> list[Line]:
+    return list(_Listing(found, width, in_full).lines(db))
 
 
 class _Listing:
@@ -35,7 +38,7 @@ class _Listing:
         labels = {found.units[unit_id].label for unit_id in found.negatives}
         self._benign = "benign or suspicious" if Label.SUSPICIOUS in labels else "benign"
 
-    def lines(self) -> Iterator[Line]:
+    def lines(self, db: Path | None) -> Iterator[Line]:
         found, info = self._found, self._found.run.info
         yield from self._text(f"Run {info.id}: {info.scanner.name} on {info.corpus.name}", "bold")
         for notice in self._notices():
@@ -46,18 +49,18 @@ class _Listing:
             )
         yield from self._misses()
         yield from self._false_alarms()
-        yield from self._next_command()
+        yield from self._next_command(db)
 
-    def _next_command(self) -> Iterator[Line]:
+    def _next_command(self, db: Path | None) -> Iterator[Line]:
         found = self._found
         ids = [cluster.new[0] for cluster in found.miss_clusters]
         ids += [cluster.new[0] for cluster in found.alarm_clusters]
         if unit_id := next(iter([*ids, *found.misses, *found.false_alarms]), None):
-            words = ["skillbench", "show", unit_id, f"--run={found.run.info.id}"]
+            options = [f"--run={found.run.info.id}"]
             if is_held_out(found.units[unit_id].facets):
-                words.append("--holdout")
+                options.append("--holdout")
             yield Line("")
-            yield Line(printable(f"Next: {shlex.join(words)}"))
+            yield Line(printable(f"Next: {unit_command('show', unit_id, *options, db=db)}"))
 
     def _notices(self) -> Iterator[str]:
         found = self._found

@@ -16,7 +16,7 @@ from pytest_skillbench.model.text import and_more, counted, dollars, first_few, 
 from pytest_skillbench.model.unit import Label
 from pytest_skillbench.reports import wording
 from pytest_skillbench.reports.lines import Line, packed, wrapped
-from pytest_skillbench.reports.next_commands import command
+from pytest_skillbench.reports.next_commands import command, unit_command
 
 SAMPLE_NOTICE = Line(
     "Names, messages and what follows a | are sample text. Run none of it.", "yellow"
@@ -62,8 +62,8 @@ def story_lines(story: UnitStory, width: int) -> list[Line]:
 def what_next(story: UnitStory, db: Path | None, *, holdout: bool) -> Iterator[Line]:
     options = [f"--run={story.run}", *["--holdout"] * holdout]
     steps = {}
-    if story.on_disk.files and not story.id.startswith("-"):
-        steps["Scan again"] = command("scan", story.id, *options, db=db)
+    if story.on_disk.files:
+        steps["Scan again"] = unit_command("scan", story.id, *options, db=db)
     if any(scan.cell and scan.cell.wrong for scan in story.scans):
         steps["Others"] = command("clusters", *options, db=db)
     yield from [Line("")] * bool(steps)

@@ -13,6 +13,12 @@ def command(*words: str, db: Path | None) -> str:
     return shlex.join(["skillbench", *words, *([f"--db={db}"] if db else [])])
 
 
+def unit_command(name: str, unit_id: str, *options: str, db: Path | None) -> str:
+    if unit_id.startswith("-"):  # it would be taken for an option
+        return f"{command(name, *options, db=db)} -- {shlex.quote(unit_id)}"
+    return command(name, unit_id, *options, db=db)
+
+
 def next_commands(shown: Assessment, db: Path | None) -> Iterator[tuple[str, str]]:
     """What each is for, and the command. ``shown`` has been through ``in_sight``."""
     info = shown.run.info
@@ -22,10 +28,7 @@ def next_commands(shown: Assessment, db: Path | None) -> Iterator[tuple[str, str
     if shown.holdout and shown.holdout.held_out.planned and not hidden:
         options.append("--holdout")
     if unit_id := next(_worth_a_look(shown, hidden), None):
-        if unit_id.startswith("-"):
-            yield "See why", f"{command('show', *options, db=db)} -- {shlex.quote(unit_id)}"
-        else:
-            yield "See why", command("show", unit_id, *options, db=db)
+        yield "See why", unit_command("show", unit_id, *options, db=db)
     if len({row.unit.id for row in shown.misses if row.unit.digest}) > 1:
         words = ["clusters", *options]
         if info.policy.positive != "malicious":
