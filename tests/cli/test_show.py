@@ -1,6 +1,7 @@
 """skillbench show, on runs that real sessions stored."""
 
 import json
+import shlex
 import shutil
 
 import pytest
@@ -130,6 +131,11 @@ def test_corrections_are_told_and_held_out_units_are_not(project):
         assert "add --holdout" in refused(hidden[0], *extra)
     assert shown(hidden[0], "--holdout").startswith(hidden[0])
     assert not any(it in refused("malicious") for it in hidden)
+    for extra, count in (((), 0), (("--holdout",), len(hidden))):
+        advice = refused("nothing", *extra).partition("see the ids with: skillbench")[2]
+        ids = set(skillbench(*shlex.split(advice)).out.split())
+        assert len(ids.intersection(hidden)) == count
+        assert any(it.startswith("malicious/") for it in ids.difference(hidden))
     for typed in (hidden[0], f"corpus/{hidden[0]}"):
         assert "add --holdout" in skillbench("scan", typed).err
 

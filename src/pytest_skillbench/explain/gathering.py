@@ -22,7 +22,9 @@ from pytest_skillbench.model.unit import (
     LoneFile,
     is_held_out,
 )
+from pytest_skillbench.reports.next_commands import command
 from pytest_skillbench.runs.revisiting import Revisited, UnitsOnDisk, reported_member
+from pytest_skillbench.runs.rootdir import database_to_name
 from pytest_skillbench.staging.tree import RejectedError, Tree, open_tree
 from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.unit_story import (
@@ -31,6 +33,7 @@ from pytest_skillbench.store.unit_story import (
     matching_units,
     read_scans,
     read_unit,
+    unit_ids_query,
 )
 
 _AROUND = 2
@@ -48,7 +51,7 @@ def find_unit(store: Store, typed: str, ref: str | None, *, holdout: bool) -> tu
     matches = matching_units(store, name, info.id if ref else None) if name else []
     fitting = _closest(matches, name)
     if not fitting:
-        raise SetupError(_no_such_unit(name, info, ref, holdout))
+        raise SetupError(_no_such_unit(store, name, info, ref, holdout))
     visible = [it for it in fitting if holdout or not it.held_out]
     if not visible:
         raise held_out_error(name)
@@ -69,16 +72,18 @@ def _closest(matches: Sequence[Match], name: str) -> Sequence[Match]:
     )
 
 
-def _no_such_unit(name: str, info: RunInfo, ref: str | None, holdout: bool) -> str:
+def _no_such_unit(store: Store, name: str, info: RunInfo, ref: str | None, holdout: bool) -> str:
     for each in info.corpus.corrections:
         is_named = each.id == name or each.id.endswith(f"/{name}")
         if is_named and each.label is None and (holdout or not each.held_out):
             return f"{each.id} is excluded by a correction, so it was not scanned: {each.reason}"
     where = f"The run {info.id} has no unit" if ref else "No stored run has a unit"
     other = "leave out --run, or " if ref else ""
+    ids = unit_ids_query(holdout=holdout)
+    listing = command("query", ids, f"--run={info.id}", db=database_to_name(store.path))
     return (
         f"{where} with {shortened(name, 200)!r} in its id. Type less of it, or {other}"
-        "see the ids with: skillbench query verdicts"
+        f"see the ids with: {listing}"
     )
 
 

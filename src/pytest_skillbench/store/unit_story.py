@@ -83,6 +83,12 @@ class StoredUnit:
     """Those of the run that was asked for, by scan id."""
 
 
+def unit_ids_query(*, holdout: bool) -> str:
+    """For a user to give to ``skillbench query``."""
+    in_sight = "" if holdout else " WHERE NOT held_out(facets)"
+    return f"SELECT DISTINCT unit_id FROM selected{in_sight} ORDER BY 1"
+
+
 def matching_units(store: Store, part: str, run_id: str | None) -> list[Match]:
     """Those whose id holds ``part``, or ends it as a path. Those of the newest run come first."""
     with store.reading() as connection:
