@@ -8,6 +8,7 @@ from support.scanners import ended, is_running
 
 VERDICT = """echo '{"verdict": "malicious"}'"""
 AUTH = {"failures": {"auth_failed": "HTTP 401", "degraded": r"\d of \d calls failed"}}
+ERROR = {"error": "error"}
 CODES = {"format": "exit_code", "verdicts": {"0": "benign", "1": "malicious"}}
 
 
@@ -33,6 +34,10 @@ def shell(rig, script, *arguments, **table):
         ("echo found it; exit 1", CODES, "malicious", None),
         ("exit 2", CODES, "error:exit_code", "code 2"),
         ("echo HTTP 401; exit 1", CODES | AUTH, "auth_failed:pattern", "HTTP 401"),
+        ("""echo '{"error": "no rules"}'""", CODES | ERROR, "error:reported", "no rules"),
+        ("""echo '{"error": null}'""", CODES | ERROR, "benign", None),
+        ("exit 0", CODES | ERROR, "benign", None),
+        ("echo words", CODES | ERROR, "error:unreadable_report", "The key error"),
         ("yes", {}, "error:output_too_large", "32 MB"),
         ("yes >&2", {}, "error:output_too_large", "32 MB"),
         (f"cat; {VERDICT}", {}, "malicious", None),

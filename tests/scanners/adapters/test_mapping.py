@@ -135,6 +135,9 @@ def test_risks_are_unknown_unless_the_scanner_or_the_profile_gives_them(parse):
         ({"failures": {"degraded": "("}}, "not a regular expression"),
         ({"failures": {"degraded": "a|"}}, "would mark every scan"),
         ({"format": "exit_code"}, "needs verdicts"),
+        ({"format": "exit_code", "score_direction": "higher_is_safer"}, "needs a score"),
+        ({"format": "sarif", "score_direction": "higher_is_safer"}, "Add score"),
+        ({"format": "sarif", "verdicts": {"*": "malicious"}}, "Name each level"),
     ],
 )
 def test_a_mapping_that_cannot_work_is_refused(parse, table, message):

@@ -21,7 +21,7 @@ from pytest_skillbench.scanners.locate import (
     is_script,
 )
 from pytest_skillbench.scanners.parsing.reader import ReportReader, overruled
-from pytest_skillbench.scanners.parsing.values import ReportError, failure, last_lines
+from pytest_skillbench.scanners.parsing.values import ReportError, failure, last_lines, load_json
 from pytest_skillbench.scanners.process import ending
 from pytest_skillbench.scanners.profile import CommandLine
 
@@ -114,7 +114,7 @@ class CommandReader(MappedReader):
             verdict = self.keys.verdicts.get(str(code))
             result = Scored(verdict=verdict, said=str(code)) if verdict else bad_exit(code, log)
             scan = Scan(result=result, report=storable(report) or None)
-            scan = overruled(scan, _crash(reply) if verdict else None)
+            scan = overruled(scan, (_crash(reply) or self._error_in(report)) if verdict else None)
             return overruled(scan, self.marked_failure(f"{report}\n{log}"))
         scan = self.read(report)
         result = scan.result
@@ -132,6 +132,15 @@ class CommandReader(MappedReader):
             message = f"{result.message} {last_lines(log)}"
             scan = overruled(scan, failure(Outcome.ERROR, result.reason, message))
         return overruled(scan, self.marked_failure(log))
+
+    def _error_in(self, report: str) -> Failed | None:
+        """A report that cannot be read may hold an error, so the exit code does not count."""
+        if not (self.keys.error and report.strip()):
+            return None
+        try:
+            return self.reported_error(load_json(report))
+        except ReportError as error:
+            return failure(Outcome.ERROR, error.reason, f"{error} The key error needs to read it.")
 
     def parse_output(self, report: str) -> Scan:
         if self.keys.format == "exit_code":

@@ -29,6 +29,7 @@ from pytest_skillbench.scanners.parsing.values import (
 )
 from pytest_skillbench.scanners.profile import CommandLine, Operational
 
+_GLOB = re.compile(r"[*?[]")
 _MARKS = {
     "auth_failed": Outcome.AUTH_FAILED,
     THROTTLED: Outcome.DEGRADED,
@@ -82,6 +83,18 @@ class MappedProfile(ModelProfile):
             if self.score_direction == "higher_is_safer":
                 raise ValueError(problem.format("below", "since a higher score is safer"))
             raise ValueError(problem.format("above", 'unless score_direction = "higher_is_safer"'))
+        return self
+
+    @model_validator(mode="after")
+    def _suits_its_format(self) -> Self:
+        has_score = self.format == "json" or (self.format == "sarif" and self.score)
+        if self.score_direction == "higher_is_safer" and not has_score:
+            remedy = "Add score, or leave it out" if self.format == "sarif" else "Leave it out"
+            raise ValueError(f"score_direction needs a score, and this format has none. {remedy}")
+        if self.format == "sarif" and not self.verdict and any(map(_GLOB.search, self.verdicts)):
+            raise ValueError(
+                "a pattern in verdicts never applies to a SARIF level. Name each level"
+            )
         return self
 
     def danger(self, score: float) -> float:
@@ -153,10 +166,9 @@ class MappedReader(ReportReader):
 
     def parse_output(self, report: str) -> Scan:
         keys, document = self.keys, load_json(report)
-        if keys.error and _says_something(error := _pick(keys.error, "error", document)):
-            message = f"The scanner reported an error: {text(error) or json.dumps(error)}"
+        if reported := self.reported_error(document):
             effort = contract.read_usage(_pick(keys.usage, "usage", document))
-            return Scan(result=failure(Outcome.ERROR, "reported", message), effort=effort)
+            return Scan(result=reported, effort=effort)
         mapped = (keys.verdict, keys.verdicts, keys.score, keys.thresholds, keys.findings)
         is_contract = keys.format == "json" and not (any(mapped) or keys.usage)
         scan = contract.read_contract(document) if is_contract else self._read_mapped(document)
@@ -164,6 +176,12 @@ class MappedReader(ReportReader):
             result = scan.result.model_copy(update={"score": keys.danger(scan.result.score)})
             return scan.model_copy(update={"result": result})
         return scan
+
+    def reported_error(self, document: Any) -> Failed | None:
+        if self.keys.error and _says_something(error := _pick(self.keys.error, "error", document)):
+            message = f"The scanner reported an error: {text(error) or json.dumps(error)}"
+            return failure(Outcome.ERROR, "reported", message)
+        return None
 
     def _read_mapped(self, document: Any) -> Scan:
         keys = self.keys
@@ -204,7 +222,7 @@ class MappedReader(ReportReader):
 
 def _by_pattern(words: list[Any], verdicts: Mapping[str, Label]) -> dict[str, Label]:
     """The meaning of each word that a glob pattern matches: the longest, and then the gravest."""
-    patterns = [key for key in verdicts if re.search(r"[*?[]", key)]
+    patterns = [key for key in verdicts if _GLOB.search(key)]
     patterns.sort(key=lambda key: (len(key), list(Label).index(verdicts[key])))
     said = {(text(word) or "").strip().casefold() for word in words} - {""}
     return {word: verdicts[key] for key in patterns for word in said if fnmatchcase(word, key)}
