@@ -1,13 +1,16 @@
 """skillbench check, on profiles that are each wrong in one way."""
 
+import json
 import re
 import sys
 import tomllib
 
 import pytest
 
+from pytest_skillbench.check import mending
 from pytest_skillbench.check.specimens import RESAVINGS, resaved
 from pytest_skillbench.model.unit import Folder
+from pytest_skillbench.scanners.adapters.function import Function
 from pytest_skillbench.staging.tree import open_tree
 from support.cli import skillbench
 from support.model_server import KEY, ModelServer
@@ -133,8 +136,32 @@ def test_a_wrong_profile_fails_its_check_and_the_line_that_it_is_given_mends_it(
 
 
 def test_an_error_beside_a_verdict_is_noticed(check):
-    checked = check("answer['meta'] = dict(error='no rules' if b'two' in data else None)")
-    assert (checked.faults, checked.remedy) == ({"output": "failed"}, {"error": "meta.error"})
+    checked = check(
+        "answer['meta'] = dict(error='no rules' if b'two' in data else None)", error="typo"
+    )
+    assert checked.faults == {"output": "failed"}
+    assert checked.remedy == {"error": "meta.error || (typo)"}
+
+
+@pytest.mark.parametrize(
+    ("key", "report", "field"),
+    [
+        ("errors", {"error": "no rules"}, "error"),
+        ("errors", {"errors": [], "error": "no rules"}, "error"),
+        ("error.mesage", {"error": {"message": "no rules"}}, "error"),
+        ("error", {"error": "", "meta": {"error": "no rules"}}, "meta.error"),
+        ("error.code", {"error": {"code": 0}}, None),
+        ("error != 'none'", {"error": "none"}, None),
+    ],
+)
+def test_the_error_key_excuses_only_the_field_that_it_reads(key, report, field):
+    profile = Function(callable="a:b", error=key)
+    report = json.dumps(report | {"verdict": "benign"})
+    scan = profile.report_reader().read(report)
+    assert (scan.result.outcome, mending.error_field(profile, scan)) == ("scored", field)
+    if field:
+        mended = Function(callable="a:b", **tomllib.loads(mending.error_line(profile, field)))
+        assert mended.report_reader().read(report).result.outcome == "error"
 
 
 def test_a_scanner_that_does_not_start_fails_and_leaves_the_rest_unchecked(check):

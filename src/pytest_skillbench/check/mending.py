@@ -13,6 +13,7 @@ from pytest_skillbench.model.text import shortened
 from pytest_skillbench.model.unit import Label
 from pytest_skillbench.scanners.adapters.command import Command
 from pytest_skillbench.scanners.adapters.mapping import MappedProfile
+from pytest_skillbench.scanners.parsing import expressions
 from pytest_skillbench.scanners.parsing.contract import WORDS
 from pytest_skillbench.scanners.parsing.values import ReportError, dig, load_json, number, text
 
@@ -35,13 +36,26 @@ def _fields(value: Any, prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
             yield from _fields(each, f"{prefix}{key}.", depth - 1)
 
 
-def error_field(scan: Scan) -> str | None:
+def error_field(profile: MappedProfile, scan: Scan) -> str | None:
     """One that is named for an error, and holds a text or an object. A number may be a tally."""
     for path, value in fields_of(scan).items():
-        is_named = _ERROR_NAMES.fullmatch(path.rpartition(".")[2])
-        if is_named and value and isinstance(value, str | dict):
+        is_error = _ERROR_NAMES.fullmatch(path.rpartition(".")[2]) and isinstance(value, str | dict)
+        if is_error and value and not _is_weighed(path, profile.error, scan):
             return path
     return None
+
+
+def _is_weighed(path: str, expression: str | None, scan: Scan) -> bool:
+    """As by ``error.code`` or ``error != 'none'``. A misspelt expression picks null."""
+    if expression and set(path.split(".")) <= set(re.findall(r"\w+", expression)):
+        with suppress(ReportError, *expressions.ERRORS):
+            return expressions.search(expression, load_json(scan.report or "")) is not None
+    return False
+
+
+def error_line(profile: MappedProfile, path: str) -> str:
+    """What the profile picks already may be an error of another kind, so it stays."""
+    return toml_line("error", f"{path} || ({profile.error})" if profile.error else path)
 
 
 def score_line(trials: Trials) -> tuple[str, ...]:

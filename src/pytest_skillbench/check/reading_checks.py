@@ -60,12 +60,13 @@ def _unreadable(profile: Profile, trials: Trials, bad: Sequence[Trial]) -> Answe
 
 def _overlooked(profile: MappedProfile, trials: Trials, scored: Sequence[Trial]) -> Answer | None:
     """Faults that leave a verdict standing."""
-    for trial in scored if profile.error is None else ():
-        if path := mending.error_field(trial.first):
+    for trial in scored:
+        if path := mending.error_field(profile, trial.first):
             return failed(
                 f"{trial.unit.id} was read as {how_it_ended(trial.first)}, and its report has an "
                 f"error in {path}.",
-                toml=(toml_line("error", path),),
+                advice=profile.error and f"Its error key, {profile.error}, does not pick that.",
+                toml=(mending.error_line(profile, path),),
             )
     if profile.score and all(_scored(it).score is None for it in scored):
         return failed(
@@ -136,8 +137,9 @@ def check_failed_calls(profile: Profile, drills: Mapping[Drill, Scan]) -> Answer
         advice = "It gives a verdict that the model had no part in."
         if not isinstance(profile, MappedProfile):
             return failed(*evidence, advice=advice)
-        if path := next(filter(None, map(mending.error_field, still_scored)), None):
-            return failed(*evidence, advice=advice, toml=(toml_line("error", path),))
+        for scan in still_scored:
+            if path := mending.error_field(profile, scan):
+                return failed(*evidence, advice=advice, toml=(mending.error_line(profile, path),))
         advice += " Have it report that, or put what it prints then in the place of PATTERN."
         marks = {**profile.failures, "degraded": "PATTERN"}
         return failed(*evidence, advice=advice, toml=(toml_line("failures", marks),))
