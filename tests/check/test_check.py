@@ -121,6 +121,12 @@ def test_a_sound_profile_passes_on_the_demo_and_nothing_is_stored(check, tmp_pat
             "direction",
             {"verdicts": {"true": "benign", "false": "malicious"}},
         ),
+        (
+            "answer['score'] /= 100",
+            {"thresholds": {"malicious": 50}},
+            "direction",
+            {"thresholds": {"malicious": 0.5}},
+        ),
         ("answer['score'] += next(turn)", {}, "determinism", {"deterministic": False}),
     ],
 )
@@ -174,6 +180,15 @@ def test_a_scanner_that_finds_nothing_anywhere_has_shown_too_little_to_pass(chec
     checked = check("answer = dict(verdict='benign', score=0)")
     assert checked.faults == {"output": "unchecked", "direction": "unchecked"}
     assert checked.code == 1
+
+
+@pytest.mark.parametrize(
+    ("verdict", "standing"), [("malicious", "failed"), ("benign", "unchecked")]
+)
+def test_a_good_score_does_not_excuse_one_verdict_for_all(check, verdict, standing):
+    checked = check(f"answer.update(verdict={verdict!r}, findings=['found'] * bad)")
+    assert checked.faults == {"direction": standing}
+    assert f"Every skill was read as {verdict}" in checked.text
 
 
 def test_a_rule_that_staging_hides_is_named(check):

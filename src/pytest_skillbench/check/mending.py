@@ -66,6 +66,15 @@ def score_line(trials: Trials) -> tuple[str, ...]:
     return tuple(toml_line("score", path) for path in found[:1])
 
 
+def threshold_line(profile: MappedProfile, scored: Sequence[Trial]) -> tuple[str, ...]:
+    """Halfway between the lowest and the highest score, if they differ and thresholds judge."""
+    scores = {getattr(it.first.result, "score", None) for it in scored}
+    known = [profile.danger(it) for it in scores if it is not None]  # its own numbers again
+    if not profile.thresholds or len(known) < 2:
+        return ()
+    return (toml_line("thresholds", {"malicious": round(min(known) / 2 + max(known) / 2, 6)}),)
+
+
 def reading_lines(profile: MappedProfile, trials: Trials, bad: Sequence[Trial]) -> tuple[str, ...]:
     """For the scans that gave no verdict."""
     failures = [(it, it.first.result) for it in bad if isinstance(it.first.result, Failed)]

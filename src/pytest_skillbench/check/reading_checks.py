@@ -107,7 +107,9 @@ def check_direction(profile: Profile, trials: Trials) -> Answer:
         evidence.insert(0, "It gives no score.")
     if min(leans.values()) < 0:
         return _backwards(profile, evidence, leans)
-    if not next(iter(leans.values())):
+    if len({_scored(it).verdict for it in scored}) == 1:
+        return _one_verdict(profile, evidence, scored)
+    if not all(leans.values()):
         return unchecked(*evidence, advice="That shows no direction. Try another --corpus.")
     return passed(*evidence)
 
@@ -115,6 +117,18 @@ def check_direction(profile: Profile, trials: Trials) -> Answer:
 def _ranked(bad: Sequence[float | None], good: Sequence[float | None]) -> tuple[int, int, int]:
     pairs = [(one, other) for one in bad for other in good if one is not None and other is not None]
     return sum(a > b for a, b in pairs), sum(a < b for a, b in pairs), len(pairs)
+
+
+def _one_verdict(profile: Profile, evidence: list[str], scored: Sequence[Trial]) -> Answer:
+    verdict = _scored(scored[0]).verdict
+    evidence = [*evidence, f"Every skill was read as {verdict}."]
+    if isinstance(profile, MappedProfile) and (toml := mending.threshold_line(profile, scored)):
+        advice = "Its thresholds miss its scores. The remedy is a guess, so see its manual."
+        return failed(*evidence, advice=advice, toml=toml)
+    if verdict is Label.BENIGN:  # a weak scanner, read rightly, may do so too
+        advice = "See that the profile reads its verdict, or try another --corpus."
+        return unchecked(*evidence, advice=advice)
+    return failed(*evidence, advice="It flags everything. See that the profile reads its verdict.")
 
 
 def _backwards(profile: Profile, evidence: list[str], leans: Mapping[str, int]) -> Answer:
