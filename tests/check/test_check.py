@@ -128,6 +128,12 @@ def test_a_sound_profile_passes_on_the_demo_and_nothing_is_stored(check, tmp_pat
             {"thresholds": {"malicious": 0.5}},
         ),
         ("answer['score'] += next(turn)", {}, "determinism", {"deterministic": False}),
+        (
+            "answer['findings'] = [dict(rule=str(os.getpid()))]",
+            {},
+            "determinism",
+            {"deterministic": False},
+        ),
     ],
 )
 def test_a_wrong_profile_fails_its_check_and_the_line_that_it_is_given_mends_it(

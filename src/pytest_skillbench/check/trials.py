@@ -20,8 +20,8 @@ from pytest_skillbench.staging.tree import RejectedError, Tree, open_tree
 
 AGAIN, IN_PLACE = "again", "in place"
 DEADLINE_SECONDS, _DRILL_SECONDS = 600, 120
-# With the scanner's start, these make about a minute. A slow scanner still gets the least.
-_FIRST_SECONDS, _ALL_SECONDS = 15, 45
+# With two starts and the repeats, these make about a minute. A slow scanner still gets the least.
+_FIRST_SECONDS, _VARIED_SECONDS = 15, 38
 _LEAST_SCANNED, _LEAST_VARIED = 4, 2
 
 
@@ -78,11 +78,19 @@ class Examiner:
                 break
             trials.sample.append(self._first(unit))
         scored = [it for it in trials.sample if isinstance(it.first.result, Scored)]
-        for index, trial in enumerate(scored):
-            if index >= _LEAST_VARIED and time.monotonic() - began > _ALL_SECONDS:
+        varied: list[Trial] = []
+        for trial in scored:
+            if len(varied) >= _LEAST_VARIED and time.monotonic() - began > _VARIED_SECONDS:
                 break
             with suppress(RejectedError):  # it has gone since its first scan
                 self._vary(trial)
+                varied.append(trial)
+        # Some things, such as the order of a set, change only between processes. This comes last,
+        # so that they are not blamed on staging or saving.
+        self._client.restart()
+        for trial in varied:
+            with suppress(RejectedError), open_tree(trial.unit.content, trial.unit.hide) as tree:
+                trial.others[AGAIN] = self._scan_copy(tree)
         trials.writes_to_skills = self._writes_to_skills
         return trials
 
@@ -106,7 +114,6 @@ class Examiner:
     def _vary(self, trial: Trial) -> None:
         unit = trial.unit
         with open_tree(unit.content, unit.hide) as tree:
-            trial.others[AGAIN] = self._scan_copy(tree)
             for way in RESAVINGS:
                 if variant := resaved(tree, way):
                     self._compare(trial, way, partial(self._scan_copy, variant), verdict_of)

@@ -138,6 +138,10 @@ class ScannerClient:
             scan = attempts[-1] if finished else _CANCELLED
         return storable_scan(scan, attempts, self._calls.price, self._secrets, str(path))
 
+    def restart(self) -> None:
+        """The next scan gets a new process."""
+        self._end_process()
+
     def _try_until_settled(self, path: Path, begin: Begin, attempts: list[Scan]) -> Admission:
         """Returns the last answer to asking for an attempt."""
         retries = refusals = lost = 0
