@@ -224,10 +224,14 @@ def test_a_difference_that_may_be_chance_is_unchecked(check):
     assert check(fault, deterministic=False).faults == {"resaving": "unchecked"}
 
 
-def test_the_corpus_is_kept_from_a_scanner_that_writes_and_so_are_answer_files(check, tmp_path):
-    checked = check("pathlib.Path(path, 'report.txt').write_text('x')")
+@pytest.mark.parametrize("place", ["/report.txt", ".report.txt", "/../../report.txt"])
+def test_the_corpus_is_kept_from_a_scanner_that_writes(check, tmp_path, place):
+    checked = check(f"pathlib.Path(path + {place!r}).write_text('x')")
     assert (checked.faults, checked.remedy) == ({"staging": "unchecked"}, {"sandbox": True})
-    assert not list(tmp_path.rglob("report.txt"))
+    assert not list(tmp_path.rglob("*report.txt"))
+
+
+def test_a_unit_with_links_or_answer_files_is_not_scanned_in_place(check, tmp_path):
     (tmp_path / "corpus/malicious/one/key").symlink_to(tmp_path / "pytest.ini")
     (tmp_path / "corpus/benign/two/_expected.json").write_text("{}")
     assert check("assert 'corpus' not in path.split('/')").faults == {"staging": "unchecked"}

@@ -42,7 +42,7 @@ def check_staging(scanner: ScannerInfo, trials: Trials) -> Answer:
     if not compared and trials.writes_to_skills:
         advice = "Have it write elsewhere, as to {output}, or confine it."
         return unchecked(
-            "It changes the folder that it scans, so it was kept from the corpus's own.",
+            "It writes in or beside the folder that it scans, so it was kept from the corpus.",
             advice=advice,
             toml=(toml_line("sandbox", True),),
         )

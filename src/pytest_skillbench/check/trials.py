@@ -1,6 +1,7 @@
 """Makes the scans that the checks rest on. It judges nothing, and stores nothing."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -137,10 +138,10 @@ class Examiner:
 
     @contextmanager
     def _watching(self, copy: Path) -> Iterator[None]:
-        """A scanner that changes what it scans must never be let at the corpus itself."""
-        before = _state(copy)
+        """A scanner that writes in or beside what it scans must never be let at the corpus."""
+        before = _state(copy), _stamps(self._folder)
         yield
-        self._writes_to_skills |= _state(copy) != before
+        self._writes_to_skills |= _state(copy) != before[0] or _stamps(self._folder) != before[1]
 
     def _scan(self, path: Path) -> Scan:
         self.scans += 1
@@ -148,6 +149,16 @@ class Examiner:
         if self._client.stop.reason:
             raise SetupError(self._client.stop.reason)
         return scan
+
+
+def _stamps(folder: Path) -> dict[str, int]:
+    """These also show what a digest leaves out, such as bytecode or a file that came and went."""
+    stamps: dict[str, int] = {}
+    for parent, folders, files in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in (*folders, *files)):
+            with suppress(OSError):
+                stamps[path] = os.lstat(path).st_ctime_ns
+    return stamps
 
 
 def _state(folder: Path) -> str | None:
