@@ -186,6 +186,7 @@ def test_corrections_and_every_other_dataset_are_hidden(rig, monkeypatch, watch)
         **dict.fromkeys(("cache/download/labels.yaml", "rules/own.yaml"), "x"),
     }
     write_files(rig.root, files)
+    (rig.root / "shortcut").symlink_to("cache/download")
     assert shown_of(rig.function(watch=watch), files) == {"rules/own.yaml"}
     with pytest.raises(SetupError, match="belongs to a corpus"):
         confined(rig.function(sandbox_read=["b/labels.yaml"]))

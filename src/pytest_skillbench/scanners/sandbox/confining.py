@@ -102,10 +102,7 @@ def _sandbox(scanner: Scanner, private: Private) -> Sandbox:
     environment = _needed(scanner.profile.environment(), scanner)
     # The temporary folder holds other workers' units, and the gateway's sockets.
     temporary = {real(each) for each in (tempfile.gettempdir(), "/tmp")}
-    view = SandboxView(
-        replace(private, shut=private.shut | temporary),
-        personal=(scanner.rootdir, Path(os.path.expanduser("~"))),
-    )
+    view = SandboxView(private, (scanner.rootdir, Path(os.path.expanduser("~"))), temporary)
     needs = Needs(scanner, environment, view)
     needs.gather()
     if setpriv and (closed := needs.closed_to_others()):

@@ -112,7 +112,8 @@ class Needs:
         """One that nobody named. What a .env leads to holds keys, whatever its own name."""
         target = real(link)
         if not any(_PERSONAL_NAME.fullmatch(each.name) for each in (link, target)):
-            self._perhaps(link)
+            if not self._view.is_shut_off(link, link.parent):
+                self._perhaps(link)
         elif target not in self._typed and not os.path.isfile(target / "pyvenv.cfg"):
             self._view.seal(target)
 

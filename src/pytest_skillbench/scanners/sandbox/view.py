@@ -28,9 +28,12 @@ class Private:
 
 
 class SandboxView:
-    def __init__(self, private: Private, personal: Iterable[Path]) -> None:
+    def __init__(
+        self, private: Private, personal: Iterable[Path], temporary: Iterable[Path]
+    ) -> None:
         """A ``personal`` folder, such as the project's, is never shown as part of a larger one."""
-        self._sealed, self._shut = set(private.sealed), set(private.shut)
+        self._sealed, self._shut = set(private.sealed), {*private.shut, *temporary}
+        self._corpora = private.shut
         self._personal = {real(each) for each in personal}
         self._wanted: set[Path] = set()
         self._links: dict[Path, str] = {}
@@ -43,9 +46,9 @@ class SandboxView:
         return path in self._shut or not self._sealed.isdisjoint((path, *path.parents))
 
     def is_shut_off(self, path: Path, start: Path) -> bool:
-        """Whether the way from ``start`` leads into a shut folder."""
+        """Whether the way from ``start`` leads into a corpus's folder."""
         start = real(start)
-        return any(it in self._shut and not start.is_relative_to(it) for it in real(path).parents)
+        return any(not start.is_relative_to(it) for it in self._corpora & {*real(path).parents})
 
     def is_personal(self, path: Path) -> bool:
         """Also true of the folders above one."""
