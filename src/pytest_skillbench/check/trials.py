@@ -21,8 +21,8 @@ from pytest_skillbench.staging.tree import RejectedError, Tree, open_tree
 
 AGAIN, IN_PLACE = "again", "in place"
 DEADLINE_SECONDS, _DRILL_SECONDS = 600, 120
-# With two starts and the repeats, these make about a minute. A slow scanner still gets the least.
-_FIRST_SECONDS, _VARIED_SECONDS = 15, 38
+# With its starts and the repeats, these make about a minute. A slow scanner still gets the least.
+_FIRST_SECONDS, _VARIED_SECONDS, _RESTART_SECONDS = 15, 35, 8
 _LEAST_SCANNED, _LEAST_VARIED = 4, 2
 
 
@@ -86,12 +86,7 @@ class Examiner:
             with suppress(RejectedError):  # it has gone since its first scan
                 self._vary(trial)
                 varied.append(trial)
-        # Some things, such as the order of a set, change only between processes. This comes last,
-        # so that they are not blamed on staging or saving.
-        self._client.restart()
-        for trial in varied:
-            with suppress(RejectedError), open_tree(trial.unit.content, trial.unit.hide) as tree:
-                trial.others[AGAIN] = self._scan_copy(tree)
+        self._repeat(varied)  # last, so that a new process is not blamed on staging or saving
         trials.writes_to_skills = self._writes_to_skills
         return trials
 
@@ -123,6 +118,15 @@ class Examiner:
             if isinstance(unit.content, Folder) and is_whole and not self._writes_to_skills:
                 in_place = partial(self._scan, Path(unit.content.path).resolve())
                 self._compare(trial, IN_PLACE, in_place, lambda it: (verdict_of(it), rules_of(it)))
+
+    def _repeat(self, trials: Sequence[Trial]) -> None:
+        """Some things, such as the order of a set, change only between processes."""
+        until = time.monotonic() + _RESTART_SECONDS
+        for trial in trials:
+            if time.monotonic() < until:  # two processes may agree by chance
+                self._client.restart()
+            with suppress(RejectedError), open_tree(trial.unit.content, trial.unit.hide) as tree:
+                trial.others[AGAIN] = self._scan_copy(tree)
 
     def _compare(
         self, trial: Trial, way: str, scan: Callable[[], Scan], gist: Callable[[Scan], object]
