@@ -33,6 +33,7 @@ def _models(kind):
 listener = socket.socket(fileno=int(sys.argv[1]))
 address = listener.getsockname()
 take_shortcuts(lambda: address)
+xdist.plugin._sys_path = sys.path  # it gives workers the path that it saw when it was imported
 
 for name in (*_LIBRARIES, *(f"_pytest.{it}" for it in default_plugins)):
     importlib.import_module(name)
@@ -47,6 +48,5 @@ metadata.entry_points()
 AssertionRewritingHook._warn_already_imported = lambda self, name: None
 
 sys.path.remove(os.environ["PYTHONPATH"])
-xdist.plugin._sys_path = sys.path  # it gives workers the path that it saw when it was imported
 gc.freeze()
 serve(listener)
