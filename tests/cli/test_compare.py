@@ -4,7 +4,7 @@ import pytest
 
 from pytest_skillbench.analysis.assessment import assess
 from pytest_skillbench.model.run import EarlyDecision, Status
-from pytest_skillbench.reports.files import write_reports
+from pytest_skillbench.reports.saving import write_reports
 from support.cli import skillbench
 from support.comparing import runs_of, sides
 from support.querying import store_run

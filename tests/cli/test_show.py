@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from pytest_skillbench.explain.gathering import whereabouts
+from pytest_skillbench.explain.evidence import whereabouts
 from pytest_skillbench.model.scan import Component
 from pytest_skillbench.model.unit import Folder
 from pytest_skillbench.runs.revisiting import Revisited

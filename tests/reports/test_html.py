@@ -4,7 +4,7 @@ import pytest
 
 from pytest_skillbench.analysis.assessment import assess
 from pytest_skillbench.reports import charts
-from pytest_skillbench.reports.files import write_reports
+from pytest_skillbench.reports.saving import write_reports
 from support.assessments import hostile_run, lifelike_run, rows_of
 from support.browser import Browser
 from support.runs import make_row, make_run

@@ -24,9 +24,9 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import read_text, write_atomically
 from pytest_skillbench.model.text import and_more, counted, printable, shortened
 from pytest_skillbench.reports import wording
-from pytest_skillbench.reports.files import check_report_paths
 from pytest_skillbench.reports.lines import Line, wrapped
 from pytest_skillbench.reports.markdown import code_span, escaped, table_row
+from pytest_skillbench.reports.saving import check_report_paths
 
 FORMAT = 1
 STAMP = "skillbench-audit"

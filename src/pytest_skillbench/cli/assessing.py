@@ -10,7 +10,7 @@ import click
 
 from pytest_skillbench.cli.common import FILE
 from pytest_skillbench.model.run import DEFAULT_PREVALENCE
-from pytest_skillbench.reports.files import check_report_paths
+from pytest_skillbench.reports.saving import check_report_paths
 from pytest_skillbench.runs.criteria import Criteria, parse_criteria
 from pytest_skillbench.store.database import LATEST
 

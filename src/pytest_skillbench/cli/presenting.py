@@ -8,11 +8,11 @@ from pathlib import Path
 import click
 
 from pytest_skillbench.analysis.assessment import Assessment, leaderboard
-from pytest_skillbench.reports.files import what_was_written, write_reports
 from pytest_skillbench.reports.lines import Line
+from pytest_skillbench.reports.saving import what_was_written, write_reports
 from pytest_skillbench.reports.terminal import leaderboard_summary, summary
 from pytest_skillbench.runs.rootdir import database_to_name
-from pytest_skillbench.store.reader import Quotes
+from pytest_skillbench.store.loading import Quotes
 
 MAX_WIDTH = 100
 

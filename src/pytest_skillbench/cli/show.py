@@ -8,7 +8,7 @@ import click
 
 from pytest_skillbench.cli.common import db_option, holdout_option, rootdir
 from pytest_skillbench.cli.presenting import echo_lines, terminal_width
-from pytest_skillbench.explain.gathering import find_unit, unit_story
+from pytest_skillbench.explain.evidence import find_unit, unit_story
 from pytest_skillbench.explain.printing import RAW_NOTICE, raw_report, story_lines, what_next
 from pytest_skillbench.runs.rootdir import database_to_name
 from pytest_skillbench.store.database import Store

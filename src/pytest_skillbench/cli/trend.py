@@ -9,8 +9,8 @@ from pytest_skillbench.cli.presenting import echo_lines, terminal_width
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.runs.criteria import parse_criteria
 from pytest_skillbench.store.database import Store
-from pytest_skillbench.trend.gathering import gather_trend
 from pytest_skillbench.trend.rendering import check_trend_paths, trend_lines, write_trend
+from pytest_skillbench.trend.series import gather_trend
 
 
 @click.command("trend")

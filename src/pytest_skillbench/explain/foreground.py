@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_skillbench.explain.gathering import judged, whereabouts, with_lines
+from pytest_skillbench.explain.evidence import judged, whereabouts, with_lines
 from pytest_skillbench.explain.targets import ScanTarget
 from pytest_skillbench.gateway.protocol import Subject
 from pytest_skillbench.model.errors import SetupError

@@ -9,7 +9,7 @@ from pytest_skillbench.corpora.datasets import Dataset, load_datasets
 from pytest_skillbench.corpora.download.fetch import fetched_path
 from pytest_skillbench.corpora.joining import members_of
 from pytest_skillbench.corpora.registry import load_corpus
-from pytest_skillbench.explain.gathering import find_unit, held_out_error, place_of, stored_unit
+from pytest_skillbench.explain.evidence import find_unit, held_out_error, place_of, stored_unit
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import RunInfo
 from pytest_skillbench.model.unit import (

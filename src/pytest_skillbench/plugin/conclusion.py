@@ -19,11 +19,11 @@ from pytest_skillbench.plugin.collection import MODULE_ID
 from pytest_skillbench.plugin.monitor import RunMonitor
 from pytest_skillbench.plugin.outcomes import Ending, OutcomeRules
 from pytest_skillbench.plugin.settings import command, displayed
-from pytest_skillbench.reports.files import what_was_written, write_baseline, write_reports
 from pytest_skillbench.reports.lines import Line, wrapped
+from pytest_skillbench.reports.saving import what_was_written, write_baseline, write_reports
 from pytest_skillbench.reports.scorecard import scorecard
 from pytest_skillbench.reports.terminal import summary
-from pytest_skillbench.runs import ratchet
+from pytest_skillbench.runs import baseline_update
 from pytest_skillbench.runs.benchmark import Benchmark, Request
 from pytest_skillbench.runs.rootdir import database_to_name
 from pytest_skillbench.runs.task import TaskKey
@@ -187,14 +187,14 @@ def _ratchet_lines(config: pytest.Config, assessment: Assessment, end: SessionEn
     was_undrawn = run.info.scope.was_undrawn()
     gone = comparison.unpaired.only_in_base
     if run.info.scope.retry_of or any(was_unselected(it) or was_undrawn(it) for it in gone):
-        then = f", with {ratchet.OPTION}" if base.scorecard else ""
+        then = f", with {baseline_update.OPTION}" if base.scorecard else ""
         return [Line(f"{fixed}To lock the gain in, scan all the baseline's units{then}.", "bold")]
     if not base.scorecard:
         advice = f"--skillbench-baseline={run.info.id}"
         return [Line(f"{fixed}To lock the gain in, from now on use {advice}", "bold")]
     # Another run would be paid for again, and a noisy scanner would answer differently.
     again = [] if run.info.scanner.reusable and not run.info.fresh else [_resume(run.info.id)]
-    arguments = [*_without_resume(config), *again, ratchet.OPTION]
+    arguments = [*_without_resume(config), *again, baseline_update.OPTION]
     return [
         Line(f"{fixed}To lock the gain in:", "bold"),
         Line(printable(f"  {command(arguments)}")),

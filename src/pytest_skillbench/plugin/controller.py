@@ -24,7 +24,7 @@ from pytest_skillbench.plugin.selection import Picker
 from pytest_skillbench.plugin.settings import displayed, item_deadline, read_request, usage_errors
 from pytest_skillbench.plugin.xdist.fleet import Fleet, prepare_dealing, worker_count
 from pytest_skillbench.plugin.xdist.remote import Origin
-from pytest_skillbench.reports.files import check_report_paths
+from pytest_skillbench.reports.saving import check_report_paths
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.forecast import forecast
 from pytest_skillbench.runs.plan import Plan, make_plan

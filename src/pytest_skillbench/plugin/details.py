@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from pytest_skillbench.explain.gathering import scans_in_run, unit_story
+from pytest_skillbench.explain.evidence import scans_in_run, unit_story
 from pytest_skillbench.explain.printing import SAMPLE_NOTICE, scan_lines, story_lines
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Outcome

@@ -162,7 +162,7 @@ def _number(config: pytest.Config, key: str, is_valid: Callable[[float], bool], 
 
 def _criteria(config: pytest.Config) -> Criteria:
     from pytest_skillbench.analysis.gates import parse_gate
-    from pytest_skillbench.reports.files import check_writable
+    from pytest_skillbench.reports.saving import check_writable
     from pytest_skillbench.runs.criteria import parse_criteria
 
     baseline = setting(config, "baseline") or None  # an empty option clears the ini key

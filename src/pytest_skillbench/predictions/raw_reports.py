@@ -12,7 +12,7 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import read_bytes
 from pytest_skillbench.model.scan import Failed, Outcome, Scan
 from pytest_skillbench.model.text import counted, decoded, encoding_of
-from pytest_skillbench.predictions.table import Predictions
+from pytest_skillbench.predictions.verdict_table import Predictions
 
 MAX_REPORT_BYTES = 64 << 20
 _REPORT_SUFFIXES = (".json", ".sarif")

@@ -20,7 +20,7 @@ from pytest_skillbench.model.text import counted, first_few, printable
 from pytest_skillbench.model.unit import Corpus, Unit
 from pytest_skillbench.predictions.columns import Chosen
 from pytest_skillbench.predictions.raw_reports import read_reports
-from pytest_skillbench.predictions.table import NO_PREDICTION, Predictions, read_predictions
+from pytest_skillbench.predictions.verdict_table import NO_PREDICTION, Predictions, read_predictions
 from pytest_skillbench.runs.criteria import Criteria, Judge
 from pytest_skillbench.runs.record import new_run
 from pytest_skillbench.runs.survey import survey

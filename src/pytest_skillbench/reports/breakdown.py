@@ -14,8 +14,8 @@ from pytest_skillbench.analysis.spending import scored_seconds
 from pytest_skillbench.model.scan import Scored
 from pytest_skillbench.model.text import counted
 from pytest_skillbench.reports import charts, wording
-from pytest_skillbench.reports.calls import call_facts
 from pytest_skillbench.reports.document import Block, Chart, Marked, Paragraph, ReportTable
+from pytest_skillbench.reports.model_calls import call_facts
 from pytest_skillbench.reports.wording import METRIC_NAMES, capital, duration, figure, interval
 
 _CHARTED_VALUES = 20

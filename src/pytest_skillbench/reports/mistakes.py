@@ -19,7 +19,7 @@ from pytest_skillbench.reports.wording import (
     remedies,
     widest,
 )
-from pytest_skillbench.store.reader import Quotes
+from pytest_skillbench.store.loading import Quotes
 
 # A pattern is worth acting on once it covers this share of the misses, or of the false alarms.
 _LARGE_SHARE = 0.2

@@ -26,7 +26,7 @@ from pytest_skillbench.reports.document import (
     sections,
 )
 from pytest_skillbench.reports.wording import METRIC_NAMES, capital, figure
-from pytest_skillbench.store.reader import Quotes
+from pytest_skillbench.store.loading import Quotes
 
 _QUOTING = "This report quotes the scanner's messages, which may hold text of the samples."
 _SHORT_HASH = 12

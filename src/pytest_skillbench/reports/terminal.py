@@ -9,10 +9,10 @@ from pytest_skillbench.analysis.sight import hidden_ids, in_sight
 from pytest_skillbench.model.scan import Outcome
 from pytest_skillbench.model.text import abridged, and_more, counted, printable
 from pytest_skillbench.reports import wording
-from pytest_skillbench.reports.calls import call_facts
 from pytest_skillbench.reports.comparison import brief_comparison_lines
 from pytest_skillbench.reports.curation import part_table
 from pytest_skillbench.reports.lines import Line, clipped, in_columns, packed, wrapped
+from pytest_skillbench.reports.model_calls import call_facts
 from pytest_skillbench.reports.next_commands import command, next_commands
 from pytest_skillbench.reports.wording import figure
 

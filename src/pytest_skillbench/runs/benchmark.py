@@ -14,7 +14,7 @@ from pytest_skillbench.model.run import FORMAT, RunInfo, longest_deadline
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.text import first_few, printable
 from pytest_skillbench.model.unit import AS_PUBLISHED, Corpus
-from pytest_skillbench.runs import ratchet, resuming
+from pytest_skillbench.runs import baseline_update, resuming
 from pytest_skillbench.runs.confinement import confine
 from pytest_skillbench.runs.criteria import Criteria, Judge
 from pytest_skillbench.scanners.registry import ScannerMissingError, load_scanner
@@ -204,8 +204,8 @@ def _check_combination(request: Request, resumed: RunInfo | None) -> None:
     for option, is_given in partial.items():
         if is_given and request.criteria.update_baseline:
             raise SetupError(
-                f"{ratchet.OPTION} needs a whole run, and --skillbench-{option} gives only a part. "
-                "Leave out one of them."
+                f"{baseline_update.OPTION} needs a whole run, and --skillbench-{option} gives "
+                "only a part. Leave out one of them."
             )
     if request.stop_early and (shard or request.repeats > 1):
         other = "--skillbench-shard" if shard else "--skillbench-repeat"

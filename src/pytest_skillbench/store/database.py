@@ -14,7 +14,7 @@ from pytest_skillbench.store import earlier_scans, queries
 from pytest_skillbench.store.entries import RunEntry, ScanEntry, plan_entries
 from pytest_skillbench.store.file import DatabaseFile
 from pytest_skillbench.store.journal import CONTROLLER, Journal, find_journals
-from pytest_skillbench.store.reader import Quotes, holds_text, read_quotes, read_run, read_runs
+from pytest_skillbench.store.loading import Quotes, holds_text, read_quotes, read_run, read_runs
 
 LATEST = "latest"
 # Those whose run is gone, and that no scan uses. A fixture's recordings never had a run.

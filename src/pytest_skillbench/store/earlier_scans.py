@@ -7,7 +7,7 @@ from functools import cache
 from duckdb import DuckDBPyConnection
 
 from pytest_skillbench.model.scan import Finding, Result, ScannerInfo
-from pytest_skillbench.store.reader import parse_result
+from pytest_skillbench.store.loading import parse_result
 
 _REUSABLE = """
     SELECT scan_id, unit_id, digest, staged_as, repeat,

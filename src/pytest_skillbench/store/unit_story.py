@@ -15,7 +15,7 @@ from pytest_skillbench.model.scan import NEVER_REACHED, Component, Effort, Findi
 from pytest_skillbench.model.story import PlacedFinding, ToldScan
 from pytest_skillbench.model.unit import Label
 from pytest_skillbench.store.database import Store
-from pytest_skillbench.store.reader import parse_result
+from pytest_skillbench.store.loading import parse_result
 from pytest_skillbench.store.schema import migrate
 
 _MATCHES = """

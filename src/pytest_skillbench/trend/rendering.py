@@ -18,11 +18,11 @@ from pytest_skillbench.reports.document import (
     ReportTable,
     Section,
 )
-from pytest_skillbench.reports.files import check_report_paths
 from pytest_skillbench.reports.html import html
 from pytest_skillbench.reports.lines import Line, in_columns, wrapped
 from pytest_skillbench.reports.markdown import markdown
 from pytest_skillbench.reports.run_report import date, footer
+from pytest_skillbench.reports.saving import check_report_paths
 from pytest_skillbench.reports.wording import UNDEFINED, capital, figure
 from pytest_skillbench.trend.timeline import CorpusChange, Series, Trend, TrendPoint
 

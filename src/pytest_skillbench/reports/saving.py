@@ -11,7 +11,7 @@ from pytest_skillbench.model.exit_codes import EXIT_PASSED
 from pytest_skillbench.model.files import read_text, write_atomically
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.reports.scorecard import baseline_text, leaderboard_text, scorecard_text
-from pytest_skillbench.store.reader import Quotes
+from pytest_skillbench.store.loading import Quotes
 
 STEP_SUMMARY = "GITHUB_STEP_SUMMARY"
 _SUFFIXES = (".json", ".md", ".html")

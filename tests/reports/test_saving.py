@@ -8,7 +8,7 @@ from pytest_skillbench.analysis.assessment import assess
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import EarlyDecision, Scope, Status
 from pytest_skillbench.reports import charts
-from pytest_skillbench.reports.files import check_report_paths, write_reports
+from pytest_skillbench.reports.saving import check_report_paths, write_reports
 from pytest_skillbench.reports.terminal import summary
 from support.assessments import corpus_info, hostile_run, rows_of
 from support.runs import make_row, make_run
