@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from pytest_skillbench.cli.common import FILE
+from pytest_skillbench.cli.common import report_option
 from pytest_skillbench.model.run import DEFAULT_PREVALENCE
 from pytest_skillbench.reports.saving import check_report_paths
 from pytest_skillbench.runs.criteria import Criteria, parse_criteria
@@ -18,12 +18,13 @@ _CRITERIA_OPTIONS = ("gates", "min_recall", "positive", "threshold", "prevalence
 
 
 def as_options(criteria: Criteria) -> list[str]:
-    parts = {
-        part: it
-        for part, it in vars(criteria).items()
-        if part not in ("gates", "strict", "update_baseline")
-    }
-    return [*spelled(**parts), *(f"--gate={gate}" for gate in criteria.gates)]
+    single = spelled(
+        positive=criteria.positive,
+        threshold=criteria.threshold,
+        prevalence=criteria.prevalence,
+        baseline=criteria.baseline,
+    )
+    return [*single, *(f"--gate={gate}" for gate in criteria.gates)]
 
 
 def reproduction(command: str, criteria: Criteria) -> str:
@@ -66,14 +67,7 @@ def assessment_options(command: Callable[..., int]) -> Callable[..., int]:
         metavar="X",
         help=f"Also give precision at this share of positives. Default: {DEFAULT_PREVALENCE}.",
     )
-    @click.option(
-        "--report",
-        "reports",
-        type=FILE,
-        metavar="PATH",
-        multiple=True,
-        help="Write a .json scorecard, a .md or an .html report. Repeatable.",
-    )
+    @report_option("Write a .json scorecard, a .md or an .html report. Repeatable.")
     @functools.wraps(command)
     def with_criteria(reports: tuple[Path, ...], **options: Any) -> int:
         check_report_paths(reports)

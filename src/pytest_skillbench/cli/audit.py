@@ -15,7 +15,7 @@ from pytest_skillbench.audit.audit_file import (
 )
 from pytest_skillbench.audit.auditing import audit_corpora
 from pytest_skillbench.audit.checks import Audit
-from pytest_skillbench.cli.common import FILE, db_option, kinds_option, rootdir
+from pytest_skillbench.cli.common import db_option, kinds_option, report_option, rootdir
 from pytest_skillbench.cli.presenting import echo_lines, terminal_width
 from pytest_skillbench.model.exit_codes import EXIT_FAILED, EXIT_PASSED
 from pytest_skillbench.model.text import counted, printable
@@ -24,28 +24,20 @@ from pytest_skillbench.store.database import Store
 
 @click.command("audit")
 @click.argument("specs", metavar="CORPUS...", nargs=-1, required=True)
-@click.option(
-    "--report",
-    "paths",
-    type=FILE,
-    metavar="PATH",
-    multiple=True,
-    default=["AUDIT.md"],
-    help="The .md or .json file to write. Repeatable. Default: AUDIT.md.",
-)
+@report_option("The .md or .json file to write. Repeatable. Default: AUDIT.md.", "AUDIT.md")
 @click.option(
     "--check", is_flag=True, help="Write nothing. Exit 1 if the file is stale or a check failed."
 )
 @kinds_option
 @db_option
 def command(
-    specs: tuple[str, ...], paths: tuple[Path, ...], check: bool, kinds: tuple[str, ...], db: Path
+    specs: tuple[str, ...], reports: tuple[Path, ...], check: bool, kinds: tuple[str, ...], db: Path
 ) -> int:
     """Say whether a corpus deserves trust. Several are also compared with each other."""
-    files = {path: read_audits(path) for path in paths}
+    files = {path: read_audits(path) for path in reports}
     # Where files disagree on an attestation, the first that was named decides.
     recorded = [it for in_file in files.values() for it in in_file]
-    found = audit_corpora(specs, rootdir(), Store(db), kinds, paths)
+    found = audit_corpora(specs, rootdir(), Store(db), kinds, reports)
     attested = [with_attestations(audit, recorded) for audit in found]
     audits = [audit for audit, _ in attested]
     if not check:  # before any output, which a closed pipe would cut short

@@ -49,6 +49,12 @@ kinds_option = click.option(
 )
 
 
+def report_option(help: str, *default: str) -> Callable[[_Command], _Command]:
+    return click.option(
+        "--report", "reports", type=FILE, metavar="PATH", multiple=True, default=default, help=help
+    )
+
+
 def policy_options(command: _Command) -> _Command:
     positive = click.option(
         "--positive",

@@ -19,7 +19,7 @@ from pytest_skillbench.store.database import Store
 
 
 @click.command("scan")
-@click.argument("typed", metavar="UNIT|PATH")
+@click.argument("unit", metavar="UNIT|PATH")
 @click.option("--scanner", metavar="NAME", help="Default: that of the unit's run, or the latest.")
 @click.option(
     "--keep",
@@ -32,7 +32,7 @@ from pytest_skillbench.store.database import Store
 @holdout_option
 @db_option
 def command(
-    typed: str,
+    unit: str,
     scanner: str | None,
     keep: Path | None,
     pdb: bool,
@@ -46,7 +46,7 @@ def command(
     text, and exits with 1 if the scan gives no verdict.
     """
     store, width = Store(db), terminal_width()
-    target = find_target(typed, store, ref, rootdir(), holdout=holdout)
+    target = find_target(unit, store, ref, rootdir(), holdout=holdout)
     job = ForegroundScan.of(target, scanner, store, rootdir(), pdb=pdb)
     kept = job.keep(keep) if keep else None
     echo_lines(story.foreground_heading(target.name, target.label, job.scanner.info))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from pytest_skillbench.cli.common import FILE, db_option, policy_options, rootdir
+from pytest_skillbench.cli.common import db_option, policy_options, report_option, rootdir
 from pytest_skillbench.cli.presenting import echo_lines, terminal_width
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.runs.criteria import parse_criteria
@@ -23,14 +23,7 @@ from pytest_skillbench.trend.series import gather_trend
     help="How many steps of each series to show. Default: 30.",
 )
 @policy_options
-@click.option(
-    "--report",
-    "reports",
-    type=FILE,
-    metavar="PATH",
-    multiple=True,
-    help="Write a .md report, or an .html one with charts. Repeatable.",
-)
+@report_option("Write a .md report, or an .html one with charts. Repeatable.")
 @db_option
 def command(
     refs: tuple[str, ...],
