@@ -134,7 +134,13 @@ def test_a_failed_call_overrules_the_scanner_and_is_not_replayed(
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(
-    ("finish", "reason"), [(FILTERED, "content_filter"), ("error", "model_unavailable")]
+    ("finish", "reason"),
+    [
+        (FILTERED, "content_filter"),
+        ("guardrail_intervened", "content_filter"),
+        ("error", "model_unavailable"),
+        ("aborted", "model_unavailable"),
+    ],
 )
 def test_a_providers_own_finish_reason_is_a_failure(worker, model, finish, reason, stream):
     model.otherwise = lambda heard: Say('{"verd', finish=finish)

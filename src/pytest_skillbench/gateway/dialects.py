@@ -14,8 +14,11 @@ STREAM_TYPE = "text/event-stream"
 _DONE = "[DONE]"
 # Servers that imitate OpenAI have finish reasons of their own, and Gemini adds ": DETAIL".
 _ENDINGS = {
-    "content_filter": ("safety", "recitation", "prohibited_content", "blocklist", "spii"),
-    "error": ("abort", "network_error", "insufficient_system_resource"),
+    "content_filter": (
+        *("safety", "image_safety", "recitation", "prohibited_content", "blocklist", "spii"),
+        *("sensitive", "guardrail_intervened"),
+    ),
+    "error": ("abort", "aborted", "network_error", "insufficient_system_resource"),
     "length": ("max_tokens", "model_length"),
     "refusal": ("function_call_filter", "malformed_function_call"),
 }
