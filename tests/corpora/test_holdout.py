@@ -1,6 +1,7 @@
 import pytest
 
 from pytest_skillbench.analysis import families
+from pytest_skillbench.corpora.lookup import UnitLookup
 from pytest_skillbench.corpora.registry import load_corpus
 from support.corpora import load_dataset, refusal, write_files
 
@@ -31,6 +32,15 @@ def test_whole_families_are_held_out_and_always_the_same_ones(tmp_path):
     expected = {f"malicious/s{n}-{copy}" for n in (1, 2, 3, 4, 10) for copy in range(3)}
     assert held_out(split(tmp_path)) == held_out(split(tmp_path, '"30%"')) == expected
     assert held_out(split(tmp_path, 0.6)) > expected
+
+
+def test_a_mistyped_id_is_not_answered_with_a_held_out_one(tmp_path):
+    write_corpus(tmp_path, (0, 1), copies=(0,))
+    corpus = load_dataset(tmp_path, 'path = "corpus"\nholdout = 0.3')
+    assert held_out(parts(corpus)) == {"malicious/s1-0"}
+    message = refusal(UnitLookup(corpus.units).require, "malicious/s1-9", "here")
+    assert "malicious/s0-0" in message
+    assert "malicious/s1-0" not in message
 
 
 def test_growth_and_corrections_move_no_unit(tmp_path):

@@ -18,7 +18,7 @@ from pytest_skillbench.corpora.tables.reader import (
 from pytest_skillbench.corpora.tables.rows import column_key
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.text import first_few, printable, shortened
-from pytest_skillbench.model.unit import Archive, Folder, LoneFile, Unit
+from pytest_skillbench.model.unit import Archive, Folder, LoneFile, Unit, is_held_out
 
 _Parts = tuple[str, ...]
 _MAX_PARTS = 8
@@ -51,7 +51,8 @@ class UnitLookup:
         if unit_id := self.find(name, where):
             return unit_id
         name = shortened(name, 200)
-        raise SetupError(f"{where}: no unit is called {name!r}. {suggestion(name, self._units)}")
+        shown = [it.id for it in self._units.values() if not is_held_out(it.facets)]
+        raise SetupError(f"{where}: no unit is called {name!r}. {suggestion(name, shown)}")
 
     def require_id(self, name: str, where: str) -> str:
         """Takes an id or its end. A longer path may be a mistyped id, so it is refused."""
