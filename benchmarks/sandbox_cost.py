@@ -1,6 +1,6 @@
 """Whether the sandbox changes a real scanner's verdicts, and what it costs in time.
 
-    python benchmarks/sandbox_cost.py CORPUS [--scanner=NAME] [--limit=N] [--workers=N]
+    python benchmarks/sandbox_cost.py CORPUS [--scanner=NAME] [--limit=N] [--workers=N] [--rounds=N]
 
 CORPUS is a folder of label folders with real skills. Without --workers, the confined run and the
 unconfined one go at the same moment, one process each, and their CPU time is compared. That holds
@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from harness import interpreter_of, ratio
+from harness import ROUNDS, interpreter_of, ratio
 from measuring import Measured, pytest
 
 from pytest_skillbench.model.scan import Scored
@@ -22,7 +22,7 @@ from pytest_skillbench.store.database import Store
 
 
 def one_run(folder: Path, scanner: str, options: list[str], workers: int) -> Measured:
-    folder.mkdir()
+    folder.mkdir(parents=True)
     os.environ["SKILLBENCH_CACHE"] = str(folder / "cache")
     if not workers:  # the CPU time of a preloaded scanner's forks cannot be counted
         (folder / "scanners.toml").write_text(f"[scanners.{scanner}]\npreload = false\n")
@@ -44,18 +44,23 @@ def answers(folder: Path) -> dict[str, object]:
     }
 
 
-def compare(folder: Path, scanner: str, options: list[str], workers: int) -> None:
-    sides = {folder / "confined": [*options, "--skillbench-sandbox"], folder / "plain": options}
-    with ProcessPoolExecutor(1 if workers else 2) as pool:
-        runs = [pool.submit(one_run, side, scanner, it, workers) for side, it in sides.items()]
-    confined, plain = (run.result() for run in runs)
-    ours, theirs = map(answers, sides)
-    same = sum(ours.get(unit) == answer for unit, answer in theirs.items())
-    print(f"{scanner}: same verdict, score and rules on {same} of {len(ours | theirs)} units")
-    if workers:
-        print(f"    wall, -n {workers}: {ratio([confined.wall], [plain.wall])}", flush=True)
-    else:
-        print(f"    CPU: {ratio([confined.cpu], [plain.cpu])}", flush=True)
+def compare(folder: Path, scanner: str, options: list[str], workers: int, rounds: int) -> None:
+    sides = {"confined": [*options, "--skillbench-sandbox"], "plain": options}
+    seconds: dict[str, list[float]] = {side: [] for side in sides}
+    for number in range(rounds):
+        here = folder / str(number)
+        with ProcessPoolExecutor(1 if workers else 2) as pool:
+            runs = {
+                side: pool.submit(one_run, here / side, scanner, sides[side], workers)
+                for side in sorted(sides, reverse=number % 2 == 1)  # each goes first in turn
+            }
+        for side, run in runs.items():
+            seconds[side].append(run.result().wall if workers else run.result().cpu)
+        ours, theirs = (answers(here / side) for side in sides)
+        same = sum(ours.get(unit) == answer for unit, answer in theirs.items())
+        print(f"{scanner}: same verdict, score and rules on {same} of {len(ours | theirs)} units")
+    measure = f"wall, -n {workers}" if workers else "CPU"
+    print(f"    {measure}: {ratio(seconds['confined'], seconds['plain'])}", flush=True)
 
 
 def main() -> None:
@@ -66,6 +71,7 @@ def main() -> None:
     parser.add_argument("--scanner", action="append", help="default: cisco and skillspector")
     parser.add_argument("--limit", type=int, help="a sample of this many for each label")
     parser.add_argument("--workers", type=int, default=0)
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
     arguments = parser.parse_args()
     options = [f"--skillbench={arguments.corpus}"]
     options += [f"--skillbench-limit={arguments.limit}"] if arguments.limit else []
@@ -73,7 +79,7 @@ def main() -> None:
         with TemporaryDirectory() as temporary:
             folder = Path(temporary).resolve()
             if interpreter_of(scanner, folder):
-                compare(folder, scanner, options, arguments.workers)
+                compare(folder, scanner, options, arguments.workers, arguments.rounds)
             else:
                 print(f"{scanner}: skipped, since it is not installed", file=sys.stderr)
 
