@@ -1,3 +1,4 @@
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -17,6 +18,7 @@ from pytest_skillbench.store.entries import ScanEntry, UnusableEntry
 from pytest_skillbench.store.journal import Journal
 from pytest_skillbench.store.recordings import Recordings
 from support.gateways import BENIGN, CALL_COST, eventually, failed, gateway_to, served
+from support.shortcuts import spawn_cold
 from support.talking_model import KEY, Say
 
 CHOKED = failed("degraded", "bad_model_reply")
@@ -222,7 +224,11 @@ def test_recordings_serve_later_runs_in_each_mode_until_they_expire(model, tmp_p
             assert (answers == newest, served_how) == (how == "replayed", [how])
 
 
-def test_a_killed_gateway_comes_back_with_its_recordings_and_its_spending(model, tmp_path):
+def test_a_killed_gateway_comes_back_with_its_recordings_and_its_spending(
+    model, tmp_path, monkeypatch
+):
+    # A forked gateway would outlive its stand-in for a moment, and might still answer.
+    monkeypatch.setattr(subprocess.Popen, "__init__", spawn_cold)
     before = set(psutil.Process().children())
     with gateway_to(model, tmp_path / "db", budget=2.5 * CALL_COST, mode="live") as worker:
         worker.begin("bytes")

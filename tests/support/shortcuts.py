@@ -20,6 +20,7 @@ from pytest_skillbench.store import file
 from support import warm_python
 
 _GATEWAY_OR_WORKER = {"pytest_skillbench.gateway", popen_bootstrapline}
+spawn_cold = subprocess.Popen.__init__
 
 
 def take_shortcuts(warm_server):
@@ -72,12 +73,10 @@ def _copy_new_databases():
 
 
 def _fork_gateways_and_workers(warm_server):
-    spawn = subprocess.Popen.__init__
-
     def spawn_or_fork(process, args, *more, **options):
         if args[0] == sys.executable and _GATEWAY_OR_WORKER.intersection(args):
             passed = " ".join(map(str, options.get("pass_fds", ())))
             args = [sys.executable, "-IS", warm_python.__file__, warm_server(), passed, *args[1:]]
-        spawn(process, args, *more, **options)
+        spawn_cold(process, args, *more, **options)
 
     subprocess.Popen.__init__ = spawn_or_fork
