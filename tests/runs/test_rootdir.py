@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_skillbench.runs.rootdir import find_project
+from pytest_skillbench.runs.rootdir import find_project, project_asks_for_sandbox, project_database
 from support.cli import skillbench
 from support.corpora import write_files
 
@@ -42,3 +42,23 @@ def test_they_find_a_database_that_addopts_names(project, monkeypatch):
     assert project.bench().code == 0
     monkeypatch.chdir(project.path)
     assert skillbench("report").code == 0
+
+
+@pytest.mark.parametrize("flag", ["-o ", "-o", "--override-ini ", "--override-ini="])
+@pytest.mark.parametrize("where", ["addopts", "PYTEST_ADDOPTS"])
+def test_they_obey_an_overridden_key_as_pytest_does(project, monkeypatch, flag, where):
+    options = {where: f"{flag}skillbench_sandbox=true {flag}skillbench_db=other.duckdb"}
+    ini = f"[pytest]\nskillbench_db = first.duckdb\naddopts = {options.get('addopts', '')}"
+    project.write("pytest.ini", ini)
+    project.environment["PYTEST_ADDOPTS"] += " " + options.get("PYTEST_ADDOPTS", "")
+    monkeypatch.setenv("PYTEST_ADDOPTS", project.environment["PYTEST_ADDOPTS"])
+    monkeypatch.chdir(project.path)
+    project.write(
+        "test_keys.py",
+        "def test_keys(pytestconfig):\n"
+        "    key = pytestconfig.getini\n"
+        f"    assert bool(key('skillbench_sandbox')) is {project_asks_for_sandbox()}\n"
+        f"    assert key('skillbench_db') == {project_database().name!r}\n",
+    )
+    session = project.pytest("test_keys.py")
+    assert session.code == 0, session.out

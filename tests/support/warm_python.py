@@ -45,12 +45,14 @@ def serve(listener):
 
 def _attend(line):
     import threading
+    from contextlib import suppress
 
     def kill_once_the_caller_has_gone():
         try:
             line.recv(1)
         finally:
-            os.killpg(fork, 9)
+            with suppress(ProcessLookupError):
+                os.killpg(fork, 9)
 
     received = socket.recv_fds(line, 1, _MAX_DESCRIPTORS)[1]
     with line.makefile("rb") as request:

@@ -2,10 +2,12 @@
 
 import configparser
 import os
+import re
 import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib import metadata
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +21,7 @@ _SHARED_FILES = ("pyproject.toml", "tox.ini", "setup.cfg")
 # With no configuration, the nearest of each in turn. The last is ours: pytest was run there.
 _LANDMARKS = ("pyproject.toml", "setup.py", ".skillbench")
 _TRUE, _FALSE = ("y", "yes", "t", "true", "on", "1"), ("n", "no", "f", "false", "off", "0")
+_OVERRIDE = re.compile(r"(?:-o=?|--override-ini=)(\w+)=(.*)")
 
 
 class Project(NamedTuple):
@@ -30,7 +33,7 @@ def find_project(here: Path) -> Project:
     folders = (here, *here.parents)
     dedicated: tuple[str, ...] = _DEDICATED_FILES
     shared: tuple[str, ...] = _SHARED_FILES
-    if metadata.version("pytest").startswith("8."):  # it knows fewer dedicated files
+    if _is_pytest_8():  # it knows fewer dedicated files
         dedicated, shared = ("pytest.ini",), (".pytest.ini", *shared)
     for folder in folders:
         for name in (*dedicated, *shared):
@@ -40,6 +43,10 @@ def find_project(here: Path) -> Project:
                     return Project(folder, keys or {})
     found = (folder for name in _LANDMARKS for folder in folders if (folder / name).exists())
     return Project(next(found, here), {})
+
+
+def _is_pytest_8() -> bool:
+    return metadata.version("pytest").startswith("8.")
 
 
 def ini_keys(file: Path) -> Mapping[str, Any] | None:
@@ -71,17 +78,28 @@ def project_database() -> Path:
         option, equals, value = word.partition("=")
         if option == "--skillbench-db":
             return Path(os.path.expanduser(value if equals else following))
-    path = ini.get("skillbench_db")
+    path = _overridden(ini).get("skillbench_db")
     return root / (os.path.expanduser(str(path)) if path else DEFAULT_DATABASE)
 
 
 def project_asks_for_sandbox() -> bool:
     """Whether pytest, started here with no option, would confine the scanner."""
     ini = find_project(Path.cwd()).ini
-    word = str(ini.get("skillbench_sandbox", False)).strip().lower()
+    word = str(_overridden(ini).get("skillbench_sandbox", False)).strip().lower()
     if word not in (*_TRUE, *_FALSE):
         raise SetupError(f"The ini key skillbench_sandbox is {word!r}. Write true or false.")
     return word in _TRUE or "--skillbench-sandbox" in _added_options(ini)
+
+
+def _overridden(ini: Mapping[str, Any]) -> Mapping[str, Any]:
+    """With the keys that ``-o KEY=VALUE`` sets in the added options."""
+    keys = dict(ini)
+    words = _added_options({} if _is_pytest_8() else ini)  # it ignores -o in the file's addopts
+    for before, word in pairwise(["", *words]):
+        joined = f"-o{word}" if before in ("-o", "--override-ini") else word
+        if found := _OVERRIDE.fullmatch(joined):
+            keys[found[1]] = found[2]
+    return keys
 
 
 def _added_options(ini: Mapping[str, Any]) -> list[str]:
