@@ -21,7 +21,7 @@ def test_it_has_the_promised_keys_with_unrounded_figures():
         *rows_of(fp=14, tn=3, lost_malicious=2, lost_benign=1, prefix="z-"),
     ]
     card = card_of(make_run(rows, gates=("recall>=0.6",)))
-    assert (card["format"], card["planned"], card["run"]["status"]) == (2, 200, "complete")
+    assert (card["format"], card["planned"], card["run"]["status"]) == (3, 200, "complete")
     failures = dict.fromkeys(("degraded", "auth_failed", "rejected", "error", "not_scanned"), 0)
     assert card["outcomes"] == {"scored": 197, "timeout": 3, **failures}
     assert card["scans"] == {"fresh": 20, "reused": 180}
@@ -80,7 +80,7 @@ def test_repeats_families_and_scan_ids_survive(tmp_path):
         (lambda text: "[]", "not a scorecard"),
         (lambda text: '{"format": 1}', "run: Field required"),
         (lambda text: '{"format": 1, "leaderboard": []}', "is a leaderboard"),
-        (lambda text: text.replace('"format": 2', '"format": 3'), "Upgrade"),
+        (lambda text: text.replace('"format": 3', '"format": 4'), "Upgrade"),
         (lambda text: text.replace('"label": "malicious"', '"label": 0.3'), "units.0.label"),
         (lambda text: text.replace('"verdict": "malicious"', '"verdict": null'), "verdict"),
         (lambda text: text.replace('"tp-1"', '"tp-0"'), "each of its 2 planned scans once"),

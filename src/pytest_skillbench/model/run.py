@@ -16,7 +16,7 @@ from pytest_skillbench.model.scan import Effort, Result, ScannerInfo
 from pytest_skillbench.model.text import storable
 from pytest_skillbench.model.unit import CorpusInfo, Facets, Label
 
-FORMAT = 2
+FORMAT = 3
 """Of the database, its journals and scorecards."""
 DEFAULT_PREVALENCE = 0.01
 

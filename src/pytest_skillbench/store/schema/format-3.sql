@@ -1,0 +1,1 @@
+-- Takes the tables from format 2 to format 3.
