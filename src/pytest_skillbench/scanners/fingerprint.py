@@ -58,6 +58,7 @@ def describe(
 
     network = profile.network()
     drifts = endpoint is not None or network not in ("none", "unknown")
+    is_steady = not (drifts or profile.secrets)  # a secret is the key to some service
     reuse_days = DRIFT_DAYS if profile.reuse_days is None and drifts else profile.reuse_days
     no_reuse = _unseen_code(build, watch, root) if profile.declares_inputs() else None
     secrets = profile.masker(endpoint)
@@ -73,11 +74,7 @@ def describe(
         model=endpoint.model if endpoint else None,
         uploads_to=profile.uploads_to(endpoint),
         network=network,
-        deterministic=(
-            network == "none" and not drifts
-            if profile.deterministic is None
-            else profile.deterministic
-        ),
+        deterministic=is_steady if profile.deterministic is None else profile.deterministic,
         reusable=profile.declares_inputs() and reuse_days != 0 and no_reuse is None,
         no_reuse=no_reuse,
         reuse_days=None if reuse_days == math.inf else reuse_days,
