@@ -64,3 +64,17 @@ def test_a_report_stays_json_whichever_characters_were_escaped(choices):
 )
 def test_a_typed_secret_is_known_by_its_option_or_its_look(words, expected):
     assert set(typed_secrets(words)) == expected
+
+
+@pytest.mark.parametrize(
+    ("secret", "stays"),
+    [
+        *((it, True) for it in ("password", "Malicious", "API_KEY", "~/.ssh/id_rsa", "123456")),
+        *((it, False) for it in ("hunter2", "xKqPwzRt", "pass!word", "correct-horse-battery")),
+    ],
+)
+def test_only_plain_words_stay_in_evidence_and_all_are_masked_elsewhere(secret, stays):
+    secrets = Secrets()
+    secrets.add(secret)
+    assert secrets.mask_evidence(secret) == (secret if stays else MASK)
+    assert secrets.mask(secret) == MASK

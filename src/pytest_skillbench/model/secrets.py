@@ -22,11 +22,19 @@ _TYPED = [
 ]
 # As in --sort-key severity, --max-token 100000 or --key ./key.pem.
 _ORDINARY = re.compile(r"[a-z]{1,11}|\d{1,9}|[.~]?/.*\.\w{1,4}")
+_WORD = "(?:[A-Z]?[a-z]+|[A-Z]+)"
+_PLAIN_WORDS = re.compile(rf"(?=.{{,15}}$)(?:[~./]*{_WORD}(?:[ _./-]+{_WORD})*|\d+)")
 _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
 
 
 def is_secret_name(variable: str) -> bool:
     return _SECRET_NAME.search(variable) is not None
+
+
+@functools.cache
+def is_plain_words(secret: str) -> bool:
+    """True for a value such as ``password`` or ``~/.ssh/id_rsa``, which any finding may hold."""
+    return _PLAIN_WORDS.fullmatch(secret) is not None
 
 
 def typed_secrets(words: Iterable[str]) -> Iterator[str]:
@@ -64,13 +72,26 @@ class Secrets:
         # Longest first, so that a secret that holds another is masked whole.
         self._values = sorted({secret, *lines, *self._values}, key=len, reverse=True)
 
+    @property
+    def distinctive(self) -> tuple[str, ...]:
+        """The values that a scanner or a model would not write by chance."""
+        return tuple(value for value in self._values if not is_plain_words(value))
+
     def mask(self, text: str) -> str:
-        escaped = "\\" in text or "%" in text
-        for value in self._values:
-            if escaped:
-                text = _any_spelling(value).sub(MASK, text)
-            text = text.replace(value, MASK)
-        return text
+        return _masked(text, self._values)
+
+    def mask_evidence(self, text: str) -> str:
+        """Masks text that figures are worked out from, where plain words must stay as they are."""
+        return _masked(text, self.distinctive)
+
+
+def _masked(text: str, secrets: Iterable[str]) -> str:
+    escaped = "\\" in text or "%" in text
+    for secret in secrets:
+        if escaped:
+            text = _any_spelling(secret).sub(MASK, text)
+        text = text.replace(secret, MASK)
+    return text
 
 
 @functools.cache
