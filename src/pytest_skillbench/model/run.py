@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -22,6 +23,8 @@ DEFAULT_PREVALENCE = 0.01
 
 LIMIT_OPTION = "--skillbench-limit="
 _MARK_LENGTH = 6
+_OPAQUE_PREFIX = "held-out-"
+_OPAQUE = re.compile(_OPAQUE_PREFIX + "[0-9a-f]{12}")
 
 
 class Status(StrEnum):
@@ -57,6 +60,8 @@ class Scope(Record):
     """
     undrawn: str | None = None
     """The selected units that the sample left out, likewise."""
+    names_holdout: bool = False
+    """The user selected the holdout by name, and so asked to see its units."""
 
     @property
     def limit(self) -> int | None:
@@ -72,6 +77,20 @@ class Scope(Record):
 
     def was_undrawn(self) -> Callable[[str], bool]:
         return _marked(self.undrawn, unknown=self.limit is not None)
+
+
+def opaque_id(name: str) -> str:
+    """What stands for a held-out unit's id. An id and its stand-in give the same one.
+
+    Committed baselines hold these, so the hash must never change.
+    """
+    if is_opaque(name):
+        return name
+    return _OPAQUE_PREFIX + hashlib.blake2b(storable(name).encode(), digest_size=6).hexdigest()
+
+
+def is_opaque(name: str) -> bool:
+    return bool(_OPAQUE.fullmatch(name))
 
 
 def id_marks(ids: Iterable[str]) -> str:
@@ -95,7 +114,7 @@ def _split(marks: str) -> set[str]:
 
 
 def _mark(unit_id: str) -> str:
-    digest = hashlib.blake2b(storable(unit_id).encode(), digest_size=6).digest()
+    digest = bytes.fromhex(opaque_id(unit_id).removeprefix(_OPAQUE_PREFIX))
     return base64.urlsafe_b64encode(digest).decode()[:_MARK_LENGTH]
 
 

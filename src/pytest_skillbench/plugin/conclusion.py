@@ -12,7 +12,7 @@ from pytest_skillbench.analysis.comparison import Conclusion
 from pytest_skillbench.analysis.judging import is_accepted, unfit_as_baseline
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.exit_codes import EXIT_FAILED, EXIT_STOPPED
-from pytest_skillbench.model.run import Status
+from pytest_skillbench.model.run import Status, opaque_id
 from pytest_skillbench.model.text import counted, printable
 from pytest_skillbench.plugin.argument_files import typed_arguments
 from pytest_skillbench.plugin.collection import MODULE_ID
@@ -112,8 +112,9 @@ def report_the_rest(
     failed = monitor.saw_failure
     assessment = end.assessment
     if assessment and config.getoption("xmlpath", None):
+        nodes = {(opaque_id(unit_id), repeat): it for (unit_id, repeat), it in node_ids.items()}
         for row in assessment.run.rows:
-            node_id = node_ids.get((row.unit.id, row.repeat))
+            node_id = nodes.get((opaque_id(row.unit.id), row.repeat))
             if node_id in monitor.unreported:
                 ending = rules.ending(row.unit.label, row.result)
                 failed |= report(

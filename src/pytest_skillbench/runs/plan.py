@@ -107,6 +107,7 @@ def _record(
         if request.shard
         else None,
         undrawn=id_marks(selection.undrawn),
+        names_holdout=selection.names_holdout,
     )
     info = new_run(
         benchmark.corpus,

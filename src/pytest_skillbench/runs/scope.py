@@ -27,6 +27,7 @@ class Selection:
     retry_of: str | None
     undrawn: frozenset[str]
     """The ids that the filters selected, and the sample then left out."""
+    names_holdout: bool = False
 
 
 def candidates(benchmark: Benchmark) -> Candidates:
