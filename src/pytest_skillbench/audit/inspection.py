@@ -1,7 +1,7 @@
 """Looks inside each unit for the audit, with the listing that staging uses."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +10,7 @@ from pytest_skillbench.corpora.measuring import FAMILY_TEXT_BYTES
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import PlannedUnit
 from pytest_skillbench.model.scan import Failed
-from pytest_skillbench.model.unit import Archive, Content, Folder, Label, LoneFile, Unit
+from pytest_skillbench.model.unit import Archive, Content, Folder, Hidden, Label, LoneFile, Unit
 from pytest_skillbench.runs.survey import Surveyed
 from pytest_skillbench.staging.tree import (
     LINK,
@@ -96,7 +96,7 @@ def files_beside_units(units: Iterable[Unit], top: Path) -> Iterator[str]:
             yield from ((folder / name).relative_to(top).as_posix() for name in names)
 
 
-def _contents(content: Content, hide: Sequence[str]) -> Contents:
+def _contents(content: Content, hide: Hidden) -> Contents:
     with open_tree(content, hide) as tree:
         declared, blinded = tree.declared_name(), _view(tree, {})
     try:

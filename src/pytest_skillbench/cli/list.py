@@ -144,7 +144,11 @@ def _tally(values: Iterable[str]) -> str:
 
 
 def _hidden(units: Sequence[Unit]) -> str:
-    counts = Counter(pattern for unit in units for pattern in set(unit.hide))
+    counts = Counter(
+        it if isinstance(it, str) else f"lines {it.pattern!r}"
+        for unit in units
+        for it in set(unit.hide)
+    )
     return ", ".join(
         pattern if count == len(units) else f"{pattern} (in {counted(count, 'unit')})"
         for pattern, count in sorted(counts.items())

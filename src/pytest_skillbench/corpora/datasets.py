@@ -5,14 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, NonNegativeInt
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt
 
 from pytest_skillbench.corpora.download.source import Source
 from pytest_skillbench.corpora.labels import required_label
 from pytest_skillbench.model.base import Settings, parse_settings
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.files import read_toml
-from pytest_skillbench.model.unit import Label
+from pytest_skillbench.model.unit import Hidden, HiddenLine, Label
 
 FILE_NAME = "datasets.toml"
 _PACKAGE = Path(__file__).parent
@@ -28,6 +28,18 @@ def _share(typed: object) -> float:
         if 0 <= share < 1:
             return share
     raise ValueError(f'{typed!r} is not a share below 1. Write it as in 0.2 or "20%"')
+
+
+def _line_patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    for pattern in patterns:
+        if not pattern.replace("*", "").strip() or "\n" in pattern or "\r" in pattern:
+            raise ValueError(f"{pattern!r} must be one line, with some text besides *")
+        if pattern.startswith(("^", "re:")) or any(it in pattern for it in (".*", ".+", "\\.")):
+            raise ValueError(
+                f"{pattern!r} looks like a regular expression. Write the line as it is, with *"
+                " for any text"
+            )
+    return tuple(pattern.strip() for pattern in patterns)
 
 
 class Columns(Settings):
@@ -71,6 +83,9 @@ class Dataset(Settings):
     """The corpus's own words for the labels."""
     main_facets: _Words | None = None
     hide: _Words = ()
+    hide_lines: Annotated[_Words, AfterValidator(_line_patterns)] = ()
+    skip_submodules: _Words = ()
+    """Empty submodules that are left out on purpose, by their paths in .gitmodules."""
     allow_upload: bool = True
     expected: dict[_LabelWord, NonNegativeInt] = Field(default_factory=dict)
     """How many skills each label should have."""
@@ -85,6 +100,9 @@ class Dataset(Settings):
 
     def listed_folders(self) -> list[tuple[Label, ListedFolder]]:
         return [(label, folder) for label in reversed(Label) for folder in getattr(self, label)]
+
+    def hidden(self) -> Hidden:
+        return (*self.hide, *map(HiddenLine, self.hide_lines))
 
     def has_own_units(self) -> bool:
         return bool(self.path or self.source or self.listed_folders())
@@ -151,9 +169,18 @@ def _typed_path(typed: object, where: str) -> str:
 
 
 def _merged(built_in: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    """Tables merge too, so that a mirror's address keeps the pins that it does not replace."""
-    both = [key for key in own if isinstance(own[key], dict) and type(built_in.get(key)) is dict]
-    return built_in | own | {key: _merged(built_in[key], own[key]) for key in both}
+    """Tables merge, so that a mirror's address keeps the pins that it does not replace.
+
+    What the user hides is added to what the built-in entry hides.
+    """
+    merged = built_in | own
+    for key in own.keys() & built_in.keys():
+        if isinstance(own[key], dict) and isinstance(built_in[key], dict):
+            merged[key] = _merged(built_in[key], own[key])
+        elif key in ("hide", "hide_lines"):
+            added = own[key] if isinstance(own[key], list) else [own[key]]
+            merged[key] = built_in[key] + [it for it in added if it not in built_in[key]]
+    return merged
 
 
 def _dataset(name: str, file: Path, keys: dict[str, Any]) -> Dataset:

@@ -31,7 +31,10 @@ def members_of(trail: tuple[str, ...], datasets: Mapping[str, Dataset]) -> dict[
         for each, entry in members_of((*trail, name), datasets).items():
             rules = [entry, dataset, members.get(each, entry)]
             update = {
-                "hide": tuple(dict.fromkeys(it for rule in rules for it in rule.hide)),
+                **{
+                    key: tuple(dict.fromkeys(it for rule in rules for it in getattr(rule, key)))
+                    for key in ("hide", "hide_lines", "skip_submodules")
+                },
                 "allow_upload": all(rule.allow_upload for rule in rules),
                 "holdout": max(rule.holdout for rule in rules),
             }

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from fnmatch import fnmatch
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
@@ -26,6 +27,7 @@ from pytest_skillbench.corpora.misreads import (
     ignored_key_warnings,
     include_key_warnings,
     layout_warnings,
+    refuse_empty_submodules,
 )
 from pytest_skillbench.corpora.skill_search import (
     FOLDER_KEYS_ADVICE,
@@ -33,11 +35,23 @@ from pytest_skillbench.corpora.skill_search import (
 )
 from pytest_skillbench.model.errors import RunStoppedError, SetupError, suggestion
 from pytest_skillbench.model.text import printable
-from pytest_skillbench.model.unit import AS_PUBLISHED, KINDS, PART_FACET, Corpus, CorpusInfo, Unit
+from pytest_skillbench.model.unit import (
+    AS_PUBLISHED,
+    KINDS,
+    PART_FACET,
+    Corpus,
+    CorpusInfo,
+    Folder,
+    Hidden,
+    Unit,
+)
+from pytest_skillbench.staging.tree import skill_folder
 
 FORMATS_GROUP = "pytest_skillbench.formats"
 # Tried last and in this order, since a published benchmark also looks like one of these.
 _GENERAL_FORMATS = ("table", "expected", "folders")
+# These find their units by looking through folders, so they cannot tell that some are absent.
+_SEARCHING_FORMATS = (listed_folders.NAME, "expected", "folders", "malskillbench")
 
 
 def load_corpus(
@@ -108,8 +122,15 @@ class _Loader:
             format_name = folded(dataset.format or "") or _detected_format(path)
             read = _format(format_name).read
         request = CorpusRequest(path, dataset, self.kinds, self.need_files)
+        places = [folder.path.resolve() for _, folder in dataset.listed_folders()] or [path]
+        hide = dataset.hidden() + published_hiding(places, self.datasets, format_name)
         with _reading(path):
             listing = read(request)
+            found = [_as_staged(unit, listing.hide + hide) for unit in listing.units]
+            if self.need_files:
+                searched = places if format_name in _SEARCHING_FORMATS else []
+                found = refuse_empty_submodules(found, searched, dataset.skip_submodules)
+        listing = replace(listing, units=found)
         units = _checked_units(listing, self.kinds, path)
         warnings = [
             *count_warnings(dataset, listing, units, self.kinds),
@@ -120,7 +141,6 @@ class _Loader:
             with _reading(path):
                 warnings += layout_warnings(units, path)
         info = _info(name, dataset, path, format_name, listing, units, warnings)
-        units = _hiding(units, listing.hide + dataset.hide)
         return Corpus(info, units, dataset.allow_upload, listing.columns)
 
     def _joined(self, name: str, dataset: Dataset) -> Corpus:
@@ -171,6 +191,7 @@ def _info(
 ) -> CorpusInfo:
     return CorpusInfo(
         name=printable(f"{name} (only {listing.part})" if listing.part else name),
+        dataset=printable(name),
         location=str(path),
         format=format_name,
         revision=dataset.source.revision if dataset.source and not dataset.path else None,
@@ -183,9 +204,45 @@ def _info(
     )
 
 
-def _hiding(units: tuple[Unit, ...], patterns: tuple[str, ...]) -> tuple[Unit, ...]:
-    hide = tuple(dict.fromkeys(patterns))
-    return tuple(replace(unit, hide=unit.hide + hide) for unit in units) if hide else units
+def published_hiding(
+    places: Sequence[Path], datasets: dict[str, Dataset], format_name: str | None = None
+) -> Hidden:
+    """What a published benchmark hides holds for any copy or part of it, under any name."""
+    hide: Hidden = ()
+    around = {folder for place in places for folder in (place, *place.parents)}
+    for dataset in datasets.values():
+        name = folded(dataset.format or "")
+        is_published = dataset.source and name not in ("", *_GENERAL_FORMATS)
+        if is_published and dataset.hidden() and (name == format_name or _is_any(name, around)):
+            hide += dataset.hidden()
+    return hide
+
+
+def _is_any(format_name: str, paths: Iterable[Path]) -> bool:
+    recognises = _format(format_name).recognises
+    for path in paths:
+        with suppress(OSError, SetupError):  # a folder above the corpus may be closed to us
+            if recognises(path):
+                return True
+    return False
+
+
+def _as_staged(unit: Unit, hide: Hidden) -> Unit:
+    """Adds what its dataset hides, and takes a folder that holds only a skill for that skill."""
+    content, hide = unit.content, unit.hide + hide
+    if isinstance(content, Folder) and (inner := skill_folder(content.path, hide)) != content.path:
+        wrapper = os.path.relpath(inner, content.path)
+        content, depth = Folder(inner), wrapper.count("/") + 1
+        # A pattern of a path may start from either folder.
+        for pattern in [it for it in hide if isinstance(it, str)]:
+            *start, rest = (
+                pattern.replace("\\", "/").lstrip("/").removeprefix("./").split("/", depth)
+            )
+            if rest and len(start) == depth and fnmatch(wrapper.lower(), "/".join(start).lower()):
+                hide += (f"/{rest}",)
+    if hide or content is not unit.content:
+        return replace(unit, content=content, hide=tuple(dict.fromkeys(hide)))
+    return unit
 
 
 def _located(name: str, dataset: Dataset, may_fetch: bool) -> Path:
@@ -219,7 +276,13 @@ def _typed_path(spec: str, datasets: dict[str, Dataset]) -> Path:
 
 def _dataset_at(path: Path, rootdir: Path, datasets: dict[str, Dataset]) -> tuple[str, Dataset]:
     """Naming a corpus by its path must not drop what its dataset hides or forbids."""
-    places = {name: os.path.realpath(it.path) for name, it in datasets.items() if it.path}
+    from pytest_skillbench.corpora.download.fetch import fetched_path
+
+    places = {
+        name: os.path.realpath(found)
+        for name, it in datasets.items()
+        if (found := it.path or (it.source and fetched_path(name, it.source)))
+    }
     for name, place in places.items():
         if Path(place) == path and not datasets[name].include:
             return name, datasets[name]
@@ -236,6 +299,8 @@ def _dataset_at(path: Path, rootdir: Path, datasets: dict[str, Dataset]) -> tupl
         format=format_name,
         path=path,
         hide=tuple(pattern for dataset in related for pattern in dataset.hide),
+        hide_lines=tuple(pattern for dataset in related for pattern in dataset.hide_lines),
+        skip_submodules=tuple(it for dataset in related for it in dataset.skip_submodules),
         allow_upload=all(dataset.allow_upload for dataset in related),
         url=_agreed(it.url for it in versions),
         terms=_agreed(it.terms for it in versions),
@@ -303,6 +368,7 @@ def _detected_format(path: Path) -> str:
         with _reading(path):
             if name in formats and _loaded(formats[name]).recognises(path):
                 return name
+    refuse_empty_submodules([], [path], skipped=())
     if holds_skills(path):
         raise SetupError(
             f"{path} is not a corpus in any known format: it holds skills, and nothing gives"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 SKILL_FILE = "SKILL.md"
+SUBMODULES_FILE = ".gitmodules"
 ARCHIVE_SUFFIXES = (".zip", ".skill")
 FOLDER_KEYS_ADVICE = (
     "To make each skill below a folder a unit, list the folder under malicious, suspicious or"
@@ -45,6 +46,7 @@ class SkillSearch:
         self.folder_links: list[str] = []
         """Those that lead to a folder that is not a skill."""
         self.unreadable: list[str] = []
+        self.with_submodules: list[str] = []
 
     def __iter__(self) -> Iterator[str]:
         waiting = [self._top]
@@ -56,6 +58,8 @@ class SkillSearch:
             except OSError:
                 self.unreadable.append(folder)
                 continue
+            if any(entry.name == SUBMODULES_FILE for entry in entries):
+                self.with_submodules.append(folder)
             if folder != self._top and any(map(_makes_a_skill, entries)):
                 yield folder
             else:

@@ -8,7 +8,9 @@ from pathlib import Path
 from pytest_skillbench.corpora.datasets import Dataset, load_datasets
 from pytest_skillbench.corpora.download.fetch import fetched_path
 from pytest_skillbench.corpora.joining import members_of
-from pytest_skillbench.corpora.registry import load_corpus
+from pytest_skillbench.corpora.misreads import skills_in
+from pytest_skillbench.corpora.registry import load_corpus, published_hiding
+from pytest_skillbench.corpora.skill_search import FOLDER_KEYS_ADVICE
 from pytest_skillbench.explain.evidence import find_unit, held_out_error, place_of, stored_unit
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import RunInfo
@@ -18,12 +20,14 @@ from pytest_skillbench.model.unit import (
     Content,
     Corpus,
     Folder,
+    Hidden,
     Label,
     LoneFile,
     Unit,
     is_held_out,
 )
 from pytest_skillbench.runs.revisiting import UnitsOnDisk
+from pytest_skillbench.staging.tree import skill_folder
 from pytest_skillbench.store.database import Store
 
 _SKILL_FILE = "SKILL.md"
@@ -33,7 +37,7 @@ _SKILL_FILE = "SKILL.md"
 class ScanTarget:
     name: str
     content: Content
-    hide: tuple[str, ...] = ()
+    hide: Hidden = ()
     label: Label | None = None
     corpus: Corpus | None = None
     no_upload: tuple[str, ...] = ()
@@ -54,7 +58,18 @@ def find_target(
     """An existing path is taken as one, unless a run is named."""
     path = Path(os.path.expanduser(typed))
     if typed and ref is None and os.path.exists(path):
-        return _with_rules(ScanTarget(typed, _content_at(path.resolve())), rootdir, holdout)
+        target = _with_rules(ScanTarget(typed, _content_at(path.resolve())), rootdir, holdout)
+        if isinstance(target.content, Folder):  # a file beside the skill may now be hidden
+            inner = Folder(skill_folder(target.content.path, target.hide))
+            if inner != target.content:
+                target = _with_rules(replace(target, content=inner), rootdir, holdout)
+        if target.label is None and (count := skills_in(target.content)) > 1:
+            raise SetupError(
+                f"{typed} holds {count:,} skills, and skillbench scan takes one. Give one skill's"
+                " folder, or scan them all as a corpus, with pytest --skillbench=NAME."
+                f" {FOLDER_KEYS_ADVICE}"
+            )
+        return target
     if not store.runs():
         raise SetupError(
             f"{typed!r} is no existing path, and {store.path} has no run in which to look for a "
@@ -78,7 +93,7 @@ def find_target(
 
 def _content_at(path: Path) -> Content:
     if path.is_dir():
-        return Folder(str(path))
+        return Folder(skill_folder(str(path)))
     if path.suffix.lower() in (".zip", ".skill"):
         return Archive(str(path))
     return LoneFile(str(path), _SKILL_FILE if path.suffix.lower() == ".md" else path.name)
@@ -89,6 +104,8 @@ def _with_rules(target: ScanTarget, rootdir: Path, holdout: bool) -> ScanTarget:
     if (place := place_of(target.content)) is None:
         return target
     path, datasets = Path(place).resolve(), load_datasets(rootdir)
+    if target.run is None:
+        target = replace(target, hide=published_hiding([path], datasets))
     for name in datasets:
         near = [
             entry
@@ -108,7 +125,7 @@ def _with_rules(target: ScanTarget, rootdir: Path, holdout: bool) -> ScanTarget:
         if not holdout and any(is_held_out(unit.facets) for unit in units):
             raise held_out_error(target.name)
         # A format has answer files of its own, which only its units name.
-        hide = [*target.hide, *(it for each in near for it in each.hide)]
+        hide = [*target.hide, *(it for each in near for it in each.hidden())]
         hide += [it for unit in units for it in unit.hide]
         target = replace(target, hide=tuple(dict.fromkeys(hide)))
         if unit := next((it for it in units if place_of(it.content) == str(path)), None):

@@ -73,6 +73,17 @@ Content = Folder | Archive | LoneFile | Inline | Unusable
 
 
 @dataclass(frozen=True, slots=True)
+class HiddenLine:
+    """A pattern of whole lines that give the label away. ``*`` stands for any text."""
+
+    pattern: str
+
+
+Hidden = tuple[str | HiddenLine, ...]
+"""What blinding leaves out: answer files by their glob patterns, and lines."""
+
+
+@dataclass(frozen=True, slots=True)
 class Unit:
     id: str
     """Printable, stable, and unique in its corpus."""
@@ -88,7 +99,7 @@ class Unit:
     """The dataset's own id for a group of near-copies."""
     expect: tuple[str, ...] = ()
     """Markers that its findings must match for a catch to be for the right reason."""
-    hide: tuple[str, ...] = ()
+    hide: Hidden = ()
     """Answer files besides ``_expected.json``, as glob patterns. One without a slash matches a
     file or folder name at any depth; one with a slash matches the path inside the unit."""
 
@@ -111,6 +122,8 @@ class CorpusInfo(Record):
     name: Text
     location: Text
     format: str
+    dataset: Text | None = None
+    """The name or path that it was loaded by, without the part. None in an older record."""
     revision: Text | None = None
     url: Text | None = None
     terms: Text | None = None

@@ -14,7 +14,8 @@ CACHE_MARKER = ".skillbench-cache"
 LABEL_FOLDERS = "malicious malware unsafe suspicious benign normal safe clean"
 DATASET_KEYS = (
     "format path source root columns labels main_facets hide allow_upload expected "
-    "description url terms citation malicious suspicious benign include corrections holdout"
+    "description url terms citation malicious suspicious benign include corrections holdout "
+    "hide_lines skip_submodules"
 )
 _CORPORA = pytest.StashKey[list["_CorpusFolder"]]()
 _LINKED_SKILLS = pytest.StashKey[set[str]]()

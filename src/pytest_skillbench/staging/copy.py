@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_skillbench.model.errors import RunStoppedError
-from pytest_skillbench.staging.tree import Member, RejectedError, Tree
+from pytest_skillbench.staging import stand_ins
+from pytest_skillbench.staging.tree import Member, RejectedError, Tree, refuse_stand_in
 from pytest_skillbench.staging.workspace import remove_copy
 
 # Names that clash, or that this file system cannot hold. Any other error is the host's fault.
@@ -23,7 +24,10 @@ class Staged:
 
 
 def digest_of(tree: Tree) -> str:
-    """Covers every name, byte, link, empty folder and executable bit that staging would write."""
+    """Covers every name, byte, link, empty folder and executable bit that staging would write.
+
+    Raises ``RejectedError`` if a file only stands in for content that was not fetched.
+    """
     return _digest(tree, Member.chunks)
 
 
@@ -87,7 +91,9 @@ def _digest(tree: Tree, read: Callable[[Member], Iterator[bytes]]) -> str:
     whole = hashlib.sha256()
     for member in tree.members:
         content = hashlib.sha256()
-        for chunk in read(member):
+        for at, chunk in enumerate(read(member)):
+            if at == 0:  # here, where every file is read anyway
+                refuse_stand_in(member.name, stand_ins.by_content(member.name, chunk))
             content.update(chunk)
         kind = b"x" if member.executable else b"f"
         whole.update(kind + os.fsencode(member.name) + b"\0" + content.digest())

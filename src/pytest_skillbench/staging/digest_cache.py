@@ -13,7 +13,7 @@ from pytest_skillbench.staging.copy import digest_of
 from pytest_skillbench.staging.tree import Tree
 
 # Raise it when digests or families come to be computed in another way.
-_VERSION = 1
+_VERSION = 2
 # Some file systems keep times to two seconds, so a younger file may change again unnoticed.
 _SETTLED_NS = 2_000_000_000
 _SELECTIONS_KEPT = 4

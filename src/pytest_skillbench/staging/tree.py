@@ -1,7 +1,9 @@
 """Lists the files of a unit that a scanner may see, wherever they are kept."""
 
+import codecs
 import errno
 import fnmatch
+import glob
 import io
 import lzma
 import os
@@ -11,7 +13,7 @@ import stat
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import IO
@@ -19,9 +21,17 @@ from typing import IO
 from pytest_skillbench.model.debris import HEAD_BYTES, has_debris_name, is_debris
 from pytest_skillbench.model.errors import RunStoppedError
 from pytest_skillbench.model.scan import Failed, Outcome
-from pytest_skillbench.model.unit import Archive, Content, Folder, Inline, LoneFile, Unusable
+from pytest_skillbench.model.unit import (
+    Archive,
+    Content,
+    Folder,
+    HiddenLine,
+    Inline,
+    LoneFile,
+    Unusable,
+)
 from pytest_skillbench.model.zips import is_folder, open_member
-from pytest_skillbench.staging import paths
+from pytest_skillbench.staging import paths, stand_ins
 
 MAX_BYTES = 256 << 20
 MAX_FILES = 20_000
@@ -31,8 +41,11 @@ ANSWER_FILES = ("_expected.json",)
 
 # Why something is left out. For a link, it is what the link led to.
 ANSWER, PLATFORM_DEBRIS, LINK, SPECIAL_FILE = "answer", "debris", "link", "special"
+LINES = "lines"
+"""The file is staged, without its lines that give the label away."""
 
 _CHUNK = 1 << 20
+_TEXT_PROBE_BYTES = 8 << 10
 _FRONT_MATTER_BYTES = 16 << 10
 # Linux allows 4,096, and the copy's own folder needs room too.
 _MAX_PATH_BYTES = 3072
@@ -53,6 +66,11 @@ class RejectedError(Exception):
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
         self.result = Failed(outcome=Outcome.REJECTED, reason=reason, message=message)
+
+
+def refuse_stand_in(name: str, problem: str | None) -> None:
+    if problem:
+        raise RejectedError("not_fetched", f"{name} is {problem}")
 
 
 @dataclass(slots=True)
@@ -110,7 +128,9 @@ class Tree:
 
 
 @contextmanager
-def open_tree(content: Content, hide: Sequence[str] = (), blind: bool = True) -> Iterator[Tree]:
+def open_tree(
+    content: Content, hide: Sequence[str | HiddenLine] = (), blind: bool = True
+) -> Iterator[Tree]:
     """Members are sorted by name, and can be read until the context ends.
 
     Raises ``RejectedError`` for a fault of the unit, and ``RunStoppedError`` for one of the host.
@@ -122,6 +142,10 @@ def open_tree(content: Content, hide: Sequence[str] = (), blind: bool = True) ->
                 _check_names(tree)
         except _READ_ERRORS as error:
             raise _blamed(error) from None
+        if found := stand_ins.among([it.name for it in tree.members], tree.links, tree.left_out):
+            refuse_stand_in(*found)
+        if blind and (lines := [it.pattern for it in hide if isinstance(it, HiddenLine)]):
+            _hide_lines(tree, lines)
         if not tree.size:
             only_links = " Its links are never followed." if tree.links else ""
             raise RejectedError("empty", f"It has no file with anything in it.{only_links}")
@@ -132,11 +156,73 @@ def open_tree(content: Content, hide: Sequence[str] = (), blind: bool = True) ->
         yield tree
 
 
+def skill_folder(folder: str, hide: Sequence[str | HiddenLine] = ()) -> str:
+    """The folder of the skill, if that is all that ``folder`` holds. Otherwise ``folder``."""
+    is_answer, inner = _answers(hide), folder
+    with suppress(OSError, RejectedError):
+        while not os.path.isfile(f"{inner}/SKILL.md"):
+            with os.scandir(inner) as entries:
+                held = [it for it in entries if not (is_answer(it.name) or _is_clutter(it))]
+            if any(it.name.lower() == "skill.md" and it.is_file() for it in held):
+                break
+            if len(held) != 1 or not held[0].is_dir(follow_symlinks=False):
+                return folder
+            inner = held[0].path
+        return inner
+    return folder
+
+
+def _is_clutter(entry: os.DirEntry[str]) -> bool:
+    if entry.is_file() and has_debris_name(entry.name):
+        return is_debris(
+            entry.name, _on_disk(entry.name, entry.path, entry.stat()).head(HEAD_BYTES)
+        )
+    return entry.name in (".git", "__MACOSX")
+
+
+def _skill_prefix(names: Iterable[str]) -> str:
+    """As ``skill_folder``, for the file names of a zip or a row. It is empty or ends in a slash."""
+    kept = [name for name in names if not has_debris_name(name) and name not in ANSWER_FILES]
+    shared = f"{posixpath.commonpath([*map(posixpath.dirname, kept)] or [''])}/".lstrip("/")
+    return shared if any(name[len(shared) :].lower() == "skill.md" for name in kept) else ""
+
+
+def _hide_lines(tree: Tree, patterns: Sequence[str]) -> None:
+    for at, member in enumerate(tree.members):
+        if b"\0" in (data := member.head(_TEXT_PROBE_BYTES)):
+            continue
+        if member.size > len(data):
+            data = member.head(member.size)
+        if len(kept := _without_lines(data, patterns)) < len(data):
+            # Without a status, so that no digest is remembered for it under other patterns.
+            opener = partial(io.BytesIO, kept)
+            tree.members[at] = Member(member.name, len(kept), opener, member.executable)
+            tree.size -= member.size - len(kept)
+            tree.left_out[member.name] = LINES
+
+
+def _without_lines(data: bytes, patterns: Sequence[str]) -> bytes:
+    """The whole line goes: a blank one before the front matter would still tell the label."""
+    present = [it for it in patterns if all(part in data for part in it.encode().split(b"*"))]
+    if not present:
+        return data
+    # Only * is special. fnmatch writes it so that it cannot backtrack, and so cannot hang.
+    globs = ("*".join(map(glob.escape, it.split("*"))) for it in present)
+    matches = re.compile("|".join(map(fnmatch.translate, globs)).encode()).match
+    mark = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
+    lines = data.removeprefix(mark).splitlines(keepends=True)
+    return mark + b"".join(line for line in lines if not matches(line.strip()))
+
+
+def _answers(hide: Sequence[str | HiddenLine]) -> Callable[[str], bool]:
+    return _matcher((*ANSWER_FILES, *(it for it in hide if isinstance(it, str))))
+
+
 class _Lister:
-    def __init__(self, hide: Sequence[str], blind: bool, opened: ExitStack) -> None:
+    def __init__(self, hide: Sequence[str | HiddenLine], blind: bool, opened: ExitStack) -> None:
         self._tree = Tree(paths.BLIND_NAME)
         self._blind, self._opened = blind, opened
-        self._is_answer = _matcher((*ANSWER_FILES, *hide) if blind else ())
+        self._is_answer = _answers(hide) if blind else _matcher(())
 
     def list(self, content: Content) -> Tree:
         match content:
@@ -149,9 +235,10 @@ class _Lister:
                 if stat.S_ISREG(status.st_mode):
                     self._tree.add(_on_disk(_inside(staged_as), path, status))
             case Inline(files):
-                for name, text in files.items():
+                wrapper = _skill_prefix(map(_inside, files))
+                for typed, text in files.items():
                     data = text.encode(errors="backslashreplace")
-                    if not self._hides(name := _inside(name)):
+                    if not self._hides(name := _inside(typed).removeprefix(wrapper)):
                         self._add(Member(name, len(data), partial(io.BytesIO, data)))
             case Unusable(reason, message):
                 raise RejectedError(reason, message)
@@ -186,14 +273,16 @@ class _Lister:
         status = os.stat(path)
         if status.st_size > MAX_BYTES:
             raise _too_large()
+        name = os.path.basename(path)
+        refuse_stand_in(name, stand_ins.by_content(name, _on_disk(name, path, status).head(1024)))
         archive = self._opened.enter_context(zipfile.ZipFile(path))
         if len(archive.infolist()) > 3 * MAX_FILES:
             raise _too_many_files()
         files = {_inside(it.filename): it for it in archive.infolist() if not is_folder(it)}
         tops = {name.partition("/")[:2] for name in files if not has_debris_name(name)}
         top = "".join(tops.pop()) if len(tops) == 1 else ""
-        wrapper = top if top.endswith("/") else ""
-        self._tree.name = wrapper.rstrip("/") or _stem(path)
+        wrapper = _skill_prefix(files) or (top if top.endswith("/") else "")
+        self._tree.name = posixpath.basename(wrapper.rstrip("/")) or _stem(path)
         folders = {_normal(it.filename) for it in archive.infolist() if is_folder(it)}
         for name in folders - _with_parents(map(posixpath.dirname, (*files, *folders))):
             if name.startswith(wrapper) and _is_inside(name):
@@ -328,12 +417,12 @@ def _stem(path: str) -> str:
 def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
     """Matches a file, or any folder above it, in any letter case."""
     globs = [p.replace("\\", "/").removeprefix("./").rstrip("/") for p in patterns]
-    globs = [glob.removeprefix("**/") for glob in globs]
+    globs = [it.removeprefix("**/") for it in globs]
 
     def any_of(chosen: list[str]) -> Callable[[str], object]:
         return re.compile("|".join(map(fnmatch.translate, chosen)) or "(?!)", re.IGNORECASE).match
 
-    by_name = any_of([glob for glob in globs if "/" not in glob])
-    whole = [glob.lstrip("/") for glob in globs if "/" in glob]
+    by_name = any_of([it for it in globs if "/" not in it])
+    whole = [it.lstrip("/") for it in globs if "/" in it]
     by_path = any_of([*whole, *(f"{path}/*" for path in whole)])
     return lambda name: bool(by_path(name)) or any(map(by_name, name.split("/")))

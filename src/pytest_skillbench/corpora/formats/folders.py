@@ -17,6 +17,7 @@ from pytest_skillbench.corpora.skill_search import ARCHIVE_SUFFIXES, FOLDER_KEYS
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import counted, first_few
 from pytest_skillbench.model.unit import Folder, Label, Unit
+from pytest_skillbench.staging.tree import skill_folder
 
 _SKILL = {"kind": ("skill",)}
 
@@ -75,6 +76,8 @@ def with_markers(
     if not isinstance(unit.content, Folder):
         return unit
     file = f"{unit.content.path}/{ANSWER_FILE}"
+    if not os.path.isfile(file):
+        file = f"{skill_folder(unit.content.path)}/{ANSWER_FILE}"
     if not (os.path.isfile(file) and (bounds or Bounds(Path(unit.content.path))).resolve(file)):
         return unit
     try:

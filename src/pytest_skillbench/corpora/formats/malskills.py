@@ -1,15 +1,14 @@
 """MalSkills: the 200 skills that ground_truth_final.csv chooses from its repository."""
 
-import os
 from pathlib import Path
 
-from pytest_skillbench.corpora.bounds import Bounds, entries
+from pytest_skillbench.corpora.bounds import Bounds
 from pytest_skillbench.corpora.datasets import Columns
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
 from pytest_skillbench.corpora.tables.labelled import LabelTable
 from pytest_skillbench.corpora.tables.rows import TableRow
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.unit import Content, Folder
+from pytest_skillbench.model.unit import Content
 
 _FOLDER = "data/ground_truth"
 _INDEX = "ground_truth_final.csv"
@@ -32,7 +31,7 @@ def read(request: CorpusRequest) -> Listing:
 
     def content_of(row: TableRow) -> Content:
         path = row.word(labels.path).replace("\\", "/").removeprefix(f"{_FOLDER}/")
-        return _unwrapped(bounds.listed(path, row.where), bounds)
+        return bounds.listed(path, row.where)
 
     units = labels.units(content_of, {"source": "source"})
     return Listing(units, columns=labels.uses)
@@ -42,12 +41,3 @@ def _index(path: Path) -> Path | None:
     places = (path / _FOLDER / _INDEX, path / "ground_truth" / _INDEX, path / _INDEX, path)
     found = (it for it in places if it.name == _INDEX and it.is_file())
     return next((it for it in found if (it.parent / "malicious").is_dir()), None)
-
-
-def _unwrapped(content: Content, bounds: Bounds) -> Content:
-    """Only the benign skills sit one level down, which would give their label away."""
-    if isinstance(content, Folder) and os.access(content.path, os.R_OK):
-        inside = entries(Path(content.path))
-        if len(inside) == 1 and inside[0].name.startswith("latest_"):
-            return bounds.content(inside[0].path)
-    return content

@@ -9,8 +9,6 @@ from pytest_skillbench.corpora.formats.malskillbench.skills import FILE_NAME, re
 from pytest_skillbench.model.errors import SetupError
 
 _CATEGORIES = {"skill": "Skills", "code": "Codes", "prompt": "Prompts"}
-# The registry's own files, which only the benign skills have.
-_ANSWER_FILES = ("_meta.json", ".clawhub")
 
 
 def recognises(path: Path) -> bool:
@@ -54,7 +52,6 @@ def read(request: CorpusRequest) -> Listing:
     return Listing(
         units,
         warnings + records.warnings(),
-        hide=_ANSWER_FILES,
         main_facets=("kind",) * (len(kinds) > 1) + ("vector", "behavior", "source"),
         part=path.relative_to(dataset).as_posix() if is_part else None,
     )
