@@ -329,7 +329,7 @@ class Answerer:
             return
         secrets = self._forwarder.secrets
         # A short one may be an ordinary word, without which the reply would mean something else.
-        if any(len(each) < _SHORTEST_TOKEN and each in reply.said() for each in secrets.values):
+        if any(len(it) < _SHORTEST_TOKEN and it in reply.said() for it in secrets.distinctive):
             return
         recording = RecordingEntry(
             run_id=self._setup.run_id,
@@ -339,7 +339,7 @@ class Answerer:
             usage=exchange.usage,
             cost=exchange.cost,
             streamed=reply.streamed,
-            reply=reply.stored(lambda text: secrets.mask(exchange.key.marked(text))),
+            reply=reply.stored(lambda text: secrets.mask_evidence(exchange.key.marked(text))),
         )
         try:
             self._recordings.keep(recording)

@@ -1,9 +1,11 @@
 """How one scan ended, and what the scanner said."""
 
+import hashlib
+import re
 from enum import StrEnum
 from typing import Annotated, Literal
 
-from pydantic import Field, FiniteFloat
+from pydantic import AfterValidator, Field, FiniteFloat
 
 from pytest_skillbench.model.base import Record, Text
 from pytest_skillbench.model.calls import Call
@@ -66,10 +68,18 @@ NEVER_REACHED = Failed(
 
 UNKNOWN_REASON = "unknown_reason:"
 """Starts a caveat or a failure's reason that holds a scanner's code which we do not know."""
+UNLISTED_EXIT_CODE = "exit_code:"
+"""Starts a failure's reason that holds the exit code which voided a readable report."""
 
 
 def remedy_for(code: str, *, scored: bool) -> str | None:
     """What the user can do about a caveat or a failure's reason, where the code does not say."""
+    if code.startswith(UNLISTED_EXIT_CODE):
+        number = code.removeprefix(UNLISTED_EXIT_CODE)
+        return (
+            f"The scanner's exit code {number} voided a readable report. If it exits so for a "
+            f"finding, add {number} to exit_codes in its profile, as in exit_codes = [0, {number}]."
+        )
     if not code.startswith(UNKNOWN_REASON):
         return None
     unknown = code.removeprefix(UNKNOWN_REASON)
@@ -146,6 +156,20 @@ class Scan(Record):
     """Of the exception that a Python scanner raised."""
 
 
+def _fit_to_publish(settings: dict[str, str]) -> dict[str, str]:
+    """Puts a digest in place of each variable's value, and masks the password in any address.
+
+    It also runs on an older record, which then compares with a new one and is safe to print.
+    """
+
+    def fit(name: str, value: str) -> str:
+        if name.startswith("$") and not re.fullmatch("sha256:[0-9a-f]{12,}", value):
+            return f"sha256:{hashlib.sha256(value.encode()).hexdigest()[:12]}"
+        return re.sub(r"(://(?:[^\s/:@]*:)?)[^\s/]+@", r"\1***@", value)
+
+    return {name: fit(name, value) for name, value in settings.items()}
+
+
 class ScannerInfo(Record):
     """What a run records and reports about its scanner. It holds no secret."""
 
@@ -160,8 +184,12 @@ class ScannerInfo(Record):
     """What the source hash covers, for ``scanner_files.changed_files``."""
     fingerprint: str
     """Of all that decides its verdicts. Scans are reused under the same fingerprint only."""
-    settings: dict[str, Text] = Field(default_factory=dict)
+    settings: Annotated[dict[str, Text], AfterValidator(_fit_to_publish)] = Field(
+        default_factory=dict
+    )
     """The settings and environment variables that the fingerprint covers."""
+    surroundings: str | None = None
+    """A digest that is equal where its unwatched inputs are. None if nothing can show that."""
     model: Text | None = None
     uploads_to: Text | None = None
     """The host that receives skill content."""

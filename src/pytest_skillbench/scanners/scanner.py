@@ -157,7 +157,8 @@ def _cleaned(record: _RecordT, secrets: Secrets, staged: str) -> _RecordT:
             return tuple(clean(field, each) for each in value)
         if type(value) is not str:
             return value
-        value = secrets.mask(value)
+        is_log = field in _NOT_SHORTENED or (field == "message" and isinstance(record, Failed))
+        value = secrets.mask(value) if is_log else secrets.mask_evidence(value)
         if field == "file" and staged:
             value = value.removeprefix("file://").removeprefix(f"{staged}/")
         return value if field in _NOT_SHORTENED else shortened(value, _MAX_FIELD)
