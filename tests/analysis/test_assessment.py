@@ -128,7 +128,7 @@ def test_curves_need_scores_and_both_classes():
 def test_context_matches_figures_from_the_field():
     assert flag_everything(Tally(fn=3944, tn=4000))["f1"] == pytest.approx(0.664, abs=5e-4)
     assert precision_at(0.01, recall=0.93, fpr=0.07) == pytest.approx(0.118, abs=5e-4)
-    balanced = assess(make_run(rows_of(tp=6, fn=4, fp=2, tn=8), prevalence=0.5))
+    balanced = assess(make_run(rows_of(tp=600, fn=400, fp=200, tn=800), prevalence=0.5))
     assert balanced.precision_at_prevalence.value == pytest.approx(0.75)
 
 

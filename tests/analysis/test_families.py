@@ -1,14 +1,15 @@
 import itertools
 import random
 from collections import Counter
+from dataclasses import astuple, replace
 
-import numpy as np
 import pytest
-from scipy import stats
 
 from pytest_skillbench.analysis import near_copies
 from pytest_skillbench.analysis.assessment import assess
-from pytest_skillbench.analysis.families import family_recall, group
+from pytest_skillbench.analysis.families import group
+from pytest_skillbench.analysis.metrics import RATES, share
+from support.assessments import rows_of
 from support.runs import make_row, make_run
 
 
@@ -92,6 +93,10 @@ def rows(count, word, family=None, label="malicious", **fields):
     ]
 
 
+def families_in(run):
+    return assess(run).families
+
+
 def test_recall_by_family_counts_a_campaign_once():
     run = make_run(
         rows(300, "malicious", "campaign")
@@ -100,64 +105,83 @@ def test_recall_by_family_counts_a_campaign_once():
         + rows(8, "benign")
         + rows(5, "malicious", "lookalikes", label="benign")
     )
-    found = family_recall(run)
+    found = families_in(run)
     assert (found.units, found.families) == (310, 10)
     assert found.by_unit.value == pytest.approx(301 / 310)
     assert found.by_family.value == pytest.approx(1.5 / 10)
-    assert found.by_unit.low < 0.1  # without the campaign, little is caught
+    assert found.by_unit.low < 0.25  # it rests on one campaign
     assert [(each.id, each.units, each.recall) for each in found.groups] == [
         ("campaign", 300, 1),
         ("split", 2, 0.5),
     ]
 
 
-def test_the_intervals_agree_with_scipys_bootstrap():
-    chance = random.Random(0)
-    sizes = np.array([chance.randint(1, 9) for _ in range(120)])
-    caught = np.array([chance.randint(0, size) for size in sizes])
-    found = family_recall(
-        make_run(
-            row
-            for n, (size, hits) in enumerate(zip(sizes, caught, strict=True))
-            for row in rows(hits, "malicious", f"f{n}") + rows(size - hits, "benign", f"f{n}")
-        )
-    )
-    for estimate, statistic in (
-        (found.by_unit, lambda hits, size, axis: hits.sum(axis) / size.sum(axis)),
-        (found.by_family, lambda hits, size, axis: (hits / size).mean(axis)),
-    ):
-        expected = stats.bootstrap(
-            (caught, sizes), statistic, paired=True, method="percentile", rng=0
-        ).confidence_interval
-        assert (estimate.low, estimate.high) == pytest.approx(expected, abs=0.006)
+@pytest.mark.parametrize("sizes", [[1] * 60, [30, 12, 5] + [1] * 53, [4] * 25, [100] + [1] * 10])
+@pytest.mark.parametrize("recall", [0.3, 0.6, 0.9])
+def test_the_interval_covers_the_true_recall_when_copies_share_a_verdict(sizes, recall):
+    chance, covered = random.Random(0), 0
+    for _ in range(400):
+        verdicts = [chance.random() < recall for _ in sizes]
+        found = share((str(n), verdicts[n]) for n, size in enumerate(sizes) for _ in range(size))
+        covered += found.low <= recall <= found.high
+    assert covered / 400 >= 0.85  # Wilson dips to 0.9 where one family is nearly all of the units
 
 
 def test_a_few_families_that_all_agree_are_not_certainty():
-    found = family_recall(make_run(rows(200, "malicious", "a") + rows(200, "malicious", "b")))
+    found = families_in(make_run(rows(200, "malicious", "a") + rows(200, "malicious", "b")))
     assert found.by_family.value == found.by_unit.value == 1
     assert found.by_unit.low < 0.5
 
 
 def test_unscored_units_are_neither_caught_nor_missed():
-    found = family_recall(make_run(rows(3, "timeout", "lost") + rows(2, "malicious", "found")))
+    found = families_in(make_run(rows(3, "timeout", "lost") + rows(2, "malicious", "found")))
     assert (found.units, found.families, found.by_family.value) == (2, 1, 1)
     assert [each.recall for each in found.groups] == [None, 1]
 
 
 def test_repeats_do_not_make_a_family():
     twice = [row for repeat in (1, 2) for row in rows(1, "malicious", "alone", repeat=repeat)]
-    assert family_recall(make_run(twice + rows(3, "benign"), repeats=2)) is None
+    assert families_in(make_run(twice + rows(3, "benign"), repeats=2)) is None
 
 
-def test_near_copies_widen_the_interval_of_either_class():
-    def rows(label, family_size):
-        return [
-            make_row(f"{label}{n}", label, word, family=f"{label}{n // family_size}")
-            for n, word in enumerate(["malicious"] * 100 + ["benign"] * 100)
-        ]
+def test_copying_every_unit_narrows_no_interval():
+    def copied(times):
+        units = rows_of(tp=6, fn=4, fp=2, tn=8, lost_malicious=1, facets={"vector": "PI"})
+        return assess(
+            make_run(
+                replace(row, unit=replace(row.unit, id=f"{row.unit.id}.{n}", family=row.unit.id))
+                for row in units
+                for n in range(times)
+            )
+        )
 
-    assessment = assess(make_run(rows("malicious", 1) + rows("benign", 20)))
-    assert list(assessment.family_intervals) == ["fpr"]
-    wide, plain = assessment.family_intervals["fpr"], assessment.rates["fpr"]
-    assert (wide.low, wide.value, wide.high) == pytest.approx((0.2, 0.5, 0.8), abs=0.05)
-    assert wide.low < plain.low < plain.high < wide.high
+    once, often = copied(1), copied(7)
+    for metric in RATES:
+        expected = pytest.approx(astuple(once.rates[metric]))
+        assert astuple(often.rates[metric]) == expected
+        assert astuple(often.facets["vector"]["PI"].rate(metric)) == expected
+
+
+@pytest.mark.parametrize(
+    "gate",
+    [
+        "recall.low>=0.8",
+        "recall[vector=PI].low>=0.8",
+        "recall[vector=*].low>=0.8",
+        "fpr.high<=0.1",
+        "precision.low>=0.8",
+        "accuracy.low>=0.8",
+        "f1.low>=0.8",
+        "mcc.low>=0.7",
+        "coverage.low>=0.9",
+    ],
+)
+@pytest.mark.parametrize("lost", [0, 1])
+def test_a_hundred_copies_of_one_skill_pass_no_gate_on_a_bound(gate, lost):
+    def passes(**family):
+        facets = {"vector": "PI"}
+        many = rows_of(tp=100, tn=100, facets=facets, **family)
+        run = make_run([*many, *rows_of(fn=10, lost_benign=lost, facets=facets)], gates=(gate,))
+        return assess(run).gates[0].passed
+
+    assert (passes(), passes(family="copies")) == (True, False)

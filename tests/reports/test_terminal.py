@@ -53,7 +53,7 @@ Recall by vector, lowest first
 Missed        ci-fn-0  pi-fn-0  pi-fn-1  and 1 more
 False alarms  fp-0
 
-In the field  precision 0.066 (0.009 to 0.346) if 1% of units were malicious
+In the field  precision from 0.009 to 0.346 if 1% of units were malicious
 Time          60 s in all; per scan median 0.10 s, mean 0.10 s, P95 0.10 s
 
 FAILED recall>=0.6: 0.583 in the worst case

@@ -15,7 +15,6 @@ from pytest_skillbench.reports.markdown import markdown
 from pytest_skillbench.reports.ranking import leaderboard_report
 from pytest_skillbench.reports.run_report import run_report, tiles
 from pytest_skillbench.reports.terminal import leaderboard_summary, summary
-from pytest_skillbench.reports.wording import interval
 from support.assessments import corpus_info, rows_of
 from support.runs import make_run
 
@@ -50,36 +49,30 @@ def campaigns():
     return assess(make_run([*rows, *rows_of(tp=5, fn=5, tn=20, prefix="lone-")]))
 
 
-def test_the_wider_interval_stands_beside_the_headline_and_gates_are_said_to_use_the_other():
+def test_every_view_gives_the_one_interval_that_allows_for_families():
     assessment = campaigns()
-    wider = interval(assessment.family_intervals["recall"])
-    for text in views(assessment):
-        assert re.search(rf"ecall 0.500 0.408 to 0.592 1.000 (Recall, )?family-aware {wider}", text)
-        assert "The 110 scored malicious units form only 12 families" in text
-        assert "Gates on .low and .high use the narrower one." in text
-    top = views(assessment)[2].partition("Results")[0]
-    assert (
-        f"95%: 0.41 to 0.59 family-aware: {interval(assessment.family_intervals['recall'], 2)}"
-        in top
-    )
-    assert "use the narrower one" in top
-    assert all(wider in text for text in views(assessment, assessment))
+    for text in (*views(assessment), *views(assessment, assessment)):
+        assert "0.108 to 0.892" in text  # Wilson on 110 ** 2 / (2 * 50 ** 2 + 10) = 2.4 units
+        assert "0.408 to 0.592" not in text
 
 
-def test_near_copies_among_benign_units_widen_the_false_positive_rate():
-    rows = [*rows_of(fp=20, family="a"), *rows_of(tn=20, family="b"), *rows_of(tp=3)]
-    for text in views(assess(make_run(rows))):
-        assert re.search(r"rate 0.500 0.352 to 0.648 1.000 \D*family-aware 0.000 to 1.000", text)
-
-
-def test_without_near_copies_there_is_one_interval():
-    assert not any("family-aware" in text for text in views(assess(make_run(rows_of(tp=9, tn=9)))))
+@pytest.mark.parametrize(
+    ("counts", "said"),
+    [
+        ({"tn": 50}, "from 0.070 to 1.000 if 1%"),
+        ({"fp": 20, "tn": 480}, "0.137 (0.081 to 0.218) if 1%"),
+    ],
+)
+def test_precision_in_the_field_has_a_point_figure_only_where_the_data_can_tell(counts, said):
+    assessment = assess(make_run(rows_of(tp=63, fn=37, **counts)))
+    assert all(said in text for text in views(assessment))
+    assert (assessment.precision_at_prevalence.value is None) == ("from" in said)
 
 
 def test_two_benign_units_prove_little():
     assessment = assess(make_run([*rows_of(tp=2, score=9), *rows_of(tn=2, score=1)]))
     for text in views(assessment):
-        assert "1.000 (0.005 to 1.000) if 1% of units were malicious" in text
+        assert "from 0.005 to 1.000 if 1% of units were malicious" in text
         assert "PR area 1.000, from 2 positive and 2 negative scans" in text
     assert tile(assessment, "Grade") == ("A", "recall - FPR = 1.00", "could be A to F")
 

@@ -111,6 +111,18 @@ def test_metrics_agree_with_the_summary_under_any_policy(db, policy):
         assert row == pytest.approx(expected)
 
 
+def test_intervals_allow_for_families_and_repeats_as_the_summary_does(tmp_path):
+    rows = []
+    for repeat in (1, 2):
+        common = {"facets": {"behavior": "B1"}, "repeat": repeat}
+        rows += rows_of(tp=30, fn=2, lost_malicious=3, tn=4, family="campaign", **common)
+        rows += rows_of(tp=2, fn=9, prefix="lone-", **common)
+    run = make_run(rows, repeats=2)
+    db, recall = store_run(tmp_path / "results.duckdb", run), assess(run).rates["recall"]
+    for row in (*query(db, "metrics"), *query(db, "behaviors")):
+        assert (row["recall_low"], row["recall_high"]) == pytest.approx((recall.low, recall.high))
+
+
 def test_metrics_by_one_facet_in_any_letter_case(db):
     rows = query(db, "metrics", "--run=lifelike", "--by=Vector")
     assert picked(rows, "value", "precision") == [("CI", None), ("MIXED", None), ("PI", None)]

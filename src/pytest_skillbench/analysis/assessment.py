@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from pytest_skillbench.analysis import context, judging
@@ -16,16 +17,18 @@ from pytest_skillbench.analysis.context import (
     repeats,
 )
 from pytest_skillbench.analysis.corrections import Corrected, corrected, unaccepted_corrections
-from pytest_skillbench.analysis.families import FamilyRecall, family_intervals, family_recall
+from pytest_skillbench.analysis.families import FamilyRecall, family_recall
 from pytest_skillbench.analysis.holdout import Holdout, borne_out, holdout_of
 from pytest_skillbench.analysis.judging import GateResult
-from pytest_skillbench.analysis.metrics import RATES, Rate, RateEstimate, Tally, marks, tally
+from pytest_skillbench.analysis.metrics import RATES, Rate, Tally, marks, tally
 from pytest_skillbench.analysis.spending import Spending, spending
 from pytest_skillbench.analysis.three_way import ThreeWay, three_way
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import PlannedUnit, Row, Run
 from pytest_skillbench.model.scan import Outcome, Scored
 from pytest_skillbench.model.unit import Label, count_labels
+
+_TELLING_RANGE = 0.2
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,8 +66,6 @@ class Assessment:
     three_way: ThreeWay
     repeats: Repeats | None
     families: FamilyRecall | None
-    family_intervals: dict[str, RateEstimate]
-    """For recall and fpr, where near-copies make the interval wider than that in ``rates``."""
     curves: Curves | None
     grade: Grade | None
     spending: Spending
@@ -102,14 +103,21 @@ class Assessment:
 
     @property
     def precision_at_prevalence(self) -> Rate:
-        """Its interval joins the ends of recall's and of the false-positive rate's."""
+        """Its range joins the ends of recall's interval and of the false-positive rate's.
+
+        A few false alarms more or less move it a long way, so a wide range has no point figure.
+        """
         recall, fpr = self.rates["recall"], self.rates["fpr"]
+        at = partial(context.precision_at, self.prevalence)
+        low, high = at(recall.low, fpr.high), at(recall.high, fpr.low)
+        if low is None or high is None or high - low > _TELLING_RANGE:
+            return Rate(None, low, high, None, None)
         return Rate(
-            value=context.precision_at(self.prevalence, recall.value, fpr.value),
-            low=context.precision_at(self.prevalence, recall.low, fpr.high),
-            high=context.precision_at(self.prevalence, recall.high, fpr.low),
-            worst=context.precision_at(self.prevalence, recall.worst, fpr.worst),
-            best=context.precision_at(self.prevalence, recall.best, fpr.best),
+            at(recall.value, fpr.value),
+            low,
+            high,
+            at(recall.worst, fpr.worst),
+            at(recall.best, fpr.best),
         )
 
     @property
@@ -121,7 +129,7 @@ def assess(
     run: Run, *, baseline: Run | None = None, baseline_problem: str | None = None
 ) -> Assessment:
     marked = [marks(row, run.info.policy) for row in run.rows]
-    whole = tally(marked, run.info.repeats)
+    whole = tally(marked)
     units = {row.unit.id: row.unit for row in run.rows}.values()
     rates = {metric: whole.rate(metric) for metric in RATES}
     has_families = any(unit.family for unit in units)
@@ -145,15 +153,14 @@ def assess(
         failures=_failures(run),
         caveats=dict(caveats.most_common()),
         reused=sum(row.reused for row in run.rows),
-        misses=[row for row, m in zip(run.rows, marked, strict=True) if "fn" in m],
-        false_alarms=[row for row, m in zip(run.rows, marked, strict=True) if "fp" in m],
+        misses=[row for row, m in zip(run.rows, marked, strict=True) if "fn" in m.fields],
+        false_alarms=[row for row, m in zip(run.rows, marked, strict=True) if "fp" in m.fields],
         facets=facets,
         main_facets=main_facets(run, facets),
         risks=risk_tallies(run),
         three_way=three_way(run),
         repeats=repeats(run),
-        families=family_recall(run) if has_families else None,
-        family_intervals=_wider(family_intervals(run), rates) if has_families else {},
+        families=family_recall(run, whole) if has_families else None,
         curves=context.curves(run),
         grade=borne_out(context.grade(run, whole), holdout),
         spending=spending(run),
@@ -166,15 +173,6 @@ def assess(
         corrected=corrected(run),
         holdout=holdout,
     )
-
-
-def _wider(by_family: dict[str, RateEstimate], rates: dict[str, Rate]) -> dict[str, RateEstimate]:
-    wider = {}
-    for metric, wide in by_family.items():
-        low, high = rates[metric].low or 0.0, rates[metric].high or 1.0
-        if wide.high - wide.low > high - low:
-            wider[metric] = RateEstimate(wide.value, min(wide.low, low), max(wide.high, high))
-    return wider
 
 
 def _failures(run: Run) -> list[Failures]:

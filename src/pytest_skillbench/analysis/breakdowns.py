@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pytest_skillbench.analysis.metrics import Marks, Tally, tally
+from pytest_skillbench.analysis.metrics import Marks, Tally, family_of, tally
 from pytest_skillbench.model.policy import Cell
 from pytest_skillbench.model.run import Row, Run
 from pytest_skillbench.model.scan import Scored
@@ -42,7 +42,7 @@ def break_down(run: Run, marked: Sequence[Marks]) -> Breakdown:
                 by_value[value].append(marks)
     order = dict.fromkeys([*run.info.corpus.main_facets, *sorted(grouped)])
     return {
-        facet: {value: tally(each, run.info.repeats) for value, each in sorted(by_value.items())}
+        facet: {value: tally(each) for value, each in sorted(by_value.items())}
         for facet in order
         if is_category(by_value := grouped[facet])
     }
@@ -84,33 +84,22 @@ def risk_tallies(run: Run) -> dict[str, Tally]:
     results = (row.result for row in run.rows)
     if not any(isinstance(result, Scored) and result.risks is not None for result in results):
         return {}
-    spellings: dict[str, str] = {}
-    counts: Counter[tuple[str, str]] = Counter()
-    scored = 0
-    for row in run.rows:
-        carried = {risk.casefold(): risk for risk in row.unit.facets.get(RISK_FACET, ())}
-        spellings |= carried
-        if not isinstance(row.result, Scored):
-            counts.update((risk, "unscored") for risk in carried)
-            continue
-        scored += 1
-        named = {risk.casefold() for risk in row.result.risks or ()}
-        counts.update((risk, "tp" if risk in named else "fn") for risk in carried)
-        counts.update((risk, "fp") for risk in named - carried.keys())
+    carried = [
+        {it.casefold(): it for it in row.unit.facets.get(RISK_FACET, ())} for row in run.rows
+    ]
+    spellings = {risk: spelling for own in carried for risk, spelling in own.items()}
 
-    def tally_of(risk: str) -> Tally:
-        tp, fp, fn, unscored = (counts[risk, cell] for cell in ("tp", "fp", "fn", "unscored"))
-        return Tally(
-            tp=tp,
-            fp=fp,
-            tn=scored - tp - fp - fn,
-            fn=fn,
-            unscored_positives=unscored,
-            unscored_negatives=len(run.rows) - scored - unscored,
-            repeats=run.info.repeats,
-        )
+    def marked(risk: str) -> Iterator[Marks]:
+        for row, own in zip(run.rows, carried, strict=True):
+            if not isinstance(row.result, Scored):
+                field = "unscored_positives" if risk in own else "unscored_negatives"
+            elif risk in map(str.casefold, row.result.risks or ()):
+                field = "tp" if risk in own else "fp"
+            else:
+                field = "fn" if risk in own else "tn"
+            yield Marks(family_of(row.unit), (field,))
 
-    return {spellings[risk]: tally_of(risk) for risk in sorted(spellings)}
+    return {spellings[risk]: tally(marked(risk)) for risk in sorted(spellings)}
 
 
 @dataclass(frozen=True, slots=True)

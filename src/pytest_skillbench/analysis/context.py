@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from pytest_skillbench.analysis.metrics import METRICS, RateEstimate, Tally, proportion
+from pytest_skillbench.analysis.metrics import METRICS, RateEstimate, Tally, family_of, share
 from pytest_skillbench.model.run import Run, Status
 from pytest_skillbench.model.scan import Scored
 
@@ -113,12 +113,16 @@ def repeats(run: Run) -> Repeats | None:
         right = answers[row.unit.id]
         if cell := run.cell(row):
             right.append(not cell.wrong)
-    comparable = sum(len(right) > 1 for right in answers.values())
-    flipping = tuple(unit for unit, right in answers.items() if len(set(right)) > 1)
+    families = {row.unit.id: family_of(row.unit) for row in run.rows}
+    units = [(families[unit], right) for unit, right in answers.items()]
+    once = share((family, any(right)) for family, right in units)
+    always = share((family, sum(right) == k) for family, right in units)
+    assert once
+    assert always
     return Repeats(
         k=k,
-        pass_at_k=proportion(sum(map(any, answers.values())), len(answers)),
-        pass_hat_k=proportion(sum(sum(right) == k for right in answers.values()), len(answers)),
-        flip_rate=proportion(len(flipping), comparable) if comparable else None,
-        flipping=flipping,
+        pass_at_k=once,
+        pass_hat_k=always,
+        flip_rate=share((family, len(set(right)) > 1) for family, right in units if len(right) > 1),
+        flipping=tuple(unit for unit, right in answers.items() if len(set(right)) > 1),
     )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_skillbench.analysis.context import GRADE_FLOORS, Grade, margin
-from pytest_skillbench.analysis.metrics import Marks, Tally, tally
+from pytest_skillbench.analysis.metrics import Marks, Tally, family_of, tally
 from pytest_skillbench.model.run import PlannedUnit, Run
 from pytest_skillbench.model.unit import DEV, HOLDOUT, PART_FACET
 
@@ -52,7 +52,7 @@ def _gap(run: Run, positive: bool) -> float:
     for row in run.rows:
         unit = row.unit
         if run.info.policy.is_positive(unit.label) is positive and (cell := run.cell(row)):
-            balance[part_of(unit), unit.family or f"\0{unit.id}"] += -1 if cell.wrong else 1
+            balance[part_of(unit), family_of(unit)] += -1 if cell.wrong else 1
     families = Counter(part for part, _ in balance)
     right = Counter(part for (part, _), lead in balance.items() if lead > 0)
     return chance_of_so_few(right[HOLDOUT], families[HOLDOUT], right[DEV], families[DEV])

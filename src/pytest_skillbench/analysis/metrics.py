@@ -1,24 +1,32 @@
-"""Counts, the rates that follow from them, and their 95% confidence intervals."""
+"""Counts, the rates that follow from them, and their 95% confidence intervals.
+
+Every interval takes the scans of one family, repeats included, to stand or fall together.
+"""
 
 import math
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pytest_skillbench.model.policy import Cell, Policy
-from pytest_skillbench.model.run import Row
+from pytest_skillbench.model.run import PlannedUnit, Row
 
 METRICS = ("precision", "recall", "f1", "fpr", "accuracy", "mcc")
 COVERAGE = "coverage"
 RIGHT_REASON = "right_reason"
 RATES = (*METRICS, COVERAGE, RIGHT_REASON)
 
-Marks = tuple[str, ...]
-"""The fields of a tally to which one row adds one."""
-
 Interval = tuple[float, float]
 
 Z95 = 1.959963984540054
+
+
+class Marks(NamedTuple):
+    """The fields of a tally to which one row adds one, and the row's family."""
+
+    family: str
+    fields: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,9 +36,23 @@ class RateEstimate:
     high: float
 
 
-def proportion(hits: int, total: int, repeats: int = 1) -> RateEstimate:
-    """Repeats of a unit are no new evidence about other units, so the interval counts units."""
-    return RateEstimate(hits / total, *wilson(hits / repeats, total / repeats))
+def family_of(unit: PlannedUnit) -> str:
+    """A unit that stands alone is a family of one."""
+    return unit.family or f"\0{unit.id}"
+
+
+def proportion(hits: int, total: int, copies: float = 1) -> RateEstimate:
+    """``copies`` is the size of the average scan's family.
+
+    The total divided by it is Kish's effective sample size, which the interval rests on.
+    """
+    return RateEstimate(hits / total, *wilson(hits / copies, total / copies))
+
+
+def share(answers: Iterable[tuple[str, bool]]) -> RateEstimate | None:
+    """The share of true answers, each given with its family. None if there are no answers."""
+    whole = tally(Marks(family, ("tp" if hit else "fn",)) for family, hit in answers)
+    return whole.estimate("recall")
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +83,8 @@ class Tally:
     reason_unmet: int = 0
     reason_unscored: int = 0
     repeats: int = 1
+    families: tuple[tuple["Tally", int], ...] = field(default=(), compare=False, repr=False)
+    """The tallies of its families of several scans, each with how many families have it."""
 
     @property
     def positives(self) -> int:
@@ -103,54 +127,66 @@ class Tally:
         """The estimate had every unscored unit gone wrong, and had every one gone right."""
         if metric == COVERAGE:
             return self.estimate(metric), self.estimate(metric)
-        settled = replace(self, unscored_positives=0, unscored_negatives=0, reason_unscored=0)
-        worst = replace(
-            settled,
-            fn=self.fn + self.unscored_positives,
-            fp=self.fp + self.unscored_negatives,
-            reason_unmet=self.reason_unmet + self.reason_unscored,
-        )
-        best = replace(
-            settled,
-            tp=self.tp + self.unscored_positives,
-            tn=self.tn + self.unscored_negatives,
-            reason_met=self.reason_met + self.reason_unscored,
-        )
+        worst, best = self._settled(right=False), self._settled(right=True)
         return worst.estimate(metric), best.estimate(metric)
+
+    def _settled(self, *, right: bool) -> "Tally":
+        positives, negatives = self.unscored_positives, self.unscored_negatives
+        return Tally(
+            tp=self.tp + positives * right,
+            fn=self.fn + positives * (not right),
+            tn=self.tn + negatives * right,
+            fp=self.fp + negatives * (not right),
+            reason_met=self.reason_met + self.reason_unscored * right,
+            reason_unmet=self.reason_unmet + self.reason_unscored * (not right),
+            families=tuple((it._settled(right=right), count) for it, count in self.families),
+        )
 
     def estimate(self, metric: str) -> RateEstimate | None:
         """Over the scored units."""
         tp, fp, tn, fn = self.tp, self.fp, self.tn, self.fn
-        if metric == "recall":
-            return self._share(tp, fn)
-        if metric == "fpr":
-            return self._share(fp, tn)
-        if metric == COVERAGE:
-            return self._share(tp + fp + tn + fn, self.unscored)
-        if metric == RIGHT_REASON:
-            return self._share(self.reason_met, self.reason_unmet)
-        # With one class alone, the rest would flatter: no false alarm is possible, or no miss.
-        return self._of_both_classes(metric) if tp + fn and tn + fp else None
-
-    def _of_both_classes(self, metric: str) -> RateEstimate | None:
-        tp, fp, tn, fn = self.tp, self.fp, self.tn, self.fn
-        if metric == "precision":
-            return self._share(tp, fp)
-        if metric == "accuracy":
-            return self._share(tp + tn, fp + fn)
-        k = self.repeats
-        if metric == "f1":
-            interval = f1_interval(tp / k, fp / k, fn / k)
-            return RateEstimate(2 * tp / (2 * tp + fp + fn), *interval)
-        if (value := mcc(tp, fp, tn, fn)) is None:
+        # With one class alone, these would flatter: no false alarm is possible, or no miss.
+        if metric in _NEED_BOTH_CLASSES and not (tp + fn and tn + fp):
             return None
-        return RateEstimate(value, *mcc_interval(tp / k, fp / k, tn / k, fn / k))
+        if metric == "mcc":
+            if (value := mcc(tp, fp, tn, fn)) is None:
+                return None
+            k = max(self.copies("recall"), self.copies("fpr"))
+            return RateEstimate(value, *mcc_interval(tp / k, fp / k, tn / k, fn / k))
+        hits, total = _FRACTIONS[metric](self)
+        if not total:
+            return None
+        k = self.copies(metric)
+        if metric == "f1":
+            return RateEstimate(2 * tp / (tp + total), *f1_interval(tp / k, fp / k, fn / k))
+        return proportion(hits, total, k)
 
-    def _share(self, hits: int, others: int) -> RateEstimate | None:
-        return proportion(hits, hits + others, self.repeats) if hits + others else None
+    def copies(self, metric: str) -> float:
+        """The size of the average scan's family, among the scans in the metric's denominator."""
+        fraction = _FRACTIONS[metric]
+        sizes = ((fraction(family)[1], count) for family, count in self.families)
+        pairs = sum(size * (size - 1) * count for size, count in sizes)
+        return 1 + pairs / fraction(self)[1] if pairs else 1
+
+
+_NEED_BOTH_CLASSES = ("precision", "accuracy", "f1", "mcc")
+# The numerator and the denominator of the proportion behind each interval.
+_FRACTIONS: dict[str, Callable[[Tally], tuple[int, int]]] = {
+    "recall": lambda it: (it.tp, it.tp + it.fn),
+    "fpr": lambda it: (it.fp, it.fp + it.tn),
+    "precision": lambda it: (it.tp, it.tp + it.fp),
+    "accuracy": lambda it: (it.tp + it.tn, it.planned - it.unscored),
+    "f1": lambda it: (it.tp, it.tp + it.fp + it.fn),
+    COVERAGE: lambda it: (it.planned - it.unscored, it.planned),
+    RIGHT_REASON: lambda it: (it.reason_met, it.reason_met + it.reason_unmet),
+}
 
 
 def marks(row: Row, policy: Policy) -> Marks:
+    return Marks(family_of(row.unit), _fields(row, policy))
+
+
+def _fields(row: Row, policy: Policy) -> tuple[str, ...]:
     cell = policy.cell(row.unit.label, row.result)
     if not policy.is_positive(row.unit.label):
         return (cell or "unscored_negatives",)
@@ -162,17 +198,24 @@ def marks(row: Row, policy: Policy) -> Marks:
 
 
 def tally(marked: Iterable[Marks], repeats: int = 1) -> Tally:
+    by_family: dict[str, list[str]] = defaultdict(list)
+    for family, fields in marked:
+        by_family[family] += fields
     counts: Counter[str] = Counter()
-    for fields, rows in Counter(marked).items():
-        for field in fields:
-            counts[field] += rows
-    return Tally(**counts, repeats=repeats)
+    families = []
+    # Most families are alike, so each kind is tallied once.
+    for fields, count in Counter(map(tuple, by_family.values())).items():
+        own = Counter(fields)
+        counts.update({name: scans * count for name, scans in own.items()})
+        if len(fields) > 1:
+            families.append((Tally(**own, families=()), count))
+    return Tally(**counts, repeats=repeats, families=tuple(families))
 
 
 def wilson(hits: float, total: float) -> Interval:
     """The Wilson score interval of a proportion. ``total`` must be above zero.
 
-    Counts may be fractions, as when repeats are scaled down to units.
+    Counts may be fractions, as when scans are scaled down for their families.
     """
     centre = (hits + Z95**2 / 2) / (total + Z95**2)
     half = Z95 * math.sqrt(hits * (total - hits) / total + Z95**2 / 4) / (total + Z95**2)

@@ -32,6 +32,7 @@ _CELLS = {Cell.TP: "caught", Cell.FN: "missed", Cell.FP: "false alarm", Cell.TN:
 _LEFT_OUT = {
     "answer": "it holds the answer",
     "debris": "made by an operating system",
+    "lines": "lines that tell the label; line numbers count without them",
     "link": "what the link leads to",
     "special": "not a regular file",
 }

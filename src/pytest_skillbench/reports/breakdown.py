@@ -127,8 +127,7 @@ def families(assessment: Assessment) -> Iterator[Block]:
         ("Each unit", figure(found.by_unit.value), interval(found.by_unit)),
         ("Each family", figure(found.by_family.value), interval(found.by_family)),
     ]
-    note = "Both intervals resample whole families."
-    yield ReportTable("", ("Counting", "Recall", "95% interval"), rows, note=note)
+    yield ReportTable("", ("Counting", "Recall", "95% interval"), rows)
     largest = [
         (family.example, f"{family.units:,}", figure(family.recall)) for family in found.groups
     ]
@@ -151,8 +150,7 @@ def repeats(assessment: Assessment) -> Iterator[Block]:
     rows = [
         (name, figure(share.value), interval(share)) for name, share in measures.items() if share
     ]
-    note = "Every interval in this report counts units, not repeats."
-    yield ReportTable("", ("Measure", "Share of units", "95% interval"), rows, note=note)
+    yield ReportTable("", ("Measure", "Share of units", "95% interval"), rows)
     if flipping := [(unit,) for unit in found.flipping]:
         yield ReportTable(
             f"{counted(len(flipping), 'unit')} flipped", ("Unit",), flipping, folded=True

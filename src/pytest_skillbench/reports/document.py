@@ -100,7 +100,6 @@ class Document:
     tiles: Sequence[Tile]
     sections: Sequence[Section]
     footer: str
-    tiles_note: str = ""
 
 
 def sections(*titled: tuple[str, Iterable[Block]]) -> list[Section]:

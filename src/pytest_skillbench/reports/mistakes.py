@@ -17,7 +17,6 @@ from pytest_skillbench.reports.wording import (
     interval,
     no_rule,
     remedies,
-    widest,
 )
 from pytest_skillbench.store.loading import Quotes
 
@@ -145,9 +144,7 @@ def _on_certainty(assessment: Assessment) -> Iterator[str]:
     metric, subject = "recall", "Recall"
     if not assessment.whole.positives:
         metric, subject = "fpr", "The false-positive rate"
-    if metric in assessment.family_intervals:
-        subject = f"Allowing for near-copies, {subject.lower()}"
-    rate = widest(assessment, metric)
+    rate = assessment.rates[metric]
     if (rate.high or 0) - (rate.low or 0) > _WIDE_INTERVAL:
         remedy = "a larger corpus"
         if assessment.units < info.scope.corpus_units or info.early_decisions:

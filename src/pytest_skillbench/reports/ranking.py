@@ -27,7 +27,6 @@ _RANKED_METRICS = {
     "mcc": "MCC",
     "coverage": "Coverage",
 }
-_WIDEST = "An interval allows for families of near-copies wherever that makes it wider."
 Entrants = Sequence[tuple[str, Placing]]
 
 
@@ -76,16 +75,12 @@ def _ranking(entrants: Entrants) -> Iterator[Block]:
     )
     yield ReportTable("", header, rows, note=note)
     for metric in ("recall", "fpr"):
-        named = [(name, wording.widest(each.shared, metric)) for name, each in entrants]
+        named = [(name, each.shared.rates[metric]) for name, each in entrants]
         if any(rate.value is not None for _, rate in named):
-            widened = any(metric in each.shared.family_intervals for _, each in entrants)
             title = wording.METRIC_NAMES[metric]
             rows = [(n, figure(r.value), wording.interval(r), figure(r.worst)) for n, r in named]
             table = ReportTable(
-                capital(title),
-                ("Run", "Value", "95% interval", "Worst case"),
-                rows,
-                note=_WIDEST if widened else "",
+                capital(title), ("Run", "Value", "95% interval", "Worst case"), rows
             )
             yield Chart(charts.intervals(named, f"{title} and 95% interval"), table)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC
-from itertools import compress, pairwise
+from itertools import compress
 
 from pytest_skillbench.analysis.assessment import Assessment
 from pytest_skillbench.analysis.breakdowns import patterns
@@ -46,7 +46,6 @@ def run_report(assessment: Assessment, quotes: Quotes | None = None) -> Document
         subtitle=f"{wording.capital(wording.scope(assessment))}. {date(info)}.",
         notices=wording.notices(assessment) + ([] if quotes is None else [_QUOTING]),
         tiles=list(tiles(assessment)),
-        tiles_note=wording.which_interval(assessment),
         sections=sections(
             ("Against the baseline", against_baseline(comparison) if comparison else ()),
             ("Results", results(assessment)),
@@ -80,8 +79,6 @@ def tiles(assessment: Assessment) -> Iterator[Tile]:
     for metric in ("recall", "fpr", "precision"):
         if (rate := assessment.rates[metric]).value is not None:
             notes = [f"95%: {wording.interval(rate, digits=2)}"]
-            if wider := assessment.family_intervals.get(metric):
-                notes.append(f"{wording.FAMILY_AWARE}: {wording.interval(wider, digits=2)}")
             if assessment.whole.unscored:
                 notes.append(f"worst case: {figure(rate.worst)}")
             yield Tile(capital(METRIC_NAMES[metric]), figure(rate.value), notes)
@@ -104,7 +101,7 @@ def _is_graded_on_holdout(assessment: Assessment) -> bool:
 
 def _grade_span(assessment: Assessment) -> str:
     """The grades that the two rates' intervals allow. Empty if they allow only one."""
-    recall, fpr = wording.widest(assessment, "recall"), wording.widest(assessment, "fpr")
+    recall, fpr = assessment.rates["recall"], assessment.rates["fpr"]
     if assessment.holdout and _is_graded_on_holdout(assessment):
         recall, fpr = map(assessment.holdout.held_out.rate, ("recall", "fpr"))
     if (
@@ -125,16 +122,13 @@ def _grade_span(assessment: Assessment) -> str:
 def results(assessment: Assessment) -> Iterator[Block]:
     yield Paragraph(" ".join(_in_words(assessment)))
     header, *rows = wording.rate_table(assessment)
-    for above, row in pairwise(rows):
-        if row[0].startswith(" "):  # a page would lose the indent that ties it to the rate above
-            row[0] = f"{above[0]}, {row[0].strip()}"
-    note = [wording.policy(assessment.run.info), wording.which_interval(assessment)]
+    note = [wording.policy(assessment.run.info)]
     note += [_COLUMN_NOTES[name] for name in header if name in _COLUMN_NOTES]
     yield ReportTable(
         "",
         [capital(name or "metric") for name in header],
         [[capital(name), *figures] for name, *figures in rows],
-        note=" ".join(filter(None, note)),
+        note=" ".join(note),
     )
     yield _confusion(assessment)
     yield _verdicts(assessment)

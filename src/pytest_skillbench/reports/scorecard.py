@@ -56,7 +56,10 @@ def scorecard(assessment: Assessment) -> dict[str, Any]:
         "risks": {risk: _part(part, RISK_METRICS) for risk, part in assessment.risks.items()},
         "families": assessment.families.model_dump(mode="json") if assessment.families else None,
         "family_intervals": {
-            metric: asdict(wide) for metric, wide in assessment.family_intervals.items()
+            metric: asdict(estimate)
+            for metric in ("recall", "fpr")
+            if whole.copies(metric) > assessment.run.info.repeats
+            and (estimate := whole.estimate(metric))
         },
         "repeats": asdict(assessment.repeats) if assessment.repeats else None,
         "spending": asdict(assessment.spending),

@@ -62,7 +62,7 @@ def leaderboard_summary(
         shared, own, ranked = placing.shared, in_sight(placing.own), f"{placing.rank}. {name}"
         grade = [shared.grade.letter if shared.grade else wording.UNDEFINED] * graded
         values.append([ranked, *grade, *(figure(shared.rates[m].value) for m in metrics)])
-        intervals.append([ranked, *(wording.interval(wording.widest(shared, m)) for m in spanned)])
+        intervals.append([ranked, *(wording.interval(shared.rates[m]) for m in spanned)])
         if lines := [
             *_notices(own, width),
             *_remedies(own, width),
@@ -125,8 +125,6 @@ def _counts(assessment: Assessment, width: int) -> Iterator[Line]:
 def _rates(assessment: Assessment, width: int) -> Iterator[Line]:
     header, *rows = wording.rate_table(assessment, beside_flag_all=width >= 80)
     yield from in_columns(header, rows, width)
-    if note := wording.which_interval(assessment):
-        yield from wrapped(note, width)
 
 
 def _parts(assessment: Assessment, width: int) -> Iterator[Line]:

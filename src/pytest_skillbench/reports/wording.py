@@ -1,7 +1,6 @@
 """The phrases that the terminal summary and the written reports share."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import compress
 
 from pytest_skillbench.analysis.assessment import Assessment, Placing
@@ -15,7 +14,6 @@ from pytest_skillbench.model.unit import AS_PUBLISHED, Label
 from pytest_skillbench.reports.hints import profile_hints
 
 UNDEFINED = "n/a"
-FAMILY_AWARE = "family-aware"
 RANK_IS_NO_TEST = "A rank is not a test: skillbench compare says whether a gap is real."
 METRIC_NAMES = {
     "recall": "recall",
@@ -55,12 +53,6 @@ def with_interval(rate: Rate | RateEstimate | None) -> str:
     return f"{figure(rate.value)} ({interval(rate)})"
 
 
-def widest(assessment: Assessment, metric: str) -> Rate:
-    """The rate, with its family-aware interval if that is the wider."""
-    rate, wider = assessment.rates[metric], assessment.family_intervals.get(metric)
-    return replace(rate, low=wider.low, high=wider.high) if wider else rate
-
-
 def rate_table(assessment: Assessment, *, beside_flag_all: bool = True) -> list[list[str]]:
     """The headline rates, below a header. A column that would add nothing is left out."""
     whole, floor = assessment.whole, flag_everything(assessment.whole)
@@ -71,34 +63,20 @@ def rate_table(assessment: Assessment, *, beside_flag_all: bool = True) -> list[
         flagging = figure(floor[metric]) if metric in floor else ""
         name = METRIC_NAMES[metric]
         table.append([name, figure(rate.value), interval(rate), figure(rate.worst), flagging])
-        if wider := assessment.family_intervals.get(metric):
-            table.append([f"  {FAMILY_AWARE}", "", interval(wider), "", ""])
     wanted = (True, True, True, whole.unscored > 0, beside_flag_all and whole.in_scope("f1"))
     return [list(compress(row, wanted)) for row in table]
 
 
-def which_interval(assessment: Assessment) -> str:
-    """Empty unless a rate has two intervals."""
-    if not assessment.family_intervals:
-        return ""
-    cause = "Some units are near-copies"
-    if (found := assessment.families) and "recall" in assessment.family_intervals:
-        positives = f"{found.units:,} scored {positives_name(assessment.run.info)} units"
-        families = "1 family" if found.families == 1 else f"{found.families:,} families"
-        cause = f"The {positives} form only {families}"
-    return (
-        f"{cause}, so trust the wider, {FAMILY_AWARE} interval. Gates on .low and .high use the "
-        "narrower one."
-    )
-
-
 def field_precision(assessment: Assessment) -> str:
-    """Empty if there is none. At a low prevalence, its interval is often most of 0 to 1."""
+    """Empty if there is none."""
     precision = assessment.precision_at_prevalence
-    if precision.value is None:
+    if precision.low is None:
         return ""
+    said = with_interval(precision)
+    if precision.value is None:
+        said = f"from {interval(precision)}"
     share, positives = f"{assessment.prevalence * 100:g}%", positives_name(assessment.run.info)
-    return f"{with_interval(precision)} if {share} of units were {positives}"
+    return f"{said} if {share} of units were {positives}"
 
 
 def score_figures(assessment: Assessment, curves: Curves) -> str:

@@ -39,7 +39,6 @@ class TrendPoint:
     runs: int
     units: int
     rates: dict[str, Rate]
-    """An interval allows for families wherever that makes it wider."""
     holdout_recall: float | None
     cost: Total | None
     """What all of the step's runs spent. None if they use no model."""
@@ -114,8 +113,6 @@ def trend_point(run: Run, previous: Run | None, costs: Sequence[Total]) -> Trend
     """``costs`` has one total for each run of the step."""
     figures = assess(run.with_info(gates=(), baseline=None))
     rates = {metric: figures.rates[metric] for metric in TREND_METRICS}
-    for metric, wider in figures.family_intervals.items():
-        rates[metric] = replace(rates[metric], low=wider.low, high=wider.high)
     held_out = figures.facets.get("part", {}).get("holdout")
     spent = sum(cost.at_least for cost in costs)
     is_known = all(cost.total is not None for cost in costs)
