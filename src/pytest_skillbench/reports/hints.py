@@ -5,9 +5,7 @@ from itertools import pairwise
 
 from pytest_skillbench.analysis.assessment import Assessment
 from pytest_skillbench.analysis.context import Curves
-from pytest_skillbench.model.exit_hint import mending_exit_codes
-from pytest_skillbench.model.scan import Failed, Scored
-from pytest_skillbench.model.text import counted
+from pytest_skillbench.model.scan import Scored
 from pytest_skillbench.model.unit import Label
 
 _SAFER = "higher_is_safer"
@@ -15,7 +13,7 @@ _LEAST_GAP, _LEAST_SCANS = 0.05, 3
 
 
 def profile_hints(assessment: Assessment) -> list[str]:
-    hints = (_backwards_score(assessment), _exit_codes(assessment), _threshold_sign(assessment))
+    hints = (_backwards_score(assessment), _threshold_sign(assessment))
     return [hint for hint in hints if hint]
 
 
@@ -60,23 +58,6 @@ def _falls_as_verdicts_rise(assessment: Assessment) -> bool:
             scores[row.result.verdict].append(row.result.score)
     mildest_first = [each for each in scores.values() if each]
     return len(mildest_first) > 1 and max(mildest_first[-1]) < min(mildest_first[0])
-
-
-def _exit_codes(assessment: Assessment) -> str | None:
-    found = [
-        mending
-        for row in assessment.run.rows
-        if isinstance(row.result, Failed)
-        and row.result.reason == "exit_code"
-        and (mending := mending_exit_codes(row.result.message))
-    ]
-    if not found:
-        return None
-    codes = sorted({code for each in found for code in each})
-    return (
-        f"The scanner's exit code voided a readable report in {counted(len(found), 'scan')}. If it "
-        f"exits so for a finding, set exit_codes = {codes} in its profile."
-    )
 
 
 def _threshold_sign(assessment: Assessment) -> str | None:
