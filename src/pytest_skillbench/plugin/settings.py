@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 MAX_REPEATS = 1000
 DEFAULT_SECONDS = 300.0
+_SECONDS_TO_REPORT = 60
 _REQUEST_FIELDS = {
     "skillbench": "corpus",
     "skillbench_min_recall": "gates",
@@ -201,18 +202,19 @@ def _shard(typed: str | None) -> tuple[int, int] | None:
     return int(match[1]), int(match[2])
 
 
-def session_deadline(config: pytest.Config) -> float | None:
-    """In pytest-timeout's order: the option, the environment, the ini key. None is no deadline."""
+def session_deadline(config: pytest.Config, allowance: float = 0) -> float | None:
+    """None is no deadline. The default outlasts the ``allowance`` that a scanner gives itself."""
+    if (given := _given_timeout(config)) is not None:
+        return _seconds(given)
+    return max(DEFAULT_SECONDS, allowance + _SECONDS_TO_REPORT)
+
+
+def _given_timeout(config: pytest.Config) -> str | float | None:
+    """In pytest-timeout's order: the option, the environment, the ini key."""
     if config.getoption("timeout", "absent") == "absent":  # -p no:timeout
-        return DEFAULT_SECONDS
-    for given in (
-        config.option.timeout,
-        os.environ.get("PYTEST_TIMEOUT"),
-        config.getini("timeout"),
-    ):
-        if given not in (None, ""):
-            return _seconds(given)
-    return DEFAULT_SECONDS
+        return None
+    places = (config.option.timeout, os.environ.get("PYTEST_TIMEOUT"), config.getini("timeout"))
+    return next((given for given in places if given not in (None, "")), None)
 
 
 def item_deadline(item: pytest.Item, default: float | None) -> float | None:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.policy import Cell
 from pytest_skillbench.model.scan import Failed, Outcome, Scan
 from pytest_skillbench.model.unit import Label
@@ -32,7 +33,7 @@ class Forecast:
     cost: float | None
 
 
-def forecast(plan: Plan, store: Store) -> Forecast:
+def forecast(plan: Plan, store: Store, calls: CallMode = CallMode.AUTO) -> Forecast:
     typical = store.typical_scan(plan.info.scanner)
     to_scan = len(plan.to_scan)
     rejected = sum(isinstance(task.known, Failed) for task in plan.tasks)

@@ -4,7 +4,7 @@ import importlib.util
 import os
 import re
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Annotated, ClassVar, Self
 from urllib.parse import urlsplit
 
@@ -25,6 +25,7 @@ from pytest_skillbench.scanners.profile import (
     Words,
 )
 from pytest_skillbench.scanners.providers import PROVIDERS, bedrock_url, is_openai, provider_named
+from pytest_skillbench.scanners.providers import Endpoint as Endpoint
 
 DEFAULT_RETRIES = 2
 # In a process of its own, so that each token is signed with whatever the AWS chain holds by then.
@@ -52,34 +53,6 @@ def _checked_patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
 
 
 Url = Annotated[str, AfterValidator(checked_url)]
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    """Where model calls go, and where their key comes from. A command may leave any part open."""
-
-    provider: str | None
-    model: str | None
-    base_url: str | None
-    key_variables: tuple[str, ...]
-    """The first that is set holds the key. Empty if none is needed, or a command gives it."""
-    credential_command: tuple[str, ...] | None
-    key_target: str | None
-    """The variable in which the scanner gets the key."""
-    no_gateway: str | None = None
-    """Why a built-in scanner's calls cannot pass through the gateway, if so."""
-
-    @property
-    def host(self) -> str | None:
-        return self.base_url and urlsplit(self.base_url).netloc
-
-    def key_variable(self) -> str:
-        """The variable that holds the key. Raises SetupError."""
-        for name in self.key_variables:
-            if os.environ.get(name, "").strip():
-                return name
-        names = " or ".join(self.key_variables)
-        raise SetupError(f"there is no key. Set {names}, or add a credential_command.")
 
 
 class ModelProfile(Profile):

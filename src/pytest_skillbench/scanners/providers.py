@@ -1,8 +1,11 @@
-"""The model providers that a profile can name: their addresses, keys and prefixes."""
+"""The model providers that a profile can name, and the endpoint that its calls go to."""
 
+import os
 import re
 from dataclasses import dataclass
 from urllib.parse import urlsplit
+
+from pytest_skillbench.model.errors import SetupError
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,34 @@ _ALIASES = {
     "ollama-chat": "ollama",
 }
 _ON_BEDROCKS_OPENAI_ROUTE = re.compile(r"(.*[./])?(gpt-(?!oss)|gemma-4|grok-)")
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Where model calls go, and where their key comes from. A command may leave any part open."""
+
+    provider: str | None
+    model: str | None
+    base_url: str | None
+    key_variables: tuple[str, ...]
+    """The first that is set holds the key. Empty if none is needed, or a command gives it."""
+    credential_command: tuple[str, ...] | None
+    key_target: str | None
+    """The variable in which the scanner gets the key."""
+    no_gateway: str | None = None
+    """Why a built-in scanner's calls cannot pass through the gateway, if so."""
+
+    @property
+    def host(self) -> str | None:
+        return self.base_url and urlsplit(self.base_url).netloc
+
+    def key_variable(self) -> str:
+        """The variable that holds the key. Raises SetupError."""
+        for name in self.key_variables:
+            if os.environ.get(name, "").strip():
+                return name
+        names = " or ".join(self.key_variables)
+        raise SetupError(f"there is no key. Set {names}, or add a credential_command.")
 
 
 def provider_named(name: str) -> str:

@@ -26,10 +26,11 @@ from pytest_skillbench.model.run import RunInfo
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.secrets import MIN_SECRET_LENGTH
 from pytest_skillbench.model.sockets import connect
-from pytest_skillbench.scanners.endpoint import Endpoint, ModelProfile
+from pytest_skillbench.scanners.endpoint import ModelProfile
 from pytest_skillbench.scanners.locate import find_program
 from pytest_skillbench.scanners.process import Launch
 from pytest_skillbench.scanners.profile import Profile
+from pytest_skillbench.scanners.providers import Endpoint
 from pytest_skillbench.scanners.sandbox.confining import enclosed
 from pytest_skillbench.scanners.scanner import Scanner
 from pytest_skillbench.staging.workspace import workspace

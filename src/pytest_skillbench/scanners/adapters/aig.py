@@ -10,7 +10,7 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Failed, Finding, Outcome, Scan, Scored
 from pytest_skillbench.model.unit import Label
 from pytest_skillbench.scanners.adapters.command import bad_exit
-from pytest_skillbench.scanners.endpoint import Endpoint, ModelProfile, Url
+from pytest_skillbench.scanners.endpoint import ModelProfile, Url
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import Build, Package, find_package
 from pytest_skillbench.scanners.parsing.contract import worst
@@ -29,6 +29,7 @@ from pytest_skillbench.scanners.parsing.values import (
     unknown_shape,
 )
 from pytest_skillbench.scanners.profile import Operational, Word, without
+from pytest_skillbench.scanners.providers import Endpoint
 
 _PACKAGE = Package(
     "skill_scan",
