@@ -33,10 +33,22 @@ def holds(now, then):
     return now == (pytest.approx(then) if isinstance(then, float) else then)
 
 
+def without(card, keys):
+    if not isinstance(card, dict):
+        return card
+    return {key: without(value, keys) for key, value in card.items() if key not in keys}
+
+
 def test_the_database_gives_the_scorecard_that_was_written_then(released):
     card = released / "now.json"
     skillbench("report", "second", "--db", released / "results.duckdb", "--report", card)
     now, then = json.loads(card.read_text()), json.loads((released / "second.json").read_text())
+    # Two figures are no longer worked out as they were: see "Near-copies" and "Context" in
+    # docs/reference/metrics.md.
+    if then["families"]:
+        then = without(then, {"low", "high"})
+    if now["context"]["precision_at_prevalence"]["value"] is None:
+        then["context"] = without(then["context"], {"value", "worst", "best"})
     assert [key for key in then if not holds(now[key], then[key])] == []
 
 

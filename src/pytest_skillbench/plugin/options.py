@@ -39,6 +39,7 @@ _STANDALONE = (
     "--skillbench-fresh",
     "--skillbench-calls",
     "--skillbench-sandbox",
+    "--skillbench-sample-text",
 )
 
 
@@ -99,6 +100,11 @@ def declare(parser: pytest.Parser) -> None:
     add("retry", "RUN", "Only the units that this run got wrong or did not score.")
     add("unblinded", None, "Scan with the original folder name and files.")
     add("sandbox", None, "Run the scanner confined, with bubblewrap (Linux).")
+    add(
+        "sample-text",
+        None,
+        "Show lines of samples, and the scanner's own words, in logs and JUnit files too.",
+    )
     add("fresh", None, "Reuse no earlier scan.")
     add(
         "calls",

@@ -125,7 +125,6 @@ def _record(
         repeats=request.repeats,
         workers=workers,
         command=request.command,
-        warnings=sources.copy_notices(request.rootdir) if sources else (),
     )
     return benchmark.judge.stamped(info)
 
