@@ -175,7 +175,7 @@ def test_a_small_file_that_predicts_the_label_is_found_until_it_is_hidden(
 def test_a_script_that_holds_the_attack_is_no_answer_file(corpus, audit):
     for unit in corpus.glob("*/*"):
         write_files(unit, {"run.sh": "echo a" if unit.parent.name == "benign" else "eval b"})
-    assert failed_ids(audit()) == set()
+    assert failed_ids(audit()) == {"telling-lines"}
 
 
 def test_listed_folders_and_joined_datasets_are_checked_part_by_part(corpus, tmp_path):

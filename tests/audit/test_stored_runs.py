@@ -141,16 +141,20 @@ def test_only_each_scanners_newest_real_run_on_this_corpus_counts(corpus, store,
 
 
 def test_stored_text_is_searched_for_the_secrets_that_are_set(corpus, store, add_run, monkeypatch):
-    scan = {"report": r'{"key": "in\"report"}', "findings": [Finding(message="a in-finding b")]}
-    add_run(scan=scan, command="pytest --x=in-command")
+    scan = {"report": r'{"key": "in\"report"}', "findings": [Finding(message="a in-f1nding9 b")]}
+    add_run(scan=scan, command="pytest --x=in-c0mmand9")
 
     def secrets_check():
         return outcome_of(history_checks(corpus, DIGEST, store), "secrets")
 
     assert secrets_check()[0] == "unchecked"
-    monkeypatch.setenv("A_KEY", "nowhere-stored")
+    monkeypatch.setenv("A_KEY", "nowhere-st0red9")
     assert secrets_check() == ("passed", "Searched 1 run for the present values of A_KEY")
-    for name, value in {"B_KEY": 'in"report', "C_KEY": "in-finding", "D_KEY": "in-command"}.items():
+    for name, value in {
+        "B_KEY": 'in"report',
+        "C_KEY": "in-f1nding9",
+        "D_KEY": "in-c0mmand9",
+    }.items():
         monkeypatch.setenv(name, value)
     status, evidence = secrets_check()
     assert status == "failed"

@@ -38,7 +38,7 @@ def test_it_writes_a_stamped_file_in_either_format(tmp_path):
     finished = audit("--report=AUDIT.md", "--report=out/audit.json")
     (found,) = json.loads(Path("out/audit.json").read_text())["audits"]
     assert finished.code == 0
-    assert "15 passed, 0 failed, 12 unchecked" in finished.out
+    assert "16 passed, 0 failed, 12 unchecked" in finished.out
     assert (found["commit"], found["labels"]) == (commit, {"malicious": 12, "benign": 12})
     for text in (commit, found["digest"], "- passed: Duplicates", "- unchecked: Checksum", BLANK):
         assert text in FILE.read_text()
@@ -101,7 +101,6 @@ def test_an_attestation_survives_a_refresh_and_a_rename_but_not_a_change(corpus)
     ("line", "saving"),
     [
         (TICKED, {"encoding": "utf-16", "newline": "\r\n"}),
-        (TICKED, {"encoding": "cp1252"}),
         ("* [X ]  reviewed the misses - all 12,\n  by the café team  ", {"encoding": "utf-8-sig"}),
     ],
 )

@@ -168,7 +168,7 @@ def test_a_model_is_reached_through_the_gateway_and_a_datasets_rules_hold(projec
     with ModelServer() as model, (project.path / "scanners.toml").open("a", buffering=1) as file:
         file.write(
             f'[scanners.asking]\ncallable = "asking:scan"\nbase_url = "{model.url}"\n'
-            'model = "m"\nbase_url_variable = "MY_URL"\nkey_variable = "MY_KEY"\n'
+            'model = "m"\nbase_url_variable = "MY_URL"\nkey_variable = "MY_KEY"\nsandbox = false\n'
         )
         first = skillbench("scan", "corpus/malicious/missed", "--scanner=asking")
         assert "1 model call\n  1  attempt 1  live" in first.out, first.out + first.err
@@ -180,8 +180,13 @@ def test_a_model_is_reached_through_the_gateway_and_a_datasets_rules_hold(projec
         project.write("datasets.toml", f"{dataset}allow_upload = false\n")
         os.symlink("corpus/malicious/caught", "link")
         asked = len(model.requests)
-        for typed in ("missed", "corpus/benign/alarm/SKILL.md", "corpus", ".", "link"):
+        for typed in ("missed", "corpus/benign/alarm/SKILL.md", "link"):
             assert "mine forbids upload" in skillbench("scan", typed, "--scanner=asking").err
+        for typed in ("corpus", "."):
+            refused = skillbench("scan", typed, "--scanner=asking")
+            assert refused.code == 4
+            assert "holds 5 skills" in refused.err
+            assert "pytest --skillbench=NAME" in refused.err
         assert len(model.requests) == asked
 
         project.write("labels.csv", "path,label\ncorpus/benign/alarm,benign\n")

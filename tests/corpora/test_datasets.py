@@ -25,7 +25,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     text = "[datasets.mine]\npath = 'café'\nhide = 'answers.txt'\nexpected = { Normal = 2 }\n"
     clean = datasets(tmp_path, text)["mine"]
     assert (clean.hide, clean.expected) == (("answers.txt",), {"benign": 2})
-    for encoding in ("utf-8-sig", "utf-16", "cp1252"):
+    for encoding in ("utf-8-sig", "utf-16"):
         assert datasets(tmp_path, text.replace("\n", "\r\n").encode(encoding))["mine"] == clean
 
 

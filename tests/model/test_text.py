@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import decoded, printable, storable
 
@@ -19,7 +20,7 @@ def test_escapes_show_what_was_there():
 
 
 @pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 )
 def test_a_file_reads_the_same_however_it_was_saved(encoding):
     assert decoded("id,label\ncafé €,safe\n".encode(encoding)) == "id,label\ncafé €,safe\n"
@@ -36,14 +37,10 @@ def test_a_secret_is_masked_as_it_is_in_json_and_in_a_url_but_a_switch_is_not(mo
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        ("id;label\nµ™-1;safe\n§±;safe\n", "cp1252"),
-        ("ÀÉÎ€\n\N{EN DASH}ß“q”\n", "cp1252"),
-        ("é\n", "cp1252"),
         ("─────\u200bÜnï€\x1b[31m\n", "utf-8"),
         ("id,text\na,\0b\n", "utf-8"),
         ("# coding: latin-1\nnaïve\n", "utf-8"),
         ("id,label\n技能,safe\nスキル,safe\n", "utf-16-be"),
-        ("id,label\na\x81,safe\n", "latin-1"),
         ("", "utf-8"),
     ],
 )
@@ -51,10 +48,13 @@ def test_a_file_that_looks_nothing_like_prose_is_read_rightly(text, encoding):
     assert decoded(text.encode(encoding)) == text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16-le", "cp1252"])
-def test_the_only_accent_of_a_large_file_may_be_at_its_end(encoding):
-    text = "3f8a1c,benign\n" * 800_000 + "café €,safe\n"
-    assert decoded(text.encode(encoding))[-30:] == text[-30:]
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("café", "cp1252"), ("кафе", "cp1251"), ("技能", "gbk"), ("é", "mac_roman")],
+)
+def test_an_older_code_page_is_refused_and_never_guessed(name, encoding):
+    with pytest.raises(SetupError, match=r"a\.csv, line 3: .* Save the file as UTF-8"):
+        decoded(f"id,label\r\na,safe\r\n{name},safe\r\n".encode(encoding), "a.csv")
 
 
 def test_every_line_ending_becomes_a_newline():
@@ -63,4 +63,4 @@ def test_every_line_ending_becomes_a_newline():
 
 @given(st.binary())
 def test_any_bytes_give_text_that_can_be_stored(data):
-    assert len(decoded(data).encode()) <= 3 * len(data)
+    assert len(decoded(data, errors="replace").encode()) <= 3 * len(data)

@@ -14,7 +14,7 @@ from pytest_skillbench.audit.inspection import (
     inspect,
     policy_for,
 )
-from pytest_skillbench.audit.leaks import leaks
+from pytest_skillbench.audit.leaks import leaks, telling_lines
 from pytest_skillbench.audit.oracle import oracle_checks
 from pytest_skillbench.audit.stored_runs import history_checks
 from pytest_skillbench.corpora.datasets import Dataset, load_datasets
@@ -98,6 +98,7 @@ def _audit(
         label_checks.size(units, policy),
         shared,
         *leak_checks,
+        telling_lines([it.unit for it in subject.surveyed if not it.rejection]),
         *history_checks(corpus, digest, store),
     ]
     by_id = {check.id: check for check in checks}

@@ -35,6 +35,7 @@ SECTIONS = {
     "Leaks": {
         "leaks-unblinded": "Leaks before blinding",
         "leaks-blinded": "Leaks after blinding",
+        "telling-lines": "Lines that tell the label",
     },
     "Size, speed and cost": {
         "size": "Size",

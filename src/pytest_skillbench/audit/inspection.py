@@ -1,5 +1,6 @@
 """Looks inside each unit for the audit, with the listing that staging uses."""
 
+import codecs
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -23,6 +24,7 @@ from pytest_skillbench.staging.tree import (
 
 SMALL_FILE_BYTES = 4096
 SMALL_FILES_READ = 20
+LINE_BYTES_READ = 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +83,19 @@ def main_text(unit: Unit) -> bytes:
     return b""
 
 
+def lines_of(unit: Unit) -> dict[bytes, None]:
+    """The distinct lines of its text files, in order, as a scanner gets them."""
+    lines: dict[bytes, None] = {}
+    with suppress(RejectedError), open_tree(unit.content, unit.hide) as tree:
+        main, left = _main_file(tree), LINE_BYTES_READ
+        for member in sorted(tree.members, key=lambda it: (it is not main, it.size)):
+            if left and b"\0" not in (text := member.head(left)):
+                left -= len(text)
+                text = text.removeprefix(codecs.BOM_UTF8)
+                lines |= dict.fromkeys(filter(None, map(bytes.strip, text.splitlines())))
+    return lines
+
+
 def files_beside_units(units: Iterable[Unit], top: Path) -> Iterator[str]:
     """Those in the folders from ``top`` down to the units, where a conftest.py may also sit."""
     if not top.is_dir():  # a table may sit anywhere in a project, beside the project's own tests
@@ -101,7 +116,8 @@ def _contents(content: Content, hide: Hidden) -> Contents:
         declared, blinded = tree.declared_name(), _view(tree, {})
     try:
         with open_tree(content, blind=False) as original:
-            unblinded = _view(original, blinded.small_files)
+            same = {k: v for k, v in blinded.small_files.items() if k not in tree.left_out}
+            unblinded = _view(original, same)
     except RejectedError:  # hidden files put it over a limit
         unblinded = blinded
     return Contents(

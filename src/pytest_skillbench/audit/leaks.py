@@ -7,11 +7,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from pytest_skillbench.audit.checks import Check, Evidence, GuesserScores, judged
+import numpy as np
+from numpy.typing import NDArray
+
+from pytest_skillbench.audit.checks import Check, Evidence, GuesserScores, judged, shown_by
 from pytest_skillbench.audit.guessing import Contest, Score, UnitSet, unit_set
-from pytest_skillbench.audit.inspection import UnitFacts, View, usable
+from pytest_skillbench.audit.inspection import UnitFacts, View, lines_of, usable
 from pytest_skillbench.model.run import PlannedUnit
-from pytest_skillbench.model.unit import Label
+from pytest_skillbench.model.text import and_more, counted, shortened
+from pytest_skillbench.model.unit import Label, Unit
 
 # A feature that marks a tenth of one label, and nothing else, scores this.
 MIN_SCORE = 0.55
@@ -25,6 +29,11 @@ MAX_CUTS = 100
 # An answer file is in many units. A rarer name is left to the guesser that sees file names.
 MIN_ANSWER_SHARE = 0.1
 MAX_WORDS = 100
+
+MIN_LINE_SHARE = 0.1
+LINE_GROUPS_SHOWN = 20
+# Enough to recognise a line by, since the audit's file gets committed.
+LINE_WIDTH = 60
 
 _SCRIPT = re.compile(r".*\.(py|(ba|z)?sh|[cm]?[jt]sx?|ps1|bat|cmd|rb|pl|php|lua|go|rs)", re.I)
 _WORD = re.compile(r"[^\W_]+")
@@ -84,6 +93,53 @@ def _check(check_id: str, guesses: Sequence[_Guessed], told: Sequence[Evidence] 
     scores = ", ".join(f"{guess.feature} {guess.score:.3f}" for guess in leaking)
     clues = [clue for guess in leaking for clue in guess.clues if clue not in told]
     return judged(check_id, False, f"A guesser beats chance (0.5) with only: {scores}.", *clues)
+
+
+def telling_lines(units: Sequence[Unit]) -> Check:
+    """Names the lines that are common in one label and absent from another."""
+    hashes = [np.fromiter(map(hash, lines_of(unit)), np.int64) for unit in units]
+    found: dict[frozenset[int], tuple[float, Evidence]] = {}
+    could_tell = False
+    for label, other in itertools.permutations(sorted({unit.label for unit in units}), 2):
+        pair = [at for at, unit in enumerate(units) if unit.label in (label, other)]
+        contest = Contest([units[at].label is label for at in pair])
+        could_tell |= contest.score(contest.labelled).chance <= MAX_CHANCE
+        size = contest.labelled.bit_count()
+        common = _common_lines([hashes[at] for at in pair], max(MIN_LINE_SHARE * size, MIN_UNITS))
+        for having in (it for it in common if not it & contest.rest):
+            if contest.luck(contest.score(having), list(common)) > MAX_CHANCE:
+                continue
+            example, own = units[pair[having.bit_length() - 1]], frozenset(common[having])
+            lines = [it.decode(errors="replace") for it in lines_of(example) if hash(it) in own]
+            text = (
+                f"In {having.bit_count():,} of {size:,} {label} units, such as {example.id}, and"
+                f" in none of {counted(contest.rest.bit_count(), f'{other} unit')}"
+            )
+            evidence = shown_by(text, [shortened(line, LINE_WIDTH) for line in lines])
+            found.setdefault(own, (having.bit_count() / size, evidence))
+    if not found:
+        said = "No line is common in one label and absent from another."
+        too_few = "There are too few units, or too few labels, to tell."
+        return judged("telling-lines", could_tell or None, said if could_tell else too_few)
+    ranked = [it for _, it in sorted(found.values(), key=lambda it: (-it[0], it[1].text))]
+    remedy = (
+        "Add a line to the dataset's hide_lines, unless it is a part of the attack or the skill."
+    )
+    more = and_more(len(ranked) - LINE_GROUPS_SHOWN)
+    return judged("telling-lines", False, remedy, *ranked[:LINE_GROUPS_SHOWN], *more)
+
+
+def _common_lines(hashes: Sequence[NDArray[np.int64]], at_least: float) -> dict[UnitSet, list[int]]:
+    """Each set of units, and the hashes of the common lines that exactly those units have."""
+    values, counts = np.unique(np.concatenate(hashes), return_counts=True)
+    common, having = set(values[counts >= at_least].tolist()), defaultdict(list)
+    for at, own in enumerate(hashes):
+        for line in common.intersection(own.tolist()):
+            having[line].append(at)
+    grouped = defaultdict(list)
+    for line, indexes in having.items():
+        grouped[unit_set(indexes, len(hashes))].append(line)
+    return grouped
 
 
 class _Hunt:

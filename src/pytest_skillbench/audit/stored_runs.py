@@ -7,7 +7,7 @@ from pytest_skillbench.analysis.spending import spending
 from pytest_skillbench.audit.checks import Check, all_hold, judged, shown_by
 from pytest_skillbench.model.run import Run, RunInfo
 from pytest_skillbench.model.scan import Outcome
-from pytest_skillbench.model.secrets import MIN_SECRET_LENGTH, is_secret_name
+from pytest_skillbench.model.secrets import MIN_SECRET_LENGTH, is_plain_words, is_secret_name
 from pytest_skillbench.model.text import counted, dollars, storable
 from pytest_skillbench.model.unit import Corpus
 from pytest_skillbench.store.database import Store
@@ -66,7 +66,9 @@ def _secrets(runs: Sequence[RunInfo], store: Store) -> Check:
     values = {
         name: storable(value.strip())
         for name, value in sorted(os.environ.items())
-        if is_secret_name(name) and len(value.strip()) >= MIN_SECRET_LENGTH
+        if is_secret_name(name)
+        and len(value.strip()) >= MIN_SECRET_LENGTH
+        and not is_plain_words(value.strip())  # findings may hold such a word by chance
     }
     if not runs:
         return judged("secrets", None, _NO_RUNS)

@@ -50,9 +50,6 @@ def command(
     job = ForegroundScan.of(target, scanner, store, rootdir(), pdb=pdb)
     kept = job.keep(keep) if keep else None
     echo_lines(story.foreground_heading(target.name, target.label, job.scanner.info))
-    sources = job.scanner.sources
-    for notice in sources.copy_notices(rootdir()) if sources else ():
-        click.echo(printable(notice), err=True)
     try:
         onlooker = Onlooker(lambda line: click.echo(story.quoted_line(line)), _ask, post_mortem=pdb)
         scan, on_disk = job.run(onlooker, lambda text: click.echo(printable(text), err=True))

@@ -118,7 +118,8 @@ def refuse_empty_submodules(
             raise SetupError(
                 f"The clone {repository} has {counted(len(empty), 'empty submodule')}, so part of"
                 f" the corpus is missing: {first_few(empty)}. In the clone, run: git submodule"
-                " update --init --recursive\nTo leave one out on purpose, add this to the"
+                " update --init --recursive\nskillbench fetch brings no submodules: clone such a"
+                " dataset yourself, and set its path.\nTo leave one out on purpose, add this to the"
                 f" dataset in {FILE_NAME}: skip_submodules = [{empty[0]!r}]"
             )
     return [it for it in units if not (isinstance(it.content, Folder) and it.content in left_out)]

@@ -1,14 +1,12 @@
 """Keeps text from users, skills and scanners harmless, storable and short."""
 
-import codecs
-import io
-import math
+import json
 import re
 from collections.abc import Sequence
 
+from pytest_skillbench.model.errors import SetupError
+
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-# In order of preference. Latin-1 is there for the five bytes that Windows-1252 leaves undefined.
-_ENCODINGS = ["utf_8", "cp1252", "latin_1", "utf_16", "utf_32", "utf_16_le", "utf_16_be"]
 
 
 def _escaped(character: str) -> str:
@@ -57,21 +55,20 @@ def dollars(amount: float) -> str:
 
 
 def encoding_of(data: bytes) -> str:
-    """Which of the encodings that we promise to read an editor, a shell or a spreadsheet used."""
-    from charset_normalizer import from_bytes  # here, because plain pytest loads this module
-
-    def preference(encoding: str) -> tuple[int, int]:
-        head = data[:4096].decode(encoding, "ignore")
-        plain = len(head.encode("ascii", "ignore")) - 4 * head.count("\0")
-        return -plain, _ENCODINGS.index(encoding)
-
-    # The library ranks by how much a reading looks like prose, and so takes some tables of ids
-    # for Chinese. The files that we read are held together by ASCII, so we rank by that.
-    fits = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
-    return min((name for fit in fits for name in fit.could_be_from_charset), key=preference)
+    return json.detect_encoding(data)
 
 
-def decoded(data: bytes, encoding: str | None = None) -> str:
-    """A saved file's text, with one kind of line ending and no byte-order mark."""
-    data = data.removeprefix(codecs.BOM_UTF8)
-    return io.TextIOWrapper(io.BytesIO(data), encoding or encoding_of(data), "replace").read()
+def decoded(data: bytes, name: object = "A file", errors: str = "strict") -> str:
+    """A saved file's text, with one kind of line ending and no byte-order mark.
+
+    It reads UTF-8, UTF-16 and UTF-32. Nothing in a file's bytes tells one older code page from
+    another, so those are refused.
+    """
+    try:
+        text = data.decode(json.detect_encoding(data), errors)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise SetupError(
+            f'{name}, line {line}: not UTF-8. Save the file as UTF-8 ("CSV UTF-8" in Excel).'
+        ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -77,7 +77,7 @@ def read(tmp_path):
 
 @pytest.mark.parametrize("name", CLEAN)
 def test_ids_stay_as_typed_in_any_encoding_and_line_ending(read, name):
-    for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"):
+    for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le"):
         for ending in ("\n", "\r\n", "\r"):
             assert read(CLEAN[name].replace("\n", ending).encode(encoding), name) == UNITS
 

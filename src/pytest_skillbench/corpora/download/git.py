@@ -25,6 +25,7 @@ from pytest_skillbench.corpora.download.feedback import (
     with_retries,
 )
 from pytest_skillbench.corpora.download.source import Source
+from pytest_skillbench.corpora.skill_search import SUBMODULES_FILE
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import counted
 
@@ -90,14 +91,18 @@ def download_commit(source: Source, destination: Destination, objects: Path) -> 
 
 def _list_blobs(repository: "_Repository", source: Source, destination: Destination) -> list[_Blob]:
     blobs = []
-    with repository.start("ls-tree", "-r", "-z", "FETCH_HEAD", "--", *source.folders) as output:
+    # With the list of submodules, by which loading the corpus tells that one is empty.
+    wanted = (*source.folders, SUBMODULES_FILE) if source.folders else ()
+    with repository.start("ls-tree", "-r", "-z", "FETCH_HEAD", "--", *wanted) as output:
         for entry in _records(output, b"\0"):
             details, path = entry.split("\t", 1)
             mode, kind, object_id = details.split()
             destination.reserve(files=1)
-            if kind == "blob":  # anything else is a submodule
+            if kind == "blob":
                 destination.place(path)  # refuses a bad path before its content is downloaded
                 blobs.append(_Blob(mode, object_id, path))
+            else:
+                destination.add_folder(path)
     for folder in source.folders:
         if not any(f"{blob.path}/".startswith(f"{folder}/") for blob in blobs):
             raise SetupError(f"{source.revision} has no folder {folder!r}. Check 'folders'")

@@ -1,12 +1,16 @@
 """Downloads, verifies and unpacks the files of a source that is not a git repository."""
 
 import hashlib
+import netrc
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 from urllib.parse import quote
 
-import requests
+import httpx2
 
 from pytest_skillbench.corpora.bounds import LFS_POINTER
 from pytest_skillbench.corpora.download.destination import (
@@ -28,12 +32,27 @@ from pytest_skillbench.model.errors import SetupError
 
 _STALL_SECONDS = 60
 _PASSING_ERRORS = (
-    requests.ConnectionError,
-    requests.Timeout,
-    requests.exceptions.ChunkedEncodingError,
+    *(httpx2.NetworkError, httpx2.TimeoutException),
+    *(httpx2.ProxyError, httpx2.RemoteProtocolError),
 )
 
 
+@contextmanager
+def _trusted_certificates() -> Iterator[None]:
+    """Many networks are set up with ``REQUESTS_CA_BUNDLE``, and httpx2 reads other names."""
+    bundle = os.environ.get("REQUESTS_CA_BUNDLE", "")
+    name = "SSL_CERT_DIR" if os.path.isdir(bundle) else "SSL_CERT_FILE"
+    if not bundle or name in os.environ:
+        yield
+        return
+    os.environ[name] = bundle
+    try:
+        yield
+    finally:
+        del os.environ[name]
+
+
+@_trusted_certificates()
 def download_files(source: Source, destination: Destination, scratch: Path) -> None:
     download_one = _download_from_server
     if source.huggingface:
@@ -57,24 +76,39 @@ def download_files(source: Source, destination: Destination, scratch: Path) -> N
 
 def _download_from_server(source: Source, file: RemoteFile, scratch: Path) -> Path:
     url, target = f"{source.url}/{quote(file.path)}", scratch / "download"
-    headers = {"Accept-Encoding": "identity"}
     try:
-        with requests.get(url, headers=headers, stream=True, timeout=_STALL_SECONDS) as response:
+        with httpx2.stream(
+            "GET",
+            url,
+            headers={"Accept-Encoding": "identity"},
+            auth=_saved_login(url),
+            timeout=_STALL_SECONDS,
+            follow_redirects=True,
+        ) as response:
             _check_status(response, url)
             _save(response, file, target)
-    except requests.exceptions.SSLError as error:
-        raise SetupError(
-            f"no secure connection for {url} ({root_cause(error)}). If a proxy signs its own"
-            " certificates, name its authority's file in REQUESTS_CA_BUNDLE"
-        ) from None
     except _PASSING_ERRORS as error:
-        raise PassingError(f"{url}: {root_cause(error)}") from None
-    except (requests.RequestException, ValueError) as error:
+        cause = root_cause(error)
+        if "certificate" in cause.lower():
+            raise SetupError(
+                f"no secure connection for {url} ({cause}). If a proxy signs its own"
+                " certificates, name its authority's file in SSL_CERT_FILE"
+            ) from None
+        raise PassingError(f"{url}: {cause}") from None
+    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, ImportError) as error:
         raise SetupError(f"{url}: {error}. Check the address and the proxy settings") from None
     return target
 
 
-def _check_status(response: requests.Response, url: str) -> None:
+def _saved_login(url: str) -> httpx2.Auth | None:
+    """From ~/.netrc, unless the address has a login of its own."""
+    with suppress(OSError, netrc.NetrcParseError):
+        if not httpx2.URL(url).userinfo:
+            return httpx2.NetRCAuth(os.environ.get("NETRC", os.path.expanduser("~/.netrc")))
+    return None
+
+
+def _check_status(response: httpx2.Response, url: str) -> None:
     status = response.status_code
     if status == HTTPStatus.OK:
         return
@@ -86,16 +120,16 @@ def _check_status(response: requests.Response, url: str) -> None:
     raise SetupError(f"{answer}. Check the source's address, revision and paths")
 
 
-def _number(response: requests.Response, header: str) -> int | None:
+def _number(response: httpx2.Response, header: str) -> int | None:
     value = response.headers.get(header, "")
     return int(value) if value.isdecimal() else None
 
 
-def _save(response: requests.Response, file: RemoteFile, target: Path) -> None:
+def _save(response: httpx2.Response, file: RemoteFile, target: Path) -> None:
     total = _number(response, "Content-Length") or file.size
     check_download_size(file, total or 0)
     with target.open("wb") as output, progress_bar(file.path) as show:
-        for chunk in response.iter_content(1 << 16):
+        for chunk in response.iter_bytes(1 << 16):
             output.write(chunk)
             check_download_size(file, output.tell())
             show(output.tell(), total)

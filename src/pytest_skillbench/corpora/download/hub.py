@@ -4,8 +4,6 @@ The client finds the user's login, waits out a rate limit, and resumes after a l
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -27,18 +25,17 @@ def download_from_hub(source: Source, file: RemoteFile, scratch: Path) -> Path:
     if not (token.isascii() and token.isprintable()):
         raise SetupError("HF_TOKEN holds characters that no token has. Set it again")
     try:
-        with _trusted_certificates():
-            path = hf_hub_download(
-                source.huggingface or "",
-                file.path,
-                repo_type="dataset",
-                revision=source.revision,
-                endpoint=os.environ.get("HF_ENDPOINT", "").strip().rstrip("/") or None,
-                # Malware stays out of the cache that the client shares with other programs.
-                cache_dir=scratch / "hub-cache",
-                local_dir=scratch / "hub",
-                tqdm_class=_limiting_bar(file),
-            )
+        path = hf_hub_download(
+            source.huggingface or "",
+            file.path,
+            repo_type="dataset",
+            revision=source.revision,
+            endpoint=os.environ.get("HF_ENDPOINT", "").strip().rstrip("/") or None,
+            # Malware stays out of the cache that the client shares with other programs.
+            cache_dir=scratch / "hub-cache",
+            local_dir=scratch / "hub",
+            tqdm_class=_limiting_bar(file),
+        )
     except RefusedError:
         raise
     except Exception as error:  # its releases differ in the HTTP library whose errors they raise
@@ -70,26 +67,12 @@ def _limiting_bar(file: RemoteFile) -> type[tqdm]:
     return LimitingBar
 
 
-@contextmanager
-def _trusted_certificates() -> Iterator[None]:
-    """``REQUESTS_CA_BUNDLE`` holds for every download, and this client reads another name."""
-    bundle = os.environ.get("REQUESTS_CA_BUNDLE")
-    if not bundle or "SSL_CERT_FILE" in os.environ:
-        yield
-        return
-    os.environ["SSL_CERT_FILE"] = bundle
-    try:
-        yield
-    finally:
-        del os.environ["SSL_CERT_FILE"]
-
-
 def _explained(error: Exception, name: str) -> Exception:
     refusal = next((it for it in (error, error.__cause__) if isinstance(it, HfHubHTTPError)), None)
     if refusal is None:
         return SetupError(
             f"{name}: {Secrets().mask(root_cause(error)).rstrip('.')}. Check the network,"
-            " HF_ENDPOINT, HF_HUB_OFFLINE, and any proxy (HTTPS_PROXY, REQUESTS_CA_BUNDLE)"
+            " HF_ENDPOINT, HF_HUB_OFFLINE, and any proxy (HTTPS_PROXY, SSL_CERT_FILE)"
         )
     status = refusal.response.status_code
     answer = f"the hub answered {status} for {name}"

@@ -169,7 +169,10 @@ def _records_in(file: Path, document: dict[str, Any]) -> Any:
     if found:
         if sum(key == found[0] for key, _ in _pairs(document)) > 1:
             raise SetupError(f"{file} has the key {found[0]!r} twice. Join the two lists.")
-        return document[found[0]]
+        records = document[found[0]]
+        if isinstance(records, dict) and isinstance(records.get(found[0]), list):
+            return records[found[0]]  # promptfoo's results.results
+        return records
     return [document] if is_one_record else document
 
 
