@@ -20,7 +20,6 @@ from support.warm_python import serve
 _ELSEWHERE = (".host.", ".demo.", ".download.", ".cli.", ".__main__")
 _LIBRARIES = (
     *("pytest_timeout", "xdist.dsession", "xdist.remote", "pdb"),
-    *("charset_normalizer", "platformdirs", "rich.table", "rich.console"),
 )
 
 

@@ -22,7 +22,7 @@ def cache_folder() -> Path:
 
 
 def read_text(path: Path, max_bytes: int = 1 << 30) -> str:
-    return decoded(read_bytes(path, max_bytes))
+    return decoded(read_bytes(path, max_bytes), path)
 
 
 def read_bytes(path: Path, max_bytes: int) -> bytes:
