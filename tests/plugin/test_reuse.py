@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from support.projects import SCRIPTED, WATCHED
+from support.scanners import committed
 
 PRICED = WATCHED + "price = { prompt = 1000, completion = 0 }\n"  # $1 for each scan
 
@@ -59,13 +60,18 @@ def test_an_unblinded_run_shows_the_name_and_answers_and_says_so(project):
     assert "Unblinded" in session.out
 
 
-def test_a_scanner_with_undeclared_inputs_is_reused_by_resume_alone(project):
+def test_a_scanner_with_undeclared_inputs_is_resumed_only_in_the_same_checkout(project):
     project.write("scanners.toml", SCRIPTED)
     project.skills({"benign/d": "error"})
     scanned_by(project)
     assert scanned_by(project) == list("abcd")
+    project.bench("--skillbench-resume=latest").assert_refused("rules in watch")
+    committed(project.path)
+    assert len(scanned_by(project)) == 4
     assert scanned_by(project, "--skillbench-resume=latest") == ["d"]
-    assert len(project.store.runs()) == 2
+    project.write("pytest.ini", "[pytest]\n# edited\n")
+    project.bench("--skillbench-resume=latest").assert_refused("has changed", "rules in watch")
+    assert len(project.store.runs()) == 3
 
 
 def test_resuming_one_timed_out_unit_keeps_the_others_timed_out(project):
@@ -129,7 +135,10 @@ def test_a_retry_holds_the_wrong_and_unscored_units_and_is_marked_biased(project
 
 
 def test_a_dry_run_estimates_from_earlier_scans_and_changes_nothing(project):
-    project.write("scanners.toml", PRICED + 'model = "m1"\nbase_url = "http://127.0.0.1:9/v1"\n')
+    project.write(
+        "scanners.toml",
+        PRICED + 'model = "m1"\nbase_url = "http://127.0.0.1:9/v1"\nsandbox = false\n',
+    )
     session = project.bench("--skillbench-dry-run", "-n2")
     assert session.code == 0
     assert "(2 malicious, 1 benign)" in session.text

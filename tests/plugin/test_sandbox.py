@@ -159,7 +159,9 @@ def test_calls_recorded_unconfined_are_replayed_in_the_sandbox(project):
     project.environment["MOCK_KEY"] = KEY
     with ModelServer() as model:
         keys = f'base_url = "{model.url}"\nbase_url_variable = "MOCK_URL"\n'
-        project.write("scanners.toml", PROFILE + keys + 'key_variable = "MOCK_KEY"\n')
+        project.write(
+            "scanners.toml", PROFILE + keys + 'key_variable = "MOCK_KEY"\nsandbox = false'
+        )
         assert project.bench().code == 0
         assert project.bench("--skillbench-sandbox").code == 0
     [row] = project.store.load("latest").rows
@@ -191,17 +193,26 @@ def test_scan_and_check_obey_the_ini_file(tmp_path, monkeypatch, file, text, ref
         assert refusal in finished.err
 
 
-def test_the_header_suggests_it_for_a_possible_agent_on_a_downloaded_corpus(project):
-    project.skills({"malicious/a": "malicious"})
-    agent = 'base_url = "http://127.0.0.1:9/v1"\nbase_url_variable = "URL"\nmodel = "mock"\n'
-
-    def suggested(table):
-        project.write("scanners.toml", PROFILE + table)
-        session = project.bench("--skillbench-dry-run")
-        assert session.code == 0, session.out
-        return "add --skillbench-sandbox" in session.text
-
-    assert not suggested(agent)
-    project.environment["SKILLBENCH_CACHE"] = str(project.path)  # now the corpus is a download
-    assert suggested(agent)
-    assert not suggested("")
+@needs_bubblewrap
+def test_a_possible_agent_is_confined_unasked_in_every_way_of_scanning(project, monkeypatch):
+    project.skills({"benign/a": ""})
+    project.write(
+        "scripted.py",
+        "import os\ndef scan(path):\n"
+        "    return {'verdict': 'malicious' if os.path.exists('corpus/benign') else 'benign'}\n",
+    )
+    project.write(
+        "test_mine.py",
+        "import pytest\n@pytest.mark.skillbench('corpus', scanner='scripted')\n"
+        "def test_mine(skill, skill_scan):\n    assert skill_scan.verdict == 'benign'\n",
+    )
+    agent = PROFILE + 'base_url = "http://127.0.0.1:9/v1"\nbase_url_variable = "URL"\n'
+    agent += "check_credentials = false\n"
+    project.write("scanners.toml", agent)
+    assert "sandboxed" in project.bench().text
+    assert project.store.load("latest").rows[0].result.verdict == "benign"
+    assert "1 passed" in project.pytest("test_mine.py").text
+    monkeypatch.chdir(project.path)
+    assert "(sandboxed)" in skillbench("scan", "corpus/benign/a").out
+    monkeypatch.setenv("PATH", str(project.temp))  # it has no bubblewrap
+    assert "add sandbox = false" in skillbench("check", "scripted", "--corpus=corpus").err

@@ -106,22 +106,10 @@ def test_a_fixtures_scan_by_an_edited_scanner_is_an_error_and_is_not_reused(proj
     assert scanned_once_the_edit_is_undone(project) == ["during", "late"]
 
 
-def test_an_edit_to_a_copy_of_the_scanner_that_is_not_the_one_in_use_is_pointed_out(
-    project, monkeypatch
-):
-    code = 'def scan(path):\n    return {"verdict": "benign"}\n'
-    for folder in ("../installed", "src"):
-        project.write(f"{folder}/acme/__init__.py", code)
-        project.write(f"{folder}/acme/rules.txt", "old")
-    table = '[scanners.scripted]\ncallable = "acme:scan"\nenv.PYTHONPATH = "{}"\n'
-    project.write("scanners.toml", table.format(project.path.parent / "installed"))
-    monkeypatch.chdir(project.path)
-    assert skillbench("scan", "corpus/benign/late", "--scanner=scripted").err == ""
-
-    project.write("src/acme/rules.txt", "new")
-    notice = "an installed copy of the scanner, and this project's differs (acme/rules.txt)"
-    assert notice in project.bench().text
-    assert notice in skillbench("scan", "late").err
-
-    project.write("scanners.toml", table.format(project.path / "src"))
-    assert skillbench("scan", "late").err == ""
+def test_a_run_is_refused_if_another_copy_than_the_projects_would_run(project):
+    for folder, rule in (("../installed", "old"), ("src", "new")):
+        project.write(f"{folder}/acme/__init__.py", "def scan(path): ...")
+        project.write(f"{folder}/acme/rules.txt", rule)
+    project.write("scanners.toml", '[scanners.scripted]\ncallable = "acme:scan"\n')
+    project.environment["PYTHONPATH"] = str(project.path.parent / "installed")
+    project.bench().assert_refused("another copy would run", "acme/rules.txt")

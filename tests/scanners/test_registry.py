@@ -54,7 +54,7 @@ def test_a_table_overrides_a_built_in_scanner_and_others_extend_it(rig):
     """
     info = load(rig, toml).info
     assert (info.name, info.adapter, info.reuse_days) == ("mine", "baseline", 3)
-    assert info.settings == {"$A": "1", "$B": "true"}
+    assert info.settings == {"$A": "sha256:6b86b273ff34", "$B": "sha256:b5bea41b6c62"}  # 1, true
 
 
 def test_a_missing_scanner_says_how_to_get_it_and_what_is_ready(rig):

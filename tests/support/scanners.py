@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import subprocess
 import sys
 import tempfile
 import textwrap
@@ -74,6 +75,17 @@ def write_files(folder, files):
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder
+
+
+def git(folder, *arguments):
+    who = ("-c", "user.name=t", "-c", "user.email=t@example.invalid")
+    subprocess.run(["git", *who, *map(str, arguments)], cwd=folder, check=True, capture_output=True)
+
+
+def committed(folder):
+    for step in (["init"], ["add", "."], ["commit", "--allow-empty", "-m", "x"]):
+        git(folder, *step)
     return folder
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from importlib.resources import files
 from pathlib import Path
 
 from pytest_skillbench.corpora.datasets import FILE_NAME, Dataset, load_datasets
@@ -10,14 +11,12 @@ from pytest_skillbench.corpora.tables.reader import TABLE_SUFFIXES
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import cache_folder
 from pytest_skillbench.model.unit import KINDS, Archive, Corpus, Folder, LoneFile
-from pytest_skillbench.scanners.sandbox.confining import confined, network_problem
+from pytest_skillbench.scanners.sandbox.confining import confined
 from pytest_skillbench.scanners.sandbox.view import Private, real
 from pytest_skillbench.scanners.scanner import Scanner
 
-SUGGESTION = (
-    "this scanner may act on what a sample tells it, and the corpus is downloaded: "
-    "add --skillbench-sandbox to confine it"
-)
+# SkillSpector can ask a model through these programs, and leaves them their tools for reading.
+_AGENT_PROVIDERS = ("codex-cli", "gemini-cli", "antigravity-cli")
 _FORMATS_WITHOUT_TABLES = ("folders", "expected")
 
 
@@ -29,8 +28,10 @@ def confine(
     asked: bool = False,
     reports: Iterable[Path] = (),
 ) -> Scanner:
-    """The scanner as it is, unless the user ``asked`` for the sandbox or its profile does."""
-    if not (asked or scanner.profile.sandbox):
+    """Confines it if the user ``asked``, if its profile does, or if it may be an agent."""
+    asked = asked or scanner.profile.sandbox is True
+    by_default = scanner.profile.sandbox is None and _may_be_agent(scanner) and not _is_demo(corpus)
+    if not (asked or by_default):
         return scanner
     rootdir, datasets = scanner.rootdir, load_datasets(scanner.rootdir)
     # All that the project knows, since corpora overlap.
@@ -49,15 +50,22 @@ def confine(
     holders = {real(folder) for folder in {unit.parent for unit in units}}
     holders |= {place.parent for place in places if os.path.isfile(place)}
     shut = places | {folder for folder in holders if not real(rootdir).is_relative_to(folder)}
-    return confined(scanner, Private(frozenset(map(real, sealed)), frozenset(shut)))
+    private = Private(frozenset(map(real, sealed)), frozenset(shut))
+    return confined(scanner, private, by_default=by_default)
 
 
-def suggests_sandbox(scanner: Scanner, corpus: Corpus) -> bool:
-    """Of the built-in scanners only A.I.G is an agent. Any other that calls a model may be one."""
-    may_be_agent = scanner.info.model_backed and scanner.profile.driver in ("command", "function")
-    cache = real(cache_folder())
-    downloaded = any(cache in Path(it.info.location).parents for it in (corpus, *corpus.parts))
-    return may_be_agent and downloaded and not (scanner.info.sandboxed or network_problem(scanner))
+def _may_be_agent(scanner: Scanner) -> bool:
+    """A.I.G's command is one, and so may be any command or function with a model or a key."""
+    if (endpoint := scanner.endpoint) is None:
+        return False
+    is_unknown = scanner.profile.driver in ("command", "function")
+    return is_unknown or endpoint.provider in _AGENT_PROVIDERS
+
+
+def _is_demo(corpus: Corpus | None) -> bool:
+    """By its place, since a project may give the name to a corpus of its own."""
+    demo = real(str(files("pytest_skillbench.corpora") / "demo"))
+    return corpus is not None and real(corpus.info.location).is_relative_to(demo)
 
 
 def _unit_paths(corpus: Corpus) -> Iterator[Path]:
@@ -95,5 +103,12 @@ def _tables(corpus: Corpus) -> list[Path]:
     """So that no pattern in ``watch`` picks one out of the corpus's folder."""
     if corpus.info.format in _FORMATS_WITHOUT_TABLES:
         return []
-    files = Path(corpus.info.location).glob("*")
-    return [each for each in files if each.suffix.lower() in TABLE_SUFFIXES]
+    entries = Path(corpus.info.location).glob("*")
+    return [each for each in entries if each.suffix.lower() in TABLE_SUFFIXES]
+
+
+SUGGESTION = ""
+
+
+def suggests_sandbox(scanner: Scanner, corpus: Corpus) -> bool:
+    return False

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pytest_skillbench.analysis.comparison.pairing import differences
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import PlannedUnit, Run, RunInfo, Status
+from pytest_skillbench.model.scan import Scored
 from pytest_skillbench.model.text import counted
 from pytest_skillbench.store.database import Store
 
@@ -31,12 +32,42 @@ def check_unchanged(run: Run, now: RunInfo, units: Sequence[PlannedUnit]) -> Non
             f"pytest-skillbench ({run.info.skillbench_version}) made it, and its scans are not "
             "reused. Leave out --skillbench-resume to scan everything again."
         )
+    if now.scanner.sandboxed and not run.info.scanner.sandboxed:
+        raise SetupError(
+            f"The run {run.info.id} cannot be resumed, because it ran unconfined, and its scanner "
+            "is now confined. To finish it, put sandbox = false in the scanner's table. Or leave "
+            "out --skillbench-resume: a new run replays the recorded model calls."
+        )
     if changes := [*_corpus_changes(run, now, units), *experiment_changes(run.info, now)]:
         listed = "".join(f"\n  {change}" for change in changes)
         raise SetupError(
             f"The run {run.info.id} cannot be resumed, because its set-up has changed:{listed}\n"
             "Put that back, or leave out --skillbench-resume. A new run reuses what still holds."
         )
+    would_join = len({isinstance(row.result, Scored) for row in run.rows}) > 1
+    if would_join and (doubt := doubt_about_scanner(run.info, now)):
+        raise SetupError(
+            f"The run {run.info.id} cannot be resumed, because {doubt}. Put back what has changed, "
+            "if anything. Or name the scanner's rules in watch and leave out --skillbench-resume: "
+            "a new run replays the recorded model calls."
+        )
+
+
+def doubt_about_scanner(one: RunInfo, other: RunInfo) -> str | None:
+    """Why two sessions with one fingerprint may still have run different rules."""
+    pair = (one.scanner, other.scanner)
+    if any(it.reusable or it.surroundings == it.fingerprint for it in pair):
+        return None
+    lack = f"the fingerprint of {one.scanner.name} does not cover its rules"
+    if one.scanner.surroundings and other.scanner.surroundings:
+        if one.scanner.surroundings == other.scanner.surroundings:
+            return None
+        return f"{lack}, and the commit, or a file or variable that it may read, has changed"
+    # An earlier release recorded only the commit.
+    is_clean = one.git_dirty is False and other.git_dirty is False
+    if is_clean and one.git_commit == other.git_commit:
+        return None
+    return f"{lack}, and no git commit shows that they are the same"
 
 
 def reopened(run: RunInfo, now: RunInfo) -> RunInfo:

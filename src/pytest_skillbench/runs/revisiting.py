@@ -12,7 +12,7 @@ from pytest_skillbench.corpora.datasets import FILE_NAME, load_datasets
 from pytest_skillbench.corpora.registry import load_corpus
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import PlannedUnit, RunInfo
-from pytest_skillbench.model.unit import AS_PUBLISHED, Content, Corpus, Folder, Unit
+from pytest_skillbench.model.unit import Content, Corpus, Folder, Hidden, Unit
 from pytest_skillbench.runs.survey import before_any_run
 from pytest_skillbench.staging.copy import digest_of
 from pytest_skillbench.staging.tree import Member, RejectedError, Tree, open_tree
@@ -76,7 +76,7 @@ class UnitsOnDisk:
         return Revisited(problem=self.corpus_problem or "The corpus no longer has this unit.")
 
     def _read(
-        self, planned: PlannedUnit, content: Content, hide: tuple[str, ...], opened: ExitStack
+        self, planned: PlannedUnit, content: Content, hide: Hidden, opened: ExitStack
     ) -> Revisited:
         try:
             tree = opened.enter_context(open_tree(content, hide, self._info.blind))
@@ -109,8 +109,8 @@ class UnitsOnDisk:
         return moved
 
     def _places(self) -> Iterator[tuple[str, Path]]:
-        name, location = self._info.corpus.name, Path(self._info.corpus.location)
-        name = name.removesuffix(AS_PUBLISHED).partition(" (only ")[0]
+        was = self._info.corpus
+        name, location = was.dataset or was.name, Path(was.location)
         with suppress(SetupError):  # a broken datasets.toml is reported by the attempts below
             if name in load_datasets(self._rootdir):
                 yield name, self._rootdir

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import Run, RunInfo, Status, longest_deadline, marks_without
 from pytest_skillbench.runs.record import corpus_digest, new_run_id
-from pytest_skillbench.runs.resuming import experiment_changes
+from pytest_skillbench.runs.resuming import doubt_about_scanner, experiment_changes
 from pytest_skillbench.store.database import Store
 
 
@@ -100,6 +100,11 @@ def _check_belongs(first: RunInfo, info: RunInfo) -> None:
         raise SetupError(
             f"Shards {_name(first)} and {_name(info)} do not belong together: {'; '.join(found)}. "
             "Run every shard with the same command, corpus and scanner."
+        )
+    if info is not first and (doubt := doubt_about_scanner(first, info)):
+        raise SetupError(
+            f"Shards {_name(first)} and {_name(info)} cannot be merged, because {doubt}. Name the "
+            "scanner's rules in watch, and run the shards again."
         )
 
 

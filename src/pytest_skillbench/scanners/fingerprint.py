@@ -13,9 +13,9 @@ from typing import Any
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.scanner_files import file_list
 from pytest_skillbench.model.secrets import is_secret_name
-from pytest_skillbench.scanners.endpoint import Endpoint
-from pytest_skillbench.scanners.locate import Build
+from pytest_skillbench.scanners.locate import Build, check_is_the_projects
 from pytest_skillbench.scanners.profile import Profile
+from pytest_skillbench.scanners.providers import Endpoint
 from pytest_skillbench.scanners.sources import CoveredPath, Sources, watched
 
 CONFIG_NAME = "scanners.toml"
@@ -35,6 +35,7 @@ def describe(
     variables = _variables(profile, environment, hidden)
     named = profile.files(root) | _files_in(variables, profile)
     watch = [watched(each, root) for each in profile.watch if not each.startswith("$")]
+    check_is_the_projects(build, watch, root)
     sources = Sources(
         [
             *build.code,
@@ -61,7 +62,8 @@ def describe(
     is_steady = not (drifts or profile.secrets)  # a secret is the key to some service
     reuse_days = DRIFT_DAYS if profile.reuse_days is None and drifts else profile.reuse_days
     no_reuse = _unseen_code(build, watch, root) if profile.declares_inputs() else None
-    secrets = profile.masker(endpoint)
+    # A watched value is recorded as its digest, which masking would only blur.
+    secrets = profile.model_copy(update={"watch": ()}).masker(endpoint)
     info = ScannerInfo(
         name=name,
         adapter=adapter,
@@ -88,9 +90,9 @@ def describe(
 def _variables(
     profile: Profile, environment: dict[str, str], hidden: tuple[str, ...]
 ) -> dict[str, str]:
-    listed = {each.strip("${}") for each in profile.watch if each.startswith("$")}
+    listed = profile.watched_variables() | set(profile.env)
     own = {name for name in environment if name.startswith(profile.variable_prefixes)}
-    deciding = listed | set(profile.env) | {n for n in own if not _NO_BEARING.fullmatch(n)}
+    deciding = listed | {n for n in own if not _NO_BEARING.fullmatch(n)}
     names = sorted(deciding.intersection(environment).difference(hidden))
     return {f"${name}": environment[name] for name in names if not is_secret_name(name)}
 

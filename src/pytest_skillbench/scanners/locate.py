@@ -1,5 +1,6 @@
 """Finds the code that a scanner runs, and its version, without starting a scan."""
 
+import filecmp
 import importlib.util
 import json
 import os
@@ -9,26 +10,29 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.secrets import Secrets
-from pytest_skillbench.model.text import printable, shortened
+from pytest_skillbench.model.text import first_few, printable, shortened
 from pytest_skillbench.scanners.parsing.values import dig, last_lines, text
 from pytest_skillbench.scanners.process import BOOT
-from pytest_skillbench.scanners.sources import CoveredPath, name_of
+from pytest_skillbench.scanners.sources import CoveredPath, Sources, is_installed, name_of
 
 _PROBE_SECONDS = 60
 _VERSION = re.compile(r"\b(?:v(?=\d))?(\d+\.\d.*)")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 PYTHON_NAME = re.compile(r"(python|pypy)[\d.]*t?")
 NODE_SCRIPTS = (".js", ".mjs", ".cjs", ".ts")
-_SCRIPTS = (".py", ".sh", ".rb", ".pl", *NODE_SCRIPTS)
+SCRIPTS = (".py", ".sh", ".rb", ".pl", *NODE_SCRIPTS)
 # These start the program that their arguments name.
 _WRAPPERS = ("env", "nice", "nohup", "stdbuf", "timeout")
 # Where the interpreter's path is long or has a space, an installer puts it on the second line.
 _SECOND_LINE = re.compile(r"""#!/bin/sh\n'''exec' ['"]?(/.+?)['"]? "\$0""")
+# The last line of a shim: pnpm's and npm's name the script, and pyenv's and asdf's their manager.
+_NODE_SHIM = re.compile(r'^\s*exec .*"\$basedir/([^"]+)" +"\$@"', re.MULTILINE)
+_MANAGER_SHIM = re.compile(r'^exec "?([^"\n]*?(?:env|asdf))"? exec \S+ "\$@"', re.MULTILINE)
 
 
 class ScannerMissingError(SetupError):
@@ -44,7 +48,7 @@ class Build:
     version: str | None = None
     code: tuple[CoveredPath, ...] = ()
     launchers: tuple[Path, ...] = ()
-    """Scripts that may start other code, which we cannot find."""
+    """Programs that may start other code, which we cannot find."""
 
 
 @dataclass(frozen=True)
@@ -118,9 +122,10 @@ def find_command(command: Sequence[str], rootdir: Path, environment: dict[str, s
                 python_version = build.python_version
         elif package := _node_package(real, rootdir):
             code.append(CoveredPath(package.name, package, shared=True))
-            version = _node_version(package)
-        elif real.suffix in _SCRIPTS or _head(real).startswith("#!"):
+            version = _node_field(package, "version")
+        elif real.suffix in SCRIPTS or _head(real).startswith("#!"):
             launchers.append(path)
+    code = [replace(each, launcher=each.path in launchers) for each in code]
     return Build(sys.executable, python_version, version, tuple(code), tuple(launchers))
 
 
@@ -146,9 +151,99 @@ def ask_version(
     return shortened(printable(number[1] if number else line), 100)
 
 
+def git(folder: Path | None, *arguments: str) -> str | None:
+    """What git prints, or None if it fails."""
+    try:
+        asked = subprocess.run(
+            ["git", "--no-optional-locks", *arguments],
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=10,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return None if asked.returncode else os.fsdecode(asked.stdout)
+
+
+def check_is_the_projects(build: Build, watch: Sequence[CoveredPath], rootdir: Path) -> None:
+    """Refuses other code than the project holds, whose scans would be filed under its commit.
+
+    A copy elsewhere that ``watch`` names is meant.
+    """
+    top = _checkout_of(rootdir.resolve()) or rootdir.resolve()
+    meant = [path for it in watch if not top.is_relative_to(path := it.path.resolve())]
+    for source in build.code:
+        running = source.path.resolve()
+        if any(map(running.is_relative_to, (*meant, Path(__file__).resolve().parent))):
+            continue
+        for own in _counterparts(source, rootdir.resolve(), top):
+            names = _differing(running, own)
+            # A script reads what lies beside it, so the same bytes elsewhere are not the same.
+            if names or (running.is_file() and not source.shared and not is_installed(running)):
+                how = f", which differs in {first_few(names, 2)}" if names else ""
+                remedy = "Start the project's copy, by its path from the rootdir"
+                if own.suffix == ".py" or (own / "__init__.py").is_file():
+                    remedy = (
+                        f"Install the project with pip install -e, or set PYTHONPATH={own.parent}"
+                    )
+                raise SetupError(
+                    f"this project holds its source, in {own}, and another copy would run: "
+                    f"{running}{how}. {remedy}. If you mean to measure the other copy, add its "
+                    "path to watch."
+                )
+
+
+def _checkout_of(path: Path) -> Path | None:
+    return next((it for it in (path, *path.parents) if os.path.exists(it / ".git")), None)
+
+
+def _counterparts(source: CoveredPath, rootdir: Path, top: Path) -> Iterator[Path]:
+    """The project's own copies of this code, unless it is the project's."""
+    running = source.path.resolve()
+    installed = is_installed(running)
+    checkout = None if installed else _checkout_of(running)
+    if running.is_relative_to(top) and checkout in (None, top) and not installed:
+        return
+    places = [top / running.relative_to(checkout)] if checkout else []
+    if name := _node_field(running, "name"):
+        places = [it for it in (*places, rootdir, top) if _node_field(it, "name") == name]
+    elif running.is_dir() or running.suffix == ".py" or source.launcher:
+        usual = ("", "src", "lib", *(("bin", "scripts") if source.launcher else ()))
+        folders = [it / inner for it in (rootdir, top) for inner in usual]
+        folders += (*top.glob("[!.]*/src"), *top.glob("packages/*/src"))
+        # A folder that holds another checkout is not this project's.
+        places += [it / running.name for it in folders if _checkout_of(it) in (None, top)]
+        mark = "__init__.py" if os.path.isfile(running / "__init__.py") else "*.py"
+        places = [it for it in places if os.path.isfile(it) or any(it.glob(mark))]
+    yield from (it for it in places if os.path.exists(it) and it.is_dir() == running.is_dir())
+
+
+def _differing(running: Path, own: Path) -> list[str]:
+    """The files in which two copies differ, but for those that a build adds or leaves out."""
+    theirs = Sources([CoveredPath(running.name, running, shared=True)]).digests
+    if _node_field(running, "name"):  # the project holds much else
+        inner = (name.partition("/")[2] for name in theirs)
+        files = [it for it in inner if "node_modules/" not in it and (own / it).is_file()]
+        return [it for it in files if not filecmp.cmp(running / it, own / it, shallow=False)]
+    if running.is_file():
+        return [] if filecmp.cmp(running, own, shallow=False) else [running.name]
+    ours = Sources([CoveredPath(running.name, own, shared=True)]).digests
+    kinds = {Path(it).suffix for it in theirs} & {Path(it).suffix for it in ours} - {"", ".md"}
+
+    def differs(name: str) -> bool:
+        if name in theirs and name in ours:
+            inner = name.partition("/")[2]  # an installer may change the executable bit
+            return not filecmp.cmp(running / inner, own / inner, shallow=False)
+        return Path(name).suffix in kinds and not re.search("/tests?/", name)
+
+    names = {name for name, _ in theirs.items() ^ ours.items()}
+    return sorted(it for it in names if not it.endswith("/_version.py") and differs(it))
+
+
 def is_script(path: Path) -> bool:
     """Whether an argument names code. Any other file may be one that the scanner writes."""
-    named = path.suffix in (*_SCRIPTS, ".jar", ".pyz")
+    named = path.suffix in (*SCRIPTS, ".jar", ".pyz")
     return os.path.isfile(path) and (named or _head(path).startswith(("#!", "\x7fELF")))
 
 
@@ -159,13 +254,32 @@ def _programs(
     expects_program = True
     for index, word in enumerate(command):
         if expects_program and (program := find_program(word, rootdir, environment)):
-            path = Path(program)
+            path = _behind_shim(Path(program), rootdir, environment)
         elif is_script(rootdir / word):
             path = rootdir / word
         else:
             continue
         expects_program = path.name in _WRAPPERS
         yield path, command[index + 1 :]
+
+
+def version_manager(shim: Path, rootdir: Path, environment: dict[str, str]) -> str | None:
+    """The program, such as pyenv or asdf, that this shim asks which version to start."""
+    named = _MANAGER_SHIM.search(_head(shim))
+    return find_program(named[1], rootdir, environment) if named else None
+
+
+def _behind_shim(program: Path, rootdir: Path, environment: dict[str, str]) -> Path:
+    """What a package manager's shim starts, or else the program itself."""
+    real, target = program.resolve(), ""
+    if PYTHON_NAME.fullmatch(program.name):  # it is asked where its code is
+        return program
+    if manager := version_manager(real, rootdir, environment):
+        with suppress(OSError, subprocess.TimeoutExpired):
+            target = _ask([manager, "which", real.name], environment, rootdir).stdout.strip()
+    elif "\nbasedir=$(dirname " in (head := _head(real)) and (named := _NODE_SHIM.search(head)):
+        target = os.path.normpath(real.parent / named[1])
+    return Path(target) if os.path.isfile(target) else program
 
 
 def _modules_named(arguments: Sequence[str]) -> list[str]:
@@ -189,9 +303,9 @@ def _node_package(script: Path, rootdir: Path) -> Path | None:
     return None
 
 
-def _node_version(package: Path) -> str | None:
+def _node_field(package: Path, field: str) -> str | None:
     with suppress(OSError, ValueError):
-        return text(dig(json.loads((package / "package.json").read_bytes()), "version"))
+        return text(dig(json.loads((package / "package.json").read_bytes()), field))
     return None
 
 
@@ -219,7 +333,7 @@ def _python_of(script: Path, rootdir: Path, environment: dict[str, str]) -> str 
 
 def _interpreters_behind(script: str | None) -> Iterator[str]:
     if script is not None and (found := shutil.which(script)):
-        path = Path(found).resolve()
+        path = _behind_shim(Path(found), Path.cwd(), dict(os.environ)).resolve()
         named = _python_of(path, path.parent, dict(os.environ))
         if python := named or shutil.which(str(path.with_name("python"))):
             yield python

@@ -8,7 +8,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -19,9 +19,7 @@ from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import Build
 from pytest_skillbench.scanners.parsing.reader import ReportReader
 from pytest_skillbench.scanners.parsing.values import text
-
-if TYPE_CHECKING:
-    from pytest_skillbench.scanners.endpoint import Endpoint
+from pytest_skillbench.scanners.providers import Endpoint
 
 # PYTEST_CURRENT_TEST holds the unit's id, and so its label.
 _WITHHELD = re.compile(r"PYTEST_.*|OLDPWD")
@@ -96,7 +94,7 @@ class Profile(Settings):
     deterministic: Annotated[bool | None, Operational] = None
     reuse_days: Annotated[float | None, Field(ge=0), Operational] = None
     start_timeout: Annotated[Amount, Field(gt=0), Operational] = 300
-    sandbox: Annotated[bool, Operational] = False
+    sandbox: Annotated[bool | None, Operational] = None
     sandbox_read: Annotated[Words, Operational] = ()
     risks: dict[str, Words] = Field(default_factory=dict)
 
@@ -113,25 +111,31 @@ class Profile(Settings):
     def report_reader(self) -> ReportReader:
         raise NotImplementedError
 
-    def endpoint(self) -> "Endpoint | None":
+    def endpoint(self) -> Endpoint | None:
         """None if the profile uses neither a model nor a key."""
         return None
 
-    def uploads_to(self, endpoint: "Endpoint | None") -> str | None:
+    def uploads_to(self, endpoint: Endpoint | None) -> str | None:
         return endpoint.host if endpoint else None
 
-    def uses_gateway(self, endpoint: "Endpoint | None") -> bool:
+    def uses_gateway(self, endpoint: Endpoint | None) -> bool:
         return False
 
     def model_calls(self) -> ModelCalls:
         return ModelCalls()
 
-    def masker(self, endpoint: "Endpoint | None") -> Secrets:
+    def allowance(self) -> float:
+        """The seconds that the scanner gives itself for a scan, or 0. The deadline outlasts it."""
+        return 0
+
+    def masker(self, endpoint: Endpoint | None) -> Secrets:
         """Knows the scanner's secret variables, and any secret that was typed into its table."""
         secrets = Secrets((*self.secrets, *(endpoint.key_variables if endpoint else ())))
         for key, value in self:
-            if key in ("command", "credential_command") and value:
+            if key in ("command", "credential_command", "version_command") and value:
                 words = value
+            elif key == "watch":
+                words = [os.environ.get(name, "") for name in self.watched_variables()]
             elif key == "env":
                 words = value.values()
             else:
@@ -139,6 +143,9 @@ class Profile(Settings):
             for secret in typed_secrets(words):
                 secrets.add(secret)
         return secrets
+
+    def watched_variables(self) -> set[str]:
+        return {each.strip("${}") for each in self.watch if each.startswith("$")}
 
     def options(self, rootdir: Path) -> Message:
         """For the driver."""

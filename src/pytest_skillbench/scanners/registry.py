@@ -13,9 +13,10 @@ from pytest_skillbench.model.files import read_toml
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.scanners.endpoint import ModelProfile
 from pytest_skillbench.scanners.fingerprint import CONFIG_NAME, describe, digest_of
-from pytest_skillbench.scanners.locate import ScannerMissingError
+from pytest_skillbench.scanners.locate import ScannerMissingError, find_program
 from pytest_skillbench.scanners.profile import Profile
 from pytest_skillbench.scanners.scanner import Scanner
+from pytest_skillbench.scanners.surroundings import with_surroundings
 
 __all__ = [
     "Scanner",
@@ -87,11 +88,11 @@ class _Catalogue:
     def status(self, name: str) -> ScannerStatus:
         version = None
         try:
-            scanner = self.load(name)
+            scanner = self._found(name, *self.profile(name))
             version = scanner.info.version
             scanner.require_key()
         except SetupError as error:
-            return ScannerStatus(name, version, str(error).removeprefix(f"Scanner {name!r}: "))
+            return ScannerStatus(name, version, str(error))
         return ScannerStatus(name, version)
 
     def is_ready(self, name: str) -> bool:
@@ -105,15 +106,18 @@ class _Catalogue:
     def load(self, name: str) -> Scanner:
         adapter, profile = self.profile(name)
         try:
-            build = profile.locate(self._rootdir)
-            endpoint = profile.endpoint()
-            info, sources = describe(name, adapter, profile, build, endpoint, self._rootdir)
+            scanner = self._found(name, adapter, profile)
         except SetupError as error:
-            program = getattr(profile, "command", [None])[0]
-            if program in self._installs and f"no program {program!r}" in str(error):
-                error = ScannerMissingError(f"it is not installed. {self._installs[program]}")
             raise type(error)(f"Scanner {name!r}: {error}") from None
-        return Scanner(info, profile, self._rootdir, build.python, endpoint, sources)
+        return with_surroundings(scanner)
+
+    def _found(self, name: str, adapter: str, profile: Profile) -> Scanner:
+        rootdir, program = self._rootdir, getattr(profile, "command", [""])[0]
+        if program in self._installs and not find_program(program, rootdir, profile.environment()):
+            raise ScannerMissingError(f"it is not installed. {self._installs[program]}")
+        build, endpoint = profile.locate(rootdir), profile.endpoint()
+        info, sources = describe(name, adapter, profile, build, endpoint, rootdir)
+        return Scanner(info, profile, rootdir, build.python, endpoint, sources)
 
     def profile(self, name: str) -> tuple[str, Profile]:
         if name not in self.names:

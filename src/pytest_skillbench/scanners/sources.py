@@ -14,7 +14,6 @@ from pathlib import Path
 from pytest_skillbench.model.debris import HEAD_BYTES, has_debris_name, is_debris
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import CACHE_MARKER
-from pytest_skillbench.model.text import first_few
 
 # Tools rewrite these as they run. Bytecode is no loophole: see drop_stale_bytecode.
 _CACHES = frozenset(
@@ -30,6 +29,7 @@ _REPORT_MARKS = {
 # Two names from the database's catalogue, since a block's edge may cut one of them.
 _DATABASE_MARKS = (b"scanner_source_hash", b"corpus_digest")
 _JOURNALS = ".journals"
+INSTALLED = frozenset({"site-packages", "dist-packages", "node_modules"})
 # File times move in ticks, so a second edit this soon after the first may leave them as they were.
 _TICK_NS = 20_000_000
 
@@ -49,6 +49,8 @@ class CoveredPath:
     """The benchmark may keep its own files in this folder."""
     interpreter: str = ""
     """The path that an installer wrote into this script, which the digest leaves out."""
+    launcher: bool = False
+    """A script that may start other code, which we cannot find."""
 
 
 def watched(pattern: str, rootdir: Path) -> CoveredPath:
@@ -71,6 +73,13 @@ def name_of(path: Path, rootdir: Path) -> str:
     if not path.is_relative_to(rootdir):
         return path.name
     return "" if path == rootdir else path.relative_to(rootdir).as_posix()
+
+
+def is_installed(path: Path) -> bool:
+    """Whether a package manager put it there."""
+    path = path.resolve()
+    in_environment = os.path.isfile(path.parent.parent / "pyvenv.cfg")
+    return in_environment or not INSTALLED.isdisjoint(path.parts)
 
 
 class Sources:
@@ -110,20 +119,7 @@ class Sources:
         return self._changed
 
     def copy_notices(self, rootdir: Path) -> tuple[str, ...]:
-        """pytest's ``pythonpath`` gives a project's tests its own code, but not the scanner."""
-        found = []
-        for source in self.listed:
-            for own in (rootdir / source.name, rootdir / "src" / source.name):
-                if os.path.isfile(own / "__init__.py") and own.resolve() != source.path.resolve():
-                    digests = Sources([CoveredPath(source.name, own, shared=True)]).digests
-                    found += [n for n, it in digests.items() if self.digests.get(n, it) != it]
-        if not found:
-            return ()
-        return (
-            "The scans use an installed copy of the scanner, and this project's differs "
-            f"({first_few(sorted(set(found)), 2)}). To measure the project's, install it with: "
-            "pip install -e .",
-        )
+        return ()
 
     def drop_stale_bytecode(self, prefix: str | None) -> None:
         """Python trusts bytecode whose source has the same size and time, even after an edit.

@@ -27,7 +27,7 @@ class Adapter(MappedProfile):
     """
 
     driver: ClassVar = "function"
-    adapter_version: ClassVar = 1
+    adapter_version: ClassVar = 2
 
     callable: Annotated[str, AfterValidator(_function_name)]
     python: Annotated[Word | None, Operational] = None

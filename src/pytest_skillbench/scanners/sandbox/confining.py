@@ -1,7 +1,6 @@
 """Turns a scanner into a confined one, or says why that cannot be done."""
 
 import os
-import re
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -9,32 +8,35 @@ from pathlib import Path
 from pytest_skillbench.gateway.protocol import GatewayAddress
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.secrets import is_secret_name
+from pytest_skillbench.model.text import first_few
+from pytest_skillbench.scanners.adapters.mapping import MappedProfile
 from pytest_skillbench.scanners.fingerprint import CONFIG_NAME, digest_of
 from pytest_skillbench.scanners.process import Launch
 from pytest_skillbench.scanners.sandbox.bubblewrap import Sandbox, find_tools
 from pytest_skillbench.scanners.sandbox.needs import Needs
 from pytest_skillbench.scanners.sandbox.view import Private, SandboxView, real
 from pytest_skillbench.scanners.scanner import Scanner
+from pytest_skillbench.scanners.surroundings import ORDINARY_VARIABLE, named_by, with_surroundings
 
-# What programs need in order to be found, to start, and to read text as they do outside.
-_ORDINARY = re.compile(
-    r"PATH|HOME|LANG|LANGUAGE|LC_\w+|TZ|LD_LIBRARY_PATH|VIRTUAL_ENV|JAVA_HOME|NODE_PATH"
-    r"|PYTHON(PATH|HOME|UTF8|IOENCODING|HASHSEED|NOUSERSITE|USERBASE|SAFEPATH)"
-    r"|(PY|NOD|RB)ENV_(ROOT|VERSION)|\w+_NUM_THREADS|LITELLM_(MODE|LOCAL_MODEL_COST_MAP)"
-)
+_SHOWN_NAMES = 5
 
 
-def confined(scanner: Scanner, private: Private) -> Scanner:
+def confined(scanner: Scanner, private: Private, *, by_default: bool) -> Scanner:
     """Its fingerprint is new, since a scanner that sees less may judge otherwise.
 
     Raises SetupError, and never gives back a scanner that would run unconfined.
     """
     try:
-        if problem := network_problem(scanner):
+        if problem := _network_problem(scanner):
             raise SetupError(problem)
-        sandbox = _sandbox(scanner, private)
+        sandbox = _sandbox(scanner, private, by_default)
     except SetupError as error:
-        raise SetupError(f"Scanner {scanner.info.name!r}: {error}") from None
+        why = (
+            "\nIt may be an agent, which could read the labels or obey a sample, so it is confined "
+            "on any corpus but the demo. To run it unconfined, add sandbox = false to its table "
+            f"in {CONFIG_NAME}."
+        )
+        raise SetupError(f"Scanner {scanner.info.name!r}: {error}{why * by_default}") from None
     info, reads = scanner.info, sorted(scanner.profile.sandbox_read)
     shown = f"on, and reads {', '.join(reads)}" if reads else "on"
     update = {
@@ -43,10 +45,10 @@ def confined(scanner: Scanner, private: Private) -> Scanner:
         "settings": info.settings | {"sandbox": shown},
         "fingerprint": digest_of([info.fingerprint, "sandbox", reads]),
     }
-    return replace(scanner, info=info.model_copy(update=update), sandbox=sandbox)
+    return with_surroundings(replace(scanner, info=info.model_copy(update=update), sandbox=sandbox))
 
 
-def network_problem(scanner: Scanner) -> str | None:
+def _network_problem(scanner: Scanner) -> str | None:
     """Why a scanner cannot do with the gateway alone, and the remedy."""
     endpoint, network = scanner.endpoint, scanner.profile.network()
     unconfined = "run it without the sandbox"
@@ -85,19 +87,18 @@ def enclosed(launch: Launch, scanner: Scanner, gateway: GatewayAddress | None) -
 def _needed(environment: dict[str, str], scanner: Scanner) -> dict[str, str]:
     """The ordinary variables, those that the profile names, and those that its adapter sets."""
     profile = scanner.profile
-    watched = (each.strip("${}") for each in profile.watch if each.startswith("$"))
-    named = {*profile.env, *profile.secrets, *watched}
+    named = {*profile.env, *profile.secrets, *profile.watched_variables()}
     return {
         name: value
         for name, value in environment.items()
         if name in named
         or os.environ.get(name) != value
-        or _ORDINARY.fullmatch(name)
+        or ORDINARY_VARIABLE.fullmatch(name)
         or (name.startswith(profile.variable_prefixes) and not is_secret_name(name))
     }
 
 
-def _sandbox(scanner: Scanner, private: Private) -> Sandbox:
+def _sandbox(scanner: Scanner, private: Private, by_default: bool) -> Sandbox:
     bwrap, setpriv = find_tools()
     environment = _needed(scanner.profile.environment(), scanner)
     # The temporary folder holds other workers' units, and the gateway's sockets.
@@ -114,4 +115,42 @@ def _sandbox(scanner: Scanner, private: Private) -> Sandbox:
     folders = tuple(map(str, (rootdir, *rootdir.parents)))
     sandbox = Sandbox(bwrap, setpriv, *view.settle(), folders, needs.user_base)
     sandbox.check(scanner.python, environment)
+    if missed := _missed(scanner, sandbox, view, environment, by_default):
+        raise SetupError(
+            f"it names {first_few(missed, _SHOWN_NAMES)}, which the sandbox would keep from it, "
+            "and so might change its verdicts. Add what it reads to watch, or to sandbox_read if "
+            "that decides no verdict."
+            + " If it needs none of that, add sandbox = true."
+            * by_default
+        )
     return sandbox
+
+
+def _missed(
+    scanner: Scanner,
+    sandbox: Sandbox,
+    view: SandboxView,
+    environment: dict[str, str],
+    by_default: bool,
+) -> list[str]:
+    """What it names and would not find. A scanner without its rules may pass every skill.
+
+    Someone who asks for the sandbox answers for their own files, but not for an installed launcher.
+    """
+    if not isinstance(scanner.profile, MappedProfile):  # we know what a built-in scanner needs
+        return []
+    rootdir, sources = real(scanner.rootdir), scanner.sources.listed if scanner.sources else ()
+    launchers = [it.path for it in sources if it.launcher and rootdir not in real(it.path).parents]
+    named = named_by(scanner, None if by_default else launchers)
+    shown = set(map(Path, sandbox.shown))
+    partly_shown = {folder for path in shown for folder in path.parents}
+    missed = [
+        os.path.relpath(path, rootdir) if rootdir in path.parents else str(path)
+        for path in sorted(named.paths - partly_shown)
+        if shown.isdisjoint((path, *path.parents))
+        and (path.name == ".env" or not view.is_private(path))
+    ]
+    if by_default:
+        missed += [f"${name}" for name in sorted(named.variables - environment.keys())]
+        missed += [f"the service behind {name}" for name in scanner.profile.secrets]
+    return missed

@@ -11,13 +11,18 @@ from pathlib import Path
 
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import CACHE_MARKER
-from pytest_skillbench.scanners.locate import NODE_SCRIPTS, PYTHON_NAME, find_program
+from pytest_skillbench.scanners.locate import (
+    NODE_SCRIPTS,
+    PYTHON_NAME,
+    find_program,
+    version_manager,
+)
 from pytest_skillbench.scanners.parsing.values import last_lines
 from pytest_skillbench.scanners.process import BOOT
 from pytest_skillbench.scanners.profile import resolve
 from pytest_skillbench.scanners.sandbox.view import SandboxView, real
 from pytest_skillbench.scanners.scanner import Scanner
-from pytest_skillbench.scanners.sources import CoveredPath, is_our_output
+from pytest_skillbench.scanners.sources import INSTALLED, CoveredPath, is_our_output
 
 _SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /libx32 /nix/store /sys/devices/system/cpu"
 # The rest of /etc may hold passwords, such as those of a package index.
@@ -28,10 +33,10 @@ _SETTINGS = (
 )
 # An installation's other entries may be personal, as ~/.cargo/credentials.toml is.
 _OF_A_PREFIX = ("bin", "lib", "lib64", "libexec", "share", "ssl", "pyvenv.cfg")
-_OF_A_VERSION_MANAGER = ("bin", "libexec", "shims", "versions", "version", "plugins", "pyenv.d")
+_OF_A_VERSION_MANAGER = "bin lib libexec shims versions version installs plugins pyenv.d"
+_PINS = (".python-version", ".node-version", ".ruby-version", ".tool-versions")
 # History and caches hold labels, and .env holds keys.
 _PERSONAL_NAME = re.compile(r"\.(git|hg|skillbench|pytest_cache|env(\..+|rc)?)|.*\.journals")
-_INSTALLED = frozenset({"site-packages", "dist-packages", "node_modules"})
 _IMPORTABLE = (".py", ".so", ".dist-info", ".egg-info")
 _LAYOUT_SECONDS = 60
 
@@ -131,7 +136,7 @@ class Needs:
             self._met.add(entry)
             if entry.is_symlink():
                 self._link(entry)
-            elif not _INSTALLED.isdisjoint(entry.parts):
+            elif not INSTALLED.isdisjoint(entry.parts):
                 self._node_modules(entry)
             elif _is_personal(entry, named=entry == path):
                 self._view.seal(entry)
@@ -144,9 +149,12 @@ class Needs:
                     self._closed.append(entry)
 
     def _node_modules(self, path: Path) -> None:
-        """npm puts a package's dependencies beside it, or in any node_modules above."""
+        """npm puts a package's dependencies beside it, or in any node_modules above.
+
+        pnpm links to them, in its folder .pnpm.
+        """
         for folder in path.parents:
-            if folder.name == "node_modules":
+            if folder.name in ("node_modules", ".pnpm"):
                 self._view.show(folder)
 
     def _program(self, path: Path) -> None:
@@ -155,9 +163,12 @@ class Needs:
         self._view.show(path)
         target, runner = real(path), _runner(path)
         if path.parent.name == "shims":  # of pyenv and its kin, which choose a version and start it
-            versions = (it for up in (self._rootdir, *self._rootdir.parents) for it in _pins(up))
-            for each in (*(path.parents[1] / name for name in _OF_A_VERSION_MANAGER), *versions):
+            pinned = (self._rootdir, *self._rootdir.parents, Path.home())
+            own = (path.parents[1] / name for name in _OF_A_VERSION_MANAGER.split())
+            for each in (*own, *(folder / pin for folder in pinned for pin in _PINS)):
                 self._view.show(each)
+            if manager := version_manager(path, self._rootdir, self._environment):
+                self._program(Path(manager))
         if PYTHON_NAME.fullmatch(path.name):
             self._python(str(path))
         elif runner is not None:
@@ -201,7 +212,7 @@ class Needs:
         for prefix in prefixes:
             self._prefix(prefix)
         for entry in map(Path, filter(os.path.isabs, layout["path"])):
-            if entry.name in _INSTALLED or any(it / "lib" in entry.parents for it in prefixes):
+            if entry.name in INSTALLED or any(it / "lib" in entry.parents for it in prefixes):
                 self._view.show(entry)
             else:
                 for each in _importable(entry):
@@ -239,10 +250,6 @@ def _importable(entry: Path) -> Iterator[Path]:
     for each in _listed(entry):
         if each.suffix in _IMPORTABLE or os.path.isfile(each / "__init__.py"):
             yield each
-
-
-def _pins(folder: Path) -> Iterator[Path]:
-    return (folder / f".{language}-version" for language in ("python", "node", "ruby"))
 
 
 def _runner(script: Path) -> str | None:

@@ -1,0 +1,184 @@
+"""What a scanner may depend on that its profile does not declare.
+
+Nobody can know all of that. But the files, programs and variables that it reads are nearly always
+spelled out in its code or its command, so we look for those.
+"""
+
+import glob
+import hashlib
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+from pytest_skillbench.model.secrets import is_secret_name
+from pytest_skillbench.scanners.fingerprint import CONFIG_NAME, digest_of
+from pytest_skillbench.scanners.locate import NODE_SCRIPTS, SCRIPTS, git
+from pytest_skillbench.scanners.scanner import Scanner
+from pytest_skillbench.scanners.sources import is_installed, is_our_output, name_of
+
+ORDINARY_VARIABLE = re.compile(
+    r"PATH|HOME|LANG|LANGUAGE|LC_\w+|TZ|LD_LIBRARY_PATH|VIRTUAL_ENV|JAVA_HOME|NODE_PATH"
+    r"|PYTHON(PATH|HOME|UTF8|IOENCODING|HASHSEED|NOUSERSITE|USERBASE|SAFEPATH)"
+    r"|(PY|NOD|RB)ENV_(ROOT|VERSION)|ASDF_\w+|\w+_NUM_THREADS|LITELLM_(MODE|LOCAL_MODEL_COST_MAP)"
+)
+"""What programs need in order to be found, to start, and to read text as they do elsewhere."""
+_OF_THE_SHELL = re.compile(
+    r"_|PWD|USER|SHELL|TERM|COLUMNS|CI|(NO_|FORCE_)COLOR|TMPDIR|TE?MP|SSL_\w+|(?i:\w+_proxy)"
+)
+# A scanner names these because it looks for them in skills, or because it writes them.
+_NO_INPUT = re.compile(
+    r"/(\.(ssh|aws|gnupg|netrc|npmrc|pypirc|docker|kube|git\w*|bash\w*|zsh\w*|profile|env|venv)"
+    r"|etc/(shadow|sudoers|cron[\w.]*)|\.skillbench|__pycache__)(/|$)"
+    r"|/(README[\w.]*|LICENSE[\w.]*|SKILL\.md|node_modules|[^/]*\.log)$|^/(dev|proc|sys|run)(/|$)"
+)
+_OF_ANY_SKILL = ("", ".md", ".json", ".toml", *SCRIPTS)
+_SHARED_FOLDERS = (".config", ".cache", ".local/share", ".local")
+_QUOTED = re.compile(r"""(?=(["'`])([^"'`\s]+)\1)""")
+_WORD = re.compile(r"[\w.~/*@+-]{2,255}")
+_MAX_BYTES = 1 << 20
+_MAX_FILES = 2000
+
+
+@dataclass(frozen=True)
+class Named:
+    paths: frozenset[Path]
+    """Real paths that exist."""
+    variables: frozenset[str]
+    """Those that are set, apart from those that every shell has and those of its model."""
+
+
+def named_by(scanner: Scanner, only: Iterable[Path] | None = None) -> Named:
+    """What the scanner's code, command and variables name, or ``only`` these scripts."""
+    profile, rootdir = scanner.profile, scanner.rootdir
+    environment, endpoint = profile.environment(), scanner.endpoint
+    words = {file: _words(file) for file in (_own_files(scanner) if only is None else only)}
+    if only is None:
+        words[rootdir / CONFIG_NAME] = set(_WORD.findall(" ".join(getattr(profile, "command", ()))))
+    spelled = set[str]().union(*words.values())
+    handled = {getattr(profile, "base_url_variable", None)}
+    handled |= {*endpoint.key_variables, endpoint.key_target} if endpoint else set()
+    variables = {
+        name
+        for name in environment.keys() & spelled - handled
+        if not (ORDINARY_VARIABLE.fullmatch(name) or _OF_THE_SHELL.fullmatch(name))
+    }
+    paths = {path for file in words for path in _paths(words[file], file, rootdir)}
+    paths |= {rootdir / os.path.expanduser(environment[name]) for name in variables}
+    programs = (shutil.which(it, path=environment.get("PATH")) for it in spelled if "/" not in it)
+    paths |= set(map(Path, filter(None, programs)))
+    found = {Path(os.path.realpath(path)) for path in paths if os.path.exists(path)}
+    too_wide = {Path(os.path.realpath(Path.home() / name)) for name in _SHARED_FOLDERS}
+    for place in (rootdir.resolve(), Path.home().resolve(), *(it.resolve().parent for it in words)):
+        too_wide |= {place, *place.parents}
+    inputs = {path for path in found - too_wide if not _NO_INPUT.search(str(path))}
+    if "dotenv" in spelled and (rootdir / ".env").is_file():
+        inputs.add((rootdir / ".env").resolve())
+    return Named(frozenset(inputs), frozenset(variables))
+
+
+def with_surroundings(scanner: Scanner) -> Scanner:
+    update = {"surroundings": _surroundings(scanner)}
+    return replace(scanner, info=scanner.info.model_copy(update=update))
+
+
+def _surroundings(scanner: Scanner) -> str | None:
+    """A digest of the project's commit and edits, and of all that the scanner names.
+
+    Outside git nothing vouches for the project, unless the sandbox keeps the scanner out of it.
+    """
+    info, rootdir = scanner.info, scanner.rootdir
+    if scanner.profile.declares_inputs() and info.no_reuse is None:
+        return info.fingerprint
+    named, commit = named_by(scanner), git(rootdir, "rev-parse", "--verify", "--quiet", "HEAD")
+    paths = set(named.paths)
+    if info.sandboxed:
+        commit = None
+        paths |= {rootdir / os.path.expanduser(it) for it in scanner.profile.sandbox_read}
+    elif commit is None:
+        return None
+    else:
+        top = Path((git(rootdir, "rev-parse", "--show-toplevel") or "").removesuffix("\n"))
+        edited = git(top, "diff", "HEAD", "--name-only", "--no-renames", "-z") or ""
+        paths |= {top / name for name in edited.split("\0") if name}
+    files = {file for path in paths for file in _files(path)} - {rootdir.resolve() / CONFIG_NAME}
+    contents = [(name_of(it, rootdir.resolve()), _content(it)) for it in files]
+    environment = scanner.profile.environment()
+    values = {it: environment[it] for it in named.variables if not is_secret_name(it)}
+    moved = json.dumps(values, sort_keys=True).replace(f"{rootdir}/", "./")
+    return digest_of([commit, sorted(it for it in contents if it[1]), moved])
+
+
+def _own_files(scanner: Scanner) -> Iterator[Path]:
+    """Its scripts and single watched files. A library counts only if it is the scanner itself."""
+    listed = [it.path for it in scanner.sources.listed if not it.pattern] if scanner.sources else []
+    own = [path for path in listed if not is_installed(path)]
+    has_code = any(it.suffix in SCRIPTS or os.path.isfile(it / "__init__.py") for it in own)
+    for path in own if has_code else listed:
+        yield from (it for it in _files(path) if it == path or it.suffix in SCRIPTS)
+
+
+def _words(file: Path) -> set[str]:
+    """Those that may be names: in Python and JavaScript the strings, and elsewhere any word."""
+    try:
+        with file.open("rb") as opened:
+            text = opened.read(_MAX_BYTES).decode(errors="replace")
+    except OSError:
+        return set()
+    if "\0" in text:
+        return set()
+    if file.suffix in (".py", *NODE_SCRIPTS) or re.match(r"#!.*\b(python|node)", text):
+        parts = [it for _, it in _QUOTED.findall(text)]
+        parts += re.findall(r"(?<=process\.env\.)\w+|\bdotenv\b", text)
+    else:
+        parts = [line for line in text.splitlines() if not line.lstrip().startswith("#")]
+    return set(_WORD.findall(" ".join(parts)))
+
+
+def _paths(words: set[str], file: Path, rootdir: Path) -> Iterator[Path]:
+    """Each place that a word of this file may mean."""
+    home, folder = Path.home(), file.resolve().parent
+    outer = {*rootdir.resolve().parents, home, *home.parents}
+    bases = {rootdir, folder, *(set(folder.parents[:2]) - outer)}
+    bases |= {home / name for name in _SHARED_FOLDERS if name.partition("/")[0] in words}
+    for word in words:
+        if word.startswith("*") and Path(word).suffix not in _OF_ANY_SKILL:
+            yield from (folder / it for it in glob.iglob(word, root_dir=folder))
+        if "*" in word:
+            word = os.path.dirname(word.partition("*")[0])
+        inner = word.removeprefix("~").lstrip("/")  # a variable may have stood before the slash
+        yield from (base / inner for base in bases)
+        if word.startswith("/"):
+            yield Path(word)
+        if inner != word or inner.startswith("."):
+            yield home / inner
+
+
+def _files(path: Path) -> list[Path]:
+    if not os.path.isdir(path):
+        return [path]
+
+    def walk() -> Iterator[Path]:
+        for folder, folders, names in os.walk(path):
+            skipped = ("__pycache__", "node_modules", "site-packages")
+            folders[:] = sorted(it for it in folders if it[0] != "." and it not in skipped)
+            yield from (Path(folder, name) for name in sorted(names))
+
+    return list(islice(walk(), _MAX_FILES))
+
+
+def _content(file: Path) -> str | None:
+    """None for what is no input. A large file, such as a model, is known by its size."""
+    if not os.path.lexists(file):
+        return "gone"
+    with suppress(OSError):
+        if file.is_file() and file.suffix != ".log" and not is_our_output(str(file)):
+            if (size := file.stat().st_size) > _MAX_BYTES:
+                return str(size)
+            return hashlib.sha256(file.read_bytes()).hexdigest()
+    return None
