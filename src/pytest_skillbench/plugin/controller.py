@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Generator
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,13 @@ from pytest_skillbench.plugin.details import ItemDetails
 from pytest_skillbench.plugin.items import Assignment, ItemRunner
 from pytest_skillbench.plugin.monitor import RunMonitor
 from pytest_skillbench.plugin.selection import Picker
-from pytest_skillbench.plugin.settings import displayed, item_deadline, read_request, usage_errors
+from pytest_skillbench.plugin.settings import (
+    displayed,
+    item_deadline,
+    read_request,
+    session_deadline,
+    usage_errors,
+)
 from pytest_skillbench.plugin.xdist.fleet import Fleet, prepare_dealing, worker_count
 from pytest_skillbench.plugin.xdist.remote import Origin
 from pytest_skillbench.reports.saving import check_report_paths
@@ -79,6 +86,10 @@ class Controller:
         self._resources.callback(sweep_abandoned)  # for workers that die on the way
         with usage_errors():
             self._benchmark = benchmark = Benchmark(self._request)
+            if not self._only_listing:  # which needs no scanner
+                allowed = session_deadline(self._config, benchmark.scanner.profile.allowance())
+                deadline = longest_deadline([benchmark.request.deadline, allowed])
+                benchmark.request = replace(benchmark.request, deadline=deadline)
             self._request, judge = benchmark.request, benchmark.judge
             self._header = [] if self._only_listing else header_lines(benchmark)
             self._picker = Picker(self._config, benchmark)
@@ -148,7 +159,7 @@ class Controller:
         if self._plan and self._request.dry_run:
             terminalreporter.section("skillbench dry run")
             with usage_errors():
-                likely = forecast(self._plan, self._benchmark.store)
+                likely = forecast(self._plan, self._benchmark.store, self._request.calls)
                 self._console.write(opening_lines(self._plan, self._earlier_runs))
             self._console.write(dry_run_lines(self._plan, likely, width))
         elif end := self._end:
