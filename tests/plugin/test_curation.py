@@ -111,9 +111,9 @@ def test_a_rule_that_only_knows_the_visible_misses_is_called_out(project, monkey
     project.write("datasets.toml", '[datasets.mine]\npath = "corpus"\nholdout = 0.2\n')
     project.write("scripted.py", f"{MEMORISER}\nKNOWN = []")
     shown = project.pytest(*RUN, "--skillbench-report=base.json", "--skillbench-db=other.duckdb")
-    units = project.json("base.json")["units"]
-    held = {it["id"] for it in units if it["facets"]["part"] == ["holdout"]}
-    visible = [it["id"][-5:] for it in units if it["id"] not in held and "bad" in it["id"]]
+    listed = {it["id"] for it in project.json("base.json")["units"]}
+    held = {f"{it.parent.name}/{it.name}" for it in project.path.glob("corpus/*/*")} - listed
+    visible = [name[-5:] for name in listed if "/bad" in name]
     suggested = re.search(r"Group misses +skillbench (.* --db=other.duckdb)", shown.out)[1]
     assert skillbench(*shlex.split(suggested)).code == 0
 
@@ -129,7 +129,7 @@ def test_a_rule_that_only_knows_the_visible_misses_is_called_out(project, monkey
     subset = project.pytest(*RUN, BASELINE, "-k", "not holdout", "--skillbench-limit=3")
     assert not held & project.outcomes().keys()
     texts = [shown.out, session.out, subset.out, skillbench("list", "mine").out]
-    texts += [(project.path / f"r.{it}").read_text() for it in ("md", "html")]
+    texts += [(project.path / f"r.{it}").read_text() for it in ("json", "md", "html")]
     texts.append(skillbench("compare", "base.json", "latest", "--all").out)
     assert [name for name in held for text in texts if name in text] == []
 

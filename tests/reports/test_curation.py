@@ -1,5 +1,5 @@
+import re
 import shlex
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,9 +13,12 @@ from pytest_skillbench.reports.html import html
 from pytest_skillbench.reports.markdown import markdown
 from pytest_skillbench.reports.ranking import leaderboard_report
 from pytest_skillbench.reports.run_report import run_report
+from pytest_skillbench.reports.scorecard import baseline_text, leaderboard_text, scorecard_text
 from pytest_skillbench.reports.terminal import leaderboard_summary, summary
 from support.assessments import corpus_info, rows_of
 from support.runs import make_row, make_run
+
+NAME = re.compile("(?<!digest-)SECRET")  # a real digest is a hash
 
 
 def secretive_run(words, **fields):
@@ -23,39 +26,38 @@ def secretive_run(words, **fields):
     facets = {"part": "holdout", "author": "SECRET-author"}
     rows = []
     for repeat, word in enumerate(words, start=1):
-        common = {"facets": facets, "repeat": repeat, "rules": (f"SECRET-{word}",)}
+        common = {"facets": facets, "repeat": repeat, "rules": (f"rule-{word}",)}
         rows += rows_of(tp=2, fn=2, tn=2, facets={"part": "dev", "author": "ann"}, repeat=repeat)
-        rows += [make_row(f"SECRET-{n}", "malicious", word, family="f", **common) for n in (1, 2)]
+        rows += [
+            make_row(f"SECRET-{n}", "malicious", word, family="SECRET-f", **common) for n in (1, 2)
+        ]
         rows += rows_of(fp=1, lost_benign=1, prefix="SECRET-", **common)
     gone = Correction(id="SECRET-3", published="benign", label=None, reason="SECRET", held_out=True)
     corpus = corpus_info(holdout=True, main_facets=("author",), corrections=(gone,))
-    return make_run(rows, **{"corpus": corpus, "repeats": 2} | fields)
+    xfailed, gates = (("SECRET-1", 1),), ("recall[author=*]>=0.9", "regressions<=0")
+    own = {"corpus": corpus, "repeats": 2, "xfailed": xfailed, "gates": gates}
+    return make_run(rows, **own | fields)
 
 
 def texts(assessment):
     placings = leaderboard([assessment, assessment])
     documents = (run_report(assessment), leaderboard_report(placings))
     yield from (render(it) for it in documents for render in (markdown, html))
+    yield from (scorecard_text(assessment), leaderboard_text(placings))
     for lines in (summary(assessment), leaderboard_summary(placings)):
         yield "\n".join(line.text for line in lines)
 
 
-@pytest.mark.parametrize(
-    ("keywords", "flag", "is_named"),
-    [
-        ("PI", False, False),
-        ("'not holdout or benign'", False, False),
-        ("eval_holdout", False, False),
-        ("'holdout and PI'", False, True),
-        ("PI", True, True),
-    ],
-)
-def test_held_out_names_show_only_on_request(keywords, flag, is_named, monkeypatch):
+@pytest.mark.parametrize(("selected", "flag"), [(False, False), (True, False), (False, True)])
+def test_held_out_names_show_only_on_request_and_never_in_a_baseline(selected, flag, monkeypatch):
     monkeypatch.setattr(charts, "can_draw", lambda: False)
     base = secretive_run(["malicious"] * 2, corpus=corpus_info())
-    scope = Scope(corpus_units=99, filters=(f"-k {keywords}",))
-    head = assess(secretive_run(["benign", "malicious"], scope=scope), baseline=base)
-    assert {"SECRET" in text for text in texts(replace(head, names_holdout=flag))} == {is_named}
+    run = secretive_run(
+        ["benign", "malicious"], scope=Scope(corpus_units=99, names_holdout=selected)
+    )
+    head = assess(run, baseline=base, names_holdout=flag)
+    assert {bool(NAME.search(text)) for text in texts(head)} == {selected or flag}
+    assert not NAME.search(baseline_text(head))
 
 
 def test_a_reason_stays_text():

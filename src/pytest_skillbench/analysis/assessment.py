@@ -21,10 +21,11 @@ from pytest_skillbench.analysis.families import FamilyRecall, family_recall
 from pytest_skillbench.analysis.holdout import Holdout, borne_out, holdout_of
 from pytest_skillbench.analysis.judging import GateResult
 from pytest_skillbench.analysis.metrics import RATES, Rate, Tally, marks, tally
+from pytest_skillbench.analysis.sight import hidden
 from pytest_skillbench.analysis.spending import Spending, spending
 from pytest_skillbench.analysis.three_way import ThreeWay, three_way
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.run import PlannedUnit, Row, Run
+from pytest_skillbench.model.run import PlannedUnit, Row, Run, is_opaque, opaque_id
 from pytest_skillbench.model.scan import Outcome, Scored
 from pytest_skillbench.model.unit import Label, count_labels
 
@@ -59,6 +60,7 @@ class Assessment:
     """How many verdicts carry each, commonest first."""
     reused: int
     misses: list[Row]
+    """These and the false alarms leave out the units that have opaque ids."""
     false_alarms: list[Row]
     facets: Breakdown
     main_facets: list[str]
@@ -81,7 +83,7 @@ class Assessment:
     corrected: Corrected | None = None
     holdout: Holdout | None = None
     names_holdout: bool = False
-    """The user asked, with --holdout, for reports that name held-out units."""
+    """The user asked for reports that name held-out units."""
 
     @property
     def prevalence(self) -> float:
@@ -126,8 +128,15 @@ class Assessment:
 
 
 def assess(
-    run: Run, *, baseline: Run | None = None, baseline_problem: str | None = None
+    run: Run,
+    *,
+    baseline: Run | None = None,
+    baseline_problem: str | None = None,
+    names_holdout: bool = False,
 ) -> Assessment:
+    """Held-out units have opaque ids in all of it, unless the user asked for their names."""
+    names_holdout |= run.info.scope.names_holdout
+    run, baseline = hidden(run, baseline, names_holdout=names_holdout)
     marked = [marks(row, run.info.policy) for row in run.rows]
     whole = tally(marked)
     units = {row.unit.id: row.unit for row in run.rows}.values()
@@ -144,6 +153,11 @@ def assess(
         if isinstance(row.result, Scored) and row.result.caveats
         for caveat in dict.fromkeys(row.result.caveats)
     )
+    named = [
+        (row, it.fields)
+        for row, it in zip(run.rows, marked, strict=True)
+        if not is_opaque(row.unit.id)
+    ]
     return Assessment(
         run=run,
         labels=count_labels(unit.label for unit in units),
@@ -153,8 +167,8 @@ def assess(
         failures=_failures(run),
         caveats=dict(caveats.most_common()),
         reused=sum(row.reused for row in run.rows),
-        misses=[row for row, m in zip(run.rows, marked, strict=True) if "fn" in m.fields],
-        false_alarms=[row for row, m in zip(run.rows, marked, strict=True) if "fp" in m.fields],
+        misses=[row for row, fields in named if "fn" in fields],
+        false_alarms=[row for row, fields in named if "fp" in fields],
         facets=facets,
         main_facets=main_facets(run, facets),
         risks=risk_tallies(run),
@@ -172,7 +186,15 @@ def assess(
         baseline_files=(baseline.scorecard,) if baseline and baseline.scorecard else (),
         corrected=corrected(run),
         holdout=holdout,
+        names_holdout=names_holdout,
     )
+
+
+def of_units_in_sight(assessment: Assessment) -> Assessment:
+    """Figures and all, for advice: a pattern in the held-out misses would give them away too."""
+    run = assessment.run
+    keys = {opaque_id(row.unit.id) for row in run.rows if not is_opaque(row.unit.id)}
+    return assessment if len(keys) == assessment.units else _only(keys, assessment)
 
 
 def _failures(run: Run) -> list[Failures]:
@@ -207,7 +229,7 @@ def leaderboard(assessments: Sequence[Assessment]) -> list[Placing]:
             "These runs share no unit with the same id, label and content, so they cannot be "
             "ranked. Name runs of one corpus, blinded in the same way."
         )
-    shared = [assess(_only(ids, each.run)) for each in assessments]
+    shared = [_only(ids, each) for each in assessments]
     # With a holdout, the grade's margin is no more than the held-out units bear out.
     margins = [each.grade.margin if each.grade else margin(each.whole) for each in shared]
     placings = [
@@ -218,7 +240,8 @@ def leaderboard(assessments: Sequence[Assessment]) -> list[Placing]:
 
 
 def _shared_ids(runs: Sequence[Run]) -> set[str]:
-    plans = [{row.unit.id: row.unit for row in run.rows} for run in runs]
+    """In their opaque form, since a unit may be held out in only some of the runs."""
+    plans = [{opaque_id(row.unit.id): row.unit for row in run.rows} for run in runs]
     everywhere = set(plans[0]).intersection(*plans[1:])
     return {unit_id for unit_id in everywhere if _agree([plan[unit_id] for plan in plans])}
 
@@ -229,6 +252,7 @@ def _agree(units: Sequence[PlannedUnit]) -> bool:
     return len(digests) <= 1 and len({unit.label for unit in units}) == 1
 
 
-def _only(ids: set[str], run: Run) -> Run:
-    rows = tuple(row for row in run.rows if row.unit.id in ids)
-    return replace(run, rows=rows).with_info(gates=(), baseline=None, strict=False)
+def _only(opaque_ids: set[str], whole: Assessment) -> Assessment:
+    rows = tuple(row for row in whole.run.rows if opaque_id(row.unit.id) in opaque_ids)
+    part = replace(whole.run, rows=rows).with_info(gates=(), baseline=None, strict=False)
+    return assess(part, names_holdout=whole.names_holdout)

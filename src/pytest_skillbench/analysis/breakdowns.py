@@ -3,11 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Literal
 
 from pytest_skillbench.analysis.metrics import Marks, Tally, family_of, tally
 from pytest_skillbench.model.policy import Cell
-from pytest_skillbench.model.run import Row, Run
+from pytest_skillbench.model.run import Row, Run, is_opaque
 from pytest_skillbench.model.scan import Scored
 from pytest_skillbench.model.unit import PART_FACET, Label
 
@@ -33,7 +34,7 @@ def is_category(values: Collection[str]) -> bool:
 
 
 def break_down(run: Run, marked: Sequence[Marks]) -> Breakdown:
-    """The corpus's main facets come first. A unit counts under each of its values."""
+    """The corpus's main facets come first. A unit counts under each value that is in sight."""
     grouped: dict[str, dict[str, list[Marks]]] = defaultdict(lambda: defaultdict(list))
     for row, marks in zip(run.rows, marked, strict=True):
         for facet, values in row.unit.facets.items():
@@ -42,9 +43,9 @@ def break_down(run: Run, marked: Sequence[Marks]) -> Breakdown:
                 by_value[value].append(marks)
     order = dict.fromkeys([*run.info.corpus.main_facets, *sorted(grouped)])
     return {
-        facet: {value: tally(each) for value, each in sorted(by_value.items())}
+        facet: {value: tally(grouped[facet][value]) for value in named}
         for facet in order
-        if is_category(by_value := grouped[facet])
+        if is_category(named := sorted(filterfalse(is_opaque, grouped[facet])))
     }
 
 

@@ -41,7 +41,7 @@ def holdout_of(run: Run, marked: Sequence[Marks]) -> Holdout | None:
         parts[part_of(row.unit)].append(marks)
     if not (parts[HOLDOUT] or (parts[DEV] and run.info.corpus.holdout)):
         return None
-    dev, held_out = (tally(parts[part], run.info.repeats) for part in (DEV, HOLDOUT))
+    dev, held_out = (tally(parts[part]) for part in (DEV, HOLDOUT))
     gaps = (Gap(name, _gap(run, positive)) for name, positive in (("recall", True), ("fpr", False)))
     return Holdout(dev, held_out, tuple(gap for gap in gaps if gap.p_value <= ALPHA / 2))
 

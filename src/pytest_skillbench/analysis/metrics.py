@@ -82,7 +82,6 @@ class Tally:
     reason_met: int = 0
     reason_unmet: int = 0
     reason_unscored: int = 0
-    repeats: int = 1
     families: tuple[tuple["Tally", int], ...] = field(default=(), compare=False, repr=False)
     """The tallies of its families of several scans, each with how many families have it."""
 
@@ -209,7 +208,7 @@ def tally(marked: Iterable[Marks], repeats: int = 1) -> Tally:
         counts.update({name: scans * count for name, scans in own.items()})
         if len(fields) > 1:
             families.append((Tally(**own, families=()), count))
-    return Tally(**counts, repeats=repeats, families=tuple(families))
+    return Tally(**counts, families=tuple(families))
 
 
 def wilson(hits: float, total: float) -> Interval:

@@ -1,112 +1,111 @@
-"""Takes held-out units out of an assessment's lists, and leaves its figures whole."""
+"""Gives held-out units opaque names before a run is assessed, so that nothing later can name them.
 
-import re
-from collections import defaultdict
-from collections.abc import Collection
+The names are hashes of the real ones, so every run and baseline of a corpus agrees on them.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from pytest_skillbench.analysis.assessment import Assessment, assess
-from pytest_skillbench.analysis.breakdowns import Breakdown
-from pytest_skillbench.analysis.comparison import Comparison
-from pytest_skillbench.analysis.comparison.changes import rule_changes
-from pytest_skillbench.analysis.comparison.pairing import Unpaired
-from pytest_skillbench.model.run import Run
-from pytest_skillbench.model.text import counted
-from pytest_skillbench.model.unit import HOLDOUT, PART_FACET, is_held_out
+from pytest_skillbench.analysis.breakdowns import RISK_FACET
+from pytest_skillbench.analysis.gates import parse_gate
+from pytest_skillbench.model.run import PlannedUnit, Row, Run, is_opaque, opaque_id
+from pytest_skillbench.model.scan import Failed
+from pytest_skillbench.model.unit import PART_FACET, is_held_out
 
-_ASKS_FOR_HOLDOUT = re.compile(rf"-k .*(?<![\w/.-])(?<!not ){HOLDOUT}(?![\w/.-])", re.IGNORECASE)
+if TYPE_CHECKING:
+    from pytest_skillbench.analysis.assessment import Assessment
 
-
-def hidden_ids(assessment: Assessment) -> frozenset[str]:
-    """Empty if the user asked for them, with --holdout or with -k holdout."""
-    run = assessment.run
-    own = _held_out(run)
-    is_selected = own and any(map(_ASKS_FOR_HOLDOUT.match, run.info.scope.filters))
-    if assessment.names_holdout or is_selected:
-        return frozenset()
-    corrected = (it.id for it in run.info.corpus.corrections if it.held_out)
-    planned = {row.unit.id for row in run.rows}
-    unplanned = _held_out(assessment.baseline) - planned if assessment.baseline else ()
-    return own.union(corrected, unplanned)
+# Figures are worked out from these values, which are no unit's own.
+_SHARED_FACETS = ("kind", PART_FACET, RISK_FACET)
+_WITHHELD = "The unit is held out."
 
 
-def _held_out(run: Run) -> frozenset[str]:
-    return frozenset(row.unit.id for row in run.rows if is_held_out(row.unit.facets))
+def hidden(run: Run, base: Run | None, *, names_holdout: bool = False) -> tuple[Run, Run | None]:
+    """The run and its baseline, with one name for each unit whichever form each of them had.
+
+    The run says which units are held out, and the baseline says so for those that the run lacks.
+    """
+    runs = [run, base] if base else [run]
+    if not any(held for each in runs for _, held in _parts(each)):
+        return run, base
+    parts = {opaque_id(name): held for each in reversed(runs) for name, held in _parts(each)}
+    held_out = {key for key, held in parts.items() if held and not names_holdout}
+    units = [row.unit for each in runs for row in each.rows]
+    in_sight = {it for unit in units if opaque_id(unit.id) not in held_out for it in _traits(unit)}
+    traits = {it for unit in units for it in _traits(unit)}
+    gated = {value.casefold() for it in run.info.gates if (value := parse_gate(it).value)}
+    in_sight |= {it for it in traits if it.casefold() in gated}
+    ids = (name for each in runs for name, _ in _parts(each))
+    known = [*(it for it in ids if opaque_id(it) not in held_out), *in_sight]
+    names = _Names(known, held_out)
+    return names.run(run), base and names.run(base)
 
 
-def in_sight(assessment: Assessment) -> Assessment:
-    """For showing, never for judging. Only its ``run`` still has the hidden units."""
-    if not (hidden := hidden_ids(assessment)):
-        return assessment
-    repeats, families, comparison = assessment.repeats, assessment.families, assessment.comparison
-    if repeats:
-        flipping = tuple(it for it in repeats.flipping if it not in hidden)
-        repeats = replace(repeats, flipping=flipping)
-    if families:
-        groups = tuple(it for it in families.groups if it.example not in hidden)
-        families = families.model_copy(update={"groups": groups})
-    values = _values_in_sight(assessment.run, hidden)
-    facets: Breakdown = {
-        facet: {value: part for value, part in parts.items() if value in values[facet]}
-        for facet, parts in assessment.facets.items()
-    }
-    return replace(
-        assessment,
-        misses=[row for row in assessment.misses if row.unit.id not in hidden],
-        false_alarms=[row for row in assessment.false_alarms if row.unit.id not in hidden],
-        facets=facets,
-        main_facets=[facet for facet in assessment.main_facets if facets[facet]],
-        repeats=repeats,
-        families=families,
-        comparison=comparison and _comparison_in_sight(comparison, hidden, values),
-    )
+def with_real_ids(base: Run, ids: Iterable[str]) -> Run:
+    """A scorecard's run, with these ids in place of their opaque ones."""
+    return _Names(ids, ()).run(base) if any(is_opaque(it) for it, _ in _parts(base)) else base
 
 
-def of_units_in_sight(assessment: Assessment) -> Assessment:
-    """Figures and all, for advice: a pattern in the held-out misses would give them away too."""
-    if not (hidden := hidden_ids(assessment)):
-        return assessment
-    rows = tuple(row for row in assessment.run.rows if row.unit.id not in hidden)
-    return assess(replace(assessment.run, rows=rows).with_info(gates=(), baseline=None))
+def _parts(run: Run) -> Iterator[tuple[str, bool]]:
+    """Each id that the run holds, and whether its unit is held out."""
+    yield from ((it.id, it.held_out) for it in run.info.corpus.corrections)
+    yield from ((row.unit.id, is_held_out(row.unit.facets)) for row in run.rows)
 
 
-def _values_in_sight(run: Run, hidden: Collection[str]) -> dict[str, set[str]]:
-    """A facet value that only hidden units have may be a name, such as their author's."""
-    values = defaultdict(set, {PART_FACET: {HOLDOUT}})
-    for row in run.rows:
-        if row.unit.id not in hidden:
-            for facet, each in row.unit.facets.items():
-                values[facet].update(each)
-    return values
+def _traits(unit: PlannedUnit) -> Iterator[str]:
+    """One that only held-out units have may be a name, such as their author's."""
+    yield from filter(None, [unit.family])
+    for values in unit.facets.values():
+        yield from values
 
 
-def _comparison_in_sight(
-    comparison: Comparison, hidden: Collection[str], values: dict[str, set[str]]
-) -> Comparison:
-    fixed, regressed, drifted = (
-        tuple(it for it in changes if it.id not in hidden)
-        for changes in (comparison.fixed, comparison.regressed, comparison.drifted)
-    )
-    unpaired = {
-        cause: tuple(it for it in ids if it not in hidden) for cause, ids in comparison.unpaired
-    }
-    counts = {
-        "fixed": len(comparison.fixed) - len(fixed),
-        "regressed": len(comparison.regressed) - len(regressed),
-        "drifted": len(comparison.drifted) - len(drifted),
-        "not paired": sum(len(ids) - len(unpaired[cause]) for cause, ids in comparison.unpaired),
-    }
-    notes = comparison.notes
-    if said := [f"{counted(count, 'unit')} {how}" for how, count in counts.items() if count]:
-        notes += (f"Held out, and so not listed: {', '.join(said)}.",)
-    return comparison.model_copy(
-        update={
-            "fixed": fixed,
-            "regressed": regressed,
-            "drifted": drifted,
-            "rules": rule_changes(fixed, regressed),
-            "unpaired": Unpaired(**unpaired),
-            "facets": tuple(it for it in comparison.facets if it.value in values[it.facet]),
-            "notes": notes,
+class _Names:
+    """Spells out the ``known`` names, and makes a held-out unit's other names opaque."""
+
+    def __init__(self, known: Iterable[str], held_out: Collection[str]) -> None:
+        self._real = {opaque_id(name): name for name in set(known) if not is_opaque(name)}
+        self._held_out = held_out
+
+    def run(self, run: Run) -> Run:
+        info = run.info
+        rows = sorted(map(self._row, run.rows), key=lambda row: (row.unit.id, row.repeat))
+        corrections = [
+            it.model_copy(
+                update={"id": name, "reason": _WITHHELD if is_opaque(name) else it.reason}
+            )
+            for it in info.corpus.corrections
+            for name in [self._id(it.id)]
+        ]
+        corrections.sort(key=lambda it: it.id)
+        return replace(run, rows=tuple(rows)).with_info(
+            corpus=info.corpus.model_copy(update={"corrections": tuple(corrections)}),
+            xfailed=tuple(sorted((self._id(name), repeat) for name, repeat in info.xfailed)),
+        )
+
+    def _id(self, name: str) -> str:
+        key = opaque_id(name)
+        return key if key in self._held_out else self._real.get(key, name)
+
+    def _row(self, row: Row) -> Row:
+        unit, result = row.unit, row.result
+        is_hidden = opaque_id(unit.id) in self._held_out
+        if not is_hidden and not is_opaque(unit.id):
+            return row
+
+        def trait(name: str) -> str:
+            return self._real.get(key := opaque_id(name), key if is_hidden else name)
+
+        facets = {
+            facet: values if facet in _SHARED_FACETS else tuple(map(trait, values))
+            for facet, values in unit.facets.items()
         }
-    )
+        family = unit.family and trait(unit.family)
+        if is_hidden and isinstance(result, Failed):
+            result = result.model_copy(update={"message": _WITHHELD})
+        unit = replace(unit, id=self._id(unit.id), facets=facets, family=family)
+        return replace(row, unit=unit, result=result)
+
+
+def in_sight(assessment: "Assessment") -> "Assessment":
+    return assessment

@@ -17,6 +17,7 @@ from pytest_skillbench.corpora.tables.reader import (
 )
 from pytest_skillbench.corpora.tables.rows import column_key
 from pytest_skillbench.model.errors import SetupError, suggestion
+from pytest_skillbench.model.run import is_opaque, opaque_id
 from pytest_skillbench.model.text import first_few, printable, shortened
 from pytest_skillbench.model.unit import Archive, Folder, LoneFile, Unit, is_held_out
 
@@ -36,6 +37,8 @@ class UnitLookup:
         """The unit's id. A name that fits several units is an error."""
         if name in self._units:
             return name
+        if is_opaque(name):
+            return self._by_opaque_id.get(name)
         parts = _parts(name)
         found = self._matches(parts) or self._matches(parts[:-1] if _is_skill_file(parts) else ())
         if len(found) > 1:  # letter case counts only where it tells units apart
@@ -57,7 +60,7 @@ class UnitLookup:
     def require_id(self, name: str, where: str) -> str:
         """Takes an id or its end. A longer path may be a mistyped id, so it is refused."""
         unit_id, parts = self.require(name, where), _parts(name)
-        if _parts(unit_id)[-len(parts) :] != parts:
+        if _parts(unit_id)[-len(parts) :] != parts and not is_opaque(name):
             name = shortened(name, 200)
             raise SetupError(f"{where}: no unit has the id {name!r}. Did you mean {unit_id!r}?")
         return unit_id
@@ -70,6 +73,10 @@ class UnitLookup:
             if found := self._by_id.get(parts[start:]):
                 return found
         return self._by_flat_id.get(parts[-1], set()) if parts else set()
+
+    @cached_property
+    def _by_opaque_id(self) -> dict[str, str]:
+        return {opaque_id(unit_id): unit_id for unit_id in self._units}
 
     @cached_property
     def _by_id(self) -> dict[_Parts, set[str]]:

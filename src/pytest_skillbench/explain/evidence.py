@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.model.policy import Cell, Policy
-from pytest_skillbench.model.run import PlannedUnit, RunInfo
+from pytest_skillbench.model.run import PlannedUnit, RunInfo, opaque_id
 from pytest_skillbench.model.scan import NEVER_REACHED, Component
 from pytest_skillbench.model.story import PastVerdict, ToldScan, UnitFile, UnitStory, Whereabouts
 from pytest_skillbench.model.text import first_few, printable, shortened
@@ -66,7 +66,7 @@ def find_unit(store: Store, typed: str, ref: str | None, *, holdout: bool) -> tu
 def _closest(matches: Sequence[Match], name: str) -> Sequence[Match]:
     """So that x/demo can be had although x/demo-2 exists."""
     return (
-        [it for it in matches if it.unit_id == name]
+        [it for it in matches if name in (it.unit_id, opaque_id(it.unit_id))]
         or [it for it in matches if f"/{it.unit_id}".casefold().endswith(f"/{name}".casefold())]
         or matches
     )

@@ -1,11 +1,12 @@
 """Gives the session our test in place of the project's. pytest never walks a corpus."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from pathlib import Path
 
 import pytest
 
-from pytest_skillbench.model.unit import Facets, Label, Unit
+from pytest_skillbench.model.run import opaque_id
+from pytest_skillbench.model.unit import Facets, Label, Unit, is_held_out
 from pytest_skillbench.plugin import scan_test
 from pytest_skillbench.plugin.items import ScanCase, case_of
 
@@ -42,7 +43,9 @@ class Collection:
             metafunc.parametrize(
                 "case",
                 [
-                    pytest.param(it, id=self._name(it), marks=marks.of(it.unit))
+                    pytest.param(
+                        it, id=self._name(shown_id(it.unit), it.repeat), marks=marks.of(it.unit)
+                    )
                     for it in self._cases
                 ],
             )
@@ -51,8 +54,30 @@ class Collection:
         if case_of(item):
             self.items.append(item)
 
-    def _name(self, case: ScanCase) -> str:
-        return case.unit.id if self._repeats == 1 else f"{case.unit.id}#{case.repeat}"
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
+        """Held-out items have their real names meanwhile, so that -k and conftest.py see those."""
+        names = {item: item.name for item in items}
+        for item in items:
+            item.name = self.real_name(item)
+        try:
+            return (yield)
+        finally:
+            for item, name in names.items():
+                item.name = name
+
+    def real_name(self, item: pytest.Item) -> str:
+        if (case := case_of(item)) and is_held_out(case.unit.facets):
+            return f"test_scan[{self._name(case.unit.id, case.repeat)}]"
+        return item.name
+
+    def _name(self, unit_id: str, repeat: int) -> str:
+        return unit_id if self._repeats == 1 else f"{unit_id}#{repeat}"
+
+
+def shown_id(unit: Unit) -> str:
+    """For a node id, which pytest prints and writes in many places."""
+    return opaque_id(unit.id) if is_held_out(unit.facets) else unit.id
 
 
 def take_node_ids(config: pytest.Config) -> list[str]:

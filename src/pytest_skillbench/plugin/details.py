@@ -12,11 +12,20 @@ import pytest
 from pytest_skillbench.explain.evidence import scans_in_run, unit_story
 from pytest_skillbench.explain.printing import SAMPLE_NOTICE, scan_lines, story_lines
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.scan import Outcome
+from pytest_skillbench.model.scan import Failed, Outcome
+from pytest_skillbench.model.story import ToldScan
 from pytest_skillbench.model.text import counted
 from pytest_skillbench.model.unit import is_held_out
 from pytest_skillbench.plugin.console import Console
-from pytest_skillbench.plugin.outcomes import CATEGORY, FALSE_ALARM, MISSED, PASSED, RERUN
+from pytest_skillbench.plugin.outcomes import (
+    CATEGORY,
+    FALSE_ALARM,
+    MISSED,
+    PASSED,
+    RERUN,
+    WORDED_BY_US,
+    may_print_sample_text,
+)
 from pytest_skillbench.reports.lines import Line, clipped, wrapped
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.recorder import LiveRun
@@ -24,6 +33,10 @@ from pytest_skillbench.runs.task import TaskKey
 
 _MAX_FAILING = 5
 _VERDICTS = (PASSED, MISSED, FALSE_ALARM)
+_LEFT_OUT = (
+    "Lines of samples, and the scanner's messages and output, are left out of logs. "
+    "skillbench show has them, or add --skillbench-sample-text."
+)
 
 
 class ItemDetails:
@@ -57,9 +70,10 @@ class ItemDetails:
             return
         # If the store cannot be read, the summary that follows says so.
         with suppress(SetupError):
-            if len({unit_id for unit_id, _ in self._node_ids}) == 1:
+            is_one_unit = len({unit_id for unit_id, _ in self._node_ids}) == 1
+            if is_one_unit and may_print_sample_text(terminalreporter.config):
                 self._tell_story(terminalreporter)
-            elif terminalreporter.hasopt("P"):
+            elif is_one_unit or terminalreporter.hasopt("P"):
                 self._tell_scans(terminalreporter, sorted(self._node_ids), limit=None)
             elif self._failing:
                 self._tell_scans(terminalreporter, self._failing_keys(), limit=_MAX_FAILING)
@@ -96,7 +110,10 @@ class ItemDetails:
             benchmark.corpus,
         )
         reporter.section("skillbench scans")
-        console.write([SAMPLE_NOTICE] * bool(shown))
+        notice = [SAMPLE_NOTICE]
+        if not may_print_sample_text(reporter.config):
+            told, notice = map(_without_sample_text, told), wrapped(_LEFT_OUT, console.width)
+        console.write(notice * bool(shown))
         for key, scan in zip(shown, told, strict=True):
             name = self._node_ids[key].partition("::")[2]
             reporter.write_sep("_", clipped(name, console.width - 4), bold=True)
@@ -109,3 +126,19 @@ class ItemDetails:
         if hidden := len(keys) - len(in_sight):
             notes.append(f"Not shown: {counted(hidden, 'held-out item')}.")
         console.write(Line(note, "bold") for note in notes)
+
+
+def _without_sample_text(scan: ToldScan) -> ToldScan:
+    """What a scorecard may hold, with each finding's rule and place."""
+    result = scan.result.model_copy(update={"said": None})
+    if isinstance(result, Failed) and result.outcome not in WORDED_BY_US:
+        result = result.model_copy(update={"message": ""})
+    findings = (it.model_copy(update={"message": None, "lines": {}}) for it in scan.findings)
+    return ToldScan(
+        result=result,
+        findings=tuple(findings),
+        effort=scan.effort,
+        calls=scan.calls,
+        cell=scan.cell,
+        reused=scan.reused,
+    )

@@ -7,10 +7,12 @@ import pytest
 
 from pytest_skillbench.corpora.registry import load_corpus
 from pytest_skillbench.model.errors import SetupError, suggestion
+from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.scan import Failed, Finding
-from pytest_skillbench.model.unit import Corpus, Label, Unit
-from pytest_skillbench.plugin.collection import SkillMarks
+from pytest_skillbench.model.unit import Corpus, Label, Unit, is_held_out
+from pytest_skillbench.plugin.collection import SkillMarks, shown_id
 from pytest_skillbench.plugin.console import Console
+from pytest_skillbench.plugin.outcomes import OutcomeRules, may_print_sample_text
 from pytest_skillbench.plugin.settings import (
     call_mode,
     database,
@@ -80,7 +82,7 @@ def parametrize(metafunc: pytest.Metafunc, marker: pytest.Mark) -> None:
         raise pytest.fail.Exception(displayed(str(error)), pytrace=False) from None
     marks = SkillMarks()
     cases = [
-        pytest.param(_FixtureParam(corpus, it, scanner), id=it.id, marks=marks.of(it))
+        pytest.param(_FixtureParam(corpus, it, scanner), id=shown_id(it), marks=marks.of(it))
         for it in units
     ]
     metafunc.parametrize("skill", cases, indirect=True)
@@ -101,9 +103,11 @@ def skill_scan(request: pytest.FixtureRequest) -> SkillScan:
     except SetupError as error:
         raise pytest.fail.Exception(displayed(str(error)), pytrace=False) from None
     if isinstance(result := scan.result, Failed):
-        pytest.fail(
-            displayed(f"{result.outcome} ({result.reason}): {result.message}"), pytrace=False
+        quoting = may_print_sample_text(config) and not is_held_out(case.unit.facets)
+        ending = OutcomeRules(Policy(), gated=False, strict=False).ending(
+            case.unit.label, result, quoting=quoting
         )
+        pytest.fail(displayed(ending.message), pytrace=False)
     return SkillScan(result.verdict, result.score, scan.findings)
 
 

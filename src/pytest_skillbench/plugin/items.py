@@ -8,8 +8,14 @@ import pytest
 
 from pytest_skillbench.model.scan import Failed, Result
 from pytest_skillbench.model.text import printable
-from pytest_skillbench.model.unit import Unit
-from pytest_skillbench.plugin.outcomes import PASSED, PROPERTY_NAMES, Ending, OutcomeRules
+from pytest_skillbench.model.unit import Unit, is_held_out
+from pytest_skillbench.plugin.outcomes import (
+    PASSED,
+    PROPERTY_NAMES,
+    Ending,
+    OutcomeRules,
+    asks_for_sample_text,
+)
 from pytest_skillbench.plugin.settings import item_deadline
 from pytest_skillbench.runs.scanning import ScanWorker
 from pytest_skillbench.runs.task import Job, Task, TaskKey
@@ -54,9 +60,9 @@ def _xfail_if_marked(item: pytest.Item, ending: Ending) -> None:
             pytest.xfail(mark.kwargs.get("reason") or ending.message)
 
 
-def _junit_may_quote(config: pytest.Config) -> bool:
-    """A JUnit file is passed around, so it holds a scanner's words only if pytest's key asks."""
-    return bool(config.getoption("xmlpath", None)) and config.getini("junit_logging") != "no"
+def _may_quote(item: pytest.Item, task: Task) -> bool:
+    """A test report goes into logs and JUnit files, so it has a scanner's words only on request."""
+    return asks_for_sample_text(item.config) and not is_held_out(task.unit.facets)
 
 
 @dataclass(frozen=True)
@@ -102,11 +108,9 @@ class ItemRunner:
         task, rules = self._tasks[case.key], self._assignment.rules
         attributes = item.stash.setdefault(_ATTRIBUTES, {})
         result = task.known or self._stands(task) or self._scan(item, task, attributes)
-        has_junit = bool(item.config.getoption("xmlpath", None))
-        quoting = not has_junit or _junit_may_quote(item.config)
-        ending = rules.ending(task.unit.label, result, quoting=quoting)
+        ending = rules.ending(task.unit.label, result, quoting=_may_quote(item, task))
         attributes |= ending.attributes()
-        if has_junit:
+        if item.config.getoption("xmlpath", None):
             others = [each for each in item.user_properties if each[0] not in PROPERTY_NAMES]
             item.user_properties[:] = others + rules.properties(task.unit.label, result)
         return ending
@@ -122,7 +126,7 @@ class ItemRunner:
         entry, unsaved = self._worker.scan(task, item_deadline(item, self._assignment.deadline))
         left_out = None if unsaved else _ONLY_FOR_THE_STORE
         attributes[SCAN_ENTRY] = entry.model_dump_json(exclude=left_out)
-        if _junit_may_quote(item.config):
+        if _may_quote(item, task) and item.config.getoption("xmlpath", None):
             printed = filter(None, (entry.scan.log, entry.scan.traceback))
             lines = map(printable, "\n".join(printed).splitlines())
             item.add_report_section("call", "stdout", "\n".join(lines))

@@ -1,5 +1,6 @@
 """How a scan's ending shows in pytest: its letter, its category, and whether it fails."""
 
+import os
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -32,6 +33,9 @@ _LETTERS = {
     Outcome.NOT_SCANNED.value: "-",
 }
 _MESSAGE_WIDTH = 500
+WORDED_BY_US = (Outcome.TIMEOUT, Outcome.NOT_SCANNED)
+"""The outcomes whose messages never quote a scanner or a unit."""
+_WITHHELD = "skillbench show has the message, or add --skillbench-sample-text"
 PROPERTY_NAMES = ("label", "outcome", "reason", "verdict", "cell")
 
 
@@ -72,12 +76,11 @@ class OutcomeRules:
     gated: bool
     strict: bool
 
-    def ending(self, label: Label, result: Result, *, quoting: bool = True) -> Ending:
+    def ending(self, label: Label, result: Result, *, quoting: bool = False) -> Ending:
         """Without ``quoting``, it has none of the scanner's words, which may be the unit's."""
         result = self.policy.settle(result)
         if isinstance(result, Failed):
-            is_ours = result.outcome in (Outcome.TIMEOUT, Outcome.NOT_SCANNED)
-            cause = result.message if quoting or is_ours else "skillbench show has the message"
+            cause = result.message if quoting or result.outcome in WORDED_BY_US else _WITHHELD
             message = f"{result.outcome} ({result.reason}): {cause}"
             excused = result.outcome is Outcome.NOT_SCANNED or (self.gated and not self.strict)
             return Ending(
@@ -104,6 +107,17 @@ class OutcomeRules:
             return [*common, ("reason", result.reason)]
         cell = self.policy.cell(label, result)
         return [*common, ("verdict", result.verdict.value), ("cell", str(cell))]
+
+
+def asks_for_sample_text(config: pytest.Config) -> bool:
+    return bool(config.getoption("skillbench_sample_text", False))
+
+
+def may_print_sample_text(config: pytest.Config) -> bool:
+    """Logs get passed around. Some CI services give a job a terminal, and record it."""
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    in_ci = any(map(os.environ.get, ("CI", "BUILD_NUMBER")))
+    return asks_for_sample_text(config) or bool(reporter and reporter.isatty and not in_ci)
 
 
 def status(report: pytest.TestReport | pytest.CollectReport) -> pytest.TestShortLogReport | None:

@@ -4,14 +4,15 @@ import re
 import shlex
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 
 import pytest
 
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.text import counted
-from pytest_skillbench.model.unit import Label, Unit
-from pytest_skillbench.plugin.collection import MODULE_ID, Collection, take_node_ids
+from pytest_skillbench.model.unit import HOLDOUT, Label, Unit, is_held_out
+from pytest_skillbench.plugin.collection import MODULE_ID, Collection, shown_id, take_node_ids
 from pytest_skillbench.plugin.items import ScanCase, case_of
 from pytest_skillbench.plugin.settings import usage_errors
 from pytest_skillbench.runs.benchmark import Benchmark
@@ -49,6 +50,12 @@ class Picker:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
         with usage_errors():
             items[:] = self._pasted([item for item in items if case_of(item)])
+        if prefixes := tuple(self._config.getoption("deselect", None) or ()):
+            also = [it.nodeid for it in items if self._real_node_id(it).startswith(prefixes)]
+            self._config.option.deselect = [
+                *prefixes,
+                *(it for it in also if not it.startswith(prefixes)),
+            ]
         pairs = ((item, case.unit) for item in items if (case := case_of(item)))
         with _exact_keywords(self._config, self._benchmark.corpus.units, pairs):
             return (yield)
@@ -60,7 +67,12 @@ class Picker:
         filters = self._filters()
         if len(units) < len(self._candidates.units) and not filters:
             filters = ["(another plugin or conftest.py)"]
-        return select(self._benchmark, chosen, filters)
+        # Selecting held-out units by chance, as a retry may, is no request to see them.
+        typed = _WORD.findall(f"{self._config.option.keyword} {self._config.option.markexpr}")
+        asked = HOLDOUT in map(_folded, typed) and all(
+            is_held_out(it.facets) for it in chosen.units
+        )
+        return replace(select(self._benchmark, chosen, filters), names_holdout=asked)
 
     def items_by_key(self) -> dict[TaskKey, pytest.Item]:
         return {case.key: item for item in self._collection.items if (case := case_of(item))}
@@ -71,14 +83,18 @@ class Picker:
     def _pasted(self, items: list[pytest.Item]) -> list[pytest.Item]:
         if not self._node_ids:
             return items
-        by_id = {item.nodeid: item for item in items}
+        shown = {item.nodeid: item for item in items}
+        by_id = shown | {self._real_node_id(item): item for item in items}
         for node_id in self._node_ids:
             if node_id not in by_id:
-                advice = suggestion(node_id, by_id) if len(by_id) <= _MAX_SUGGESTION_IDS else ""
+                advice = suggestion(node_id, shown) if len(shown) <= _MAX_SUGGESTION_IDS else ""
                 raise SetupError(
                     f"No unit has the node id {node_id}. --collect-only -q lists them. {advice}"
                 )
-        return [by_id[node_id] for node_id in dict.fromkeys(self._node_ids)]
+        return [*dict.fromkeys(by_id[node_id] for node_id in self._node_ids)]
+
+    def _real_node_id(self, item: pytest.Item) -> str:
+        return f"{MODULE_ID}::{self._collection.real_name(item)}"
 
     def _filters(self) -> list[str]:
         config = self._config
@@ -131,7 +147,8 @@ def _exact_keywords(
 
 
 def _words(unit: Unit) -> set[str]:
-    return {unit.label.value, *(_folded(it) for values in unit.facets.values() for it in values)}
+    words = {unit.label.value, *(_folded(it) for values in unit.facets.values() for it in values)}
+    return words | {_folded(shown_id(unit))} if is_held_out(unit.facets) else words
 
 
 @cache

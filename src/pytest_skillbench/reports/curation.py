@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from pytest_skillbench.analysis.assessment import Assessment
 from pytest_skillbench.analysis.holdout import Holdout
-from pytest_skillbench.analysis.sight import hidden_ids
+from pytest_skillbench.model.run import is_opaque
 from pytest_skillbench.model.text import counted
 from pytest_skillbench.reports import wording
 from pytest_skillbench.reports.document import Block, Paragraph, ReportTable
@@ -13,14 +13,14 @@ from pytest_skillbench.reports.wording import METRIC_NAMES, capital, figure
 _PART_METRICS = {"recall": "recall", "fpr": "FPR"}
 
 
-def part_table(holdout: Holdout) -> list[list[str]]:
+def part_table(holdout: Holdout, repeats: int) -> list[list[str]]:
     """Each part's rates with their intervals, below a header."""
     parts = {"dev": holdout.dev, "holdout": holdout.held_out}
     metrics = [it for it in _PART_METRICS if any(part.in_scope(it) for part in parts.values())]
     lost = any(part.unscored for part in parts.values())
     table = [["part", "scored" if lost else "units", *(_PART_METRICS[it] for it in metrics)]]
     for name, part in parts.items():
-        size = f"{part.planned // part.repeats:,}"
+        size = f"{part.planned // repeats:,}"
         if lost:
             size = f"{part.planned - part.unscored:,}/{part.planned:,}"
         table.append([name, size, *(wording.with_interval(part.rate(it)) for it in metrics)])
@@ -31,10 +31,10 @@ def holdout_section(assessment: Assessment) -> Iterator[Block]:
     if not (holdout := assessment.holdout):
         return
     text = "Whole families are held out, to show whether work on the other units carries over."
-    if hidden_ids(assessment):
+    if not assessment.names_holdout:
         text += " This report's lists, patterns and advice leave them out. --holdout puts them in."
     yield Paragraph(text)
-    header, *rows = part_table(holdout)
+    header, *rows = part_table(holdout, assessment.run.info.repeats)
     yield ReportTable("", [*map(capital, header)], rows, note="With 95% intervals.")
 
 
@@ -54,11 +54,11 @@ def corrections_section(assessment: Assessment) -> Iterator[Block]:
     if corrected.excluded:
         note += f" {wording.how_to_scan_excluded(assessment.run.info)}."
     yield ReportTable("", header, rows, note=note)
-    every, hidden = assessment.run.info.corpus.corrections, hidden_ids(assessment)
+    every = assessment.run.info.corpus.corrections
     listed = [
         (it.id, it.published.value, it.label.value if it.label else "excluded", it.reason)
         for it in every
-        if it.id not in hidden
+        if not is_opaque(it.id)
     ]
     unlisted = f"Held out, and so not listed: {counted(len(every) - len(listed), 'correction')}."
     if listed:

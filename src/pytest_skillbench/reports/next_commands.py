@@ -2,10 +2,11 @@
 
 import shlex
 from collections.abc import Iterator
+from itertools import filterfalse
 from pathlib import Path
 
 from pytest_skillbench.analysis.assessment import Assessment
-from pytest_skillbench.analysis.sight import hidden_ids
+from pytest_skillbench.model.run import is_opaque
 from pytest_skillbench.model.scan import Outcome, Scored
 
 
@@ -20,14 +21,12 @@ def unit_command(name: str, unit_id: str, *options: str, db: Path | None) -> str
 
 
 def next_commands(shown: Assessment, db: Path | None) -> Iterator[tuple[str, str]]:
-    """What each is for, and the command. ``shown`` has been through ``in_sight``."""
+    """What each is for, and the command."""
     info = shown.run.info
     if info.voided or info.status.unfinished:  # the next step is to run it again
         return
-    options, hidden = [f"--run={info.id}"], hidden_ids(shown)
-    if shown.holdout and shown.holdout.held_out.planned and not hidden:
-        options.append("--holdout")
-    if unit_id := next(_worth_a_look(shown, hidden), None):
+    options = [f"--run={info.id}", *["--holdout"] * shown.names_holdout]
+    if unit_id := next(filterfalse(is_opaque, _worth_a_look(shown)), None):
         yield "See why", unit_command("show", unit_id, *options, db=db)
     if len({row.unit.id for row in shown.misses if row.unit.digest}) > 1:
         words = ["clusters", *options]
@@ -40,7 +39,7 @@ def next_commands(shown: Assessment, db: Path | None) -> Iterator[tuple[str, str
         yield "As published", command("report", info.id, "--published", db=db)
 
 
-def _worth_a_look(shown: Assessment, hidden: frozenset[str]) -> Iterator[str]:
+def _worth_a_look(shown: Assessment) -> Iterator[str]:
     """The most pressing first."""
     if shown.comparison and not shown.comparison.rivals:
         yield from (change.id for change in shown.comparison.regressed)
@@ -48,8 +47,6 @@ def _worth_a_look(shown: Assessment, hidden: frozenset[str]) -> Iterator[str]:
     yield from (
         row.unit.id
         for row in shown.run.rows
-        if not isinstance(row.result, Scored)
-        and row.result.outcome is not Outcome.NOT_SCANNED
-        and row.unit.id not in hidden
+        if not isinstance(row.result, Scored) and row.result.outcome is not Outcome.NOT_SCANNED
     )
     yield from (row.unit.id for row in shown.misses)

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from pytest_skillbench.analysis.assessment import Placing
 from pytest_skillbench.analysis.metrics import Tally
-from pytest_skillbench.analysis.sight import in_sight
 from pytest_skillbench.model.text import dollars
 from pytest_skillbench.reports import charts, wording
 from pytest_skillbench.reports.comparison import against_baseline
@@ -55,7 +54,7 @@ def leaderboard_report(placings: Sequence[Placing]) -> Document:
 
 def _comparisons(placings: Sequence[Placing]) -> Iterator[Block]:
     for placing in placings:
-        if comparison := in_sight(placing.own).comparison:
+        if comparison := placing.own.comparison:
             yield from against_baseline(comparison)
 
 
@@ -109,7 +108,7 @@ def _outcomes(entrants: Entrants) -> Iterator[Block]:
 
 
 def _facets(entrants: Entrants) -> Iterator[Block]:
-    first = in_sight(entrants[0][1].shared)
+    first = entrants[0][1].shared
     for facet in first.main_facets:
         parts = [placing.shared.facets.get(facet, {}) for _, placing in entrants]
         rows = [

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC
 from itertools import compress
 
-from pytest_skillbench.analysis.assessment import Assessment
+from pytest_skillbench.analysis.assessment import Assessment, of_units_in_sight
 from pytest_skillbench.analysis.breakdowns import patterns
 from pytest_skillbench.analysis.context import GRADE_FLOORS, margin
-from pytest_skillbench.analysis.sight import in_sight, of_units_in_sight
 from pytest_skillbench.analysis.three_way import OFFICIAL_WORDS
 from pytest_skillbench.model.exit_codes import EXIT_FAILED, EXIT_PASSED, EXIT_STOPPED
 from pytest_skillbench.model.run import RunInfo
@@ -38,7 +37,7 @@ _COLUMN_NOTES = {
 
 
 def run_report(assessment: Assessment, quotes: Quotes | None = None) -> Document:
-    visible, assessment = of_units_in_sight(assessment), in_sight(assessment)
+    visible = of_units_in_sight(assessment)
     info, comparison = assessment.run.info, assessment.comparison
     found = patterns(visible.run, visible.main_facets)
     return Document(

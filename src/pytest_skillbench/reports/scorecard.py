@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from pytest_skillbench.analysis.assessment import Assessment, Placing
+from pytest_skillbench.analysis.assessment import Assessment, Placing, assess
 from pytest_skillbench.analysis.breakdowns import RISK_METRICS
 from pytest_skillbench.analysis.context import FIXED_FPR, flag_everything
 from pytest_skillbench.analysis.metrics import COVERAGE, METRICS, RIGHT_REASON, Tally
@@ -98,8 +98,11 @@ def baseline_text(assessment: Assessment) -> str:
     """A scorecard to commit, whose diff shows what changed and little else.
 
     It leaves out how the run was judged and the ids of its scans, which are new after any edit.
-    What differs between any two runs shares a few lines.
+    What differs between any two runs shares a few lines. It never names a held-out unit.
     """
+    if assessment.names_holdout:
+        scope = assessment.run.info.scope.model_copy(update={"names_holdout": False})
+        assessment = assess(assessment.run.with_info(scope=scope))
     card = {key: it for key, it in scorecard(assessment).items() if key not in _JUDGEMENT}
     units = [{key: it for key, it in unit.items() if key != "scan"} for unit in card.pop("units")]
     run = card["run"] = {key: it for key, it in card["run"].items() if key not in _JUDGEMENT}

@@ -1,11 +1,13 @@
 """The summary at the end of a run: about one screen, ending with the gates and what to run next."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pytest_skillbench.analysis.assessment import Assessment, Placing
 from pytest_skillbench.analysis.breakdowns import RISK_METRICS, weakest_first
-from pytest_skillbench.analysis.sight import hidden_ids, in_sight
+from pytest_skillbench.model.policy import Cell
+from pytest_skillbench.model.run import is_opaque
 from pytest_skillbench.model.scan import Outcome
 from pytest_skillbench.model.text import abridged, and_more, counted, printable
 from pytest_skillbench.reports import wording
@@ -27,9 +29,9 @@ _RANKED_METRICS = {"recall": "recall", "fpr": "FPR", "f1": "F1", "coverage": "co
 
 def summary(assessment: Assessment, *, width: int = 80, db: Path | None = None) -> list[Line]:
     """``db`` is the database, if the commands that it suggests have to name it."""
-    whole, assessment, width = assessment, in_sight(assessment), max(width, _MIN_WIDTH)
+    width = max(width, _MIN_WIDTH)
     outcomes, spent = [*_outcomes(assessment, width)], [*_spending(assessment, width)]
-    examples = [*_examples(assessment, width), *_unnamed(whole, width)]
+    examples = [*_examples(assessment, width), *_unnamed(assessment, width)]
     figures = [
         [*_counts(assessment, width), *_rates(assessment, width)],
         [*_parts(assessment, width)],
@@ -59,7 +61,7 @@ def leaderboard_summary(
     graded = any(placing.shared.grade for placing in placings)
     values, intervals, remarks = [], [], []
     for name, placing in zip(wording.run_names(placings), placings, strict=True):
-        shared, own, ranked = placing.shared, in_sight(placing.own), f"{placing.rank}. {name}"
+        shared, own, ranked = placing.shared, placing.own, f"{placing.rank}. {name}"
         grade = [shared.grade.letter if shared.grade else wording.UNDEFINED] * graded
         values.append([ranked, *grade, *(figure(shared.rates[m].value) for m in metrics)])
         intervals.append([ranked, *(wording.interval(shared.rates[m]) for m in spanned)])
@@ -129,7 +131,7 @@ def _rates(assessment: Assessment, width: int) -> Iterator[Line]:
 
 def _parts(assessment: Assessment, width: int) -> Iterator[Line]:
     if assessment.holdout:
-        header, *rows = part_table(assessment.holdout)
+        header, *rows = part_table(assessment.holdout, assessment.run.info.repeats)
         yield from in_columns(header, rows, width)
 
 
@@ -189,11 +191,12 @@ def _examples(assessment: Assessment, width: int) -> Iterator[Line]:
         yield from packed(abridged(ids, _FIRST_FEW), width, lead=_lead(title), gap="  ")
 
 
-def _unnamed(whole: Assessment, width: int) -> Iterator[Line]:
-    hidden = hidden_ids(whole)
-    missed, alarms = (
-        len({row.unit.id for row in rows} & hidden) for rows in (whole.misses, whole.false_alarms)
+def _unnamed(assessment: Assessment, width: int) -> Iterator[Line]:
+    run = assessment.run
+    cells = Counter(
+        cell for _, cell in {(it.unit.id, run.cell(it)) for it in run.rows if is_opaque(it.unit.id)}
     )
+    missed, alarms = cells[Cell.FN], cells[Cell.FP]
     if missed or alarms:
         text = f"{missed:,} missed and {counted(alarms, 'false alarm')}, not named"
         yield from _labelled("Held out", text, width)

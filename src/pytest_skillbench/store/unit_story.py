@@ -10,7 +10,7 @@ import duckdb
 from duckdb import DuckDBPyConnection
 
 from pytest_skillbench.model.calls import Call
-from pytest_skillbench.model.run import PlannedUnit
+from pytest_skillbench.model.run import PlannedUnit, is_opaque, opaque_id
 from pytest_skillbench.model.scan import NEVER_REACHED, Component, Effort, Finding, Result
 from pytest_skillbench.model.story import PlacedFinding, ToldScan
 from pytest_skillbench.model.unit import Label
@@ -92,6 +92,9 @@ def unit_ids_query(*, holdout: bool) -> str:
 def matching_units(store: Store, part: str, run_id: str | None) -> list[Match]:
     """Those whose id holds ``part``, or ends it as a path. Those of the newest run come first."""
     with store.reading() as connection:
+        if is_opaque(part):
+            ids = connection.execute("SELECT DISTINCT unit_id FROM units").fetchall()
+            part = next((unit_id for (unit_id,) in ids if opaque_id(unit_id) == part), part)
         found = connection.execute(_MATCHES, {"part": part, "run": run_id}).fetchall()
     return [Match(*each) for each in found]
 
