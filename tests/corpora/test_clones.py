@@ -6,6 +6,7 @@ import pytest
 
 from pytest_skillbench.corpora.download.fetch import fetch
 from pytest_skillbench.corpora.download.source import Source
+from pytest_skillbench.corpora.registry import load_corpus
 from pytest_skillbench.staging.tree import open_tree
 from support.corpora import load, load_dataset, refusal, write_files, write_skills, write_zip
 from support.hosts import commit_all, git
@@ -90,7 +91,7 @@ def test_a_folder_that_holds_only_a_skill_is_that_skill(tmp_path, layout):
     assert staged_names(load(corpus)) == ["key/a.txt", "skill.md"]
 
 
-@pytest.mark.parametrize("other", ["run.sh", "._run.sh", "owner/b/SKILL.md"])
+@pytest.mark.parametrize("other", ["run.sh", "._run.sh", "owner/b/run.sh"])
 def test_nothing_beside_the_skill_is_lost(tmp_path, other):
     write_files(tmp_path / "benign/a", WRAPPED | {other: "exit"})
     assert staged_names(load(tmp_path)) == sorted([*WRAPPED, other])
@@ -106,3 +107,25 @@ def test_a_wrapped_skill_keeps_its_markers(tmp_path):
     answer = {"owner/latest_0a/_expected.json": '{"expect": ["E1"]}'}
     write_files(tmp_path / "malicious/a", WRAPPED | answer)
     assert load(tmp_path).units[0].expect == ("E1",)
+
+
+@pytest.mark.parametrize("place", ['path = "c"', 'path = "labels.csv"', 'benign = "c"'])
+def test_a_part_that_is_named_by_its_path_is_no_way_around_a_datasets_rules(tmp_path, place):
+    write_skills(tmp_path, "c/benign/a", "other/benign/b")
+    write_files(tmp_path, {"labels.csv": "path,label\nc/benign/a,benign\n"})
+
+    def part(keys, path="c/benign"):
+        write_files(tmp_path, {"datasets.toml": f"[datasets.mine]\n{place}\n{keys}"})
+        return load_corpus(f"{tmp_path}/{path}", tmp_path)
+
+    assert not part("allow_upload = false").allow_upload
+    assert "mine, whose holdout would not apply" in refusal(part, "holdout = 0.5")
+    assert "whose corrections would not apply" in refusal(part, 'corrections = "fixes.csv"')
+    assert part('corrections = "fixes.csv"', "c/benign@published").units
+    assert part("allow_upload = false\nholdout = 0.5", "other").allow_upload
+
+
+def test_an_answered_skill_is_found_however_deep_it_lies(tmp_path):
+    for folder in ("a", "1/2/3/4/5/6/7/b"):
+        write_files(tmp_path / folder, {"SKILL.md": "A.", "_expected.json": '{"label": 0}'})
+    assert len(load(tmp_path).units) == 2

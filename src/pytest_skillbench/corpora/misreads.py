@@ -65,7 +65,7 @@ def _ignored_keys(dataset: Dataset, keys: Sequence[str], reader: str) -> list[st
     return [f"{FILE_NAME}: the key {key} has no effect with {reader}." for key in given]
 
 
-def layout_warnings(units: Sequence[Unit], path: Path) -> list[str]:
+def layout_warnings(units: Sequence[Unit], path: Path, format_name: str) -> list[str]:
     """Of the layouts that people make by cloning repositories, and by linking to them."""
     outside = [
         unit.id
@@ -75,9 +75,10 @@ def layout_warnings(units: Sequence[Unit], path: Path) -> list[str]:
     warnings = []
     counts = ((unit.id, skills_in(unit.content)) for unit in units)
     if several := [f"{name} ({count:,} skills)" for name, count in counts if count > 1]:
-        warnings.append(
-            f"Several skills count as one unit in {first_few(several)}. {FOLDER_KEYS_ADVICE}"
-        )
+        said = f"Several skills count as one unit in {first_few(several)}. {FOLDER_KEYS_ADVICE}"
+        if format_name == "folders":  # the other formats label each unit on purpose
+            raise SetupError(f"{said} To scan them as one, give its path in a label table.")
+        warnings.append(said)
     if len(outside) == len(units):
         raise SetupError(
             f"Every unit of {path} is behind a link that leaves the corpus, so none could be"

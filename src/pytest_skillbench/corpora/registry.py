@@ -39,10 +39,12 @@ from pytest_skillbench.model.unit import (
     AS_PUBLISHED,
     KINDS,
     PART_FACET,
+    Archive,
     Corpus,
     CorpusInfo,
     Folder,
     Hidden,
+    LoneFile,
     Unit,
 )
 from pytest_skillbench.staging.tree import skill_folder
@@ -74,7 +76,10 @@ def load_corpus(
     as_published = spec.endswith(AS_PUBLISHED) and not (spec in datasets or os.path.exists(spec))
     name = spec.removesuffix(AS_PUBLISHED) if as_published else spec
     if name not in datasets:
-        name, dataset = _dataset_at(_typed_path(name, datasets), rootdir, datasets)
+        path = _typed_path(name, datasets)
+        name, dataset, around = _dataset_at(path, rootdir, datasets)
+        if curated:
+            _refuse_uncurated_part(path, around, as_published)
         datasets[name] = dataset
     loader = _Loader(datasets, rootdir, tuple(kinds), fetch, need_files)
     return loader.load(name, as_published=as_published) if curated else loader.listed(name)
@@ -139,7 +144,7 @@ class _Loader:
         ]
         if self.need_files and format_name in _GENERAL_FORMATS:
             with _reading(path):
-                warnings += layout_warnings(units, path)
+                warnings += layout_warnings(units, path, format_name)
         info = _info(name, dataset, path, format_name, listing, units, warnings)
         return Corpus(info, units, dataset.allow_upload, listing.columns)
 
@@ -274,28 +279,26 @@ def _typed_path(spec: str, datasets: dict[str, Dataset]) -> Path:
     )
 
 
-def _dataset_at(path: Path, rootdir: Path, datasets: dict[str, Dataset]) -> tuple[str, Dataset]:
-    """Naming a corpus by its path must not drop what its dataset hides or forbids."""
-    from pytest_skillbench.corpora.download.fetch import fetched_path
+def _dataset_at(
+    path: Path, rootdir: Path, datasets: dict[str, Dataset]
+) -> tuple[str, Dataset, dict[str, Dataset]]:
+    """Naming a corpus by its path must not drop what its dataset hides or forbids.
 
-    places = {
-        name: os.path.realpath(found)
-        for name, it in datasets.items()
-        if (found := it.path or (it.source and fetched_path(name, it.source)))
-    }
-    for name, place in places.items():
-        if Path(place) == path and not datasets[name].include:
-            return name, datasets[name]
+    Returns its name, its entry, and the other datasets that it shares units with.
+    """
+    for name, dataset in datasets.items():
+        if _location(name, dataset) == path and not dataset.include:
+            return name, dataset, {}
     format_name = _detected_format(path)
-    around = [datasets[name] for name, place in places.items() if path.is_relative_to(place)]
-    for dataset in datasets.values():
-        listed = [os.path.realpath(folder.path) for _, folder in dataset.listed_folders()]
-        if any(path.is_relative_to(it) or Path(it).is_relative_to(path) for it in listed):
-            around.append(dataset)
+    around = {
+        name: dataset
+        for name, dataset in datasets.items()
+        if _shares_units(path, name, _Loader(datasets, rootdir, KINDS, False, True))
+    }
     versions = [it for it in datasets.values() if it.format == format_name not in _GENERAL_FORMATS]
-    related = around + versions
+    related = [*around.values(), *versions]
     name = _short_name(path, rootdir.resolve())
-    return f"./{name}" if name in datasets else name, Dataset(
+    entry = Dataset(
         format=format_name,
         path=path,
         hide=tuple(pattern for dataset in related for pattern in dataset.hide),
@@ -306,6 +309,51 @@ def _dataset_at(path: Path, rootdir: Path, datasets: dict[str, Dataset]) -> tupl
         terms=_agreed(it.terms for it in versions),
         citation=_agreed(it.citation for it in versions),
     )
+    return f"./{name}" if name in datasets else name, entry, around
+
+
+def _location(name: str, dataset: Dataset) -> Path | None:
+    from pytest_skillbench.corpora.download.fetch import fetched_path
+
+    found = dataset.path or (fetched_path(name, dataset.source) if dataset.source else None)
+    return found and Path(os.path.realpath(found))
+
+
+def places_of(name: str, dataset: Dataset) -> Iterator[Path]:
+    """The folders in which a dataset's own units may lie."""
+    if location := _location(name, dataset):  # a table's lie beside it, unless it has a root
+        yield location.parent if os.path.isfile(location) and not dataset.root else location
+    yield from filter(None, [dataset.root])
+    yield from (folder.path for _, folder in dataset.listed_folders())
+
+
+def overlap(path: Path, other: Path) -> bool:
+    other = Path(os.path.realpath(other))
+    return path.is_relative_to(other) or other.is_relative_to(path)
+
+
+def _shares_units(path: Path, name: str, loader: _Loader) -> bool:
+    dataset = loader.datasets[name]
+    if not any(overlap(path, it) for it in places_of(name, dataset)):
+        return False
+    if dataset.path and os.path.isfile(dataset.path):
+        # A table has no say over the other files that happen to lie beside it.
+        with suppress(SetupError):
+            contents = (unit.content for unit in loader.listed(name).units)
+            on_disk = (it for it in contents if isinstance(it, Folder | Archive | LoneFile))
+            return any(overlap(path, Path(it.path)) for it in on_disk)
+        return False
+    return True
+
+
+def _refuse_uncurated_part(path: Path, around: dict[str, Dataset], as_published: bool) -> None:
+    for name, dataset in around.items():
+        if dataset.holdout or (dataset.corrections and not as_published):
+            raise SetupError(
+                f"{path} shares units with the dataset {name}, whose"
+                f" {'holdout' if dataset.holdout else 'corrections'} would not apply to it."
+                f" Name {name} instead, and select a part with -k or --skillbench-targets."
+            )
 
 
 def _agreed(values: Iterable[str | None]) -> str | None:

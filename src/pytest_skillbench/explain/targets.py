@@ -1,15 +1,13 @@
 """Finds what ``skillbench scan`` is to scan, with the rules of every dataset that holds it."""
 
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_skillbench.corpora.datasets import Dataset, load_datasets
-from pytest_skillbench.corpora.download.fetch import fetched_path
 from pytest_skillbench.corpora.joining import members_of
 from pytest_skillbench.corpora.misreads import skills_in
-from pytest_skillbench.corpora.registry import load_corpus, published_hiding
+from pytest_skillbench.corpora.registry import load_corpus, overlap, places_of, published_hiding
 from pytest_skillbench.corpora.skill_search import FOLDER_KEYS_ADVICE
 from pytest_skillbench.explain.evidence import find_unit, held_out_error, place_of, stored_unit
 from pytest_skillbench.model.errors import SetupError
@@ -110,7 +108,7 @@ def _with_rules(target: ScanTarget, rootdir: Path, holdout: bool) -> ScanTarget:
         near = [
             entry
             for each, entry in members_of((name,), datasets).items()
-            if any(_overlap(path, it) for it in _places(each, entry))
+            if any(overlap(path, it) for it in places_of(each, entry))
         ]
         forbids = any(not entry.allow_upload for entry in near)
         if not near or (target.run and not forbids):
@@ -139,24 +137,9 @@ def _units_at(path: Path, name: str, rootdir: Path) -> tuple[Corpus | None, list
     except SetupError:  # the entry's own rules hold all the same
         return None, []
     placed = ((unit, place_of(unit.content)) for unit in corpus.units)
-    return corpus, [unit for unit, place in placed if place and _overlap(path, Path(place))]
+    return corpus, [unit for unit, place in placed if place and overlap(path, Path(place))]
 
 
 def _is_table_elsewhere(dataset: Dataset, path: Path) -> bool:
     """A table has no say over the other files that happen to lie beside it."""
-    return bool(dataset.path and dataset.path.is_file() and not _overlap(path, dataset.path))
-
-
-def _places(name: str, dataset: Dataset) -> Iterator[Path]:
-    if dataset.path:  # a table's units lie beside it, unless it has a root
-        is_table = dataset.path.is_file() and not dataset.root
-        yield dataset.path.parent if is_table else dataset.path
-    elif dataset.source and (downloaded := fetched_path(name, dataset.source)):
-        yield downloaded
-    yield from filter(None, [dataset.root])
-    yield from (folder.path for _, folder in dataset.listed_folders())
-
-
-def _overlap(path: Path, other: Path) -> bool:
-    other = other.resolve()
-    return path.is_relative_to(other) or other.is_relative_to(path)
+    return bool(dataset.path and dataset.path.is_file() and not overlap(path, dataset.path))

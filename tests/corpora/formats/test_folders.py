@@ -56,11 +56,27 @@ def test_debris_is_no_unit_but_a_hidden_skill_is(corpus):
 
 
 def test_what_is_left_out_is_named(corpus):
-    write_files(corpus, {"malicious/lone.md": "Hello.", "malicous/c/SKILL.md": "Hello."})
+    write_files(corpus, {"malicious/lone.txt": "Hello.", "drafts/c/SKILL.md": "Hello."})
     loose, unlabelled = load(corpus).info.warnings
     assert "1 loose file" in loose
-    assert "malicious/lone.md" in loose
-    assert unlabelled == "Left out 1 folder not named for a label: malicous"
+    assert "malicious/lone.txt" in loose
+    assert unlabelled == "Left out 1 folder not named for a label: drafts"
+
+
+@pytest.mark.parametrize(
+    ("file", "odd"),
+    [
+        ("malicious/lone.md", "malicious/lone.md"),
+        ("malicious/packed.tar.gz", "malicious/packed.tar.gz"),
+        ("malicous/c/SKILL.md", "malicous"),
+        ("Benign_hard/c/SKILL.md", "Benign_hard"),
+    ],
+)
+def test_a_likely_sample_is_left_out_only_on_purpose(corpus, file, odd):
+    write_files(corpus, {file: "Hello."})
+    assert refusal(load, corpus).startswith(f"{corpus / odd} ")
+    (corpus / odd).rename((corpus / odd).with_name(f"_{(corpus / odd).name}"))
+    assert len(load(corpus).units) == 2
 
 
 def test_odd_names_get_distinct_printable_ids(corpus):
@@ -98,19 +114,18 @@ def test_a_corpus_of_links_is_refused_with_the_keys_that_follow_them(tmp_path, l
 
 
 @pytest.mark.parametrize("also", [{}, {"SKILL.md": "An index.", ".git/HEAD": ""}])
-def test_a_cloned_repository_is_one_unit_with_a_warning(corpus, also):
+def test_a_cloned_repository_is_not_taken_for_one_skill(corpus, also):
     write_files(write_skills(corpus / "benign/repo", "x", "deep/y", "deep/z"), also)
-    loaded = load(write_skills(corpus, "benign/b/examples/1", "benign/b/examples/2"))
-    assert list(by_id(loaded)) == ["benign/b", "benign/repo", "malicious/a"]
-    (warning,) = loaded.info.warnings
-    assert warning.startswith("Several skills count as one unit in benign/repo (3 skills).")
-    assert "under malicious, suspicious or benign in datasets.toml" in warning
+    write_skills(corpus, "benign/b/examples/1", "benign/b/examples/2")
+    message = refusal(load, corpus)
+    assert message.startswith("Several skills count as one unit in benign/repo (3 skills).")
+    assert "under malicious, suspicious or benign in datasets.toml" in message
 
 
-def test_so_is_a_repository_that_was_downloaded_as_a_zip(corpus):
+def test_nor_is_a_repository_that_was_downloaded_as_a_zip(corpus):
     write_zip(corpus / "benign/repo.zip", {f"repo-main/{it}/SKILL.md": it for it in "xy"})
     write_zip(corpus / "benign/one.zip", {"one/SKILL.md": "1", "one/example/SKILL.md": "2"})
-    assert "one unit in benign/repo.zip (2 skills). To" in load(corpus).info.warnings[0]
+    assert "one unit in benign/repo.zip (2 skills). To" in refusal(load, corpus)
 
 
 def test_a_label_word_or_a_key_that_does_nothing_is_a_warning(corpus, tmp_path):

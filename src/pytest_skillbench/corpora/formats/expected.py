@@ -19,7 +19,8 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import counted, first_few, printable
 from pytest_skillbench.model.unit import Folder, Unit
 
-_MAX_DEPTH = 5
+# Recognising must be quick, and reading must lose no skill.
+_DEPTH_TO_RECOGNISE, _MAX_DEPTH = 5, 100
 # Ours, and the bookkeeping of Cisco's evaluation sets.
 _NOT_FACETS = (
     *("id", "name", "label", "family", "expect", "expected_findings"),
@@ -35,7 +36,7 @@ def recognises(path: Path) -> bool:
     is_label_folder = [words.named(folder.name) for folder in subfolders(path)]
     if is_label_folder and all(is_label_folder):
         return False
-    answered = [_has_answer(skill) for skill in _skills(path, _MAX_DEPTH)]
+    answered = [_has_answer(skill) for skill in _skills(path, _DEPTH_TO_RECOGNISE)]
     # A few answer files in label folders add markers, and leave the folders to give the labels.
     return any(answered) and (not any(is_label_folder) or sum(answered) * 2 > len(answered))
 

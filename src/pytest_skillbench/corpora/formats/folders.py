@@ -1,6 +1,8 @@
 """One folder for each label, and one folder in it for each skill."""
 
+import difflib
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,13 +15,20 @@ from pytest_skillbench.corpora.answer_file import (
 from pytest_skillbench.corpora.bounds import Bounds, entries, id_of, is_file, subfolders
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
 from pytest_skillbench.corpora.labels import LabelWords
-from pytest_skillbench.corpora.skill_search import ARCHIVE_SUFFIXES, FOLDER_KEYS_ADVICE, is_skill
+from pytest_skillbench.corpora.skill_search import (
+    ARCHIVE_SUFFIXES,
+    FOLDER_KEYS_ADVICE,
+    holds_skills,
+    is_skill,
+)
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import counted, first_few
 from pytest_skillbench.model.unit import Folder, Label, Unit
 from pytest_skillbench.staging.tree import skill_folder
 
 _SKILL = {"kind": ("skill",)}
+_SAMPLE_SUFFIXES = (".md", ".tar", ".gz", ".tgz", ".xz", ".bz2", ".7z", ".rar")
+_UNDERSCORE_ADVICE = "To leave it out on purpose, start its name with an underscore."
 
 
 def recognises(path: Path) -> bool:
@@ -56,6 +65,11 @@ def read(request: CorpusRequest) -> Listing:
                 unit = Unit(unit_id, label, bounds.content(entry.path), _SKILL, "folder")
                 units.append(with_markers(unit, words, warnings, bounds))
             elif not entry.name.lower().startswith(("readme", "license", "_")):
+                if request.need_files and entry.name.lower().endswith(_SAMPLE_SUFFIXES):
+                    raise SetupError(
+                        f"{entry.path} may be a sample, but a skill here is a folder or a zip."
+                        f" Give it a folder of its own, with a SKILL.md. {_UNDERSCORE_ADVICE}"
+                    )
                 loose.append(unit_id)
     if loose:
         warnings.append(
@@ -63,10 +77,31 @@ def read(request: CorpusRequest) -> Listing:
             f" {first_few(loose)}"
         )
     if not is_part and (others := [it.name for it in subfolders(path) if it not in labelled]):
+        _refuse_misnamed(path, others)
         warnings.append(
             f"Left out {counted(len(others), 'folder')} not named for a label: {first_few(others)}"
         )
     return Listing(units, warnings)
+
+
+def _refuse_misnamed(path: Path, names: list[str]) -> None:
+    for name in names:
+        if (meant := _label_meant_by(name)) and holds_skills(path / name):
+            raise SetupError(
+                f"{path / name} holds skills, and is not quite named for a label. Rename it, or"
+                f" map it in datasets.toml: labels = {{ {name!r} = {meant!r} }}."
+                f" {_UNDERSCORE_ADVICE}"
+            )
+
+
+def _label_meant_by(name: str) -> str | None:
+    """For a folder such as malicous or benign_hard."""
+    name, words = name.lower(), LabelWords()
+    if name.startswith("_"):
+        return None
+    near = difflib.get_close_matches(name, [*map(str, Label), "malware"], cutoff=0.8)
+    labels = map(words.named, (*near, *re.findall(r"[a-z]+", name)))
+    return next((label.value for label in labels if label), None)
 
 
 def with_markers(

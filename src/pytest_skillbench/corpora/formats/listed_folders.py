@@ -85,7 +85,8 @@ class _Gathered:
         if not skills:
             self._warnings.append(f"There is no skill below {folder}, which {label} lists.")
         facets = {"kind": ("skill",), "source": (printable(source),)}
-        for path in skills:
+        # One that cannot be read may hold skills, so it stays in the plan, as rejected.
+        for path in (*skills, *search.unreadable):
             place, content = self._content(path, name(path))
             unit = Unit(name(path), label, content, facets, "folder")
             self._ways[place].append((place != path, unit))
@@ -94,7 +95,6 @@ class _Gathered:
             ("archive", search.archives),
             ("broken link", search.broken_links),
             ("linked folder", elsewhere),
-            ("unreadable folder", search.unreadable),
         ):
             self._left_out[kind] += map(name, paths)
 
@@ -135,7 +135,6 @@ class _Gathered:
             "archive": "Unpack any that holds a skill.",
             "broken link": "Mend any that should lead to a skill.",
             "linked folder": "A link is followed only straight to a skill, so list the folder too.",
-            "unreadable folder": "Check the permissions.",
         }
         warnings = self._warnings + [
             f"Left out {counted(len(names), kind)}: {first_few(sorted(names))}. {remedies[kind]}"
