@@ -122,6 +122,7 @@ class Rig:
             "key_variable": "MOCK_KEY",
             "env": {"MOCK_URL": server.url},
             "backoff_seconds": 0.01,
+            "sandbox": False,
         }
         return self.function(ASKER, **usual | table)
 
