@@ -14,7 +14,6 @@ from pytest_skillbench.plugin.settings import displayed
 from pytest_skillbench.reports.lines import Line, wrapped
 from pytest_skillbench.reports.wording import by_label, duration, figure
 from pytest_skillbench.runs.benchmark import Benchmark
-from pytest_skillbench.runs.confinement import SUGGESTION, suggests_sandbox
 from pytest_skillbench.runs.forecast import Forecast, ProgressSoFar
 from pytest_skillbench.runs.plan import Plan
 
@@ -73,8 +72,6 @@ def header_lines(benchmark: Benchmark) -> list[str]:
         )
     if scanner.model_backed:
         said.append(f"skill content is sent to {_destination(scanner)}")
-    if suggests_sandbox(benchmark.scanner, corpus):
-        said.append(SUGGESTION)
     return [printable(f"skillbench: {line}") for line in said] + warning_lines(corpus.info, 3)
 
 
