@@ -118,6 +118,14 @@ def test_anthropic_is_checked_in_its_own_way(rig, model, monkeypatch):
         assert [(each.path, each.key) for each in model.requests] == [("/v1/messages", KEY)]
 
 
+def test_a_model_that_serves_only_responses_passes_the_check(rig, model, monkeypatch):
+    monkeypatch.setenv("MOCK_KEY", KEY)
+    model.behaviour = lambda each: "ok" if each.path.endswith("/responses") else 404
+    model.spare_check = False
+    with rig.share(rig.asker(model)):
+        assert [each.path for each in model.requests] == ["/v1/chat/completions", "/v1/responses"]
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [

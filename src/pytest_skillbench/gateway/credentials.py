@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from subprocess import DEVNULL, PIPE
 
+from pytest_skillbench.gateway.dialects import CHAT, MESSAGES, RESPONSES, Dialect
 from pytest_skillbench.gateway.faults import Cause, fault_of
 from pytest_skillbench.gateway.protocol import KeySource
 from pytest_skillbench.gateway.upstream import NoReplyError, Upstream
@@ -76,9 +77,19 @@ class Credentials:
         """With the provider's own words, if it objects."""
         if self.upstream is None or self.upstream.target.check is None:
             return KeyStatus.UNKNOWN, ""
+        if self.upstream.target.check == "messages":
+            return await self._ask(self.upstream, MESSAGES, key)
+        status, words = await self._ask(self.upstream, CHAT, key)
+        if status is KeyStatus.NOT_FOUND:  # some models serve only the other route
+            second, objection = await self._ask(self.upstream, RESPONSES, key)
+            if second in (KeyStatus.ACCEPTED, KeyStatus.NO_CREDIT) or not objection:
+                return second, objection
+        return status, words
+
+    async def _ask(self, upstream: Upstream, dialect: Dialect, key: str) -> tuple[KeyStatus, str]:
         try:
             async with asyncio.timeout(_CHECK_SECONDS + 1):  # after the limit for connecting
-                reply = await self.upstream.send(self.upstream.ping(), key)
+                reply = await upstream.send(upstream.ping(dialect), key)
         except TimeoutError:
             return KeyStatus.UNKNOWN, ""
         except NoReplyError as error:

@@ -9,16 +9,31 @@ from dataclasses import dataclass, field, replace
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+import aiohttp_socks
 import certifi
+import truststore
 from yarl import URL
 
-from pytest_skillbench.gateway.dialects import CHAT, MESSAGES, STREAM_TYPE
+from pytest_skillbench.gateway.dialects import MESSAGES, RESPONSES, STREAM_TYPE, Dialect
 from pytest_skillbench.gateway.protocol import Target
 from pytest_skillbench.model.errors import SetupError
 
 MAX_BODY_BYTES = 64 << 20
 KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
-_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+_CA_VARIABLES = (
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "AWS_CA_BUNDLE",
+    "SSL_VERIFY",
+)
+_SOCKS_ERRORS = (
+    aiohttp_socks.ProxyError,
+    aiohttp_socks.ProxyConnectionError,
+    aiohttp_socks.ProxyTimeoutError,
+    EOFError,
+)
+_FEWEST_RESPONSE_TOKENS = 16
 # Scanners give up much sooner. This only ends a call that nobody waits for any more.
 _TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10, sock_read=900)
 _OF_ONE_HOP = re.compile(
@@ -71,14 +86,9 @@ class Upstream:
         self.target = target
         self._base = URL(target.base_url)
         self.host = self._base.raw_authority
-        # Not aiohttp's trust_env, with which ~/.netrc would replace the key.
-        proxies = {} if proxy_bypass(self.host) else getproxies()
-        proxy = proxies.get(self._base.scheme) or proxies.get("all")
+        connector, proxy = _way_out(self._base)
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=self._base.scheme == "http" or _trust()),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            proxy=proxy if proxy is None or "://" in proxy else f"http://{proxy}",
-            timeout=_TIMEOUT,
+            connector=connector, cookie_jar=aiohttp.DummyCookieJar(), proxy=proxy, timeout=_TIMEOUT
         )
 
     async def send(
@@ -115,35 +125,62 @@ class Upstream:
                         await on_data()
         except aiohttp.ClientResponseError as error:  # its text would show a proxy's password
             raise NoReplyError(f"No reply from {self.host}: {error.message}", begun=begun) from None
-        except (aiohttp.ClientError, OSError, ValueError) as error:
+        except (aiohttp.ClientError, OSError, ValueError, *_SOCKS_ERRORS) as error:
             said = str(error).replace(key, "***") or type(error).__name__
+            if isinstance(error, ssl.SSLCertVerificationError | aiohttp.ClientSSLError):
+                said += ". To trust a private authority, name its file in SSL_CERT_FILE"
             raise NoReplyError(f"No reply from {self.host}: {said}", begun=begun) from None
         incoming = Incoming(response.status, bytes(body), end_to_end(response.headers))
         # A local server's key may be an ordinary word, which a model is free to say.
         return incoming if response.ok and len(key) < 16 else incoming.without(key)
 
-    def ping(self) -> Outgoing:
-        """Asks the model for one token. Listing models would prove less: many allow it to all."""
-        headers, route = {"content-type": "application/json"}, CHAT.route
-        if self.target.check == "messages":
-            headers["anthropic-version"], route = "2023-06-01", MESSAGES.route
+    def ping(self, dialect: Dialect) -> Outgoing:
+        """Asks the model for next to nothing. A list of models would prove less: many are open."""
+        headers = {"content-type": "application/json"}
         question = [{"role": "user", "content": "ping"}]
-        body = json.dumps({"model": self.target.model, "messages": question, "max_tokens": 1})
-        return Outgoing("POST", self._base.raw_path.rstrip("/") + route, headers, body.encode())
+        body = {"messages": question, "max_tokens": 1}
+        if dialect is RESPONSES:
+            body = {"input": question, "max_output_tokens": _FEWEST_RESPONSE_TOKENS}
+        elif dialect is MESSAGES:
+            headers["anthropic-version"] = "2023-06-01"
+        path = self._base.raw_path.rstrip("/") + dialect.route
+        return Outgoing(
+            "POST", path, headers, json.dumps({"model": self.target.model} | body).encode()
+        )
 
     async def close(self) -> None:
         await self._session.close()
 
 
+def _way_out(base: URL) -> tuple[aiohttp.TCPConnector, str | None]:
+    """The connector, and any HTTP proxy. Raises SetupError."""
+    # Not aiohttp's trust_env, with which ~/.netrc would replace the key.
+    proxies = {} if proxy_bypass(base.raw_authority) else getproxies()
+    proxy = proxies.get(base.scheme) or proxies.get("all")
+    trust = base.scheme == "http" or _trust()
+    if proxy is None or not (socks := re.match("socks(4?)5?[ah]?://", proxy, re.IGNORECASE)):
+        proxy = proxy if proxy is None or "://" in proxy else f"http://{proxy}"
+        return aiohttp.TCPConnector(limit=0, ssl=trust), proxy
+    try:
+        url = URL(proxy).with_scheme(f"socks{socks[1] or 5}")
+        url = url.with_port(url.port or 1080)
+        return aiohttp_socks.ProxyConnector.from_url(str(url), rdns=True, limit=0, ssl=trust), None
+    except ValueError:  # its text would show the password
+        raise SetupError("The SOCKS proxy's address must be like socks5://host:1080.") from None
+
+
 def _trust() -> ssl.SSLContext:
-    """Every authority that a scanner's own client might trust, whichever library that is."""
-    context = ssl.create_default_context()
+    """The system's authorities, and all that a scanner's own client might trust.
+
+    Unlike Python's default from 3.13 on, it accepts a company's authority with a lax certificate.
+    """
+    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_verify_locations(certifi.where())
     for name in _CA_VARIABLES:
-        if path := os.environ.get(name):
+        # SSL_VERIFY may be a switch. We hold the key, and so verify whatever it says.
+        if (path := os.environ.get(name)) and path.lower() not in ("true", "false", "1", "0"):
             try:
-                place = "capath" if os.path.isdir(path) else "cafile"
-                context.load_verify_locations(**{place: path})
+                context.load_verify_locations(*(None, path) if os.path.isdir(path) else (path,))
             except OSError as error:
                 raise SetupError(
                     f"{name} names {path}, from which no certificate can be read "
