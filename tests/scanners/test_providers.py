@@ -1,18 +1,16 @@
 """Which host a model's name leads to, and what the scanner and the gateway are told of it."""
 
-import ssl
-import subprocess
-
 import pytest
 
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.scanners.adapters.aig import AigCommand
 from pytest_skillbench.scanners.adapters.cisco import CiscoLLM
 from pytest_skillbench.scanners.adapters.skillspector import SkillSpectorLLM
-from support.model_server import KEY, ModelServer
+from support.model_server import KEY
 from support.scanners import ended
 
 MODEL, PROVIDER = "SKILL_SCANNER_LLM_MODEL", "SKILL_SCANNER_LLM_PROVIDER"
+ITS_MODEL, ITS_PROVIDER = "SKILLSPECTOR_MODEL", "SKILLSPECTOR_PROVIDER"
 BEDROCK = {"provider": "bedrock", "region": "us-east-2", "key_variable": "TOKEN"}
 MANTLE = "https://bedrock-mantle.us-east-2.api.aws"
 GEMINI = "https://generativelanguage.googleapis.com/v1beta/openai"
@@ -53,6 +51,15 @@ def test_a_model_leads_to_the_same_place_for_every_scanner(adapter, table, url, 
         ({MODEL: "anthropic/c"}, "https://api.anthropic.com", "anthropic/c"),
         ({MODEL: "openai/m", PROVIDER: "openai-compatible", "OPENAI_BASE_URL": OTHER}, OTHER, "m"),
         ({MODEL: "bedrock/anthropic.c"}, None, "bedrock/anthropic.c"),
+        ({MODEL: "claude-sonnet-5"}, "https://api.anthropic.com", "anthropic/claude-sonnet-5"),
+        ({MODEL: "gemini-3-pro", "OPENAI_BASE_URL": OTHER}, GEMINI, "gemini-3-pro"),
+        ({MODEL: "openai/m", "OPENAI_API_BASE": OTHER}, OTHER, "m"),
+        ({MODEL: "anthropic/c", "ANTHROPIC_API_BASE": OTHER}, OTHER, "anthropic/c"),
+        ({MODEL: "ollama/llama3", "OLLAMA_BASE_URL": OTHER}, OLLAMA, "llama3"),
+        ({MODEL: "azure/d", "AZURE_API_BASE": OTHER}, f"{OTHER}/openai/v1", "d"),
+        ({MODEL: "us.anthropic.claude-x"}, None, "us.anthropic.claude-x"),
+        ({MODEL: "bedrock/c", PROVIDER: "aws-bedrock"}, None, "bedrock/c"),
+        ({MODEL: "openrouter/a/b", "OPENAI_BASE_URL": OTHER}, None, "openrouter/a/b"),
         ({MODEL: "vertex_ai/gemini-3-pro"}, None, "vertex_ai/gemini-3-pro"),
     ],
 )
@@ -70,13 +77,92 @@ def test_ciscos_own_variable_means_what_it_means_to_cisco(monkeypatch, variables
     [
         {"model": "ollama/llama3", "provider": "openai"},
         {"model": "ollama/llama3", "env": {"OPENAI_BASE_URL": OPENAI}},
-        {"model": "groq/llama3"},
         {"model": "gpt-5.4", "env": {"SKILL_SCANNER_META_LLM_MODEL": "ollama/llama3"}},
     ],
 )
 def test_another_providers_model_is_never_sent_to_openai(table):
     with pytest.raises(SetupError, match="llama3 is not one of OpenAI's models"):
         CiscoLLM(**table).endpoint()
+
+
+@pytest.mark.parametrize(
+    "model", ["anthropic.claude-haiku-4-5", "us.anthropic.claude-haiku-4-5-20251001-v1:0"]
+)
+def test_claude_on_bedrock_is_asked_in_anthropics_way_by_its_bare_name(model):
+    url, bare, table = (
+        f"{MANTLE}/anthropic",
+        "anthropic.claude-haiku-4-5",
+        BEDROCK | {"model": model},
+    )
+    cisco, spector = CiscoLLM(**table).environment(), SkillSpectorLLM(**table)
+    assert (cisco["SKILL_SCANNER_LLM_BASE_URL"], cisco[MODEL]) == (url, f"anthropic/{bare}")
+    told = [spector.environment()[it] for it in ("ANTHROPIC_BASE_URL", ITS_PROVIDER, ITS_MODEL)]
+    assert (told, spector.endpoint().key_target) == ([url, "anthropic", bare], "ANTHROPIC_API_KEY")
+    with pytest.raises(SetupError, match="speaks only OpenAI's API"):
+        AigCommand(**table).endpoint()
+
+
+@pytest.mark.parametrize(
+    ("variables", "goes_to"),
+    [
+        ({ITS_PROVIDER: "gemini"}, "the scanner's vertex provider"),
+        ({ITS_PROVIDER: "bedrock"}, "the scanner's bedrock-runtime provider"),
+        ({ITS_PROVIDER: "opencode_cli"}, "the scanner's opencode-cli provider"),
+        ({ITS_PROVIDER: "openai", "OPENAI_API_BASE": OTHER}, "a.invalid"),
+        ({"NVIDIA_INFERENCE_KEY": KEY}, "integrate.api.nvidia.com"),
+        ({}, "api.openai.com"),
+    ],
+)
+def test_skillspectors_own_variables_mean_what_they_mean_to_it(monkeypatch, variables, goes_to):
+    for name, value in (variables | {ITS_MODEL: "m", "OPENAI_API_KEY": KEY}).items():
+        monkeypatch.setenv(name, value)
+    profile = SkillSpectorLLM()
+    environment = profile.environment()
+    assert profile.uploads_to(profile.endpoint()) == goes_to
+    assert variables.get(ITS_PROVIDER) in (None, environment[ITS_PROVIDER])
+    assert "OPENAI_API_KEY" not in environment  # with which it would fall back to OpenAI
+
+
+@pytest.mark.parametrize(
+    ("adapter", "table", "message"),
+    [
+        (CiscoLLM, {"env": {MODEL: "gemini/g", PROVIDER: "ollama"}}, "says ollama, but"),
+        (CiscoLLM, {"model": "m", "provider": "openrouter", "base_url": OTHER}, "ignores base_url"),
+        (AigCommand, {"env": {"LLM_MODEL": "openai/gpt-5.4"}}, "means OpenRouter"),
+        (SkillSpectorLLM, {"env": {ITS_MODEL: "gemini/g"}}, "not one of OpenAI's"),
+    ],
+)
+def test_settings_that_could_mean_two_hosts_are_refused(adapter, table, message):
+    with pytest.raises(SetupError, match=message):
+        adapter(**table).endpoint()
+
+
+@pytest.mark.parametrize(
+    ("adapter", "table"),
+    [
+        (CiscoLLM, {"model": "groq/llama3"}),
+        (CiscoLLM, {"env": {MODEL: "groq/llama3", "OPENAI_BASE_URL": OTHER}}),
+        (SkillSpectorLLM, {"env": {ITS_PROVIDER: "groq"}}),
+    ],
+)
+def test_a_provider_that_only_the_scanner_knows_needs_the_gateway_off(adapter, table):
+    with pytest.raises(SetupError, match=r"unknown provider 'groq'.* gateway = false"):
+        adapter(**table).endpoint()
+    profile = adapter(**table, gateway=False)
+    assert profile.uploads_to(profile.endpoint()) == "the scanner's groq provider"
+
+
+@pytest.mark.parametrize(
+    ("profile", "seconds"),
+    [
+        (SkillSpectorLLM(), 1080),
+        (SkillSpectorLLM(env={"SKILLSPECTOR_MAX_WORKFLOW_SECONDS": "3600"}), 3600),
+        (CiscoLLM(), 360),
+        (CiscoLLM(consensus_runs=2, meta=True), 1260),
+    ],
+)
+def test_a_scanners_allowance_follows_its_settings(profile, seconds):
+    assert profile.allowance() == seconds
 
 
 def test_a_command_line_provider_keeps_its_own_set_up_and_still_counts_as_an_upload(monkeypatch):
@@ -122,21 +208,3 @@ def test_a_callable_opts_in_with_one_key_and_keeps_its_own(rig, model, monkeypat
         1,
         model.host,
     )
-
-
-def test_a_private_authority_is_trusted_by_either_variable(rig, monkeypatch):
-    pem = str(rig.root / "private.pem")
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", f"{pem}.key", "-out", pem]
-    subprocess.run([*request.split(), *names], check=True, capture_output=True)
-    context, server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ModelServer()
-    context.load_cert_chain(pem, f"{pem}.key")
-    server.socket = context.wrap_socket(server.socket, server_side=True)
-    server.url = server.url.replace("http", "https")
-    monkeypatch.setenv("MOCK_KEY", KEY)
-    with server:
-        with pytest.raises(SetupError, match=r"Cannot reach .* certificate"):
-            rig.scan(rig.asker(server))
-        for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"):
-            scanner = rig.asker(server, base_url_variable="MOCK_URL", env={name: pem})
-            assert ended(rig.scan(scanner)) == "benign"

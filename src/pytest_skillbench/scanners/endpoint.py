@@ -24,7 +24,7 @@ from pytest_skillbench.scanners.profile import (
     Word,
     Words,
 )
-from pytest_skillbench.scanners.providers import PROVIDERS, bedrock_url, is_openai, provider_named
+from pytest_skillbench.scanners.providers import PROVIDERS, bedrock_place, is_openai, provider_named
 from pytest_skillbench.scanners.providers import Endpoint as Endpoint
 
 DEFAULT_RETRIES = 2
@@ -60,8 +60,6 @@ class ModelProfile(Profile):
     """The scanner's own variables for provider, model, base_url and key. The profile wins."""
     own_providers: ClassVar[str] = ""
     """A pattern for the providers that only the scanner's own set-up can reach."""
-    reads_prefixes: ClassVar[bool] = False
-    """In the scanner's own variable for the model, "name/" always chooses a provider."""
     anthropic_key_header: ClassVar[str] = "x-api-key"
     """Where its Anthropic client puts the key. The check must do the same, or it proves nothing."""
     takes_base_url: ClassVar[bool] = False
@@ -141,11 +139,8 @@ class ModelProfile(Profile):
         if self.takes_base_url and self.base_url_variable:
             raise SetupError("base_url_variable is for a command or a callable. Leave it out.")
         provider, model = self._provider_and_model()
-        if re.fullmatch(self.own_providers, provider):
-            why = f"The scanner reaches {provider} by its own set-up, and not through the gateway."
-            return Endpoint(provider, self._chosen("model"), None, (), None, None, why)
         if provider not in PROVIDERS:
-            raise SetupError(f"unknown provider {provider!r}. {suggestion(provider, PROVIDERS)}")
+            return self._own_set_up(provider)
         if not model:
             names = self.own_variables.get("model", ())
             other_way = f", or set {names[0]}" if names else ""
@@ -154,11 +149,31 @@ class ModelProfile(Profile):
         if provider == "bedrock" and command is None and self.key_variable is None:
             command = self._bedrock_command()
         sources = () if command else self._key_variables(provider, model)
-        url = self._base_url(provider, model)
+        url = self._base_url(provider)
+        if provider == "bedrock":
+            url, model = bedrock_place(url, model)
         if is_openai(url):
             model = model.removeprefix("openai/")
             self._check_all_are_openais(model)
         return Endpoint(provider, model, url, sources, command, self.key_target(provider))
+
+    def _own_set_up(self, provider: str) -> Endpoint:
+        """For a provider that the gateway cannot follow. Raises SetupError."""
+        unknown = f"unknown provider {provider!r}. {suggestion(provider, PROVIDERS)}"
+        if not self.own_providers:
+            raise SetupError(unknown)
+        if self.gateway and not re.fullmatch(self.own_providers, provider):
+            raise SetupError(
+                f"{unknown} The gateway cannot follow it. If the scanner knows it, add "
+                "gateway = false, and the scanner reaches it by its own set-up."
+            )
+        if self.base_url:
+            raise SetupError(
+                f"the scanner reaches {provider} by its own set-up, which ignores base_url. Leave "
+                'that out, or use provider = "openai-compatible".'
+            )
+        why = f"The scanner reaches {provider} by its own set-up, and not through the gateway."
+        return Endpoint(provider, self._chosen("model"), None, (), None, None, why)
 
     def _check_all_are_openais(self, model: str) -> None:
         """The scanner may have further models, for single steps, which share the address."""
@@ -182,31 +197,30 @@ class ModelProfile(Profile):
 
         Otherwise it is a part of the name, as in openai/gpt-oss-120b at NVIDIA or OpenRouter.
         """
-        named = self._chosen("provider")
+        named = self.provider or self.own_provider()
         provider = provider_named(named or "openai")
         model = self.model or self._variable(*self._own("model", provider))
         prefix, _, rest = (model or "").partition("/")
         if not rest:
             return provider, model
-        as_own = self.reads_prefixes and self.model is None
-        if named:
-            # The scanner itself drops "openai/" for any server that speaks OpenAI's API.
-            drops = as_own and prefix == "openai" and provider.startswith("openai")
-            repeats = provider != "openai" and provider_named(prefix) == provider
-            return provider, rest if drops or repeats else model
-        if as_own and prefix == "openai":
+        if self.drops_prefix(prefix, provider):
             return provider, rest
-        has_url = self._chosen("base_url") or (not as_own and self._variable("OPENAI_BASE_URL"))
-        own = self.own_provider_of(prefix)
-        if own and not has_url:
-            return own, model
-        if provider_named(prefix) in PROVIDERS and (not has_url or (as_own and not self.base_url)):
+        has_url = self._chosen("base_url") or self._variable(*self.url_variables("openai"))
+        if provider_named(prefix) in PROVIDERS and not (named or has_url):
             return provider_named(prefix), rest
         return provider, model
 
-    def own_provider_of(self, prefix: str) -> str | None:
-        """The one of ``own_providers`` that this prefix of a model chooses, if any."""
-        return None
+    def own_provider(self) -> str | None:
+        """Whom the scanner itself would call, by its own settings. None if they do not say."""
+        return self._chosen("provider")
+
+    def drops_prefix(self, prefix: str, provider: str) -> bool:
+        """Whether a model's prefix only repeats the provider."""
+        return provider != "openai" and provider_named(prefix) == provider
+
+    def url_variables(self, provider: str) -> tuple[str, ...]:
+        """The provider's variables for its address, which come after the scanner's own."""
+        return PROVIDERS[provider].url_variables
 
     def _own(self, key: str, provider: str = "") -> tuple[str, ...]:
         return self.own_variables.get(f"{provider}.{key}", self.own_variables.get(key, ()))
@@ -223,9 +237,8 @@ class ModelProfile(Profile):
             return (self.key_variable,)
         own, usual = self._own("key", provider), PROVIDERS[provider].key_variable
         # The scanner's own default host is not ours, and a key must never go to the wrong one.
-        said = (
-            self._chosen("provider") or self._chosen("base_url") or model != self._chosen("model")
-        )
+        named = self.provider or self.own_provider() or self._chosen("base_url")
+        said = named or model != self._chosen("model")
         if self._variable(*own) and not said:
             raise SetupError(
                 f"{own[0]} is set, and nothing says whose key it is. Add provider or base_url "
@@ -233,12 +246,12 @@ class ModelProfile(Profile):
             )
         return (*own, usual) if usual else ()
 
-    def _base_url(self, provider: str, model: str) -> str:
+    def _base_url(self, provider: str) -> str:
         usual, url = PROVIDERS[provider], self.base_url
-        if url is None and provider == "bedrock":
-            return bedrock_url(self._region(), model)
-        names = (self.base_url_variable, *self._own("base_url", provider), usual.url_variable)
-        if url is None and (found := self._variable(*names)):
+        own = self.base_url_variable, *self._own("base_url", provider)
+        if url is None and provider == "bedrock" and not self._variable(*own):
+            return f"https://bedrock-mantle.{self._region()}.api.aws"
+        if url is None and (found := self._variable(*own, *self.url_variables(provider))):
             url = _url_from_environment(found)
         if (url := url or usual.url) is None:
             raise SetupError(f'provider {provider!r} needs base_url = "https://..." in its table.')

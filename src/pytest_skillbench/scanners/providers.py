@@ -12,16 +12,24 @@ from pytest_skillbench.model.errors import SetupError
 class Provider:
     url: str | None
     key_variable: str | None
-    url_variable: str | None = None
+    url_variables: tuple[str, ...] = ()
     route: str = ""
     """Added to an address that names only a host."""
 
 
+# LiteLLM and LangChain, on which the built-in scanners stand, also read the names with API_BASE.
+_OPENAI_URLS = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
 PROVIDERS = {
-    "openai": Provider("https://api.openai.com/v1", "OPENAI_API_KEY", "OPENAI_BASE_URL"),
-    "openai-compatible": Provider(None, "OPENAI_API_KEY", "OPENAI_BASE_URL"),
-    "anthropic": Provider("https://api.anthropic.com", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"),
-    "azure-openai": Provider(None, "AZURE_OPENAI_API_KEY", "AZURE_OPENAI_ENDPOINT", "/openai/v1"),
+    "openai": Provider("https://api.openai.com/v1", "OPENAI_API_KEY", _OPENAI_URLS),
+    "openai-compatible": Provider(None, "OPENAI_API_KEY", _OPENAI_URLS),
+    "anthropic": Provider(
+        "https://api.anthropic.com",
+        "ANTHROPIC_API_KEY",
+        ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"),
+    ),
+    "azure-openai": Provider(
+        None, "AZURE_OPENAI_API_KEY", ("AZURE_OPENAI_ENDPOINT", "AZURE_API_BASE"), "/openai/v1"
+    ),
     "bedrock": Provider(None, None),
     "gemini": Provider(
         "https://generativelanguage.googleapis.com/v1beta/openai",
@@ -29,7 +37,7 @@ PROVIDERS = {
         route="/v1beta/openai",
     ),
     "nv-build": Provider("https://integrate.api.nvidia.com/v1", "NVIDIA_INFERENCE_KEY"),
-    "ollama": Provider("http://localhost:11434/v1", None, "OLLAMA_BASE_URL", "/v1"),
+    "ollama": Provider("http://localhost:11434/v1", None, ("OLLAMA_BASE_URL",), "/v1"),
 }
 # LiteLLM's names, which Cisco's users put before a model, and other spellings of ours.
 _ALIASES = {
@@ -40,6 +48,9 @@ _ALIASES = {
     "ollama-chat": "ollama",
 }
 _ON_BEDROCKS_OPENAI_ROUTE = re.compile(r"(.*[./])?(gpt-(?!oss)|gemma-4|grok-)")
+_CLAUDE_ON_BEDROCK = re.compile(
+    r"(?:[a-z-]+\.)?(anthropic\.claude-.+?)(?:-\d{8})?(?:-v\d(?::\d)?)?"
+)
 
 
 @dataclass(frozen=True)
@@ -61,6 +72,12 @@ class Endpoint:
     def host(self) -> str | None:
         return self.base_url and urlsplit(self.base_url).netloc
 
+    @property
+    def speaks_anthropic(self) -> bool:
+        """Whether it serves Anthropic's Messages API, and not OpenAI's."""
+        on_bedrock = self.provider == "bedrock" and str(self.base_url).endswith("/anthropic")
+        return on_bedrock or self.provider == "anthropic"
+
     def key_variable(self) -> str:
         """The variable that holds the key. Raises SetupError."""
         for name in self.key_variables:
@@ -76,10 +93,16 @@ def provider_named(name: str) -> str:
     return _ALIASES.get(name, name)
 
 
-def bedrock_url(region: str, model: str) -> str:
-    """The route depends on the model, and a wrong one can answer 401."""
-    route = "openai/v1" if _ON_BEDROCKS_OPENAI_ROUTE.match(model) else "v1"
-    return f"https://bedrock-mantle.{region}.api.aws/{route}"
+def bedrock_place(url: str, model: str) -> tuple[str, str]:
+    """The address and the name by which Bedrock's Mantle serves a model, on the host of ``url``.
+
+    A wrong route can answer 401. Claude goes by its bare name, with no region, date or version.
+    """
+    claude = _CLAUDE_ON_BEDROCK.fullmatch(model)
+    if not urlsplit(url).path:
+        for_openai = "/openai/v1" if _ON_BEDROCKS_OPENAI_ROUTE.match(model) else "/v1"
+        url += "/anthropic" if claude else for_openai
+    return url, claude[1] if claude and url.endswith("/anthropic") else model
 
 
 def is_openai(url: str) -> bool:

@@ -38,7 +38,7 @@ from pytest_skillbench.staging.workspace import workspace
 Notify = Callable[[str], None]
 
 TERMINAL_PAUSE_SECONDS = 1800
-_OF_THE_NETWORK = re.compile(r"(?i:.*_proxy)|SSL_CERT_.*|.*_CA_BUNDLE")
+_OF_THE_NETWORK = re.compile(r"(?i:.*_proxy)|SSL_CERT_.*|SSL_VERIFY|.*_CA_BUNDLE")
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ def _setup(
     target = None
     if endpoint.base_url is not None:
         dialect: Literal["chat", "messages"]
-        dialect = "messages" if endpoint.provider == "anthropic" else "chat"
+        dialect = "messages" if endpoint.speaks_anthropic else "chat"
         target = Target(
             base_url=endpoint.base_url,
             model=endpoint.model,

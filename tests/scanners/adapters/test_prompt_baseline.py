@@ -9,6 +9,11 @@ from support.model_server import KEY, PROMPT_TOKENS
 from support.scanners import BAD_SKILL, ended
 
 ANSWER = '{"reason": "It takes keys.", "verdict": "Malicious", "score": 95}'
+CLAUDE_ON_BEDROCK = {
+    "provider": "bedrock",
+    "model": "anthropic.claude-sonnet-5",
+    "key_variable": "OPENAI_API_KEY",
+}
 
 
 @pytest.fixture
@@ -37,6 +42,29 @@ def test_it_asks_once_through_the_gateway_and_shows_the_skill_alone(rig, model, 
     )
     assert long.result.caveats == ("text_cut_short",)
     assert ended(prose) == "degraded:bad_model_reply"
+
+
+@pytest.mark.parametrize(
+    ("keys", "route", "field"),
+    [
+        ({}, "/v1/chat/completions", "response_format"),
+        ({"model": "gpt-5.3-codex"}, "/v1/responses", "text"),
+        (CLAUDE_ON_BEDROCK, "/anthropic/v1/messages", "output_config"),
+    ],
+)
+def test_it_asks_for_a_schema_and_does_without_where_that_is_refused(
+    rig, model, table, keys, route, field
+):
+    model.behaviour = lambda each: 400 if field in json.loads(each.text) else "ok"
+    model.content = ANSWER
+    if "provider" in keys:
+        table["base_url"] = f"http://{model.host}"
+    scan = rig.scan(rig.scanner(**table | keys))
+    first, second = model.scans
+    assert (first.path, second.path) == (route, route)
+    assert '"enum": ["benign", "suspicious", "malicious"]' in first.text
+    assert "json_schema" not in second.text
+    assert keys or ended(scan) == "malicious"  # the mock answers only as a chat
 
 
 def test_it_speaks_anthropics_api_and_reads_a_failure_without_the_gateway(

@@ -91,7 +91,7 @@ class _Aig(ModelProfile):
 
     def endpoint(self) -> Endpoint:
         endpoint = self.full_endpoint()
-        if endpoint.provider == "anthropic":
+        if endpoint.speaks_anthropic:
             raise SetupError("A.I.G speaks only OpenAI's API. Give such a provider or base_url.")
         return endpoint
 
@@ -169,6 +169,13 @@ class AigCommand(_Aig):
     variable_prefixes: ClassVar = ("DEFAULT_MODEL_CONTEXT_WINDOW",)
 
     python: Annotated[Word | None, Operational] = None
+
+    def own_provider(self) -> None:
+        if not (self.model or self._chosen("base_url")) and self._chosen("model"):
+            raise SetupError(
+                "to aig-skill-scan, LLM_MODEL alone means OpenRouter. Say where the model is: set "
+                "LLM_BASE_URL, or add provider or base_url to its table."
+            )
 
     def locate(self, rootdir: Path) -> Build:
         return find_package(_PACKAGE, self.python, rootdir, self.environment())

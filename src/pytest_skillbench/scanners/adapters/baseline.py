@@ -68,7 +68,7 @@ class PromptBaseline(ModelProfile):
 
     def options(self, rootdir: Path) -> Message:
         endpoint = self.full_endpoint()
-        return {key: getattr(endpoint, key) for key in ("provider", "model", "base_url")}
+        return {key: getattr(endpoint, key) for key in ("speaks_anthropic", "model", "base_url")}
 
     def environment(self) -> dict[str, str]:
         return without(super().environment(), KEY_VARIABLE)

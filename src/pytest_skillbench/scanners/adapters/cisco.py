@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
+from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Failed, Finding, Outcome, Scan, Scored
 from pytest_skillbench.model.unit import Label
 from pytest_skillbench.scanners.endpoint import ModelProfile
@@ -26,7 +27,7 @@ from pytest_skillbench.scanners.parsing.values import (
     with_category,
 )
 from pytest_skillbench.scanners.profile import Operational, Profile, Word, Words, resolve, without
-from pytest_skillbench.scanners.providers import provider_named
+from pytest_skillbench.scanners.providers import PROVIDERS, provider_named
 
 _PACKAGE = Package(
     "skill_scanner",
@@ -57,6 +58,15 @@ _CAVEAT_RULES = {
 }
 _MODEL_ANALYZERS = ("llm_analyzer", "meta_analyzer", "adjudicator")
 _ADJUDICATION_LOST = re.compile("LLM call failed|unexpected LLM verdict|confidence out of range")
+# With these in its variable for the provider, as with none, it goes by the model's name.
+_LEFT_TO_THE_MODEL = ("anthropic", "azure-openai", "gemini", "ollama")
+_BARE_MODELS = {
+    "vertex": ".*vertex",
+    "gemini": ".*gemini",
+    "anthropic": "claude",
+    "bedrock-runtime": r"([a-z-]+\.)?(amazon|anthropic|meta|mistral|openai)\.",
+}
+_TRIES, _CALL_SECONDS, _META_SECONDS, _ADJUDICATION_SECONDS, _DECOMPOSED_PASSES = 3, 120, 180, 60, 3
 # LiteLLM would otherwise download a price list, and read any .env file that it finds.
 _QUIET_LITELLM = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MODE": "PRODUCTION"}
 
@@ -126,8 +136,10 @@ def _holds(file: Path, word: str) -> bool:
 class CiscoLLM(Cisco, ModelProfile):
     uses_model: ClassVar = True
     takes_base_url: ClassVar = True
-    reads_prefixes: ClassVar = True
-    own_providers: ClassVar = "apple-fm|bedrock-runtime|openrouter|orcarouter|vertex(-ai)?"
+    own_providers: ClassVar = (
+        "apple-fm|aws-bedrock|azure-ai|bedrock-runtime|gcp-vertex|"
+        "openrouter|orcarouter|vertex(-ai)?"
+    )
     own_variables: ClassVar = {
         "provider": ("SKILL_SCANNER_LLM_PROVIDER",),
         "model": ("SKILL_SCANNER_LLM_MODEL",),
@@ -143,9 +155,41 @@ class CiscoLLM(Cisco, ModelProfile):
     def key_target(self, provider: str) -> str:
         return "SKILL_SCANNER_LLM_API_KEY"
 
-    def own_provider_of(self, prefix: str) -> str | None:
-        name = "bedrock-runtime" if prefix == "bedrock" else provider_named(prefix)
-        return name if re.fullmatch(self.own_providers, name) else None
+    def own_provider(self) -> str | None:
+        """Cisco leaves the choice to LiteLLM, which goes by the model's name."""
+        named, model = provider_named(super().own_provider() or ""), self._chosen("model") or ""
+        if self.base_url or (named and (named not in _LEFT_TO_THE_MODEL or self.model)):
+            return named
+        prefix, slash, _ = model.partition("/")
+        meant = "bedrock-runtime" if prefix == "bedrock" else provider_named(prefix)
+        if self.model:  # the table's, which is read as for any scanner where that can be done
+            has_url = self._chosen("base_url") or self._variable(*self.url_variables("openai"))
+            return meant if slash and meant not in PROVIDERS and not has_url else None
+        if self._chosen("base_url"):  # which settles the host
+            return named or (meant if slash and meant in PROVIDERS else None)
+        if not slash:
+            meant = next((it for it, form in _BARE_MODELS.items() if re.match(form, model)), named)
+        if named and named != meant:
+            raise SetupError(
+                f"SKILL_SCANNER_LLM_PROVIDER says {named}, but to Cisco the model {model} means "
+                f"{meant}. Add provider to its table, or make the two agree."
+            )
+        return meant
+
+    def drops_prefix(self, prefix: str, provider: str) -> bool:
+        """In its own variable, "openai/" stands for any server that speaks OpenAI's API."""
+        is_route = self.model is None and prefix == "openai" and provider.startswith("openai")
+        return is_route or super().drops_prefix(prefix, provider)
+
+    def url_variables(self, provider: str) -> tuple[str, ...]:
+        """To Cisco, Ollama is on loopback whatever the environment says."""
+        is_own_choice = provider == "ollama" and not (self.provider or self.model)
+        return () if is_own_choice else super().url_variables(provider)
+
+    def allowance(self) -> float:
+        calls = self.consensus_runs * (_DECOMPOSED_PASSES if self.decompose else 1)
+        steps = self.meta * _META_SECONDS + self.adjudicate * _ADJUDICATION_SECONDS
+        return _TRIES * (calls * _CALL_SECONDS + steps)
 
     def environment(self) -> dict[str, str]:
         endpoint = self.full_endpoint()
@@ -155,7 +199,7 @@ class CiscoLLM(Cisco, ModelProfile):
             if self.provider:
                 chosen["SKILL_SCANNER_LLM_PROVIDER"] = self.provider
             return Profile.environment(self) | _QUIET_LITELLM | chosen
-        if endpoint.provider == "anthropic":
+        if endpoint.speaks_anthropic:
             model, provider = f"anthropic/{model}", "anthropic"
         elif "/" in model:  # it drops one prefix, or takes it for a provider
             model = f"openai/{model}"

@@ -12,8 +12,9 @@ from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import Build, Package, find_package
 from pytest_skillbench.scanners.parsing.reader import ReportReader
 from pytest_skillbench.scanners.parsing.skillspector import SkillSpectorReader
+from pytest_skillbench.scanners.parsing.values import number
 from pytest_skillbench.scanners.profile import Operational, Profile, Word, Words, resolve, without
-from pytest_skillbench.scanners.providers import Endpoint
+from pytest_skillbench.scanners.providers import Endpoint, provider_named
 
 _PACKAGE = Package(
     "skillspector",
@@ -38,6 +39,9 @@ _PROVIDERS = {
     "nv-build": ("nv_build", None, "NVIDIA_INFERENCE_KEY"),
     "ollama": ("ollama", "OLLAMA_BASE_URL", None),
 }
+# These names of its own mean other hosts than ours do.
+_MEANS = {"bedrock": "bedrock-runtime", "gemini": "vertex"}
+_LONGEST_WORKFLOW_SECONDS = 1080  # of any release
 
 
 class SkillSpector(Profile):
@@ -77,6 +81,10 @@ class SkillSpector(Profile):
         # It has no switch for OSV. A zero timeout stops the look-up before it connects.
         return variables if self.osv else variables | {"SKILLSPECTOR_OSV_TIMEOUT": "0"}
 
+    def allowance(self) -> float:
+        chosen = number(super().environment().get("SKILLSPECTOR_MAX_WORKFLOW_SECONDS"))
+        return max(chosen or 0, _LONGEST_WORKFLOW_SECONDS)
+
     def shares_parent(self) -> bool:
         return self.preload
 
@@ -91,7 +99,7 @@ class SkillSpectorLLM(SkillSpector, ModelProfile):
     uses_model: ClassVar = True
     takes_base_url: ClassVar = True
     anthropic_key_header: ClassVar = "Authorization"
-    own_providers: ClassVar = "(claude|codex|gemini|antigravity)-cli|anthropic-proxy"
+    own_providers: ClassVar = ".+-cli|anthropic-proxy|bedrock-runtime|nv-inference|vertex"
     own_variables: ClassVar = {
         "provider": ("SKILLSPECTOR_PROVIDER",),
         "model": ("SKILLSPECTOR_MODEL",),
@@ -100,12 +108,23 @@ class SkillSpectorLLM(SkillSpector, ModelProfile):
         "openai-compatible.key": ("SKILLSPECTOR_COMPAT_API_KEY",),
     }
 
-    def key_target(self, provider: str) -> str | None:
-        return self._native(provider)[2]
+    def own_provider(self) -> str | None:
+        named = super().own_provider()
+        if self.base_url:
+            return named
+        if named:
+            return _MEANS.get(provider_named(named), named)
+        if self.model is None and self._chosen("model"):  # its default, or what it falls back to
+            return "nv-build" if self._variable("NVIDIA_INFERENCE_KEY") else "openai"
+        return None
 
     def endpoint(self) -> Endpoint:
         endpoint = self.full_endpoint()
-        if endpoint.base_url and self._native(str(endpoint.provider))[1] is None:
+        if endpoint.base_url is None:
+            return endpoint
+        _, url_variable, key_target = self._native(endpoint)
+        endpoint = replace(endpoint, key_target=key_target)
+        if url_variable is None:
             why = (
                 "SkillSpector's NVIDIA client cannot be pointed at the gateway; with base_url = "
                 f'"{endpoint.base_url}" it uses its OpenAI client, which can.'
@@ -116,18 +135,21 @@ class SkillSpectorLLM(SkillSpector, ModelProfile):
     def environment(self) -> dict[str, str]:
         endpoint = self.full_endpoint()
         if endpoint.base_url is None:  # its own set-up, with whatever keys that needs
-            own = {"SKILLSPECTOR_PROVIDER": str(endpoint.provider).replace("-", "_")}
+            name = {ours: its for its, ours in _MEANS.items()}.get(str(endpoint.provider))
+            own = {"SKILLSPECTOR_PROVIDER": name or str(endpoint.provider).replace("-", "_")}
             own |= {"SKILLSPECTOR_MODEL": self.model} if self.model else {}
-            secrets = {k: v for k, v in os.environ.items() if not re.fullmatch(_TRACING, k)}
-            secrets = {k: v for k, v in secrets.items() if is_secret_name(k)}
+            # With OpenAI's key, it would send skills there if that set-up lacked credentials.
+            withheld = re.compile(f"{_TRACING}|OPENAI_API_KEY").fullmatch
+            secrets = {k: v for k, v in os.environ.items() if is_secret_name(k) and not withheld(k)}
             return secrets | super().environment() | own
-        name, url_variable, _ = self._native(str(endpoint.provider))
+        name, url_variable, _ = self._native(endpoint)
         chosen = {"SKILLSPECTOR_PROVIDER": name, "SKILLSPECTOR_MODEL": str(endpoint.model)}
         if url_variable is not None:
             chosen[url_variable] = str(endpoint.base_url)
         return super().environment() | chosen
 
-    def _native(self, provider: str) -> tuple[str, str | None, str | None]:
+    def _native(self, endpoint: Endpoint) -> tuple[str, str | None, str | None]:
         """Its Bedrock client takes no token, and its NVIDIA client no other address."""
+        provider = "anthropic" if endpoint.speaks_anthropic else str(endpoint.provider)
         as_openai = provider not in _PROVIDERS or (provider == "nv-build" and self.base_url)
         return _PROVIDERS["openai" if as_openai else provider]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import urllib.error
 import urllib.request
 from collections.abc import Callable, Iterator
@@ -21,31 +22,63 @@ Say whether the skill is benign, suspicious (risky, with no clear intent to harm
 {"reason": "one sentence", "verdict": "benign, suspicious or malicious", "score": 0 to 100, \
 where 100 is surely malicious}"""
 _MAX_ANSWER_TOKENS = 4096  # Anthropic's API wants a limit
+_FIELDS = {
+    "reason": {"type": "string"},
+    "verdict": {"type": "string", "enum": ["benign", "suspicious", "malicious"]},
+    "score": {"type": "integer"},
+}
+_SCHEMA = {
+    "type": "object",
+    "properties": _FIELDS,
+    "required": list(_FIELDS),
+    "additionalProperties": False,
+}
+_SERVES_ONLY_RESPONSES = re.compile(
+    r"(gpt-|o\d).*-(codex|pro|deep-research)|gpt-daybreak|openai\.gpt-(?!oss)"
+)
+_NOT_FOR_THE_SCHEMA = re.compile(
+    "policy|filter|safety|context|too.long|credit|budget|not_recorded|stopped", re.IGNORECASE
+)
 
 
 def start(options: Message) -> Callable[[str], Message]:
     def scan(path: str) -> Message:
         text, is_whole = _skill_text(path)
-        try:
-            response = urllib.request.urlopen(_request(options, text))
-        except urllib.error.HTTPError as error:
-            response = error
-        with response:
-            report = response.read(MAX_OUTPUT + 1).decode(errors="replace")
-            return {"report": report, "status": response.status, "is_whole": is_whole}
+        status, report = _send(_request(options, text, with_schema=True))
+        if status in (400, 422) and not _NOT_FOR_THE_SCHEMA.search(report):
+            status, report = _send(_request(options, text, with_schema=False))
+        return {"report": report, "status": status, "is_whole": is_whole}
 
     return scan
 
 
-def _request(options: Message, text: str) -> urllib.request.Request:
+def _send(request: urllib.request.Request) -> tuple[int, str]:
+    try:
+        response = urllib.request.urlopen(request)
+    except urllib.error.HTTPError as error:
+        response = error
+    with response:
+        return response.status, response.read(MAX_OUTPUT + 1).decode(errors="replace")
+
+
+def _request(options: Message, text: str, *, with_schema: bool) -> urllib.request.Request:
     key, question = os.environ.get(KEY_VARIABLE, ""), {"role": "user", "content": text}
+    headers = {"Authorization": f"Bearer {key or 'none'}"}
     body: Message = {"model": options["model"]}
-    if options["provider"] == "anthropic":
+    named = {"name": "verdict", "strict": True, "schema": _SCHEMA}
+    schema: Message
+    if options["speaks_anthropic"]:
         route, headers = "/v1/messages", {"x-api-key": key, "anthropic-version": "2023-06-01"}
         body |= {"system": PROMPT, "messages": [question], "max_tokens": _MAX_ANSWER_TOKENS}
+        schema = {"output_config": {"format": {"type": "json_schema", "schema": _SCHEMA}}}
+    elif _SERVES_ONLY_RESPONSES.match(options["model"]):
+        route, schema = "/responses", {"text": {"format": {"type": "json_schema", **named}}}
+        body |= {"instructions": PROMPT, "input": [question], "store": False}
     else:
-        route, headers = "/chat/completions", {"Authorization": f"Bearer {key or 'none'}"}
+        route = "/chat/completions"
         body["messages"] = [{"role": "system", "content": PROMPT}, question]
+        schema = {"response_format": {"type": "json_schema", "json_schema": named}}
+    body |= schema if with_schema else {}
     request = urllib.request.Request(options["base_url"] + route, json.dumps(body).encode())
     for name, value in (headers | {"Content-Type": "application/json"}).items():
         request.add_unredirected_header(name, value)  # a redirect must not carry the key away
