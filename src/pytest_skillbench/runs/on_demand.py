@@ -32,6 +32,7 @@ class OnDemandScans:
         check_upload(corpus, scanner.info)
         sweep_abandoned()
         self._store = store
+        self.allowance = scanner.profile.allowance()
         self._surveyed = {it.unit.id: it for it in survey(corpus, corpus.units)}
         self._earlier = EarlierScans(store, scanner.info, fresh=fresh)
         self._earlier_findings: dict[str, list[Finding]] | None = None

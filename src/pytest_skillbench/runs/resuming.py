@@ -10,7 +10,8 @@ from pytest_skillbench.model.text import counted
 from pytest_skillbench.store.database import Store
 
 # None of these decides a verdict, and a longer deadline is how timed-out scans get finished.
-_MAY_DIFFER = ("corpus", "filters", "shard", "deadline", "skillbench version")
+# A finished run names the models that were called; the one that was asked for is a setting.
+_MAY_DIFFER = ("corpus", "filters", "shard", "deadline", "skillbench version", "scanner model")
 
 
 def load(store: Store, ref: str) -> Run:
