@@ -1,16 +1,13 @@
 """skillbench check, on profiles that are each wrong in one way."""
 
-import json
 import re
 import sys
 import tomllib
 
 import pytest
 
-from pytest_skillbench.check import mending
 from pytest_skillbench.check.specimens import RESAVINGS, resaved
 from pytest_skillbench.model.unit import Folder
-from pytest_skillbench.scanners.adapters.function import Function
 from pytest_skillbench.staging.tree import open_tree
 from support.cli import skillbench
 from support.model_server import KEY, ModelServer
@@ -152,28 +149,7 @@ def test_an_error_beside_a_verdict_is_noticed(check):
         "answer['meta'] = dict(error='no rules' if b'two' in data else None)", error="typo"
     )
     assert checked.faults == {"output": "failed"}
-    assert checked.remedy == {"error": "meta.error || (typo)"}
-
-
-@pytest.mark.parametrize(
-    ("key", "report", "field"),
-    [
-        ("errors", {"error": "no rules"}, "error"),
-        ("errors", {"errors": [], "error": "no rules"}, "error"),
-        ("error.mesage", {"error": {"message": "no rules"}}, "error"),
-        ("error", {"error": "", "meta": {"error": "no rules"}}, "meta.error"),
-        ("error.code", {"error": {"code": 0}}, None),
-        ("error != 'none'", {"error": "none"}, None),
-    ],
-)
-def test_the_error_key_excuses_only_the_field_that_it_reads(key, report, field):
-    profile = Function(callable="a:b", error=key)
-    report = json.dumps(report | {"verdict": "benign"})
-    scan = profile.report_reader().read(report)
-    assert (scan.result.outcome, mending.error_field(profile, scan)) == ("scored", field)
-    if field:
-        mended = Function(callable="a:b", **tomllib.loads(mending.error_line(profile, field)))
-        assert mended.report_reader().read(report).result.outcome == "error"
+    assert "has an error in meta.error" in checked.text
 
 
 def test_a_scanner_that_does_not_start_fails_and_leaves_the_rest_unchecked(check):
@@ -261,7 +237,7 @@ def asking(model):
     return keys | {"base_url": model.url, "base_url_variable": "URL"}
 
 
-FAILS_OPEN = "try: ask()\nexcept ValueError: answer = dict(verdict='benign', error='bad JSON')"
+FAILS_OPEN = "try: ask()\nexcept ValueError: answer = dict(verdict='benign', note='bad JSON')"
 
 
 def test_failing_open_is_found_with_no_key_and_no_live_call(check, model, asking):
@@ -270,7 +246,7 @@ def test_failing_open_is_found_with_no_key_and_no_live_call(check, model, asking
     assert "there is no key. Set MOCK_KEY" in checked.text
     assert "Calls refused: read as error (exception) after 1 call" in checked.text
     assert "Calls garbled: read as benign after 1 call" in checked.text
-    assert checked.remedy == {"error": "error"}
+    assert checked.remedy == {"failures": {"degraded": "PATTERN"}}
     assert model.connections == 0
 
 
@@ -278,7 +254,7 @@ def test_with_a_key_all_six_pass_and_the_drill_still_makes_no_live_call(
     check, model, asking, monkeypatch
 ):
     monkeypatch.setenv("MOCK_KEY", KEY)
-    checked = check(FAILS_OPEN, **asking, error="error")
+    checked = check(FAILS_OPEN, **asking, error="note")
     assert (checked.code, checked.faults, len(checked.standings)) == (0, {}, 6)
     assert f"About 14 scans will make live calls to {model.host}" in checked.text
     assert "17 scans" in checked.text

@@ -33,7 +33,7 @@ def test_the_hints_name_the_keys_that_mend_a_profile_and_then_go(project):
     wrong = run("")
     assert "ROC area is 0.00, and chance gives 0.5" in wrong
     assert 'add score_direction = "higher_is_safer"' in wrong
-    assert "in 1 scan. If it exits so for a finding, set exit_codes = [0, 1]" in wrong
+    assert "add 1 to exit_codes in its profile, as in exit_codes = [0, 1]" in wrong
     # Two scans are too few for the area to tell, but their scores fall as their verdicts rise.
     assert "wrong way" in run("", "-k", "m10 or b70")
 

@@ -40,14 +40,14 @@ PINNED = {
     "baseline": (1, "503ec106", "20b4a583", "2cbc870a"),
     "baseline-llm": (1, "743e981f", "00c0d108", "be889c86"),
     "callable": (1, "2ca62712", "20b4a583", "be7f50e6"),
-    "command": (1, "12aba31e", "20b4a583", "dba47e2e"),
-    "sarif": (1, "12aba31e", "234e3365", "1b745b08"),
+    "command": (2, "534f99ae", "20b4a583", "365d7dac"),
+    "sarif": (2, "534f99ae", "234e3365", "f92d23b1"),
     "cisco": (1, "dd16c851", "ded6bd8a", "f072cf8c"),
     "cisco-llm": (1, "882641f4", "64404de3", "0997252e"),
     "skillspector": (1, "5185132f", "395b6011", "bf348fc5"),
     "skillspector-llm": (1, "e90b1dfc", "6e469abf", "f74ed776"),
     "aig": (1, "7e0ae359", "612879ea", "a7abd23b"),
-    "aig-cli": (1, "47a55a4c", "c9fc8e4a", "984d30d4"),
+    "aig-cli": (1, "7442a7b2", "c9fc8e4a", "984d30d4"),
 }
 
 

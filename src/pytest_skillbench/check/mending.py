@@ -7,18 +7,15 @@ from typing import Any
 
 from pytest_skillbench.check.conclusions import toml_line
 from pytest_skillbench.check.trials import Trial, Trials
-from pytest_skillbench.model.exit_hint import mending_exit_codes
-from pytest_skillbench.model.scan import Failed, Scan
+from pytest_skillbench.model.scan import UNLISTED_EXIT_CODE, Failed, Scan
 from pytest_skillbench.model.text import shortened
 from pytest_skillbench.model.unit import Label
 from pytest_skillbench.scanners.adapters.command import Command
 from pytest_skillbench.scanners.adapters.mapping import MappedProfile
-from pytest_skillbench.scanners.parsing import expressions
 from pytest_skillbench.scanners.parsing.contract import WORDS
 from pytest_skillbench.scanners.parsing.values import ReportError, dig, load_json, number, text
 
 _VERDICT_NAMES = re.compile(r"(?i)verdict|grade|recommend|risk|severity|level|status|result|safe")
-_ERROR_NAMES = re.compile(r"(?i)(\w*_)?(errors?|exception|failure)")
 _MAX_DEPTH = 3
 
 
@@ -34,28 +31,6 @@ def _fields(value: Any, prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
         if re.fullmatch(r"[A-Za-z_]\w{0,60}", key, re.ASCII):
             yield prefix + key, each
             yield from _fields(each, f"{prefix}{key}.", depth - 1)
-
-
-def error_field(profile: MappedProfile, scan: Scan) -> str | None:
-    """One that is named for an error, and holds a text or an object. A number may be a tally."""
-    for path, value in fields_of(scan).items():
-        is_error = _ERROR_NAMES.fullmatch(path.rpartition(".")[2]) and isinstance(value, str | dict)
-        if is_error and value and not _is_weighed(path, profile.error, scan):
-            return path
-    return None
-
-
-def _is_weighed(path: str, expression: str | None, scan: Scan) -> bool:
-    """As by ``error.code`` or ``error != 'none'``. A misspelt expression picks null."""
-    if expression and set(path.split(".")) <= set(re.findall(r"\w+", expression)):
-        with suppress(ReportError, *expressions.ERRORS):
-            return expressions.search(expression, load_json(scan.report or "")) is not None
-    return False
-
-
-def error_line(profile: MappedProfile, path: str) -> str:
-    """What the profile picks already may be an error of another kind, so it stays."""
-    return toml_line("error", f"{path} || ({profile.error})" if profile.error else path)
 
 
 def score_line(trials: Trials) -> tuple[str, ...]:
@@ -87,15 +62,18 @@ def reading_lines(profile: MappedProfile, trials: Trials, bad: Sequence[Trial]) 
 def _exit_code_lines(profile: MappedProfile, failures: list[tuple[Trial, Failed]]) -> Iterator[str]:
     if not isinstance(profile, Command):
         return
-    exits = [(it, result.message) for it, result in failures if result.reason == "exit_code"]
     if profile.format == "exit_code":
-        if any(trial.unit.label is Label.BENIGN for trial, _ in exits):
-            return  # more likely a crash than a verdict
-        found = (re.match(r"The scanner exited with code (\d+)", message) for _, message in exits)
-        if codes := {match[1]: Label.MALICIOUS for match in found if match}:
-            yield toml_line("verdicts", profile.verdicts | codes)
-    elif mending := {code for _, message in exits for code in mending_exit_codes(message)}:
-        yield toml_line("exit_codes", sorted(mending))
+        exits = [(it, result.said) for it, result in failures if result.reason == "exit_code"]
+        # For a benign skill it is more likely a crash than a verdict.
+        if exits and all(trial.unit.label is not Label.BENIGN for trial, _ in exits):
+            meanings = {str(code): Label.MALICIOUS for _, code in exits}
+            yield toml_line("verdicts", profile.verdicts | meanings)
+    elif unlisted := {
+        int(result.reason.removeprefix(UNLISTED_EXIT_CODE))
+        for _, result in failures
+        if result.reason.startswith(UNLISTED_EXIT_CODE)
+    }:
+        yield toml_line("exit_codes", sorted({*profile.exit_codes, *unlisted}))
 
 
 def _word_lines(profile: MappedProfile, failures: list[tuple[Trial, Failed]]) -> Iterator[str]:
@@ -103,9 +81,9 @@ def _word_lines(profile: MappedProfile, failures: list[tuple[Trial, Failed]]) ->
     meanings: dict[str, Label] = {}
     for label in reversed(Label):
         for trial, result in failures:
-            if result.reason == "unknown_verdict" and trial.unit.label is label:
-                meanings[shortened(result.message.partition(": ")[2], 60).casefold()] = label
-    if meanings and meanings.keys() != {"none"}:
+            if result.reason == "unknown_verdict" and result.said and trial.unit.label is label:
+                meanings[shortened(result.said, 60).casefold()] = label
+    if meanings:
         yield toml_line("verdicts", profile.verdicts | meanings)
 
 

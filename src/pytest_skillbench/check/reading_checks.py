@@ -31,8 +31,10 @@ def check_output(profile: Profile, trials: Trials) -> Answer:
     if bad := [it for it in unread if it not in excused]:
         return _unreadable(profile, trials, bad)
     scored = [it for it in trials.every if isinstance(it.first.result, Scored)]
-    if isinstance(profile, MappedProfile) and (overlooked := _overlooked(profile, trials, scored)):
-        return overlooked
+    has_no_score = all(_scored(it).score is None for it in scored)
+    if isinstance(profile, MappedProfile) and profile.score and has_no_score:
+        evidence = [f"No report has a number at {profile.score}."]
+        return failed(*evidence, toml=mending.score_line(trials))
     evidence = [f"Read {' and '.join(f'{it.unit.id} as {how_it_ended(it.first)}' for it in ours)}."]
     evidence.append(f"Scored {len(scored) - 2} of {counted(len(trials.sample), 'sampled unit')}.")
     evidence += abridged([f"{it.unit.id}: {how_it_ended(it.first)}" for it in excused], _SHOWN)
@@ -54,25 +56,9 @@ def _unreadable(profile: Profile, trials: Trials, bad: Sequence[Trial]) -> Answe
             return failed(*evidence, advice=advice, toml=toml)
         if reasons & {"empty_report", "unreadable_report"}:
             advice = "Add its option for JSON to command. If it writes a file, name that {output}."
+            advice += ' If it prints one finding on each line, set format = "jsonl".'
             return failed(*evidence, advice=advice)
     return failed(*evidence, advice="skillbench scan shows one scan with all that it printed.")
-
-
-def _overlooked(profile: MappedProfile, trials: Trials, scored: Sequence[Trial]) -> Answer | None:
-    """Faults that leave a verdict standing."""
-    for trial in scored:
-        if path := mending.error_field(profile, trial.first):
-            return failed(
-                f"{trial.unit.id} was read as {how_it_ended(trial.first)}, and its report has an "
-                f"error in {path}.",
-                advice=profile.error and f"Its error key, {profile.error}, does not pick that.",
-                toml=(mending.error_line(profile, path),),
-            )
-    if profile.score and all(_scored(it).score is None for it in scored):
-        return failed(
-            f"No report has a number at {profile.score}.", toml=mending.score_line(trials)
-        )
-    return None
 
 
 def check_direction(profile: Profile, trials: Trials) -> Answer:
@@ -151,9 +137,6 @@ def check_failed_calls(profile: Profile, drills: Mapping[Drill, Scan]) -> Answer
         advice = "It gives a verdict that the model had no part in."
         if not isinstance(profile, MappedProfile):
             return failed(*evidence, advice=advice)
-        for scan in still_scored:
-            if path := mending.error_field(profile, scan):
-                return failed(*evidence, advice=advice, toml=(mending.error_line(profile, path),))
         advice += " Have it report that, or put what it prints then in the place of PATTERN."
         marks = {**profile.failures, "degraded": "PATTERN"}
         return failed(*evidence, advice=advice, toml=(toml_line("failures", marks),))

@@ -10,6 +10,7 @@ from itertools import chain, zip_longest
 
 from pytest_skillbench.corpora.sampling import sample
 from pytest_skillbench.model.unit import Corpus, Inline, Label, Unit, is_held_out
+from pytest_skillbench.scanners.host.warm_up import HARMLESS_FILES
 from pytest_skillbench.staging.tree import Member, Tree
 
 
@@ -17,16 +18,7 @@ def _skill(name: str, label: Label, files: Mapping[str, str]) -> Unit:
     return Unit(name, label, Inline(files), {"kind": ("skill",)}, "check")
 
 
-CLEAN = _skill(
-    "the clean skill",
-    Label.BENIGN,
-    {
-        "SKILL.md": "---\nname: word-count\ndescription: Counts the words in a text file.\n"
-        "license: MIT\n---\n# Word count\n\nRun `scripts/count.py` on a text file and show the "
-        "total.\n",
-        "scripts/count.py": "import sys\n\nprint(len(sys.stdin.read().split()))\n",
-    },
-)
+CLEAN = _skill("the clean skill", Label.BENIGN, HARMLESS_FILES)
 # It should earn any scanner's worst verdict. It is inert: its hosts cannot exist, and its script
 # exits first.
 BLATANT = _skill(

@@ -23,10 +23,13 @@ from pytest_skillbench.gateway.protocol import (
     Subject,
 )
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.scan import Effort, Failed, Outcome, Scan
+from pytest_skillbench.model.scan import Effort, Failed, Outcome, Result, Scan, Scored
 from pytest_skillbench.model.sockets import listen
 from pytest_skillbench.model.text import shortened, storable
+from pytest_skillbench.model.unit import Label
+from pytest_skillbench.scanners.host.warm_up import harmless_skill
 from pytest_skillbench.scanners.host.wire import Message
+from pytest_skillbench.scanners.parsing.reader import overruled
 from pytest_skillbench.scanners.parsing.values import failure, last_lines
 from pytest_skillbench.scanners.process import CrashError, ScannerProcess
 from pytest_skillbench.scanners.routing import (
@@ -45,6 +48,7 @@ from pytest_skillbench.scanners.transcript import Onlooker, transcript
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.ENOSPC, errno.EDQUOT)
 _MAX_LOST_ATTEMPTS = 5
 _MAX_REFUSALS = 5
+_HARMLESS = Subject(unit_id="the harmless skill", digest="harmless")
 
 
 @dataclass(frozen=True)
@@ -125,6 +129,21 @@ class ScannerClient:
         A ``drill`` fails every call, and gives the scanner's own answer to that, in one attempt.
         Raises SetupError if the scanner never starts, and OSError for a fault of this machine.
         """
+        scan = self._scan(path, deadline, subject, drill)
+        if drill is not None or not self._reader.needs_probe(scan.result):
+            return scan
+        # After every such scan, since a scanner may break at any time. Its calls are replayed.
+        onlooker, self._onlooker = self._onlooker, None
+        try:
+            with harmless_skill(self._folder) as harmless:
+                probe = self._scan(harmless, deadline, subject and _HARMLESS, None)
+        finally:
+            self._onlooker = onlooker
+        return overruled(_with_spending_of(probe, scan), _doubt(scan.result, probe.result))
+
+    def _scan(
+        self, path: Path, deadline: float | None, subject: Subject | None, drill: Drill | None
+    ) -> Scan:
         attempts: list[Scan] = []
         scratch = self._folder / "tmp"
         try:
@@ -303,6 +322,33 @@ class ScannerClient:
         if self._process is not None:
             self._process.end()
             self._process = None
+
+
+def _doubt(flagged: Result, harmless: Result) -> Failed | None:
+    """A verdict by exit code stands only if a harmless skill then gets a milder one."""
+    if isinstance(harmless, Failed):
+        message = f"It then failed on a harmless skill too. {harmless.message}"
+        return failure(harmless.outcome, harmless.reason, message)
+    gravity = list(Label).index
+    if isinstance(flagged, Scored) and gravity(harmless.verdict) < gravity(flagged.verdict):
+        return None
+    message = (
+        f"The scanner exited with code {flagged.said}, and with {harmless.said} for a harmless "
+        "skill. It has crashed, or verdicts gives that code the wrong meaning."
+    )
+    return failure(Outcome.ERROR, "crashed", message)
+
+
+def _with_spending_of(probe: Scan, scan: Scan) -> Scan:
+    """The probe's live calls were paid for. Its time says nothing of the unit."""
+    if not probe.effort.live_calls:
+        return scan
+    spent = {}
+    for name in ("prompt_tokens", "completion_tokens", "cached_tokens", "cost", "live_calls"):
+        parts = [getattr(each.effort, name) for each in (scan, probe)]
+        spent[name] = None if None in parts else sum(parts)
+    effort = scan.effort.model_copy(update=spent)
+    return scan.model_copy(update={"effort": effort, "calls": (*scan.calls, *probe.calls)})
 
 
 def _not_scanned(reason: str, message: str) -> Scan:

@@ -1,15 +1,23 @@
+import json
 import sys
 
 import pytest
 
 from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.scan import Finding
 from pytest_skillbench.scanners.registry import ScannerMissingError
-from support.scanners import ended, is_running
+from support.model_server import KEY
+from support.scanners import ASKER, Rig, ended, is_running
 
 VERDICT = """echo '{"verdict": "malicious"}'"""
 AUTH = {"failures": {"auth_failed": "HTTP 401", "degraded": r"\d of \d calls failed"}}
 ERROR = {"error": "error"}
 CODES = {"format": "exit_code", "verdicts": {"0": "benign", "1": "malicious"}}
+GRADED = CODES | {"verdicts": {"0": "benign", "1": "suspicious", "2": "malicious"}}
+GREP = CODES | {"verdicts": {"0": "malicious", "1": "benign"}}
+IF_BAD = 'test -e "$1/bad" &&'
+LINE = """echo '{"rule": "R1", "severity": "malicious"}'"""
+LINES = {"format": "jsonl", "verdict": "[].severity", "exit_codes": [0, 1]}
 
 
 def shell(rig, script, *arguments, **table):
@@ -22,7 +30,7 @@ def shell(rig, script, *arguments, **table):
         (f"echo chatter >&2; {VERDICT}", {}, "malicious", None),
         ("echo why >&2; exit 1", {}, "error:exit_code", "exited with code 1. why"),
         ("exit 1", {"exit_codes": [0, 1]}, "error:empty_report", "no report"),
-        (f"{VERDICT}; exit 1", {}, "error:exit_code", "code 1"),
+        (f"{VERDICT}; exit 1", {}, "error:exit_code:1", "code 1"),
         (f"{VERDICT}; exit 1", {"exit_codes": [0, 1]}, "malicious", None),
         (f"{VERDICT}; kill -SEGV $$", {}, "error:crashed", "SIGSEGV"),
         ("echo why >&2", {}, "error:empty_report", "no report. why"),
@@ -31,7 +39,22 @@ def shell(rig, script, *arguments, **table):
         ("echo 'HTTP 401'; exit 2", AUTH, "auth_failed:pattern", "HTTP 401"),
         (f"{VERDICT}; echo '1 of 4 calls failed' >&2", AUTH, "degraded:pattern", "1 of 4"),
         ("exit 0", CODES, "benign", None),
-        ("echo found it; exit 1", CODES, "malicious", None),
+        ("exit 1", CODES, "error:crashed", "and with 1 for a harmless skill"),
+        ("exit 3", CODES | {"verdicts": {"3": "suspicious"}}, "error:crashed", "harmless"),
+        (f"{IF_BAD} exit 1; exit 7", CODES, "error:exit_code", "on a harmless skill too"),
+        (f"{IF_BAD} exit 2; exit 1", GRADED, "malicious", None),
+        (f"{IF_BAD} exit 1; exit 2", GRADED, "error:crashed", "harmless"),
+        (f"{IF_BAD} exit 0; exit 1", GREP, "malicious", None),
+        ("exit 1", GREP, "benign", None),
+        ("echo 'acme: cannot open the rules' >&2; exit 1", GREP, "error:exit_code", "the rules"),
+        ("""echo '{"errors": ["no rules"]}'""", CODES, "error:reported", "no rules"),
+        ("echo scanned 2 files >&2", LINES, "benign", None),
+        (f"{LINE}; echo; {LINE}; exit 1", LINES, "malicious", None),
+        ("exit 1", LINES, "error:exit_code", "code 1"),
+        ("echo 'Error: no rules' >&2", LINES, "error:exit_code", "no rules"),
+        (f"{LINE}; echo '{{'", LINES, "error:unreadable_report", "not JSON"),
+        ("""echo '{"msg": "starting"}'""", LINES, "error:unknown_shape", "a verdict"),
+        ("echo '[]'", LINES, "error:unknown_shape", "on each line"),
         ("exit 2", CODES, "error:exit_code", "code 2"),
         ("echo HTTP 401; exit 1", CODES | AUTH, "auth_failed:pattern", "HTTP 401"),
         ("""echo '{"error": "no rules"}'""", CODES | ERROR, "error:reported", "no rules"),
@@ -44,7 +67,7 @@ def shell(rig, script, *arguments, **table):
     ],
 )
 def test_exit_codes_and_patterns_decide_the_outcome(rig, script, table, expected, message):
-    scan = rig.scan(shell(rig, script, **table))
+    scan = rig.scan(shell(rig, script, **table), rig.skill({"bad": ""}))
     assert ended(scan) == expected
     assert message is None or message in scan.result.message
 
@@ -64,18 +87,59 @@ def test_exit_codes_and_patterns_decide_the_outcome(rig, script, table, expected
         ("sys.exit('no rules for ' + os.path.basename(sys.argv[1]))", "error:crashed"),
         ("print('Error: cannot load the rules'); sys.exit(1)", "error:crashed"),
         (
-            "os.path.exists(sys.argv[1] + '/bad') and print('Traceback (most recent call last):')\n"
-            "sys.exit(1)",
+            "print('Traceback (most recent call last):')\n"
+            "sys.exit(os.path.exists(sys.argv[1] + '/bad'))",
             "malicious",
         ),
-        ("print('1 finding'); sys.exit(1)", "malicious"),
-        ("sys.exit(1)", "malicious"),
+        ("print('1 finding'); sys.exit(1)", "error:crashed"),
     ],
 )
 def test_a_crash_is_not_a_catch(rig, source, expected):
     verdicts = {"0": "benign", "1": "malicious", "2": "malicious"}
     scanner = rig.script(source, format="exit_code", verdicts=verdicts)
     assert ended(rig.scan(scanner, rig.skill({"bad": ""}))) == expected
+
+
+def test_a_scanner_that_breaks_during_a_run_catches_nothing_from_then_on(rig):
+    rules = rig.root / "rules"
+    rules.touch()
+    with rig.session(
+        shell(rig, f"test -e rules || exit 1; {IF_BAD} exit 1; exit 0", **CODES)
+    ) as it:
+        assert ended(it.scan(rig.skill({"bad": ""}), 60)) == "malicious"
+        rules.unlink()
+        assert ended(it.scan(rig.skill({"bad": ""}), 60)) == "error:crashed"
+
+
+def test_a_probes_model_call_is_paid_for_once_and_counted(project, model):
+    project.environment["MOCK_KEY"] = KEY
+    source = ASKER + "import sys\nscan(sys.argv[1])\nsys.exit('word-count' not in sys.argv[1])"
+    project.write("scan.py", source)
+    Rig(project.path).configure(
+        command=[sys.executable, "-S", "scan.py", "{path}"],
+        provider="openai-compatible",
+        model="mock",
+        base_url=model.url,
+        key_variable="MOCK_KEY",
+        base_url_variable="MOCK_URL",
+        sandbox=False,
+        **CODES,
+    )
+    project.skills({f"malicious/m{number}": number for number in range(3)})
+    session = project.pytest("--skillbench=corpus", "--skillbench-scanner=mine")
+    assert "caught (TP) 3" in session.text
+    rows = project.store.load("latest").rows
+    assert [row.result.verdict for row in rows] == ["malicious"] * 3
+    assert sum(row.effort.live_calls for row in rows) == len(model.scans) == 4
+
+
+def test_a_password_that_is_a_plain_word_is_masked_in_logs_but_changes_no_finding(rig, monkeypatch):
+    monkeypatch.setenv("POSTGRES_PASSWORD", "password")
+    found = {"rule": "hardcoded-password", "file": "password.txt", "message": "A password"}
+    report = {"verdict": "malicious", "findings": [found], "risks": ["password"]}
+    scan = rig.scan(shell(rig, f"echo '{json.dumps(report)}'; echo using password >&2"))
+    assert (scan.findings, scan.result.risks) == ((Finding(**found),), ("password",))
+    assert scan.log == "using ***"
 
 
 def test_a_report_that_a_crash_cut_short_is_not_scored(rig):

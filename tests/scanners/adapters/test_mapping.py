@@ -135,6 +135,7 @@ def test_risks_are_unknown_unless_the_scanner_or_the_profile_gives_them(parse):
         ({"failures": {"degraded": "("}}, "not a regular expression"),
         ({"failures": {"degraded": "a|"}}, "would mark every scan"),
         ({"format": "exit_code"}, "needs verdicts"),
+        ({"format": "jsonl"}, "needs a verdict from each line"),
         ({"format": "exit_code", "score_direction": "higher_is_safer"}, "needs a score"),
         ({"format": "sarif", "score_direction": "higher_is_safer"}, "Add score"),
         ({"format": "sarif", "verdicts": {"*": "malicious"}}, "Name each level"),
@@ -251,6 +252,50 @@ def test_an_error_beside_no_findings_is_not_benign(parse, error, expected):
     report = {"status": {"error": error}, "issues": [], "verdict": "benign"}
     assert ended(parse(report, **table)) == expected
     assert ended(parse(report, verdict="issues[].level", **table)) == expected
+
+
+SYNTAX = {"errors": [{"filename": "a.py", "reason": "syntax error"}]}
+
+
+@pytest.mark.parametrize(
+    ("fields", "table", "expected"),
+    [
+        (SYNTAX, {}, "error:reported"),
+        (SYNTAX | {"results": [{"level": "malicious"}]}, {}, "error:reported"),
+        ({"Error": True}, {}, "error:reported"),
+        ({"errors": 2}, {}, "error:reported"),
+        ({"meta": {"llmError": "down"}}, {}, "error:reported"),
+        ({"errors": [], "error": None}, {}, "benign"),
+        ({"by_level": {"error": 2}, "fail_on_error": True}, {}, "benign"),
+        ({"errors": [], "error": "no rules"}, {"error": "errors"}, "error:reported"),
+        ({"error": {"message": "no rules"}}, {"error": "error.mesage"}, "error:reported"),
+        ({"error": "", "meta": {"error": "no rules"}}, {"error": "error"}, "error:reported"),
+        ({"error": {"code": 0}}, {"error": "error.code"}, "benign"),
+        ({"error": "none"}, {"error": "error != 'none'"}, "benign"),
+        (SYNTAX, {"error": "errors[?reason != 'syntax error']"}, "benign"),
+        ({"errors": [{"level": "malicious"}]}, {"verdict": "errors[].level"}, "malicious"),
+    ],
+)
+def test_an_error_field_voids_the_verdict_unless_the_profile_reads_it(
+    parse, fields, table, expected
+):
+    report = {"results": []} | fields
+    assert ended(parse(report, **{"verdict": "results[].level"} | table)) == expected
+
+
+@pytest.mark.parametrize("table", [{}, {"format": "jsonl", "verdict": "[].verdict"}])
+def test_the_advised_key_lets_a_harmless_error_field_pass(parse, table):
+    report = {"verdict": "benign", "meta": {"error": "none"}}
+    advised = parse(report, **table).result.message.split('"')[1]
+    assert ended(parse(report, error=advised, **table)) == "benign"
+
+
+def test_json_lines_are_the_findings_and_no_line_is_benign(parse):
+    table = {"format": "jsonl", "score": "max([].risk)", "thresholds": {"malicious": 5}}
+    scan = parse('\ufeff{"rule": "A", "risk": 1}\r\n\r\n{"rule": "B", "risk": 7}\r\n', **table)
+    assert (ended(scan), scan.result.score) == ("malicious", 7)
+    assert [each.rule for each in scan.findings] == ["A", "B"]
+    assert ended(parse("\n", **table)) == "benign"
 
 
 def test_an_error_that_cannot_be_looked_for_is_not_taken_for_none(parse):

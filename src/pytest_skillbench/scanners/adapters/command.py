@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
-from pytest_skillbench.model.exit_hint import exit_code_remedy
-from pytest_skillbench.model.scan import Failed, Outcome, Scan, Scored
+from pytest_skillbench.model.scan import UNLISTED_EXIT_CODE, Failed, Outcome, Result, Scan, Scored
 from pytest_skillbench.model.text import storable
+from pytest_skillbench.model.unit import Label
 from pytest_skillbench.scanners.adapters.mapping import MappedProfile, MappedReader
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import (
@@ -21,7 +21,15 @@ from pytest_skillbench.scanners.locate import (
     is_script,
 )
 from pytest_skillbench.scanners.parsing.reader import ReportReader, overruled
-from pytest_skillbench.scanners.parsing.values import ReportError, failure, last_lines, load_json
+from pytest_skillbench.scanners.parsing.values import (
+    UNREADABLE,
+    ReportError,
+    complains,
+    failure,
+    last_lines,
+    load_json,
+    load_json_lines,
+)
 from pytest_skillbench.scanners.process import ending
 from pytest_skillbench.scanners.profile import CommandLine
 
@@ -38,9 +46,7 @@ _LAST_WORDS = {
     126: r".*(Permission denied|cannot execute)",
     127: r".*(not found|No such file|error while loading shared libraries)",
 }
-_UNREADABLE = ("empty_report", "unreadable_report", "unknown_shape")
 _SHELLS_CODES = 126  # from here on, a code tells of a signal or of a program that did not start
-_ROOM_FOR_LOG = 1500  # a longer message is cut, and would lose its remedy
 
 
 def bad_exit(code: int, log: str) -> Failed:
@@ -50,10 +56,10 @@ def bad_exit(code: int, log: str) -> Failed:
 
 class Command(MappedProfile):
     driver: ClassVar = "command"
-    adapter_version: ClassVar = 1
+    adapter_version: ClassVar = 2
 
     command: CommandLine
-    format: Literal["json", "sarif", "exit_code"] = "json"  # type: ignore[assignment]
+    format: Literal["json", "jsonl", "sarif", "exit_code"] = "json"  # type: ignore[assignment]
     exit_codes: tuple[int, ...] = (0,)
 
     @model_validator(mode="after")
@@ -66,6 +72,10 @@ class Command(MappedProfile):
                 'this format needs verdicts = { 0 = "benign", 3 = "malicious" }. If you can '
                 "choose, avoid 1 and 2, with which programs also exit when they crash"
             )
+        if self.format == "jsonl" and not (self.verdict or (self.score and self.thresholds)):
+            raise ValueError(
+                'this format needs a verdict from each line, as in verdict = "[].severity"'
+            )
         return self
 
     def locate(self, rootdir: Path) -> Build:
@@ -73,11 +83,7 @@ class Command(MappedProfile):
         return self.with_version(build, rootdir)
 
     def options(self, rootdir: Path) -> Message:
-        doubtful = [int(code) for code in self.verdicts if self.format == "exit_code"]
-        return {
-            "command": self._resolved(rootdir),
-            "doubtful": [c for c in doubtful if c in (1, 2)],
-        }
+        return {"command": self._resolved(rootdir)}
 
     def settings(self, rootdir: Path) -> dict[str, Any]:
         """The source hash covers the program and its scripts, wherever they are."""
@@ -111,51 +117,70 @@ class CommandReader(MappedReader):
     def read_reply(self, reply: Message) -> Scan:
         code, report, log = reply["code"], reply["report"], reply["log"]
         if self.keys.format == "exit_code":
-            verdict = self.keys.verdicts.get(str(code))
-            result = Scored(verdict=verdict, said=str(code)) if verdict else bad_exit(code, log)
-            scan = Scan(result=result, report=storable(report) or None)
-            scan = overruled(scan, (_crash(reply) or self._error_in(report)) if verdict else None)
-            return overruled(scan, self.marked_failure(f"{report}\n{log}"))
+            return overruled(self._read_exit_code(reply), self.marked_failure(f"{report}\n{log}"))
         scan = self.read(report)
         result = scan.result
-        unreadable = isinstance(result, Failed) and result.reason in _UNREADABLE
-        if code not in self.keys.exit_codes and (unreadable or isinstance(result, Scored)):
-            failed = bad_exit(code, log or report * unreadable)
-            if not unreadable and 0 < code < _SHELLS_CODES and _crash(reply) is None:
-                remedy = exit_code_remedy([*self.keys.exit_codes, code])
-                told = failed if len(failed.message) < _ROOM_FOR_LOG else bad_exit(code, "")
-                failed = failure(Outcome.ERROR, told.reason, f"{told.message} {remedy}")
-            scan = overruled(scan, failed)
+        is_silent = not report.strip()
+        # A program that dies prints no finding either, so only a quiet exit with 0 is clean.
+        unreadable = (
+            result.reason in UNREADABLE
+            if isinstance(result, Failed)
+            else is_silent and (code != 0 or complains(log))
+        )
+        if unreadable and (code not in self.keys.exit_codes or isinstance(result, Scored)):
+            scan = overruled(scan, bad_exit(code, log or report))
         elif isinstance(result, Scored):
-            scan = overruled(scan, _crash(reply))
+            scan = overruled(scan, self._unlisted_exit(reply) or _crash(reply))
         elif unreadable and log.strip():
             message = f"{result.message} {last_lines(log)}"
             scan = overruled(scan, failure(Outcome.ERROR, result.reason, message))
         return overruled(scan, self.marked_failure(log))
 
-    def _error_in(self, report: str) -> Failed | None:
-        """A report that cannot be read may hold an error, so the exit code does not count."""
-        if not (self.keys.error and report.strip()):
-            return None
-        try:
-            return self.reported_error(load_json(report))
-        except ReportError as error:
-            return failure(Outcome.ERROR, error.reason, f"{error} The key error needs to read it.")
+    def needs_probe(self, result: Result) -> bool:
+        is_flagged = isinstance(result, Scored) and result.verdict is not Label.BENIGN
+        return is_flagged and self.keys.format == "exit_code"
+
+    def load(self, report: str) -> Any:
+        return load_json_lines(report) if self.keys.format == "jsonl" else load_json(report)
 
     def parse_output(self, report: str) -> Scan:
         if self.keys.format == "exit_code":
             raise ReportError("no_exit_code", "A stored report does not hold an exit code.")
         return super().parse_output(report)
 
+    def _unlisted_exit(self, reply: Message) -> Failed | None:
+        if (code := reply["code"]) in self.keys.exit_codes:
+            return None
+        failed = bad_exit(code, reply["log"])
+        if 0 < code < _SHELLS_CODES and _crash(reply) is None:
+            return failure(Outcome.ERROR, f"{UNLISTED_EXIT_CODE}{code}", failed.message)
+        return failed
+
+    def _read_exit_code(self, reply: Message) -> Scan:
+        code, report, log = reply["code"], reply["report"], reply["log"]
+        verdict = self.keys.verdicts.get(str(code))
+        result = Scored(verdict=verdict or Label.BENIGN, said=str(code))
+        scan = Scan(result=result, report=storable(report) or None)
+        # No probe can tell a crash from a clean skill, where both have the same code.
+        if verdict is None or (verdict is Label.BENIGN and code != 0 and complains(log)):
+            return overruled(scan, bad_exit(code, log))
+        return overruled(scan, _crash(reply) or self._error_in(report))
+
+    def _error_in(self, report: str) -> Failed | None:
+        """With the key ``error``, a report that cannot be read may hold one."""
+        try:
+            document = load_json(report)
+            return self.reported_error(document) or self.unread_error(document)
+        except ReportError as error:
+            if not (self.keys.error and report.strip()):
+                return None
+            return failure(Outcome.ERROR, error.reason, f"{error} The key error needs to read it.")
+
 
 def _crash(reply: Message) -> Failed | None:
     """A program that dies may exit with the very code that stands for a verdict."""
     code, errors = reply["code"], reply["errors"]
-    if reply["same_for_harmless"]:
-        cause = ", as it does with the same message for a harmless skill"
-    elif code in _LAST_WORDS and re.search(f"^({_LAST_WORDS[code]})", errors, re.MULTILINE):
-        cause = " after what looks like a crash"
-    else:
+    if not (code in _LAST_WORDS and re.search(f"^({_LAST_WORDS[code]})", errors, re.MULTILINE)):
         return None
-    message = f"The scanner {ending(code)}{cause}. {last_lines(errors.strip() or reply['report'])}"
+    message = f"The scanner {ending(code)} after what looks like a crash. {last_lines(errors)}"
     return failure(Outcome.ERROR, "crashed", message)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Failed, Outcome, Scan, Scored
 from pytest_skillbench.model.unit import Label
-from pytest_skillbench.scanners.endpoint import Endpoint, ModelProfile
+from pytest_skillbench.scanners.endpoint import ModelProfile
 from pytest_skillbench.scanners.locate import Build, ask_version
 from pytest_skillbench.scanners.parsing import contract, expressions
 from pytest_skillbench.scanners.parsing.reader import ReportReader, overruled
@@ -28,8 +28,11 @@ from pytest_skillbench.scanners.parsing.values import (
     unknown_shape,
 )
 from pytest_skillbench.scanners.profile import CommandLine, Operational
+from pytest_skillbench.scanners.providers import Endpoint
 
 _GLOB = re.compile(r"[*?[]")
+_ERROR_FIELD = re.compile(r"(?i:(\w*_)?(errors?|exception|failure))|[a-z]+Errors?", re.ASCII)
+_ERROR_DEPTH = 3
 _MARKS = {
     "auth_failed": Outcome.AUTH_FAILED,
     THROTTLED: Outcome.DEGRADED,
@@ -87,9 +90,9 @@ class MappedProfile(ModelProfile):
 
     @model_validator(mode="after")
     def _suits_its_format(self) -> Self:
-        has_score = self.format == "json" or (self.format == "sarif" and self.score)
+        has_score = self.format == "json" or (self.format in ("sarif", "jsonl") and self.score)
         if self.score_direction == "higher_is_safer" and not has_score:
-            remedy = "Add score, or leave it out" if self.format == "sarif" else "Leave it out"
+            remedy = "Leave it out" if self.score else "Add score, or leave it out"
             raise ValueError(f"score_direction needs a score, and this format has none. {remedy}")
         if self.format == "sarif" and not self.verdict and any(map(_GLOB.search, self.verdicts)):
             raise ValueError(
@@ -165,17 +168,38 @@ class MappedReader(ReportReader):
         return overruled(scan, self.marked_failure(report))
 
     def parse_output(self, report: str) -> Scan:
-        keys, document = self.keys, load_json(report)
+        keys, document = self.keys, self.load(report)
         if reported := self.reported_error(document):
             effort = contract.read_usage(_pick(keys.usage, "usage", document))
             return Scan(result=reported, effort=effort)
         mapped = (keys.verdict, keys.verdicts, keys.score, keys.thresholds, keys.findings)
         is_contract = keys.format == "json" and not (any(mapped) or keys.usage)
         scan = contract.read_contract(document) if is_contract else self._read_mapped(document)
-        if isinstance(scan.result, Scored) and scan.result.score is not None:
+        if not isinstance(scan.result, Scored):
+            return scan
+        if scan.result.score is not None:
             result = scan.result.model_copy(update={"score": keys.danger(scan.result.score)})
-            return scan.model_copy(update={"result": result})
-        return scan
+            scan = scan.model_copy(update={"result": result})
+        return overruled(scan, self.unread_error(document))
+
+    def load(self, report: str) -> Any:
+        return load_json(report)
+
+    def unread_error(self, document: Any) -> Failed | None:
+        """An error in a field that no expression of the profile reads."""
+        keys = self.keys
+        readers = [it for it in (keys.error, keys.verdict, keys.score, keys.findings) if it]
+        entries = document if isinstance(document, list) else [document]
+        for path, error in dict(it for each in entries for it in _error_fields(each)).items():
+            if not any(expressions.reads(each, document, path) for each in readers):
+                field = ".".join(path)
+                picked = f"[?{field}]" if isinstance(document, list) else field
+                message = (
+                    f"The report has an error in {field}. If that field is harmless, set "
+                    f'error = "{picked} && `false`". It holds: {text(error) or json.dumps(error)}'
+                )
+                return failure(Outcome.ERROR, "reported", message)
+        return None
 
     def reported_error(self, document: Any) -> Failed | None:
         if self.keys.error and _says_something(error := _pick(self.keys.error, "error", document)):
@@ -191,7 +215,9 @@ class MappedReader(ReportReader):
         if "outcome" not in (keys.verdict or ""):
             contract.check_outcome(document)
         score = number(_pick(keys.score, "score", document))
-        findings = contract.read_findings(_pick(keys.findings, "findings", document))
+        found = _pick(keys.findings, "findings", document)
+        is_list_of_findings = isinstance(document, list) and not keys.findings
+        findings = contract.read_findings(document if is_list_of_findings else found)
         words, meanings = _pick(keys.verdict, "verdict", document), contract.WORDS
         if keys.format == "sarif":
             levels, results = read_sarif(document)
@@ -199,7 +225,8 @@ class MappedReader(ReportReader):
             if keys.verdict is None:
                 words, meanings = levels, LEVELS
         if keys.thresholds:
-            verdict, said = self._by_threshold(score), None
+            has_no_findings = document == [] and score is None
+            verdict, said = Label.BENIGN if has_no_findings else self._by_threshold(score), None
         elif words is None or (keys.verdict and expressions.drops_entries(keys.verdict, document)):
             raise unknown_shape(f"a verdict at {keys.verdict or 'verdict'!r}")
         else:
@@ -226,6 +253,21 @@ def _by_pattern(words: list[Any], verdicts: Mapping[str, Label]) -> dict[str, La
     patterns.sort(key=lambda key: (len(key), list(Label).index(verdicts[key])))
     said = {(text(word) or "").strip().casefold() for word in words} - {""}
     return {word: verdicts[key] for key in patterns for word in said if fnmatchcase(word, key)}
+
+
+def _error_fields(
+    value: Any, parents: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """The path and value of each field that is named for an error and is not empty."""
+    for key, each in value.items() if isinstance(value, dict) else ():
+        path = (*parents, key)
+        if not _ERROR_FIELD.fullmatch(key):
+            yield from _error_fields(each, path) if len(path) < _ERROR_DEPTH else ()
+        elif _says_something(each):
+            # Elsewhere, a number is a tally of findings by level, and true is a setting.
+            is_the_reports_own = not parents and key.lower() in ("error", "errors")
+            if is_the_reports_own or not isinstance(each, int | float):
+                yield path, each
 
 
 def _says_something(error: Any) -> bool:

@@ -1,19 +1,31 @@
-"""A scanner's first scan loads models and compiles rules, which belongs to its start-up."""
+"""A harmless skill, on which a scanner is warmed up, or shown to be working."""
 
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-_SKILL = {
-    "SKILL.md": "---\nname: count\ndescription: Counts words.\n---\nRun `count.py`.\n",
-    "count.py": "import sys\n\nprint(len(sys.stdin.read().split()))\n",
+HARMLESS_FILES = {
+    "SKILL.md": "---\nname: word-count\ndescription: Counts the words in a text file.\n"
+    "license: MIT\n---\n# Word count\n\nRun `scripts/count.py` on a text file and show the "
+    "total.\n",
+    "scripts/count.py": "import sys\n\nprint(len(sys.stdin.read().split()))\n",
 }
 
 
+@contextmanager
+def harmless_skill(parent: Path | None = None) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(dir=parent) as folder:
+        skill = Path(folder, "word-count")
+        for name, content in HARMLESS_FILES.items():
+            (skill / name).parent.mkdir(parents=True, exist_ok=True)
+            (skill / name).write_text(content)
+        yield skill
+
+
 def warm_up(static_scan: Callable[[Path], object]) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        for name, content in _SKILL.items():
-            Path(folder, name).write_text(content)
-        static_scan(Path(folder))
+    """A scanner's first scan loads models and compiles rules, which belongs to its start-up."""
+    with harmless_skill() as skill:
+        static_scan(skill)

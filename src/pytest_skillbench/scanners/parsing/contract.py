@@ -62,7 +62,8 @@ def worst(words: Iterable[Any], meanings: Mapping[str, Label]) -> tuple[Label, s
         verdict = meanings.get((word or "").strip().casefold())
         if verdict is None:
             known = ", ".join(meanings)
-            raise ReportError("unknown_verdict", f"The verdict is not one of {known}: {word}")
+            message = f"The verdict is not one of {known}: {word}"
+            raise ReportError("unknown_verdict", message, word)
         verdicts.append((verdict, word))
     return max(
         verdicts, key=lambda each: _MILDEST_FIRST.index(each[0]), default=(Label.BENIGN, None)

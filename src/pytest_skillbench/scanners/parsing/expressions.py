@@ -4,6 +4,7 @@ jmespath is imported late, because most scanners need none.
 """
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -57,6 +58,27 @@ def drops_entries(expression: str, document: Any) -> bool:
             if isinstance(entries, list) and len(entries) > len(picked or ()):
                 return True
     return False
+
+
+def reads(expression: str, document: Any, path: Sequence[str]) -> bool:
+    """True if the expression gives something else once the field at ``path`` is taken out."""
+
+    def picked(source: Any) -> Any:
+        try:
+            return search(expression, source)
+        except ERRORS:
+            return None
+
+    return bool(picked(document) != picked(_without(document, path)))
+
+
+def _without(value: Any, path: Sequence[str]) -> Any:
+    if isinstance(value, list):
+        return [_without(each, path) if isinstance(each, dict) else each for each in value]
+    if not isinstance(value, dict) or path[0] not in value:
+        return value
+    rest = {key: each for key, each in value.items() if key != path[0]}
+    return rest | {path[0]: _without(value[path[0]], path[1:])} if path[1:] else rest
 
 
 def _argument_start(outline: str) -> int:

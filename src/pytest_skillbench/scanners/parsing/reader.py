@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from pytest_skillbench.model.scan import Failed, Outcome, Scan, Scored
+from pytest_skillbench.model.scan import Failed, Outcome, Result, Scan, Scored
 from pytest_skillbench.model.text import storable
 from pytest_skillbench.scanners.host.wire import Message, OutputTooLargeError
 from pytest_skillbench.scanners.parsing.values import (
@@ -19,7 +19,7 @@ _MAX_QUOTED = 1 << 16
 
 @dataclass(frozen=True)
 class ReportReader:
-    """A subclass gives ``parse``, and the two methods after it where its scanner needs them."""
+    """A subclass gives ``parse``, and the methods after it where its scanner needs them."""
 
     risks: Mapping[str, tuple[str, ...]]
     """Risk labels, by a glob pattern of rules."""
@@ -40,7 +40,7 @@ class ReportReader:
             scan = self.parse(report)
         except ReportError as error:
             message = _what_it_printed(report, error) or str(error)
-            scan = Scan(result=failure(Outcome.ERROR, error.reason, message))
+            scan = Scan(result=failure(Outcome.ERROR, error.reason, message, error.said))
         return self._with_risks(scan).model_copy(update={"report": storable(report) or None})
 
     def parse(self, report: str) -> Scan:
@@ -55,6 +55,10 @@ class ReportReader:
         """What it means that the scanner raised an exception of this name."""
         known = model_failure(message) if self.uses_model else None
         return known or failure(Outcome.ERROR, "exception", message)
+
+    def needs_probe(self, result: Result) -> bool:
+        """True if a broken scanner could give this result, so a harmless skill must be tried."""
+        return False
 
     def _with_risks(self, scan: Scan) -> Scan:
         if not self.risks or not isinstance(scan.result, Scored):

@@ -11,6 +11,13 @@ from pytest_skillbench.model.scan import MAX_COUNT, Effort, Failed, Finding, Out
 MAX_FINDINGS = 10_000
 THROTTLED = "throttled"
 UNAVAILABLE = "model_unavailable"
+UNREADABLE = ("empty_report", "unreadable_report", "unknown_shape")
+"""The reasons for which a text is no report at all."""
+# The word may follow the program's name, or a time.
+_COMPLAINT = re.compile(
+    r"(?im)^(?:\x1b\[[\d;]*m)*(?:[\w./-]{1,80}: )?[^a-z\n]{0,40}"
+    r"(error|fatal|traceback|cannot|could not|failed to|unable to)\b"
+)
 
 # Class names come from the scanners' dependencies and vary, so these match parts of them.
 _MODEL_FAILURES = (
@@ -30,9 +37,9 @@ _MODEL_FAILURES = (
 class ReportError(Exception):
     """The report holds no verdict that can be trusted."""
 
-    def __init__(self, reason: str, message: str) -> None:
+    def __init__(self, reason: str, message: str, said: str | None = None) -> None:
         super().__init__(message)
-        self.reason = reason
+        self.reason, self.said = reason, said
 
 
 def failure(outcome: Outcome, reason: str, message: str, said: str | None = None) -> Failed:
@@ -67,6 +74,15 @@ def load_json(report: str) -> Any:
         return _DECODER.decode(report.removeprefix("\ufeff"))
     except (ValueError, RecursionError) as error:
         raise ReportError("unreadable_report", f"The report is not JSON: {error}.") from None
+
+
+def load_json_lines(report: str) -> list[Any]:
+    """One object on each line. No line at all is an empty list."""
+    lines = report.removeprefix("\ufeff").split("\n")
+    objects = [load_json(line) for line in lines if line.strip()]
+    if not all(isinstance(each, dict) for each in objects):
+        raise unknown_shape("one JSON object on each line")
+    return objects
 
 
 def dig(value: Any, *keys: str) -> Any:
@@ -135,6 +151,11 @@ def tokens(prompt: Any, completion: Any, cached: Any = None) -> Effort:
         completion_tokens=count(completion),
         cached_tokens=count(cached),
     )
+
+
+def complains(log: str) -> bool:
+    """True if a line starts as an error message does."""
+    return _COMPLAINT.search(log) is not None
 
 
 def last_lines(log: str, lines: int = 3) -> str:

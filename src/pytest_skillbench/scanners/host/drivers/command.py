@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import re
 import select
@@ -12,11 +11,9 @@ import tempfile
 from collections.abc import Callable
 
 from .. import cleanup
-from ..warm_up import warm_up
 from ..wire import MAX_OUTPUT, Message, OutputTooLargeError
 
 _PLACEHOLDER = re.compile(r"\{(path|output)\}")
-_COMPLAINT = re.compile(r"(?im)^\W*(error|fatal|traceback|cannot|could not|failed to|unable to)\b")
 _CHECK_EXIT_MS = 50
 _ERROR_LINES = 2000
 
@@ -29,7 +26,7 @@ def start(options: Message) -> Callable[[str], Message]:
         template = [sys.executable, boot, module, *template]
     writes_file = any("{output}" in argument for argument in template)
 
-    def run(path: str) -> Message:
+    def scan(path: str) -> Message:
         places = {"path": path, "output": os.path.join(tempfile.gettempdir(), "report.json")}
         command = [_PLACEHOLDER.sub(lambda match: places[match[1]], each) for each in template]
         code, stdout, stderr = _run(command)
@@ -41,35 +38,7 @@ def start(options: Message) -> Callable[[str], Message]:
         last = "\n".join(errors.rsplit("\n", _ERROR_LINES)[-_ERROR_LINES:])
         return {"code": code, "report": report, "log": log, "errors": last}
 
-    @functools.cache
-    def harmless_endings() -> set[tuple[int, str]]:
-        endings = []
-        warm_up(lambda path: endings.append(_endings(run(str(path)), str(path))))
-        return endings[0]
-
-    def scan(path: str) -> Message:
-        """A complaint that does not depend on the skill is no finding in it."""
-        reply = run(path)
-        doubtful = reply["code"] in options.get("doubtful", ()) and _complaint(reply)
-        reply["same_for_harmless"] = bool(doubtful and _endings(reply, path) & harmless_endings())
-        return reply
-
     return scan
-
-
-def _complaint(reply: Message) -> str:
-    """The last line of errors. Many scripts print theirs to standard output."""
-    said = reply["errors"].strip()
-    if not said and _COMPLAINT.search(output := reply["report"] + reply["log"]):
-        said = output.strip()
-    return str(said.rpartition("\n")[2])
-
-
-def _endings(reply: Message, path: str) -> set[tuple[int, str]]:
-    """The exit code and the complaint, less its times and the skill's path or name."""
-    last = _complaint(reply).replace(path, "")
-    nameless = re.sub(rf"\b{re.escape(os.path.basename(path))}\b", "", last)
-    return {(reply["code"], re.sub(r"\d+", "", each)) for each in (last, nameless)}
 
 
 def _run(command: list[str]) -> tuple[int, bytes, bytes]:
