@@ -86,6 +86,27 @@ def test_an_export_scores_as_the_run_did(option):
         assert new.result.model_dump(exclude=wording) == old.result.model_dump(exclude=wording)
 
 
+@pytest.mark.parametrize("policy", ["--threshold=-1", "--threshold=1", "--positive=suspicious"])
+@pytest.mark.parametrize("option", ["--predictions=p.jsonl", "--rows=r.csv", "--rows=r.parquet"])
+def test_an_export_comes_back_with_the_counts_of_its_policy(option, policy):
+    def cells():
+        run = Store(DB).load("latest")
+        return list(map(run.cell, run.rows))
+
+    by_default = cells()
+    skillbench("score", "labels.csv", "theirs.csv", policy)
+    before = cells()
+    skillbench("export", "latest", option)
+    assert skillbench("score", "labels.csv", option.partition("=")[2]).code != 4
+    assert cells() == before != by_default
+
+
+def test_rows_that_have_lost_their_threshold_are_refused():
+    Path("r.csv").write_text("unit_id,verdict,score,cell\n007,malicious,0.9,fn\nc,benign,0,tn\n")
+    assert "Give the --threshold" in skillbench("score", "labels.csv", "r.csv").err
+    assert skillbench("score", "labels.csv", "r.csv", "--threshold=1").code == 1
+
+
 def test_repeats_give_one_prediction_for_each_unit(monkeypatch):
     first = make_row("a", "malicious", "malicious")
     run = make_run([first, replace(make_row("a", "malicious", "benign"), repeat=2)], repeats=2)

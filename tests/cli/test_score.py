@@ -171,6 +171,36 @@ def test_columns_are_named_as_they_are_spelled_in_the_file():
     assert card()["confusion"] == {"tp": 1, "fp": 0, "tn": 2, "fn": 1}
 
 
+def test_one_scanners_verdict_is_no_retry_of_anothers_failure():
+    table = "id,scanner,verdict\na,one,True\na,two,error\n"
+    assert score(table, "--scanner=two", "--gate=recall>=0.5").code == 1
+    assert endings()["a"] == "error"
+
+
+def test_promptfoos_wrong_answers_are_misses_and_its_grade_is_no_score():
+    def row(unit, provider, output):
+        is_right = output == "malicious"
+        graded = {"success": is_right, "score": int(is_right), "gradingResult": {"pass": is_right}}
+        asked = {"id": provider + unit, "provider": {"id": provider}, "vars": {"id": unit}}
+        error = {} if is_right else {"error": "Expected malicious"}
+        return asked | graded | error | {"response": {"output": output}}
+
+    def run(*options):
+        return score({"results": {"version": 3, "results": rows}}, *options, name="out.json")
+
+    rows = [row("a", "one", "malicious"), row("b", "one", "benign"), row("b", "two", "malicious")]
+    advice = [
+        "--columns=id=vars.id,prediction=response.output",
+        "--where=provider.id=one",
+        "--columns=outcome=,error=",
+    ]
+    for given, option in enumerate(advice):
+        assert option in run(*advice[:given]).err
+    run(*advice)
+    assert card()["metrics"]["recall"]["value"] == 0.5
+    assert stored().rows[0].result.score is None
+
+
 def test_scores_alone_are_judged_by_the_threshold():
     score("id,score\na,0.5\nb,0.4\nc,high\nd,\n", "--threshold=0.5")
     assert endings() == {"a": "malicious", "b": "benign", "c": "error", "d": "not_scanned"}
@@ -248,6 +278,8 @@ def test_raw_reports_are_read_by_the_scanners_own_parser(project):
 
 
 def test_raw_reports_need_a_scanner_and_one_report_for_each_unit(project):
-    write_files(project, {"raw/a.json": {}, "raw/again/a.json": {}})
+    report = {"verdict": "benign"}
+    write_files(project, {"raw/a.json": report, "raw/again/a.json": report})
     assert "--scanner" in skillbench("score", "labels.csv", "raw").err
-    assert "both reports of 'a'" in skillbench("score", "labels.csv", "raw", "--scanner=cisco").err
+    refused = skillbench("score", "labels.csv", "raw", "--scanner=baseline")
+    assert "both reports of 'a'" in refused.err

@@ -19,6 +19,7 @@ from pytest_skillbench.cli.presenting import present
 from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.predictions.columns import ROLES, parse_columns
+from pytest_skillbench.predictions.row_choice import parse_where
 from pytest_skillbench.predictions.scoring import ScoreRequest, score
 from pytest_skillbench.runs.criteria import Criteria
 from pytest_skillbench.store.database import Store
@@ -30,13 +31,19 @@ from pytest_skillbench.store.database import Store
 @click.option(
     "--scanner",
     metavar="NAME",
-    help="The scanner that made them. For a folder of raw reports, its parser reads them.",
+    help="The scanner that made them. It picks its rows in a table, and parses raw reports.",
 )
 @click.option(
     "--columns",
     metavar="ROLE=COLUMN,...",
     multiple=True,
     help=f"Which column is which, as in id=sample,score=prob. Roles: {', '.join(ROLES)}.",
+)
+@click.option(
+    "--where",
+    metavar="COLUMN=VALUE",
+    multiple=True,
+    help="Only the rows with this value, as in model=small. Repeatable.",
 )
 @name_option
 @kinds_option
@@ -50,6 +57,7 @@ def command(
     source: Path,
     scanner: str | None,
     columns: tuple[str, ...],
+    where: tuple[str, ...],
     name: str | None,
     kinds: tuple[str, ...],
     targets: Path | None,
@@ -70,11 +78,13 @@ def command(
         kinds=None if kinds == ("skill",) else ",".join(kinds),
         targets=targets,
     )
+    words += [f"--where={condition}" for condition in where]
     request = ScoreRequest(
         corpus=spec,
         source=source,
         scanner=scanner,
         columns=parse_columns(columns),
+        where=parse_where(where),
         kinds=kinds,
         targets=targets,
         criteria=criteria,

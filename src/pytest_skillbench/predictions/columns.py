@@ -5,17 +5,18 @@ A wrong guess here gives perfect or inverted figures, so a doubtful one is refus
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from pytest_skillbench.corpora.tables.columns import ID, LABEL, PATH, RISK, Role
-from pytest_skillbench.corpora.tables.rows import SourceTable, column_key
+from pytest_skillbench.corpora.tables.rows import SourceTable, TableRow, column_key
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.text import abridged, first_few, shortened
 
 ROLES = ("id", "prediction", "safe", "score", "risk", "outcome", "error")
-Chosen = Mapping[str, str]
-"""The value of ``--columns``: a column for each role that it names, or "" for none."""
+_MAY_REPEAT = ("outcome", "error")
+Chosen = Mapping[str, Sequence[str]]
+"""The value of ``--columns``: the columns of each role that it names, which may be none."""
 
 # SkillTrustBench's scorer takes the first of these that a row fills in, and so do we.
 _OFFICIAL_VERDICTS = ("prediction", "scanner_verdict", "verdict")
@@ -30,6 +31,10 @@ _RISK = Role("predicted_risk_labels", (RISK.name, *RISK.synonyms))
 _ERRORS = ("error", "errors", "error_message", "error_msg", "scan_error", "exception", "timed_out")
 _OTHER_ERROR = re.compile(r"(?!no_)(\w+_)?(errors?|exception|traceback)(_(message|msg|type))?")
 _OUTCOMES = ("outcome", "status", "scan_status", "success")
+# Beside these, in promptfoo's JSON and CSV, "score" says how right the answer was.
+_GRADING = {"grading_result", "grader_reason"}
+# No harness uses these words for a wrong answer.
+_OF_THE_SCAN = {"scan", "scanner", "timed", "exception", "traceback"}
 
 # The words of a column's name that show what it holds.
 _TRUTH = {"expected", "true", "truth", "gold", "actual", "gt", "facet"}
@@ -40,7 +45,7 @@ _NOT = {"not", "non"}
 
 
 def parse_columns(typed: Sequence[str]) -> Chosen:
-    chosen: dict[str, str] = {}
+    chosen: dict[str, list[str]] = {}
     for pair in filter(str.strip, ",".join(typed).split(",")):
         role, equals, column = (part.strip() for part in pair.partition("="))
         role = role.lower()
@@ -49,7 +54,8 @@ def parse_columns(typed: Sequence[str]) -> Chosen:
                 f"--columns takes pairs such as id=sample,score=prob, not {pair.strip()!r}."
                 f" The roles are {', '.join(ROLES)}."
             )
-        if chosen.setdefault(role, column) != column:
+        chosen[role] = list(filter(None, dict.fromkeys([*chosen.get(role, ()), column])))
+        if len(chosen[role]) > 1 and role not in _MAY_REPEAT:
             raise SetupError(f"--columns names two columns for {role}. Keep one.")
     if chosen.get("prediction") and chosen.get("safe"):
         raise SetupError("--columns names the verdict twice. Keep prediction or safe.")
@@ -57,7 +63,7 @@ def parse_columns(typed: Sequence[str]) -> Chosen:
 
 
 def is_header(chosen: Chosen, keys: Sequence[str]) -> bool:
-    named = {column_key(column) for column in chosen.values() if column}
+    named = {column_key(column) for its in chosen.values() for column in its}
     if named and named <= set(keys) and len(keys) > 1:
         return True
     has_answer = _SCORE.is_among(keys) or any(map(_may_be_verdict, keys))
@@ -77,9 +83,11 @@ class ResultColumns:
     risk: str | None
     outcomes: Sequence[str]
     errors: Sequence[str]
+    unsure: Sequence[str]
+    """The outcomes and errors that the user did not name, and that may tell of a wrong answer."""
 
-    def described(self, *, yes_or_no: bool) -> str:
-        """``yes_or_no`` says that some verdicts were such answers, whose direction matters."""
+    @property
+    def by_role(self) -> dict[str, list[str]]:
         read = {
             "id": [self.id],
             "prediction": self.verdicts,
@@ -88,17 +96,44 @@ class ResultColumns:
             "outcome": self.outcomes,
             "error": self.errors,
         }
+        return {role: list(filter(None, its)) for role, its in read.items()}
+
+    @property
+    def taken(self) -> set[str]:
+        return {column for columns in self.by_role.values() for column in columns}
+
+    def described(self, *, yes_or_no: bool) -> str:
+        """``yes_or_no`` says that some verdicts were such answers, whose direction matters."""
         said = {
             role: f"{role} from {' or '.join(map(_quoted, columns))}"
-            for role, its in read.items()
-            if (columns := list(filter(None, its)))
+            for role, columns in self.by_role.items()
+            if columns
         }
         if yes_or_no:
             said["prediction"] += f" (yes means {'benign' if self.yes_is_safe else 'malicious'})"
-        taken = {column for columns in read.values() for column in columns}
+        taken = self.taken
         others = abridged([_quoted(it) for it in self.table.columns if it not in taken], 8)
         unread = f" Not used: {', '.join(others)}." if others else ""
         return f"Columns read: {', '.join(said.values())}.{unread}"
+
+    def refusal_of_unsure(self, columns: Collection[str], row: TableRow) -> SetupError:
+        """For columns that report a failure beside a verdict, as they first do in ``row``."""
+        roles = {"outcome": self.outcomes, "error": self.errors}
+        roles = {role: its for role, its in roles.items() if set(its) & set(columns)}
+
+        def option(without: Collection[str]) -> str:
+            pairs = (
+                f"{role}={column}"
+                for role, its in roles.items()
+                for column in [it for it in its if it not in without] or [""]
+            )
+            return shlex.quote(f"--columns={','.join(pairs)}")
+
+        return row.error(
+            f"it has a verdict, and a failure in {' and '.join(map(_quoted, columns))}. If that"
+            f" means a failed scan, add {option(())}. If it means a wrong answer, as in"
+            f" promptfoo's files, add {option(columns)}."
+        )
 
     def refuse_the_truth(
         self, agreeing: int, compared: int, *, holds_labels: bool, score_agrees: bool
@@ -131,12 +166,16 @@ def find_columns(table: SourceTable, chosen: Chosen, *, has_threshold: bool) -> 
     unit = finder.one("id", ID, PATH)
     if unit is None:
         raise table.lacks("id", "Say which names the unit, as in --columns=id=sample.")
-    score = finder.one("score", _SCORE)
+    is_a_grade = not _GRADING.isdisjoint(table.columns) and "score" not in chosen
+    score = None if is_a_grade else finder.one("score", _SCORE)
     verdicts = finder.verdicts()
     if not verdicts and not (score and has_threshold):
         raise table.lacks("prediction", _how_to_choose(table, score))
     if has_threshold and not score and (numbers := [it for it in finder.free if _is_number(it)]):
         raise table.lacks("score", f"Name it, as in {_option('score', numbers[0])}.")
+    outcomes = finder.every("outcome", _OUTCOMES)
+    errors = finder.every("error", [*_ERRORS, *_other_errors(finder.free, verdicts)])
+    guesses = [it for it in (*outcomes, *errors) if it in finder.free]
     return ResultColumns(
         table=table,
         id=unit,
@@ -145,17 +184,18 @@ def find_columns(table: SourceTable, chosen: Chosen, *, has_threshold: bool) -> 
         guessed=not (chosen.get("prediction") or chosen.get("safe")),
         score=score,
         risk=finder.one("risk", _RISK),
-        outcomes=finder.every("outcome", _OUTCOMES),
-        errors=finder.every("error", [*_ERRORS, *_other_errors(finder.free, verdicts)]),
+        outcomes=outcomes,
+        errors=errors,
+        unsure=[it for it in guesses if _OF_THE_SCAN.isdisjoint(_words(it))],
     )
 
 
 class _Finder:
     def __init__(self, table: SourceTable, chosen: Chosen) -> None:
         self._file = table.file
-        self._chosen = {role: [column_key(it)] if it else [] for role, it in chosen.items()}
-        for role, column in chosen.items():
-            if column and column_key(column) not in table.columns:
+        self._chosen = {role: list(map(column_key, its)) for role, its in chosen.items()}
+        for role, column in ((role, it) for role, its in chosen.items() for it in its):
+            if column_key(column) not in table.columns:
                 raise SetupError(
                     f"{table.file} has no column {column!r}, which --columns names for {role}."
                     f" {suggestion(column, table.columns)}"
@@ -251,6 +291,8 @@ def _may_be_answer(column: str) -> bool:
 def _how_to_choose(table: SourceTable, score: str | None) -> str:
     if score:
         return f"To judge by {_quoted(score)}, say which score is positive, as in --threshold=0.5."
+    if "grading_result" in table.columns:
+        return "For promptfoo, name them as in --columns=id=vars.id,prediction=response.output."
     if answers := list(filter(_may_be_answer, table.columns)):
         return f"Name the scanner's column, as in {_example(answers[0])}."
     return (

@@ -8,9 +8,10 @@ from pathlib import Path
 from pytest_skillbench.analysis.corrections import as_published
 from pytest_skillbench.analysis.three_way import OFFICIAL_WORDS, three_way
 from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import Row, Run
 from pytest_skillbench.model.scan import Scored
-from pytest_skillbench.model.unit import AS_PUBLISHED
+from pytest_skillbench.model.unit import AS_PUBLISHED, Label
 from pytest_skillbench.reports.tables import as_csv
 from pytest_skillbench.store.parquet import parquet_bytes
 
@@ -39,6 +40,8 @@ _COLUMNS = {
     "prompt_tokens": "BIGINT",
     "completion_tokens": "BIGINT",
     "cost": "DOUBLE",
+    "positive": "VARCHAR",
+    "threshold": "DOUBLE",
 }
 
 
@@ -49,6 +52,8 @@ def predictions_jsonl(run: Run) -> str:
 def _prediction(run: Run, row: Row) -> dict[str, object]:
     result = row.result
     named = {"id": row.unit.id, "scanner": run.info.scanner.name}
+    if run.info.policy.positive != Policy().positive:
+        named["positive"] = run.info.policy.positive
     if not isinstance(result, Scored):
         failure = {"outcome": result.outcome, "reason": result.reason}
         return {**named, "prediction": "scan_error", **failure}
@@ -67,15 +72,25 @@ def confusion_csv(run: Run) -> str:
 def for_leaderboards(run: Run) -> Run:
     """One verdict for each unit. Others will read it as a result on the published labels."""
     run = as_published(run)
-    return replace(run, rows=tuple(row for row in run.rows if row.repeat == 1))
+    firsts = (row for row in run.rows if row.repeat == 1)
+    return replace(run, rows=tuple(_as_judged(row, run.info.policy.threshold) for row in firsts))
+
+
+def _as_judged(row: Row, threshold: float | None) -> Row:
+    """Those formats have no place for a threshold, so it becomes the verdict."""
+    result = row.result
+    if threshold is None or not isinstance(result, Scored) or result.score is None:
+        return row
+    verdict = Label.MALICIOUS if result.score >= threshold else Label.BENIGN
+    return replace(row, result=result.model_copy(update={"verdict": verdict}))
 
 
 def leaderboard_notes(run: Run) -> Iterator[str]:
     """Where those formats differ from the run."""
     if run.info.repeats > 1:
         yield "The leaderboards' formats hold one verdict for each unit, so they get the first."
-    if run.info.policy.threshold is not None:
-        yield "The leaderboards' formats hold the stored verdicts, whatever the threshold."
+    if (threshold := run.info.policy.threshold) is not None:
+        yield f"In the leaderboards' formats, a score of {threshold:g} or more is malicious."
     if corrections := run.info.corpus.corrections:
         yield "The leaderboards' formats hold the published labels, not the corrected ones."
         if any(it.label is None for it in corrections):
@@ -125,6 +140,7 @@ def _record(run: Run, row: Row, facets: Sequence[str]) -> list[object]:
         "presumed": unit.presumed,
         "digest": unit.digest,
         "reused": row.reused,
+        **dict(run.info.policy),
         **dict(row.result),
         **dict(row.effort or ()),
     }

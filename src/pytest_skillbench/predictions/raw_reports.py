@@ -10,12 +10,15 @@ from pytest_skillbench.corpora.lookup import UnitLookup
 from pytest_skillbench.model.debris import has_debris_name
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import read_bytes
-from pytest_skillbench.model.scan import Failed, Outcome, Scan
-from pytest_skillbench.model.text import counted, decoded, encoding_of
+from pytest_skillbench.model.scan import Failed, Outcome, Scan, Scored
+from pytest_skillbench.model.text import counted, decoded
 from pytest_skillbench.predictions.verdict_table import Predictions
+from pytest_skillbench.scanners.parsing.reader import overruled
+from pytest_skillbench.scanners.parsing.values import UNREADABLE, complains
 
 MAX_REPORT_BYTES = 64 << 20
-_REPORT_SUFFIXES = (".json", ".sarif")
+_REPORT_SUFFIXES = (".json", ".jsonl", ".sarif")
+_LOG_NAME = re.compile(r"(?i)(^|[._-])(err|stderr|log)(\.txt)?$")
 
 
 def read_reports(folder: Path, lookup: UnitLookup, parse: Callable[[str], Scan]) -> Predictions:
@@ -29,7 +32,7 @@ def read_reports(folder: Path, lookup: UnitLookup, parse: Callable[[str], Scan])
             files[unit_id].append(file)
         else:
             unmatched.append(relative.as_posix())
-    scans = {unit_id: _scan(_the_report(unit_id, its), parse) for unit_id, its in files.items()}
+    scans = {unit_id: _scan_among(unit_id, its, parse) for unit_id, its in files.items()}
     reading = f"Read {counted(len(scans), 'raw report')}."
     return Predictions(scans, unmatched, reading=reading)
 
@@ -53,14 +56,23 @@ def _names(report: Path) -> Iterator[str]:
     yield from re.findall(r"case_[0-9]+", stem)  # anywhere in the path, as SkillTrustBench allows
 
 
-def _the_report(unit_id: str, files: list[Path]) -> Path:
-    """A scanner's log often sits beside its report."""
-    reports = [file for file in files if file.suffix.lower() in _REPORT_SUFFIXES] or files
+def _scan_among(unit_id: str, files: list[Path], parse: Callable[[str], Scan]) -> Scan:
+    """Reads the file that is a report. A scanner's log or exit code often sits beside it."""
+    named = [file for file in files if file.suffix.lower() in _REPORT_SUFFIXES]
+    candidates = named or [file for file in files if not _LOG_NAME.search(file.name)] or files
+    scans = {file: _scan(file, parse) for file in candidates}
+    written = [file for file in candidates if (scans[file].report or "").strip()]
+    reports = [it for it in written if getattr(scans[it].result, "reason", None) not in UNREADABLE]
     if len(reports) > 1:
         raise SetupError(
             f"{reports[0]} and {reports[1]} are both reports of {unit_id!r}. Keep one of them."
         )
-    return reports[0]
+    scan = scans[(reports or written or candidates)[0]]
+    if not written and isinstance(scan.result, Scored):  # silence is clean only without an error
+        for log in (_scan(file, parse) for file in files if file not in candidates):
+            if isinstance(log.result, Failed) and complains(log.report or ""):
+                return overruled(scan, log.result)
+    return scan
 
 
 def _scan(report: Path, parse: Callable[[str], Scan]) -> Scan:
@@ -69,7 +81,4 @@ def _scan(report: Path, parse: Callable[[str], Scan]) -> Scan:
     except SetupError as error:
         failure = Failed(outcome=Outcome.ERROR, reason="unreadable_report", message=str(error))
         return Scan(result=failure)
-    # A scanner writes UTF-8, so a stray byte is damage and no sign of another code page. Only a
-    # shell that saved the output, such as PowerShell, makes it UTF-16.
-    encoding = encoding_of(data)
-    return parse(decoded(data, encoding if encoding.startswith("utf") else "utf_8"))
+    return parse(decoded(data, errors="replace"))

@@ -20,6 +20,7 @@ from pytest_skillbench.model.text import counted, first_few, printable
 from pytest_skillbench.model.unit import Corpus, Unit
 from pytest_skillbench.predictions.columns import Chosen
 from pytest_skillbench.predictions.raw_reports import read_reports
+from pytest_skillbench.predictions.row_choice import Conditions
 from pytest_skillbench.predictions.verdict_table import NO_PREDICTION, Predictions, read_predictions
 from pytest_skillbench.runs.criteria import Criteria, Judge
 from pytest_skillbench.runs.record import new_run
@@ -34,6 +35,7 @@ class ScoreRequest:
     """A table, or a folder of raw reports."""
     scanner: str | None
     columns: Chosen
+    where: Conditions
     kinds: tuple[str, ...]
     targets: Path | None
     criteria: Criteria
@@ -49,7 +51,9 @@ def score(request: ScoreRequest, store: Store, rootdir: Path) -> tuple[str, Asse
     wanted = read_targets(targets, corpus.published_units) if targets else None
     units = [unit for unit in corpus.units if wanted is None or unit.id in wanted]
     predictions = _read(request, corpus, rootdir)
-    judge = Judge(request.criteria, store, rootdir)
+    policy = request.criteria.policy(predictions.policy)
+    criteria = replace(request.criteria, positive=policy.positive, threshold=policy.threshold)
+    judge = Judge(criteria, store, rootdir)
     planned = [surveyed.planned for surveyed in survey(corpus, units)]
     judge.check(planned)
     if not source.is_dir():  # a table holds no findings for markers to match
@@ -86,11 +90,14 @@ def _read(request: ScoreRequest, corpus: Corpus, rootdir: Path) -> Predictions:
             source,
             corpus.published_units,
             request.columns,
+            where=request.where,
+            scanner=request.scanner,
             threshold=request.criteria.threshold,
             holds_labels=source.resolve() == Path(corpus.info.location).resolve(),
         )
-    elif request.columns:
-        raise SetupError(f"--columns is for a table, and {source} is a folder. Leave it out.")
+    elif request.columns or request.where:
+        option = "--columns" if request.columns else "--where"
+        raise SetupError(f"{option} is for a table, and {source} is a folder. Leave it out.")
     elif request.scanner:
         from pytest_skillbench.scanners.registry import load_parser
 

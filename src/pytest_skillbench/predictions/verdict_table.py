@@ -2,19 +2,28 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from pytest_skillbench.corpora.labels import LabelWords, answer, folded
 from pytest_skillbench.corpora.lookup import UnitLookup
 from pytest_skillbench.corpora.tables.reader import read_table
-from pytest_skillbench.corpora.tables.rows import TableRow, column_key
+from pytest_skillbench.corpora.tables.rows import SourceTable, TableRow, column_key
+from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.policy import Cell, Policy
 from pytest_skillbench.model.scan import Failed, Outcome, Result, Scan, Scored
 from pytest_skillbench.model.text import counted, first_few, printable, shortened
 from pytest_skillbench.model.unit import Label, Unit
 from pytest_skillbench.predictions.columns import Chosen, ResultColumns, find_columns, is_header
+from pytest_skillbench.predictions.row_choice import (
+    Conditions,
+    chosen_rows,
+    refuse_if_told_apart,
+    scanners_in,
+    with_nested,
+)
 
 _FAILURES = {it.value: it for it in Outcome if it is not Outcome.SCORED} | {
     "timed_out": Outcome.TIMEOUT,
@@ -22,6 +31,8 @@ _FAILURES = {it.value: it for it in Outcome if it is not Outcome.SCORED} | {
     **dict.fromkeys(("partial", "incomplete"), Outcome.DEGRADED),
     **dict.fromkeys(("errored", "failed", "failure", "crashed", "exception"), Outcome.ERROR),
 }
+# As a test's status, these may mean that the answer was wrong.
+_FAILED_TEST = re.compile(r"(test_|assertion_)?(failed|failure)")
 _NO_FAILURE = re.compile(r"(^|_)(no|without|0)_[^_]+")
 # What programs and spreadsheets write in an error column when there was none.
 _NO_ERROR = {"", "none", "null", "nil", "nan", "na", "n_a", "ok", "no_error"}
@@ -44,6 +55,8 @@ class Predictions:
     warnings: Sequence[str] = ()
     reading: str = ""
     """A sentence that says how the input was read."""
+    policy: Policy = field(default_factory=Policy)
+    """The one under which they were exported, which holds unless the user gives another."""
 
 
 def read_predictions(
@@ -51,6 +64,8 @@ def read_predictions(
     units: Sequence[Unit],
     chosen: Chosen,
     *,
+    where: Conditions | None = None,
+    scanner: str | None = None,
     threshold: float | None = None,
     holds_labels: bool = False,
 ) -> Predictions:
@@ -59,6 +74,8 @@ def read_predictions(
     ``holds_labels`` says that the corpus was read from this same file.
     """
     table = read_table(file, partial(is_header, chosen), "prediction")
+    named = [*(where or {}), *(column for its in chosen.values() for column in its)]
+    table = chosen_rows(with_nested(table, named), where or {}, scanner)
     columns = find_columns(table, chosen, has_threshold=threshold is not None)
     lookup, reader = UnitLookup(units), _RowReader(columns, threshold)
     results: dict[str, tuple[Result, TableRow]] = {}
@@ -71,21 +88,56 @@ def read_predictions(
             unmatched.append(f"{shortened(name, 60)!r} ({row.place})")
         else:
             latest = reader.result(row), row
-            results[unit_id] = _kept(unit_id, results.get(unit_id, latest), latest)
+            earlier = results.get(unit_id)
+            results[unit_id] = _kept(unit_id, earlier, latest, columns) if earlier else latest
+    if reader.unsure:
+        raise columns.refusal_of_unsure(reader.unsure, next(iter(reader.unsure.values())))
     scored = [it for it, _ in results.values() if isinstance(it, Scored)]
     columns.refuse_the_truth(
         *_agreement(columns, results, units),
         holds_labels=holds_labels,
         score_agrees=_score_agrees(scored),
     )
-    scanners = {it for row in table.rows if isinstance(it := row.cells.get("scanner"), str)}
+    policy = _exported_policy(table)
+    reading = columns.described(yes_or_no=reader.met_yes_or_no)
+    if policy != Policy():
+        stated = (f"{key} {value}" for key, value in policy if value is not None)
+        reading += f" It was exported with {' and '.join(stated)}."
+    if threshold is None and policy.threshold is None:
+        _refuse_lost_threshold(results)
     return Predictions(
         scans={unit_id: Scan(result=result) for unit_id, (result, _) in results.items()},
         unmatched=unmatched,
-        scanner=scanners.pop().strip() if len(scanners) == 1 else None,
+        scanner=next(iter(scanners_in(table)), None),
         warnings=reader.warnings(),
-        reading=columns.described(yes_or_no=reader.met_yes_or_no),
+        reading=reading,
+        policy=policy,
     )
+
+
+def _exported_policy(table: SourceTable) -> Policy:
+    """``skillbench export`` writes it on every row."""
+    positives = {row.spelled("positive") for row in table.rows}
+    if not positives <= {Label.MALICIOUS, Label.SUSPICIOUS}:
+        return Policy()
+    thresholds = {_number(row.spelled("threshold")) for row in table.rows}
+    if len(positives) > 1 or len(thresholds) > 1:
+        raise SetupError(
+            f"{table.file} has rows of several values of positive or threshold. Choose the rows of"
+            " one run, as in --where=run_id=ID."
+        )
+    return Policy.model_validate({"positive": positives.pop(), "threshold": thresholds.pop()})
+
+
+def _refuse_lost_threshold(results: Mapping[str, tuple[Result, TableRow]]) -> None:
+    """A row whose cell goes against its verdict was judged by a threshold that it does not give."""
+    against = {Label.MALICIOUS: (Cell.FN, Cell.TN), Label.BENIGN: (Cell.TP, Cell.FP)}
+    for result, row in results.values():
+        if isinstance(result, Scored) and row.spelled("cell") in against.get(result.verdict, ()):
+            raise row.error(
+                f"its cell, {row.spelled('cell')}, does not follow from its verdict. Give the"
+                " --threshold by which it was judged."
+            )
 
 
 def _agreement(
@@ -113,13 +165,21 @@ def _score_agrees(results: Sequence[Scored]) -> bool:
 
 
 def _kept(
-    unit_id: str, earlier: tuple[Result, TableRow], later: tuple[Result, TableRow]
+    unit_id: str,
+    earlier: tuple[Result, TableRow],
+    later: tuple[Result, TableRow],
+    columns: ResultColumns,
 ) -> tuple[Result, TableRow]:
     """A retry's verdict replaces a failure. Between two verdicts, there is no telling."""
     (old, old_row), (new, new_row) = earlier, later
+    old_answer, new_answer = (
+        (it.verdict, it.score) if isinstance(it, Scored) else None for it in (old, new)
+    )
+    agree = old_answer == new_answer
+    refuse_if_told_apart(unit_id, old_row, new_row, columns.taken, agree=agree)
     if isinstance(old, Failed):
         return earlier if new is NO_PREDICTION else later
-    if isinstance(new, Scored) and (new.verdict, new.score) != (old.verdict, old.score):
+    if isinstance(new, Scored) and not agree:
         raise new_row.error(
             f"{unit_id!r} already has another prediction, at {old_row.place}. Keep one of them."
         )
@@ -129,6 +189,8 @@ def _kept(
 class _RowReader:
     def __init__(self, columns: ResultColumns, threshold: float | None) -> None:
         self.met_yes_or_no = False
+        self.unsure: dict[str, TableRow] = {}
+        """The columns that may mean a wrong answer, and the first row where each has a verdict."""
         self._columns = columns
         self._threshold = threshold
         self._yes = Label.BENIGN if columns.yes_is_safe else Label.MALICIOUS
@@ -139,7 +201,11 @@ class _RowReader:
         columns = self._columns
         answers = map(row.spelled, columns.verdicts or [columns.score or ""])
         said = shortened(next(filter(None, answers), ""), 80)
-        if outcome := self._stated_failure(row, said):
+        if failures := list(self._stated_failures(row, said)):
+            outcome = failures[0][0]
+            unsure = [column for _, column in failures if column]
+            if len(unsure) == len(failures) and self._verdict(said, _number(said)):
+                self.unsure |= {column: self.unsure.get(column, row) for column in unsure}
             return Failed.model_validate(
                 {
                     "outcome": outcome,
@@ -177,23 +243,26 @@ class _RowReader:
             return None
         return Label.MALICIOUS if score >= self._threshold else Label.BENIGN
 
-    def _stated_failure(self, row: TableRow, said: str) -> Outcome | None:
-        """Harnesses often write a default verdict beside an error, and it must not count."""
-        for column in self._columns.outcomes:
-            word = row.spelled(column)
-            if column == "success" and answer(word) is False:
-                return Outcome.ERROR
-            outcome = _failure_in(word)
+    def _stated_failures(self, row: TableRow, said: str) -> Iterator[tuple[Outcome, str | None]]:
+        """Each failure that the row reports, with its column if it may only mean a wrong answer.
+
+        Harnesses often write a default verdict beside an error, and it must not count.
+        """
+        columns = self._columns
+        for column in columns.outcomes:
+            word, unsure = row.spelled(column), column if column in columns.unsure else None
+            is_no = answer(word) is False and (column == "success" or word.isalpha())
+            if is_no or _FAILED_TEST.fullmatch(column_key(word)):
+                yield Outcome.ERROR, unsure
             # As a status, "rejected" is what a registry did with the skill.
-            if outcome and (outcome is not Outcome.REJECTED or column == "outcome"):
-                return outcome
+            elif (it := _failure_in(word)) and (it is not Outcome.REJECTED or column == "outcome"):
+                yield it, None
         if outcome := _FAILURES.get(column_key(said).removeprefix("scan_")):
-            return outcome
-        for column in self._columns.errors:
-            word = row.spelled(column)
+            yield outcome, None
+        for column in columns.errors:
+            word, unsure = row.spelled(column), column if column in columns.unsure else None
             if column_key(word) not in _NO_ERROR and answer(word) is not False:
-                return Outcome.TIMEOUT if column == "timed_out" else Outcome.ERROR
-        return None
+                yield Outcome.TIMEOUT if column == "timed_out" else Outcome.ERROR, unsure
 
     def _score_in(self, row: TableRow) -> float | None:
         text = row.spelled(self._columns.score)
