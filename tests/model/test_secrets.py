@@ -73,8 +73,7 @@ def test_a_typed_secret_is_known_by_its_option_or_its_look(words, expected):
         *((it, False) for it in ("hunter2", "xKqPwzRt", "pass!word", "correct-horse-battery")),
     ],
 )
-def test_only_plain_words_stay_in_evidence_and_all_are_masked_elsewhere(secret, stays):
-    secrets = Secrets()
-    secrets.add(secret)
-    assert secrets.mask_evidence(secret) == (secret if stays else MASK)
-    assert secrets.mask(secret) == MASK
+def test_only_plain_words_that_nobody_named_stay_in_evidence(monkeypatch, secret, stays):
+    monkeypatch.setenv("DB_PASSWORD", secret)
+    assert Secrets().mask_evidence(secret) == (secret if stays else MASK)
+    assert Secrets().mask(secret) == Secrets(["DB_PASSWORD"]).mask_evidence(secret) == MASK

@@ -38,8 +38,8 @@ ADAPTERS = {
 # The version, then digests of how it calls, of how it reads, and of an unchanged user's scanner.
 PINNED = {
     "baseline": (1, "503ec106", "20b4a583", "2cbc870a"),
-    "baseline-llm": (1, "743e981f", "00c0d108", "be889c86"),
-    "callable": (1, "2ca62712", "20b4a583", "be7f50e6"),
+    "baseline-llm": (1, "2d8b94d1", "00c0d108", "be889c86"),
+    "callable": (2, "2ca62712", "20b4a583", "e0270d2f"),
     "command": (2, "534f99ae", "20b4a583", "365d7dac"),
     "sarif": (2, "534f99ae", "234e3365", "f92d23b1"),
     "cisco": (1, "dd16c851", "ded6bd8a", "f072cf8c"),

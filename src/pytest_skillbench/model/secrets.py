@@ -31,7 +31,6 @@ def is_secret_name(variable: str) -> bool:
     return _SECRET_NAME.search(variable) is not None
 
 
-@functools.cache
 def is_plain_words(secret: str) -> bool:
     """True for a value such as ``password`` or ``~/.ssh/id_rsa``, which any finding may hold."""
     return _PLAIN_WORDS.fullmatch(secret) is not None
@@ -54,10 +53,13 @@ class Secrets:
 
     def __init__(self, variables: Iterable[str] = ()) -> None:
         self._values: list[str] = []
-        named = set(variables)
-        for variable, value in os.environ.items():
-            if variable in named or is_secret_name(variable):
-                self.add(value)
+        self._words: set[str] = set()
+        for value in (value for name, value in os.environ.items() if is_secret_name(name)):
+            self.add(value)
+        # Nobody named these as the scanner's, so in its findings they are there by chance.
+        self._words = set(filter(is_plain_words, self._values))
+        for variable in variables:
+            self.add(os.environ.get(variable, ""))
 
     @property
     def values(self) -> tuple[str, ...]:
@@ -67,6 +69,7 @@ class Secrets:
         secret = secret.strip()
         if len(secret) < MIN_SECRET_LENGTH:
             return
+        self._words.discard(secret)
         # A message may quote only some lines of a key file.
         lines = (line for line in map(str.strip, secret.splitlines()) if len(line) >= 16)
         # Longest first, so that a secret that holds another is masked whole.
@@ -74,8 +77,8 @@ class Secrets:
 
     @property
     def distinctive(self) -> tuple[str, ...]:
-        """The values that a scanner or a model would not write by chance."""
-        return tuple(value for value in self._values if not is_plain_words(value))
+        """All values but the plain words that other programs' variables hold."""
+        return tuple(value for value in self._values if value not in self._words)
 
     def mask(self, text: str) -> str:
         return _masked(text, self._values)
