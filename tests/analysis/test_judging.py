@@ -195,4 +195,4 @@ def test_a_new_scale_of_scores_does_not_leave_a_baseline_that_anything_beats(
         for each, at in ((0.9, 0.5), (score, threshold))
     )
     (gate,) = assess(head, baseline=base).gates
-    assert (gate.passed, "under the new threshold" in gate.detail) == (passes, not passes)
+    assert (gate.passed, gate.detail) == (passes, "same" if passes else "worse")

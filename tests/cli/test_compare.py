@@ -4,7 +4,7 @@ import pytest
 
 from pytest_skillbench.analysis.assessment import assess
 from pytest_skillbench.model.run import EarlyDecision, Status
-from pytest_skillbench.reports.saving import write_reports
+from pytest_skillbench.reports.saving import save
 from support.cli import skillbench
 from support.comparing import runs_of, sides
 from support.querying import store_run
@@ -20,7 +20,7 @@ def compare(tmp_path):
     def run(runs, *options):
         paths = [tmp_path / "base.json", tmp_path / "head.json"]
         for each, path in zip(runs, paths, strict=True):
-            write_reports([assess(each)], [path])
+            save([assess(each)], [path])
         return skillbench("compare", *paths, "--db", tmp_path / "none.duckdb", *options)
 
     return run

@@ -97,7 +97,7 @@ def test_a_rate_that_is_not_the_runs_own_says_why():
         "the head's fpr is 0.400. The rates here cover only the units that both runs have."
     ) in text_of(steady(*steady_part, ([], sides(1, "W>W", "benign", "new/")[1])))
     base, head = runs_of(*steady_part, [[make_row("s", "benign", "suspicious")]] * 2)
-    assert "the base's fpr is 0.200. The rates here use the head's policy." in text_of(
+    assert "the base's fpr is 0.200. The rates here use the head's positive labels." in text_of(
         compare(base, head.under(Policy(positive="suspicious")))
     )
 

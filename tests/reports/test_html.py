@@ -4,7 +4,7 @@ import pytest
 
 from pytest_skillbench.analysis.assessment import assess
 from pytest_skillbench.reports import charts
-from pytest_skillbench.reports.saving import write_reports
+from pytest_skillbench.reports.saving import save
 from support.assessments import hostile_run, lifelike_run, rows_of
 from support.browser import Browser
 from support.runs import make_row, make_run
@@ -33,12 +33,12 @@ def large(tmp_path_factory):
     assessment = assess(lifelike_run(8000, gates=("recall[behavior=*]>=0.5",)))
     with pytest.MonkeyPatch.context() as patch:  # it is set up before isolated_environment
         patch.delenv("GITHUB_STEP_SUMMARY", raising=False)
-        write_reports([assessment], [path])
+        save([assessment], [path])
     return assessment, path
 
 
 def written(folder, *assessments):
-    write_reports(assessments, [folder / "report.html"])
+    save(assessments, [folder / "report.html"])
     return folder / "report.html"
 
 

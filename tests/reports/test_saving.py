@@ -8,7 +8,7 @@ from pytest_skillbench.analysis.assessment import assess
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import EarlyDecision, Scope, Status
 from pytest_skillbench.reports import charts
-from pytest_skillbench.reports.saving import check_report_paths, write_reports
+from pytest_skillbench.reports.saving import check_report_paths, save
 from pytest_skillbench.reports.terminal import summary
 from support.assessments import corpus_info, hostile_run, rows_of
 from support.runs import make_row, make_run
@@ -24,7 +24,7 @@ def without_charts(monkeypatch):
 def every_format(folder, *runs):
     assessments = [assess(run) for run in runs]
     paths = [folder / "new" / f"report.{suffix}" for suffix in ("json", "md", "HTML")]
-    write_reports(assessments, paths)
+    save(assessments, paths)
     terminal = " ".join(" ".join(line.text for line in summary(assessments[0])).split())
     return [*(path.read_text(encoding="utf-8") for path in paths), terminal]
 
@@ -93,13 +93,13 @@ def test_the_step_summary_is_added_to_even_with_no_report_asked_for(tmp_path, mo
     path = tmp_path / "summary"
     path.write_text("Earlier step")
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(path))
-    write_reports([assess(make_run(ROWS))], [])
+    save([assess(make_run(ROWS))], [])
     assert path.read_text(encoding="utf-8").startswith("Earlier step\n# fake on corpus\n")
 
 
 def test_a_step_summary_out_of_reach_is_only_a_warning(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "absent" / "summary"))
-    write_reports([assess(make_run(ROWS))], [])
+    save([assess(make_run(ROWS))], [])
     assert "Cannot add to GITHUB_STEP_SUMMARY" in capsys.readouterr().err
 
 
@@ -116,6 +116,6 @@ def test_a_bad_path_is_refused_in_advance(tmp_path, name, message):
 
 def test_one_failed_report_does_not_cost_the_others(tmp_path):
     (tmp_path / "taken.md").mkdir()
-    with pytest.raises(SetupError, match="Cannot write"):
-        write_reports([assess(make_run(ROWS))], [tmp_path / "taken.md", tmp_path / "card.json"])
+    saved = save([assess(make_run(ROWS))], [tmp_path / "taken.md", tmp_path / "card.json"])
+    assert ["Cannot write" in problem for problem in saved.problems] == [True]
     assert (tmp_path / "card.json").exists()

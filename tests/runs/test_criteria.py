@@ -93,7 +93,7 @@ def test_a_void_run_never_passes_nor_is_it_merged_or_resumed_into_one_that_does(
 
 
 def test_a_retry_is_no_baseline_for_a_whole_run(project):
-    retry = Scope(corpus_units=9, retry_of="f" * 12)
+    retry = Scope(corpus_units=9, retry_of="f" * 12, filters=("--skillbench-retry=f",))
     store_run(project.store.path, make_run(rows_of(fn=2), id="1" * 12, scope=retry))
     store_run(project.store.path, make_run(rows_of(fn=9), id="2" * 12))
     finished = skillbench("compare", "1", "2")

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 from pytest_skillbench.analysis import context, judging
 from pytest_skillbench.analysis.breakdowns import Breakdown, break_down, main_facets, risk_tallies
@@ -16,7 +15,7 @@ from pytest_skillbench.analysis.context import (
     margin,
     repeats,
 )
-from pytest_skillbench.analysis.corrections import Corrected, corrected, unaccepted_corrections
+from pytest_skillbench.analysis.corrections import Corrected, corrected
 from pytest_skillbench.analysis.families import FamilyRecall, family_recall
 from pytest_skillbench.analysis.holdout import Holdout, borne_out, holdout_of
 from pytest_skillbench.analysis.judging import GateResult
@@ -78,8 +77,8 @@ class Assessment:
     """What fails the run besides its gates, one sentence each."""
     not_judged: list[str]
     """For a run of format 1: what pytest judged then, and the exit code now leaves out."""
-    baseline_files: tuple[Path, ...] = ()
-    """Where its baseline is or was, which only a run that passes may write over."""
+    not_accepted: str | None = None
+    """Why it cannot become the baseline, if the user asked for that."""
     corrected: Corrected | None = None
     holdout: Holdout | None = None
     names_holdout: bool = False
@@ -145,8 +144,7 @@ def assess(
     facets = break_down(run, marked)
     comparison = compare(baseline, run) if baseline and run.rows else None
     holdout = holdout_of(run, marked)
-    is_held_to = run.rows and not judging.is_accepted(run)
-    unaccepted = unaccepted_corrections(baseline.info, run) if baseline and is_held_to else ()
+    judgement = judging.judge(run, marked, baseline, comparison, baseline_problem)
     caveats = Counter(
         caveat
         for row in run.rows
@@ -180,10 +178,10 @@ def assess(
         spending=spending(run),
         baseline=baseline,
         comparison=comparison,
-        gates=judging.judge_gates(run, marked, comparison, baseline_problem),
-        objections=[*judging.objections(run, whole), *unaccepted],
+        gates=judgement.gates,
+        objections=judgement.objections,
+        not_accepted=judgement.not_accepted,
         not_judged=[*judging.not_judged(run.info, has_baseline=baseline is not None)],
-        baseline_files=(baseline.scorecard,) if baseline and baseline.scorecard else (),
         corrected=corrected(run),
         holdout=holdout,
         names_holdout=names_holdout,

@@ -1,13 +1,11 @@
-"""What corrections do to a run: its figures without them, and what a baseline has not accepted."""
+"""What corrections do to a run: its figures without them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from pytest_skillbench.analysis.metrics import Tally, marks, tally
-from pytest_skillbench.model.run import PlannedUnit, Row, Run, RunInfo
+from pytest_skillbench.model.run import PlannedUnit, Row, Run
 from pytest_skillbench.model.scan import Failed, Outcome
-from pytest_skillbench.model.text import abridged, counted, printable
-from pytest_skillbench.model.unit import HOLDOUT, PART_FACET, Correction, is_held_out
+from pytest_skillbench.model.unit import HOLDOUT, PART_FACET, Correction
 
 EXCLUDED = Failed(
     outcome=Outcome.NOT_SCANNED, reason="excluded", message="A correction excluded this unit."
@@ -73,37 +71,3 @@ def _published(unit: PlannedUnit, correction: Correction) -> PlannedUnit:
 def _unplanned(correction: Correction) -> PlannedUnit:
     facets = {PART_FACET: (HOLDOUT,)} if correction.held_out else {}
     return _published(PlannedUnit(correction.id, correction.published, facets), correction)
-
-
-def unaccepted_corrections(base: RunInfo, head: Run) -> Iterator[str]:
-    """An objection, unless the baseline was made with the same corrections.
-
-    A comparison cannot see past them: an excluded unit is not paired, and a new label turns a
-    fresh miss into a fix. No gate replaces this, so a correction always shows in the baseline.
-    """
-    before = {it.id: it.label for it in base.corpus.corrections}
-    now = {it.id: it for it in head.info.corpus.corrections}
-    new = [it for it in now.values() if it.id not in before or before[it.id] != it.label]
-    # Taking a label back can hide a regression just as well.
-    withdrawn = {
-        row.unit.id: is_held_out(row.unit.facets)
-        for row in head.rows
-        if row.unit.id not in now and before.get(row.unit.id) not in (None, row.unit.label)
-    }
-    changes = {
-        "excluded": {it.id: it.held_out for it in new if it.label is None},
-        "relabelled": {it.id: it.held_out for it in new if it.label},
-        "back on the published label": withdrawn,
-    }
-    if said := [_listed(units, change) for change, units in changes.items() if units]:
-        yield printable(
-            f"The corrections differ from the baseline's: {'; '.join(said)}. That could hide a "
-            "regression. If they are right, accept them with --skillbench-update-baseline."
-        )
-
-
-def _listed(is_hidden: dict[str, bool], change: str) -> str:
-    names = [unit_id for unit_id, hidden in is_hidden.items() if not hidden]
-    held_out = len(is_hidden) - len(names)
-    examples = abridged(names, 3) + [f"{held_out:,} held out"] * bool(held_out)
-    return f"{counted(len(is_hidden), 'unit')} {change} ({', '.join(examples)})"

@@ -1,21 +1,24 @@
 """Decides whether a run passes: each gate, what else fails it, and so its exit code."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pytest_skillbench.analysis.comparison import Comparison, Conclusion
+from pytest_skillbench.analysis.comparison.corpus_changes import Unaccepted
 from pytest_skillbench.analysis.gates import EVERY_VALUE, PAIRED, REGRESSIONS, Gate, parse_gate
 from pytest_skillbench.analysis.metrics import COVERAGE, RIGHT_REASON, Marks, Tally, tally
+from pytest_skillbench.analysis.ratchet import why_not_accepted
 from pytest_skillbench.model.exit_codes import EXIT_FAILED, EXIT_PASSED, EXIT_STOPPED
 from pytest_skillbench.model.run import Run, RunInfo, Status
 from pytest_skillbench.model.scan import Outcome
-from pytest_skillbench.model.text import counted, printable
+from pytest_skillbench.model.text import counted, first_few, printable
 
 IMPLICIT_GATE = "no worse than baseline"
 # Every comparison gate needs this too, unless the run has a gate of its own on `paired`.
 _ENOUGH_PAIRED = parse_gate("paired>=0.8")
 _NOTHING_COMPARED = "no unit could be compared with the baseline"
+_NAMED = 10
 _NEEDS = {
     "recall": "positive units",
     "fpr": "negative units",
@@ -38,27 +41,39 @@ def exit_code(info: RunInfo, gates: Sequence[GateResult], objections: Sequence[s
     return EXIT_FAILED if objections or not all(gate.passed for gate in gates) else EXIT_PASSED
 
 
-def is_accepted(run: Run) -> bool:
-    """It is the new baseline, so no comparison with the old one fails it."""
-    return run.info.update_baseline and not unfit_as_baseline(run)
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    gates: list[GateResult]
+    objections: list[str]
+    """What fails the run besides its gates, one sentence each."""
+    not_accepted: str | None
+    """Why it cannot become the baseline, if the user asked for that. It follows "the run"."""
 
 
-def unfit_as_baseline(run: Run) -> str | None:
-    info = run.info
-    outcomes = Counter(row.result.outcome for row in run.rows)
-    if info.voided:
-        return "is void"
-    if info.status is not Status.COMPLETE:
-        return "did not finish"
-    if info.other_failures:
-        return "had failures outside its scans"
-    if skipped := outcomes[Outcome.NOT_SCANNED]:
-        return f"left out {counted(skipped, 'scan')}"
-    return None if outcomes[Outcome.SCORED] else "scored nothing"
+def judge(
+    run: Run,
+    marked: Sequence[Marks],
+    baseline: Run | None,
+    comparison: Comparison | None,
+    baseline_problem: str | None,
+) -> Judgement:
+    """``baseline_problem`` says why the baseline that the run had is not there to compare with."""
+    info, unscored, refusal = run.info, tally(marked).unscored, None
+    if info.update_baseline:
+        refusal = why_not_accepted(run, baseline) or _too_many_unscored(run, marked, unscored)
+    accepted = info.update_baseline and not refusal
+    gates = _judge_gates(run, marked, comparison, baseline_problem, accepted=accepted)
+    return Judgement(gates, [*_objections(run, unscored, refusal)], refusal)
 
 
-def objections(run: Run, whole: Tally) -> Iterator[str]:
-    """What fails a run besides its gates."""
+def _too_many_unscored(run: Run, marked: Sequence[Marks], unscored: int) -> str | None:
+    gates = [parse_gate(text) for text in run.info.gates]
+    on_coverage = (gate for gate in gates if gate.metric == COVERAGE)
+    is_allowed = gates and all(_judge_rate(it, _parts(it, run, marked))[0] for it in on_coverage)
+    return f"left {counted(unscored, 'scan')} unscored" if unscored and not is_allowed else None
+
+
+def _objections(run: Run, unscored: int, refusal: str | None) -> Iterator[str]:
     info = run.info
     if info.voided:
         yield f"The run is void. {info.voided}"
@@ -69,8 +84,8 @@ def objections(run: Run, whole: Tally) -> Iterator[str]:
         if info.hit_maxfail:
             yield "pytest stopped the run at its limit of failures (-x or --maxfail)."
         return
-    if info.update_baseline and (unfit := unfit_as_baseline(run)):
-        yield f"The run cannot become the baseline, because it {unfit}."
+    if refusal:
+        yield printable(f"The run cannot become the baseline, because it {refusal}.")
     if info.strict and info.format > 1:
         expected, on_purpose = set(info.xfailed), info.status is Status.STOPPED_EARLY
         cells = [
@@ -83,7 +98,7 @@ def objections(run: Run, whole: Tally) -> Iterator[str]:
         if wrong or unscored:
             verdicts = counted(wrong, "wrong verdict")
             yield f"--skillbench-strict: {verdicts}, {counted(unscored, 'scan')} unscored."
-    elif (unscored := whole.unscored) and not _judged_gates(info):
+    elif unscored and not _judged_gates(info):
         # Only gates that the user wrote say how much failure is acceptable.
         scans = counted(unscored, "scan")
         yield f"{scans} unscored. To allow some, set a gate such as 'coverage>=0.99'."
@@ -114,15 +129,20 @@ def _with_implicit_gate(info: RunInfo, *, has_baseline: bool) -> list[str]:
     return [*info.gates, IMPLICIT_GATE] if has_baseline and not replaced else [*info.gates]
 
 
-def judge_gates(
-    run: Run, marked: Sequence[Marks], comparison: Comparison | None, baseline_problem: str | None
+def _judge_gates(
+    run: Run,
+    marked: Sequence[Marks],
+    comparison: Comparison | None,
+    baseline_problem: str | None,
+    *,
+    accepted: bool,
 ) -> list[GateResult]:
-    """``baseline_problem`` says why the baseline that the run had is not there to compare with."""
     info = run.info
     early = {decision.gate: decision for decision in info.early_decisions}
     sets_share = any(parse_gate(text).metric == PAIRED for text in info.gates)
-    had_baseline = bool(comparison or (info.baseline and info.format > 1))
-    results, accepted = [], is_accepted(run)
+    # Another scanner is allowed to be worse.
+    had_baseline = not comparison.rivals if comparison else bool(info.baseline and info.format > 1)
+    results = []
     if not run.rows and info.scope.shard:  # more shards than units; the merge judges the whole
         return []
     for text in _with_implicit_gate(info, has_baseline=had_baseline):
@@ -157,14 +177,14 @@ def _judge_comparison(
         )
     if not comparison.compared:
         return False, _NOTHING_COMPARED
-    if comparison.threshold_misfits:
-        return False, (
-            "cannot be judged: under this run's threshold, the baseline loses over half of its "
-            "right verdicts in a class. Make the baseline again under the new threshold."
-        )
     if gate and gate.metric == PAIRED:
         return _judge_paired(gate, comparison)
     passed, detail = _judge_change(gate, comparison) if gate else _judge_conclusion(comparison)
+    if changed := "; ".join(_corpus_changes(comparison.unaccepted, gone_too=not sets_share)):
+        return False, (
+            f"{detail}, and {changed}. That could hide a loss. If it is right, accept it with "
+            "--skillbench-update-baseline."
+        )
     enough, share = _judge_paired(_ENOUGH_PAIRED, comparison)
     if not enough and not sets_share:
         if (lost := comparison.head.unscored) > comparison.base.unscored:
@@ -178,6 +198,20 @@ def _judge_comparison(
     if passed and comparison.base_is_retry:
         return False, f"{detail}, but the baseline is a retry, with no right verdict to lose"
     return passed, detail
+
+
+def _corpus_changes(unaccepted: Unaccepted, *, gone_too: bool) -> Iterator[str]:
+    """A gate on ``paired`` says how many units may be missing."""
+    for ids, change in (
+        (unaccepted.relabelled, "relabelled or excluded"),
+        (unaccepted.new, "new, and wrong or unscored"),
+        (unaccepted.edited, "edited, and now wrong or unscored"),
+        (unaccepted.unknown_before, "wrong, with no verdict in the baseline"),
+        (unaccepted.gone if gone_too else (), "right in the baseline, and gone"),
+    ):
+        if ids:
+            verb = "is" if len(ids) == 1 else "are"
+            yield f"{counted(len(ids), 'unit')} {verb} {change} ({first_few(ids, _NAMED)})"
 
 
 def _judge_paired(gate: Gate, comparison: Comparison) -> tuple[bool, str]:
@@ -203,7 +237,9 @@ def _judge_conclusion(comparison: Comparison) -> tuple[bool, str]:
                 f"{conclusion}, but {name} went from {rate.base:.3f} to {rate.head:.3f}, on too "
                 "few independent units to tell from noise. Compare more units."
             )
-    if (drifted := len(comparison.drifted)) and not comparison.rivals:
+    if suspects := [change.id for change in comparison.suspects]:
+        return True, f"{conclusion}, though rules changed on {first_few(suspects, _NAMED)}"
+    if drifted := len(comparison.drifted):
         return True, f"{conclusion}, and {counted(drifted, 'verdict')} drifted below the line"
     return True, conclusion.value
 
@@ -248,7 +284,7 @@ def _parts(gate: Gate, run: Run, marked: Sequence[Marks]) -> dict[str, Tally]:
     for row, marks in zip(run.rows, marked, strict=True):
         for name in gate.parts_of(row.unit):
             grouped[name].append(marks)
-    return {name: tally(each, run.info.repeats) for name, each in grouped.items()}
+    return {name: tally(each) for name, each in grouped.items()}
 
 
 def _least_favourable(gate: Gate, part: Tally) -> float | None:

@@ -3,18 +3,27 @@
 import functools
 import shlex
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from pytest_skillbench.cli.common import report_option
+from pytest_skillbench.cli.common import holdout_option, report_option
 from pytest_skillbench.model.run import DEFAULT_PREVALENCE
 from pytest_skillbench.reports.saving import check_report_paths
 from pytest_skillbench.runs.criteria import Criteria, parse_criteria
 from pytest_skillbench.store.database import LATEST
 
-_CRITERIA_OPTIONS = ("gates", "min_recall", "positive", "threshold", "prevalence", "baseline")
+_CRITERIA_OPTIONS = (
+    "gates",
+    "min_recall",
+    "positive",
+    "threshold",
+    "prevalence",
+    "baseline",
+    "update_baseline",
+)
 
 
 def as_options(criteria: Criteria) -> list[str]:
@@ -45,6 +54,11 @@ baseline_option = click.option(
 )
 
 
+update_option = click.option(
+    "--update-baseline", is_flag=True, help="Accept the run: write it to the baseline's file."
+)
+
+
 def assessment_options(command: Callable[..., int]) -> Callable[..., int]:
     """Gives the command ``criteria`` and ``reports``, both checked before it starts."""
 
@@ -68,10 +82,12 @@ def assessment_options(command: Callable[..., int]) -> Callable[..., int]:
         help=f"Also give precision at this share of positives. Default: {DEFAULT_PREVALENCE}.",
     )
     @report_option("Write a .json scorecard, a .md or an .html report. Repeatable.")
+    @holdout_option
     @functools.wraps(command)
-    def with_criteria(reports: tuple[Path, ...], **options: Any) -> int:
+    def with_criteria(reports: tuple[Path, ...], holdout: bool, **options: Any) -> int:
         check_report_paths(reports)
         given = {name: options.pop(name) for name in _CRITERIA_OPTIONS if name in options}
-        return command(criteria=parse_criteria("--", **given), reports=reports, **options)
+        criteria = replace(parse_criteria("--", **given), holdout=holdout)
+        return command(criteria=criteria, reports=reports, **options)
 
     return with_criteria

@@ -19,6 +19,7 @@ from pytest_skillbench.cli.common import db_option, kinds_option, report_option,
 from pytest_skillbench.cli.presenting import echo_lines, terminal_width
 from pytest_skillbench.model.exit_codes import EXIT_FAILED, EXIT_PASSED
 from pytest_skillbench.model.text import counted, printable
+from pytest_skillbench.runs.outputs import check_reports
 from pytest_skillbench.store.database import Store
 
 
@@ -34,6 +35,7 @@ def command(
     specs: tuple[str, ...], reports: tuple[Path, ...], check: bool, kinds: tuple[str, ...], db: Path
 ) -> int:
     """Say whether a corpus deserves trust. Several are also compared with each other."""
+    check_reports(reports, rootdir(), [db], specs)
     files = {path: read_audits(path) for path in reports}
     # Where files disagree on an attestation, the first that was named decides.
     recorded = [it for in_file in files.values() for it in in_file]

@@ -1,7 +1,7 @@
 """Options that several subcommands share."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,7 +25,7 @@ class TypedPath(click.Path):
         return super().convert(os.path.expanduser(value), param, ctx)
 
 
-def _kinds(_: click.Context, __: click.Parameter, typed: tuple[str, ...]) -> tuple[str, ...]:
+def parse_kinds(typed: Sequence[str]) -> tuple[str, ...]:
     kinds = " ".join(typed).lower().replace(",", " ").split()
     return tuple(dict.fromkeys(kinds)) or ("skill",)
 
@@ -44,7 +44,7 @@ kinds_option = click.option(
     "--kinds",
     metavar="KINDS",
     multiple=True,
-    callback=_kinds,
+    callback=lambda _context, _parameter, typed: parse_kinds(typed),
     help="Any of skill,code,prompt. Default: skill.",
 )
 

@@ -6,15 +6,16 @@ from pathlib import Path
 
 import click
 
-from pytest_skillbench.analysis.sight import in_sight
+from pytest_skillbench.analysis.comparison import are_rivals
 from pytest_skillbench.cli.assessing import assessment_options, reproduction
-from pytest_skillbench.cli.common import db_option, holdout_option, rootdir
+from pytest_skillbench.cli.common import db_option, rootdir
 from pytest_skillbench.cli.presenting import present, terminal_width
 from pytest_skillbench.reports.comparison import comparison_lines
 from pytest_skillbench.reports.lines import Line
 from pytest_skillbench.reports.terminal import gate_lines
 from pytest_skillbench.runs.criteria import Criteria, Judge, load_run
 from pytest_skillbench.runs.latest import partial_run_note
+from pytest_skillbench.runs.outputs import check_reports
 from pytest_skillbench.store.database import Store
 
 SHOWN = 15
@@ -25,7 +26,6 @@ SHOWN = 15
 @click.argument("head_ref", metavar="HEAD")
 @assessment_options
 @click.option("--all", "in_full", is_flag=True, help=f"Do not cut the lists at {SHOWN} entries.")
-@holdout_option
 @db_option
 def command(
     base_ref: str,
@@ -33,7 +33,6 @@ def command(
     criteria: Criteria,
     reports: tuple[Path, ...],
     in_full: bool,
-    holdout: bool,
     db: Path,
 ) -> int:
     """Say whether HEAD is really better or worse than BASE.
@@ -47,12 +46,14 @@ def command(
         click.echo(note, err=True)
     judge = Judge(criteria, store, rootdir(), head.info)
     assert judge.baseline is not None
-    judge.baseline = judge.baseline.under(criteria.policy(judge.baseline.info.policy))
+    check_reports(reports, rootdir(), [store.path, head.scorecard], [head.info.corpus.location])
+    if not are_rivals(judge.baseline.info.scanner, head.info.scanner):  # or the scales may differ
+        judge.baseline = judge.baseline.under(criteria.policy(judge.baseline.info.policy))
     judge.check([row.unit for row in head.rows])
     assessment = judge.assess(head.with_info(command=reproduction(head.info.command, criteria)))
-    comparison = in_sight(replace(assessment, names_holdout=holdout)).comparison
+    comparison = assessment.comparison
     assert comparison is not None
     width = terminal_width()
     lines = comparison_lines(comparison, width, sys.maxsize if in_full else SHOWN)
     lines += [Line(""), *gate_lines(assessment, width)]
-    return present([assessment], reports, lines=lines, holdout=holdout)
+    return present([assessment], [judge], reports, lines=lines)

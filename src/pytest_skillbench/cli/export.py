@@ -26,6 +26,7 @@ from pytest_skillbench.predictions.export import (
 from pytest_skillbench.predictions.submission import submission_files
 from pytest_skillbench.reports.wording import notices, scope
 from pytest_skillbench.runs.latest import partial_run_note
+from pytest_skillbench.runs.outputs import check_outputs
 from pytest_skillbench.store.database import Store
 
 
@@ -82,6 +83,7 @@ def command(
         files |= submission_files(firsts, submission, revision, rootdir())
     if not files:
         click.echo(predictions_jsonl(firsts), nl=False)
+    check_outputs(list(files), rootdir(), corpora=[run.info.corpus.location])
     for path, content in files.items():
         write_atomically(path, content)
         _note(f"Wrote {path}")

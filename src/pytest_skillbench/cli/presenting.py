@@ -2,15 +2,16 @@
 
 import shutil
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from pytest_skillbench.analysis.assessment import Assessment, leaderboard
+from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.reports.lines import Line
-from pytest_skillbench.reports.saving import what_was_written, write_reports
+from pytest_skillbench.reports.saving import save
 from pytest_skillbench.reports.terminal import leaderboard_summary, summary
+from pytest_skillbench.runs.criteria import Judge
 from pytest_skillbench.runs.rootdir import database_to_name
 from pytest_skillbench.store.loading import Quotes
 
@@ -19,26 +20,29 @@ MAX_WIDTH = 100
 
 def present(
     assessments: Sequence[Assessment],
+    judges: Sequence[Judge],
     reports: Sequence[Path],
     *,
     lines: Iterable[Line] | None = None,
     quotes: Quotes | None = None,
     db: Path | None = None,
-    holdout: bool = False,
 ) -> int:
     """Writes the reports, prints ``lines`` or else the summary, and returns the exit code."""
-    assessments = [replace(each, names_holdout=holdout) for each in assessments]
     for notice in dict.fromkeys(notice for each in assessments for notice in each.not_judged):
         click.echo(notice, err=True)
     if lines is None:
         lines = _summary(assessments, db and database_to_name(db))
-    try:
-        # First, since a closed pipe ends the command.
-        written = write_reports(assessments, reports, quotes)
-    finally:
-        echo_lines(lines)
-    for path in reports:
-        click.echo(what_was_written(path, written))
+    # First, since a closed pipe ends the command.
+    saved = save(
+        assessments,
+        reports,
+        baselines=[file for judge in judges for file in judge.baseline_files],
+        accept_into=judges[0].file_to_update,
+        quotes=quotes,
+    )
+    echo_lines([*lines, *map(Line, saved.lines())])
+    if saved.problems:
+        raise SetupError("\n".join(saved.problems))
     return max(assessment.exit_code for assessment in assessments)
 
 

@@ -6,17 +6,25 @@ from pathlib import Path
 import click
 
 from pytest_skillbench.analysis.corrections import as_published
-from pytest_skillbench.cli.assessing import assessment_options, baseline_option, reproduction
-from pytest_skillbench.cli.common import db_option, holdout_option, rootdir
+from pytest_skillbench.analysis.gates import parse_gate
+from pytest_skillbench.cli.assessing import (
+    assessment_options,
+    baseline_option,
+    reproduction,
+    update_option,
+)
+from pytest_skillbench.cli.common import db_option, rootdir
 from pytest_skillbench.cli.presenting import present
-from pytest_skillbench.runs.criteria import Criteria, Judge
+from pytest_skillbench.runs.criteria import Criteria, Judge, load_run
 from pytest_skillbench.runs.latest import partial_run_note
+from pytest_skillbench.runs.outputs import check_reports
 from pytest_skillbench.store.database import LATEST, Store
 
 
 @click.command("report")
 @click.argument("refs", metavar="[RUN]...", nargs=-1)
 @baseline_option
+@update_option
 @assessment_options
 @click.option(
     "--sample-text",
@@ -24,7 +32,6 @@ from pytest_skillbench.store.database import LATEST, Store
     help="Put the scanner's messages, which may quote the samples, in one run's HTML report.",
 )
 @click.option("--published", is_flag=True, help="Score by the labels without their corrections.")
-@holdout_option
 @db_option
 def command(
     refs: tuple[str, ...],
@@ -32,7 +39,6 @@ def command(
     reports: tuple[Path, ...],
     sample_text: bool,
     published: bool,
-    holdout: bool,
     db: Path,
 ) -> int:
     """Summarise, gate and report stored runs, with no scan.
@@ -50,15 +56,18 @@ def command(
             click.echo(note, err=True)
     # Runs can be ranked only if they agree on the positive labels. A threshold is a scanner's.
     agreed = replace(criteria, positive=criteria.positive or infos[0].policy.positive)
-    assessments = []
+    if criteria.update_baseline and (len(infos) > 1 or published):
+        raise click.UsageError("--update-baseline needs one run, with its corrections.")
+    check_reports(reports, rootdir(), [store.path], [info.corpus.location for info in infos])
+    base_id = (
+        load_run(criteria.baseline, store).info.id if criteria.baseline and infos[1:] else None
+    )
+    assessments, judges = [], []
     for info in infos:
-        judge = Judge(agreed, store, rootdir(), info)
-        given = judge.baseline if criteria.baseline else None
-        if given and [given.info.id] == [each.id for each in infos]:
-            raise click.UsageError(
-                f"The baseline is run {info.id} itself, so the comparison could not fail. "
-                "Name an earlier run with --baseline."
-            )
+        # A leaderboard may hold the baseline itself, which is then compared with nothing.
+        is_base = len(infos) > 1 and base_id == info.id
+        judge = Judge(_uncompared(agreed) if is_base else agreed, store, rootdir(), info)
+        judges.append(judge)
         if not criteria.positive and judge.policy.positive != info.policy.positive:
             click.echo(
                 f"Run {info.id} is scored with --positive={agreed.positive}, like the first, so "
@@ -74,4 +83,9 @@ def command(
             judge.assess(run.with_info(command=reproduction(info.command, criteria)))
         )
     quotes = store.quotes(infos[0].id) if sample_text else None
-    return present(assessments, reports, quotes=quotes, db=db, holdout=holdout)
+    return present(assessments, judges, reports, quotes=quotes, db=db)
+
+
+def _uncompared(criteria: Criteria) -> Criteria:
+    gates = tuple(gate for gate in criteria.gates if not parse_gate(gate).on_comparison)
+    return replace(criteria, baseline=None, gates=gates)

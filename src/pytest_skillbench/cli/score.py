@@ -4,16 +4,16 @@ import shlex
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from pytest_skillbench.cli.assessing import as_options, assessment_options, baseline_option, spelled
 from pytest_skillbench.cli.common import (
     FILE,
     TypedPath,
     db_option,
-    holdout_option,
     kinds_option,
     name_option,
-    rootdir,
+    parse_kinds,
 )
 from pytest_skillbench.cli.presenting import present
 from pytest_skillbench.model.secrets import Secrets
@@ -21,7 +21,10 @@ from pytest_skillbench.model.text import printable
 from pytest_skillbench.predictions.columns import ROLES, parse_columns
 from pytest_skillbench.predictions.row_choice import parse_where
 from pytest_skillbench.predictions.scoring import ScoreRequest, score
-from pytest_skillbench.runs.criteria import Criteria
+from pytest_skillbench.reports.saving import check_report_paths
+from pytest_skillbench.runs.criteria import Criteria, with_project_criteria
+from pytest_skillbench.runs.outputs import check_reports
+from pytest_skillbench.runs.rootdir import find_project
 from pytest_skillbench.store.database import Store
 
 
@@ -50,7 +53,6 @@ from pytest_skillbench.store.database import Store
 @click.option("--targets", type=FILE, help="Only these ids or paths, one a line.")
 @baseline_option
 @assessment_options
-@holdout_option
 @db_option
 def command(
     spec: str,
@@ -63,7 +65,6 @@ def command(
     targets: Path | None,
     criteria: Criteria,
     reports: tuple[Path, ...],
-    holdout: bool,
     db: Path,
 ) -> int:
     """Make a run from verdicts that a scanner gave elsewhere.
@@ -71,6 +72,13 @@ def command(
     CORPUS is a dataset's name or a path; a label table with no skill files will do. PREDICTIONS
     is a table with an id and a prediction or a score, or a folder with a raw report for each unit.
     """
+    project = find_project(Path.cwd())
+    criteria = with_project_criteria(criteria, project, None)
+    reports = reports or tuple(project.paths("report", "reports"))
+    check_report_paths(reports)
+    check_reports(reports, project.rootdir, [db, source, targets], [spec])
+    if click.get_current_context().get_parameter_source("kinds") is ParameterSource.DEFAULT:
+        kinds = parse_kinds(project.added("kinds") or project.key("kinds"))
     words = ["skillbench", "score", spec, str(source)]
     words += spelled(
         scanner=scanner,
@@ -92,6 +100,6 @@ def command(
         command=shlex.join(map(Secrets().mask, [*words, *as_options(criteria)])),
         reports=reports,
     )
-    reading, assessment = score(request, Store(db), rootdir())
+    reading, judge, assessment = score(request, Store(db), project.rootdir)
     click.echo(printable(reading))
-    return present([assessment], reports, db=db, holdout=holdout)
+    return present([assessment], [judge], reports, db=db)

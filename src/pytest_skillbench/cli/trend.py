@@ -8,6 +8,7 @@ from pytest_skillbench.cli.common import db_option, policy_options, report_optio
 from pytest_skillbench.cli.presenting import echo_lines, terminal_width
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.runs.criteria import parse_criteria
+from pytest_skillbench.runs.outputs import check_reports
 from pytest_skillbench.store.database import Store
 from pytest_skillbench.trend.rendering import check_trend_paths, trend_lines, write_trend
 from pytest_skillbench.trend.series import gather_trend
@@ -41,6 +42,8 @@ def command(
     check_trend_paths(reports)
     criteria = parse_criteria("--", positive=positive, threshold=threshold)
     trend = gather_trend(refs, Store(db), rootdir(), criteria, last)
+    corpora = {it.info.corpus.location for series in trend.series for it in series.points}
+    check_reports(reports, rootdir(), [db], corpora)
     for path in reports:
         write_trend(trend, path)
     echo_lines(trend_lines(trend, terminal_width()))

@@ -43,6 +43,17 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise SetupError(f"{path} is not valid TOML: {error}.{hint}") from None
 
 
+def check_writable(path: Path, what: str) -> None:
+    if os.path.isdir(path):
+        raise SetupError(f"Cannot write the {what} {path}: it is a folder. Name a file.")
+    nearest = next(folder for folder in path.absolute().parents if os.path.exists(folder))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise SetupError(
+            f"Cannot write the {what} {path}: {nearest} is not a folder that you can write "
+            "to. Choose another path."
+        )
+
+
 def write_atomically(path: Path, content: str | bytes) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:

@@ -15,7 +15,7 @@ from pytest_skillbench.model.base import Record, Text
 from pytest_skillbench.model.policy import Cell, Policy
 from pytest_skillbench.model.scan import Effort, Result, ScannerInfo
 from pytest_skillbench.model.text import storable
-from pytest_skillbench.model.unit import CorpusInfo, Facets, Label
+from pytest_skillbench.model.unit import CorpusInfo, Facets, Label, Unit
 
 FORMAT = 3
 """Of the database, its journals and scorecards."""
@@ -62,6 +62,8 @@ class Scope(Record):
     """The selected units that the sample left out, likewise."""
     names_holdout: bool = False
     """The user selected the holdout by name, and so asked to see its units."""
+    left_out_labels: str | None = None
+    """The labels of both those kinds, as ``label_marks``. None before format 3."""
 
     @property
     def limit(self) -> int | None:
@@ -77,6 +79,26 @@ class Scope(Record):
 
     def was_undrawn(self) -> Callable[[str], bool]:
         return _marked(self.undrawn, unknown=self.limit is not None)
+
+    def was_left_out(self) -> Callable[[str], bool]:
+        """A test for an id that is not in the run: whether the corpus had it all the same."""
+        was_unselected, was_undrawn = self.was_unselected(), self.was_undrawn()
+        return lambda unit_id: was_unselected(unit_id) or was_undrawn(unit_id)
+
+    def left_out_besides(self, other: "Scope") -> int:
+        """How many units it left out that the other did not."""
+        mine, theirs = (_split(f"{it.unselected or ''}{it.undrawn or ''}") for it in (self, other))
+        return len(mine - theirs)
+
+    def had_label(self) -> Callable[[str, Label], bool | None]:
+        """A test for a unit that was left out. It gives None if the run does not say."""
+        marks = _split(self.left_out_labels or "")
+
+        def test(unit_id: str, label: Label) -> bool | None:
+            had = [it for it in Label if marks and _mark(f"{it}:{opaque_id(unit_id)}") in marks]
+            return label in had if had else None
+
+        return test
 
 
 def opaque_id(name: str) -> str:
@@ -96,6 +118,10 @@ def is_opaque(name: str) -> bool:
 def id_marks(ids: Iterable[str]) -> str:
     """A set of ids in six characters each, so that a small run of a large corpus stays small."""
     return "".join(sorted(map(_mark, ids)))
+
+
+def label_marks(units: Iterable[Unit]) -> str:
+    return id_marks(f"{unit.label}:{opaque_id(unit.id)}" for unit in units)
 
 
 def marks_without(marks: str | None, ids: Iterable[str]) -> str | None:
@@ -127,6 +153,16 @@ class EarlyDecision(Record):
     """How many scans the decision rests on."""
 
 
+class Rescan(Record):
+    """A unit that flipped against a baseline, and was scanned again."""
+
+    unit: Text
+    """Its ``opaque_id``, since it may be held out."""
+    baseline_id: str
+    repeated: bool
+    """The flip came again. For a noisy scanner, so did the change of rules behind it."""
+
+
 class RunInfo(Record):
     format: int = 1
     """A record of format 1 lacks some of what decided its exit code."""
@@ -150,6 +186,9 @@ class RunInfo(Record):
     """A run's id, or a scorecard's path from the rootdir."""
     baseline_id: str | None = None
     """The run that the baseline was then, since a scorecard can be written again."""
+    baseline_name: Text | None = None
+    """What the user typed for a stored baseline, such as ``latest``."""
+    rescans: tuple[Rescan, ...] = ()
     update_baseline: bool = False
     """The user asked for it to be accepted as the baseline, however it compares."""
     prevalence: float = DEFAULT_PREVALENCE

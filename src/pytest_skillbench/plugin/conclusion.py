@@ -1,7 +1,6 @@
 """Ends a run: its figures, its reports, its exit code, and JUnit cases that agree with it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import pytest
 
 from pytest_skillbench.analysis.assessment import Assessment
 from pytest_skillbench.analysis.comparison import Conclusion
-from pytest_skillbench.analysis.judging import is_accepted, unfit_as_baseline
+from pytest_skillbench.analysis.ratchet import why_not_accepted
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.exit_codes import EXIT_FAILED, EXIT_STOPPED
 from pytest_skillbench.model.run import Status, opaque_id
@@ -20,10 +19,9 @@ from pytest_skillbench.plugin.monitor import RunMonitor
 from pytest_skillbench.plugin.outcomes import Ending, OutcomeRules
 from pytest_skillbench.plugin.settings import command, displayed
 from pytest_skillbench.reports.lines import Line, wrapped
-from pytest_skillbench.reports.saving import what_was_written, write_baseline, write_reports
+from pytest_skillbench.reports.saving import Saved, save
 from pytest_skillbench.reports.scorecard import scorecard
 from pytest_skillbench.reports.terminal import summary
-from pytest_skillbench.runs import baseline_update
 from pytest_skillbench.runs.benchmark import Benchmark, Request
 from pytest_skillbench.runs.rootdir import database_to_name
 from pytest_skillbench.runs.task import TaskKey
@@ -40,6 +38,7 @@ _UNINFORMED = (
     "skillbench-monitor",
     "skillbench-details",
 )
+_UPDATE = "--skillbench-update-baseline"
 _EMPTY_SHARD = (
     "This shard is empty, because there are more shards than units. Merge it with the others, "
     "which judges the whole."
@@ -51,9 +50,7 @@ class SessionEnd:
     exit_code: int
     assessment: Assessment | None = None
     problems: list[str] = field(default_factory=list)
-    written: list[Path] = field(default_factory=list)
-    baseline_file: Path | None = None
-    """The one that --skillbench-update-baseline names."""
+    saved: Saved = field(default_factory=Saved)
     failures: list[pytest.TestReport] = field(default_factory=list)
     """For what failed the run as a whole."""
 
@@ -66,25 +63,20 @@ def conclude(config: pytest.Config, benchmark: Benchmark, monitor: RunMonitor) -
         return SessionEnd(
             EXIT_STOPPED, problems=[*filter(None, [monitor.live.stop.reason]), str(error)]
         )
-    assessment = benchmark.judge.assess(run)
-    end = SessionEnd(assessment.exit_code, assessment, baseline_file=benchmark.judge.file_to_update)
-    with _problem_noted(end, run.info.id):
-        end.written = write_reports([assessment], request.reports)
-    if end.baseline_file and is_accepted(assessment.run):
-        with _problem_noted(end, run.info.id):
-            write_baseline(assessment, end.baseline_file)
+    judge = benchmark.judge
+    assessment = judge.assess(run)
+    saved = save(
+        [assessment],
+        request.reports,
+        baselines=judge.baseline_files,
+        accept_into=judge.file_to_update,
+    )
+    stored = f"The run is stored: skillbench report {run.info.id}"
+    problems = [f"{problem} {stored}" for problem in saved.problems]
+    code = assessment.exit_code or (pytest.ExitCode.USAGE_ERROR if problems else 0)
     if config.hook.pytest_skillbench_finished.get_hookimpls():
         config.hook.pytest_skillbench_finished(config=config, run=scorecard(assessment))
-    return end
-
-
-@contextmanager
-def _problem_noted(end: SessionEnd, run_id: str) -> Iterator[None]:
-    try:
-        yield
-    except SetupError as error:
-        end.problems.append(f"{error} The run is stored: skillbench report {run_id}")
-        end.exit_code = end.exit_code or pytest.ExitCode.USAGE_ERROR
+    return SessionEnd(code, assessment, problems, saved)
 
 
 def report_the_rest(
@@ -153,12 +145,8 @@ def closing_lines(
             lines = wrapped(_EMPTY_SHARD, width, "bold")
         lines.append(Line(""))
         lines.append(Line(printable(f"Run {info.id} is in {_short(request.database, config)}")))
-        if not end.problems:
-            lines += [
-                Line(what_was_written(path, end.written, _short(path, config)))
-                for path in request.reports
-                if path != end.baseline_file
-            ]
+        lines += map(Line, end.saved.lines())
+        if not (end.problems or info.update_baseline):
             lines += _ratchet_lines(config, assessment, end)
         if info.voided:
             lines.append(Line("Once the scanner is as you want it, run again:", "bold"))
@@ -173,29 +161,21 @@ def closing_lines(
 
 def _ratchet_lines(config: pytest.Config, assessment: Assessment, end: SessionEnd) -> list[Line]:
     run, base, comparison = assessment.run, assessment.baseline, assessment.comparison
-    if end.baseline_file:
-        file = printable(str(_short(end.baseline_file, config)))
-        if unfit := unfit_as_baseline(run):
-            return [Line(f"Did not write {file}: the run {unfit}.", "yellow")]
-        return [Line(f"Wrote {file}. Commit it: it is the baseline now.")]
     if not base or not comparison or comparison.conclusion is not Conclusion.BETTER:
         return []
-    is_locked_in = base.scorecard in end.written
-    if is_locked_in or comparison.rivals or unfit_as_baseline(run) or run.info.scope.shard:
+    is_locked_in = any(end.saved.notes[path] is None for path in end.saved.baselines)
+    if is_locked_in or comparison.rivals or run.info.scope.shard:
         return []
     fixed = f"This run fixed {counted(len(comparison.fixed), 'unit')}. " * bool(comparison.fixed)
-    was_unselected = run.info.scope.was_unselected()
-    was_undrawn = run.info.scope.was_undrawn()
-    gone = comparison.unpaired.only_in_base
-    if run.info.scope.retry_of or any(was_unselected(it) or was_undrawn(it) for it in gone):
-        then = f", with {baseline_update.OPTION}" if base.scorecard else ""
+    if why_not_accepted(run, base):
+        then = f", with {_UPDATE}" if base.scorecard else ""
         return [Line(f"{fixed}To lock the gain in, scan all the baseline's units{then}.", "bold")]
     if not base.scorecard:
         advice = f"--skillbench-baseline={run.info.id}"
         return [Line(f"{fixed}To lock the gain in, from now on use {advice}", "bold")]
     # Another run would be paid for again, and a noisy scanner would answer differently.
     again = [] if run.info.scanner.reusable and not run.info.fresh else [_resume(run.info.id)]
-    arguments = [*_without_resume(config), *again, baseline_update.OPTION]
+    arguments = [*_without_resume(config), *again, _UPDATE]
     return [
         Line(f"{fixed}To lock the gain in:", "bold"),
         Line(printable(f"  {command(arguments)}")),

@@ -36,6 +36,7 @@ from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.forecast import forecast
 from pytest_skillbench.runs.plan import Plan, make_plan
 from pytest_skillbench.runs.recorder import LiveRun
+from pytest_skillbench.runs.rescanning import rescan_flips
 from pytest_skillbench.runs.task import Job, TaskKey
 from pytest_skillbench.scanners.client import SharedSockets, preloaded_parent
 from pytest_skillbench.scanners.routing import CallTerms, offer_gateway
@@ -65,6 +66,7 @@ class Controller:
         self._end: SessionEnd | None = None
         self._earlier_runs: list[RunInfo] = []
         self._parent: Path | None = None
+        self._shared: SharedSockets | None = None
         with usage_errors():
             self._request = request = read_request(config)
             check_report_paths(request.reports)
@@ -128,6 +130,9 @@ class Controller:
         result = yield
         if self._monitor and self._monitor.live.never_began:
             raise pytest.UsageError(displayed(self._stop.reason or ""))
+        if self._monitor:
+            job = self._assignment(self._shared).job
+            rescan_flips(self._benchmark, self._monitor.live, job, self._console.notify)
         return result
 
     @pytest.hookimpl(tryfirst=True)
@@ -220,7 +225,6 @@ class Controller:
 
     def _start(self, plan: Plan) -> Assignment:
         benchmark, console, enter = self._benchmark, self._console, self._resources.enter_context
-        shared = None
         if plan.to_scan:
             interactive = bool(console.reporter and console.reporter.isatty)
             parent, folder = self._preload(), enter(workspace())
@@ -228,7 +232,7 @@ class Controller:
             gateway = offer_gateway(
                 benchmark.scanner, folder, terms, interactive=interactive, notify=console.notify
             )
-            shared = SharedSockets(parent, enter(gateway))
+            self._shared = SharedSockets(parent, enter(gateway))
         resumed = benchmark.resumed.info if benchmark.resumed else None
         live = LiveRun(
             plan, benchmark.store, self._stop, resumed=resumed, budget=self._request.budget
@@ -239,7 +243,7 @@ class Controller:
         details = ItemDetails(live, self._node_ids, benchmark, console)
         self._config.pluginmanager.register(details, "skillbench-details")
         console.write(opening_lines(plan, self._earlier_runs))
-        return self._assignment(shared)
+        return self._assignment(self._shared)
 
     def _assignment(self, shared: SharedSockets | None) -> Assignment:
         request, benchmark, plan = self._request, self._benchmark, self._plan

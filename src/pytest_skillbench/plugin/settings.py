@@ -163,7 +163,6 @@ def _number(config: pytest.Config, key: str, is_valid: Callable[[float], bool], 
 
 def _criteria(config: pytest.Config) -> Criteria:
     from pytest_skillbench.analysis.gates import parse_gate
-    from pytest_skillbench.reports.saving import check_writable
     from pytest_skillbench.runs.criteria import parse_criteria
 
     baseline = setting(config, "baseline") or None  # an empty option clears the ini key
@@ -171,8 +170,6 @@ def _criteria(config: pytest.Config) -> Criteria:
         file = _path(config, "baseline", baseline)
         if file.is_file() or file.suffix.lower() == ".json":
             baseline = str(file)
-        if setting(config, "update_baseline"):
-            check_writable(file, "baseline")
     gates, min_recall = config.option.skillbench_gates, config.option.skillbench_min_recall
     if gates is None and min_recall is None:  # any typed gate replaces all those of the ini file
         gates, min_recall = _ini(config, "gates"), _ini(config, "min_recall")

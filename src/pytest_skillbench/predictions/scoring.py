@@ -44,7 +44,7 @@ class ScoreRequest:
     reports: tuple[Path, ...]
 
 
-def score(request: ScoreRequest, store: Store, rootdir: Path) -> tuple[str, Assessment]:
+def score(request: ScoreRequest, store: Store, rootdir: Path) -> tuple[str, Judge, Assessment]:
     """Gives a sentence on how the source was read, and the judged run."""
     source, targets = request.source, request.targets
     corpus = load_corpus(request.corpus, rootdir, request.kinds, need_files=False)
@@ -65,7 +65,9 @@ def score(request: ScoreRequest, store: Store, rootdir: Path) -> tuple[str, Asse
     info = new_run(
         corpus,
         planned,
-        _scanner_info(request.scanner or predictions.scanner or source.resolve().stem, scans),
+        _scanner_info(
+            request.scanner or predictions.scanner or _default_name(source, judge), scans
+        ),
         Scope(
             corpus_units=len(corpus.units),
             kinds=request.kinds,
@@ -80,7 +82,12 @@ def score(request: ScoreRequest, store: Store, rootdir: Path) -> tuple[str, Asse
     )
     info = judge.stamped(info).model_copy(update={"finished_at": datetime.now(UTC)})
     store.add(info, planned, scans)
-    return predictions.reading, judge.assess(store.load(info.id))
+    return predictions.reading, judge, judge.assess(store.load(info.id))
+
+
+def _default_name(source: Path, judge: Judge) -> str:
+    """A new file's name must not make the run its baseline's rival, which no gate would judge."""
+    return judge.baseline.info.scanner.name if judge.baseline else source.resolve().stem
 
 
 def _read(request: ScoreRequest, corpus: Corpus, rootdir: Path) -> Predictions:

@@ -31,6 +31,7 @@ UNPAIRED = {
     "only_in_head": "only in the head",
     "changed": "with changed content",
     "skipped": "skipped by an early stop",
+    "relabelled": "with another label",
 }
 _TONES: dict[Conclusion, Tone] = {
     Conclusion.BETTER: "good",
@@ -161,17 +162,24 @@ def explanation(comparison: Comparison) -> Iterator[str]:
             f"Unscored scans: {comparison.base.unscored:,} in the base, "
             f"{comparison.head.unscored:,} in the head. {rule}."
         )
-    if comparison.shared and not comparison.deterministic:
+    if comparison.shared and not (comparison.deterministic or comparison.rivals):
         yield (
             f"The runs share {counted(comparison.shared, 'scan')} through reuse, which is no "
             "evidence about noise. Scan again with --skillbench-fresh to measure it."
         )
-    if comparison.more_scans:
+    if suspects := comparison.suspects:
+        units = ", ".join(f"{it.id} ({' '.join(_change(it)[2:])})" for it in suspects)
+        yield f"These regressed as a rule newly fired or vanished, which may be noise: {units}."
+    if comparison.more_scans and comparison.rivals:
+        yield f"Roughly {comparison.more_scans // 2:,} more units would settle it."
+    elif comparison.more_scans:
         yield f"Roughly {comparison.more_scans:,} more scans, half in each run, would settle it."
     yield from comparison.notes
 
 
 def _noise(comparison: Comparison) -> str:
+    if comparison.rivals:
+        return "An exact test by family says whether the gap carries to other skills."
     if comparison.deterministic:
         return "Both runs are deterministic, so every flip is real."
     if not comparison.replayed:
@@ -213,8 +221,7 @@ def _own_rates(comparison: Comparison) -> Iterator[str]:
         and comparison.failures_count,
         "count the head's unscored scans as wrong": comparison.head.unscored
         and comparison.failures_count,
-        "use the head's labels": comparison.relabelled,
-        "use the head's policy": differs & {"positive", "threshold"},
+        "use the head's positive labels": "positive" in differs,
         "take as many repeats from each run": "repeats" in differs,
     }
     why = ", and ".join(cause for cause, holds in causes.items() if holds)

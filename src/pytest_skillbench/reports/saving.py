@@ -1,17 +1,23 @@
 """Writes reports to files, choosing the format by the name's ending."""
 
+import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_skillbench.analysis.assessment import Assessment, leaderboard
+from pytest_skillbench.analysis.ratchet import why_not_accepted, why_not_advanced
+from pytest_skillbench.analysis.sight import hidden
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.exit_codes import EXIT_PASSED
-from pytest_skillbench.model.files import read_text, write_atomically
+from pytest_skillbench.model.files import check_writable, read_text, write_atomically
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.reports.scorecard import baseline_text, leaderboard_text, scorecard_text
 from pytest_skillbench.store.loading import Quotes
+from pytest_skillbench.store.scorecard_reader import read_scorecard
 
 STEP_SUMMARY = "GITHUB_STEP_SUMMARY"
 _SUFFIXES = (".json", ".md", ".html")
@@ -28,34 +34,49 @@ def check_report_paths(paths: Sequence[Path]) -> None:
         check_writable(path, "report")
 
 
-def check_writable(path: Path, what: str) -> None:
-    if os.path.isdir(path):
-        raise SetupError(f"Cannot write the {what} {path}: it is a folder. Name a file.")
-    nearest = next(folder for folder in path.absolute().parents if os.path.exists(folder))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        raise SetupError(
-            f"Cannot write the {what} {path}: {nearest} is not a folder that you can write "
-            "to. Choose another path."
-        )
+@dataclass
+class Saved:
+    notes: dict[Path, str | None] = field(default_factory=dict)
+    """Each file, with why it was kept as it was. None if it was written."""
+    baselines: set[Path] = field(default_factory=set)
+    problems: list[str] = field(default_factory=list)
+
+    def lines(self) -> Iterator[str]:
+        for path, kept in self.notes.items():
+            shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+            if kept:
+                verb = f"Kept {shown} as it was" if path.exists() else f"Did not write {shown}"
+                yield printable(f"{verb}: {kept}.")
+            else:
+                advice = ". Commit it: it is the baseline now." * (path in self.baselines)
+                yield printable(f"Wrote {shown}{advice}")
 
 
-def write_reports(
-    assessments: Sequence[Assessment], paths: Sequence[Path], quotes: Quotes | None = None
-) -> list[Path]:
-    """Returns the files written. Several runs make a leaderboard. Only HTML takes ``quotes``.
+def save(
+    assessments: Sequence[Assessment],
+    reports: Sequence[Path],
+    *,
+    baselines: Sequence[Path] = (),
+    accept_into: Path | None = None,
+    quotes: Quotes | None = None,
+) -> Saved:
+    """Writes the reports, and the baseline that the user asked to ``accept_into``.
 
-    One file that cannot be written does not cost the others.
+    Several runs make a leaderboard. Only HTML takes ``quotes``. A file that cannot be written does
+    not cost the others.
     """
-    problems = []
-    paths = [path for path in paths if not _is_kept_baseline(path, assessments)]
-    for path in paths:
+    saved = Saved()
+    paths = [it for it in reports if not (accept_into and _is_one_file(it, accept_into))]
+    for path in dict.fromkeys([*paths, *filter(None, [accept_into])]):
         try:
-            if _is_in_baseline_form(path, assessments):
-                write_baseline(assessments[0], path)
+            if path is accept_into or _is_baseline(path, baselines):
+                saved.notes[path] = _write_baseline(assessments, path, accept=path is accept_into)
+                saved.baselines.add(path)
             else:
                 write_atomically(path, _text(assessments, path.suffix.lower(), quotes))
+                saved.notes[path] = None
         except SetupError as problem:
-            problems.append(str(problem))
+            saved.problems.append(str(problem))
     if step_summary := os.environ.get(STEP_SUMMARY):
         try:
             with open(step_summary, "a", encoding="utf-8") as file:
@@ -64,39 +85,45 @@ def write_reports(
             # Nobody asked for this file, so a runner that hides it must not fail the run.
             message = f"Cannot add to {STEP_SUMMARY} ({step_summary}): {error.strerror}."
             print(printable(message), file=sys.stderr)
-    if problems:
-        raise SetupError("\n".join(problems))
-    return paths
+    return saved
 
 
-def write_baseline(assessment: Assessment, path: Path) -> None:
-    write_atomically(path, baseline_text(assessment))
+def _write_baseline(assessments: Sequence[Assessment], path: Path, *, accept: bool) -> str | None:
+    """The one writer of baselines. Returns why the file was kept instead."""
+    if len(assessments) > 1:
+        return "it is a baseline, which a leaderboard cannot replace"
+    (assessment,) = assessments
+    run, base = assessment.run, None
+    # Read again, since the run may have been judged against another baseline, or an older one.
+    if os.path.isfile(path) and path.stat().st_size:
+        run, base = hidden(run, read_scorecard(path))
+    if accept or base is None:
+        refusal = assessment.not_accepted or why_not_accepted(run, base)
+    else:
+        passed = assessment.exit_code == EXIT_PASSED and not assessment.not_judged
+        refusal = why_not_advanced(run, base, passed=passed)
+    if refusal:
+        return f"the run {refusal}"
+    keeps_form = not accept and not _is_in_baseline_form(path)
+    write_atomically(path, (scorecard_text if keeps_form else baseline_text)(assessment))
+    return None
 
 
-def what_was_written(path: Path, written: Sequence[Path], shown: Path | None = None) -> str:
-    if path in written:
-        return printable(f"Wrote {shown or path}")
-    return printable(
-        f"Kept {shown or path} as it was: only a run that passes replaces its baseline."
-    )
+def _is_baseline(path: Path, baselines: Sequence[Path]) -> bool:
+    is_named = os.path.isfile(path) and any(_is_one_file(path, it) for it in baselines)
+    return is_named or _is_in_baseline_form(path)
 
 
-def _is_kept_baseline(path: Path, assessments: Sequence[Assessment]) -> bool:
-    """Or a run would fail once, become the baseline, and pass from then on."""
-    return any(
-        os.path.exists(path) and os.path.exists(file) and path.samefile(file)
-        for each in assessments
-        if each.exit_code != EXIT_PASSED or each.not_judged or not each.run.rows
-        for file in each.baseline_files
-    )
+def _is_in_baseline_form(path: Path) -> bool:
+    """Such a file was accepted as a baseline, even if this command does not name it as one."""
+    with suppress(SetupError, ValueError, RecursionError):
+        card = json.loads(read_text(path)) if path.suffix.lower() == ".json" else None
+        return isinstance(card, dict) and "units" in card and "gates" not in card
+    return False
 
 
-def _is_in_baseline_form(path: Path, assessments: Sequence[Assessment]) -> bool:
-    """A run that replaces its own baseline keeps the file's form, so that the diff is short."""
-    file = base.scorecard if (base := assessments[0].baseline) else None
-    if len(assessments) > 1 or not file or not (path.exists() and file.exists()):
-        return False
-    return path.samefile(file) and '\n  "gates": ' not in read_text(file)
+def _is_one_file(one: Path, other: Path) -> bool:
+    return os.path.realpath(one) == os.path.realpath(other)
 
 
 def _text(assessments: Sequence[Assessment], suffix: str, quotes: Quotes | None) -> str:

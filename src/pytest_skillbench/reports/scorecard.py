@@ -17,7 +17,8 @@ from pytest_skillbench.model.scanner_files import shorter_list
 _MAX_SCANNER_FILES = 40
 # Keys of the scorecard and of its run that a baseline file leaves out.
 _JUDGEMENT = frozenset(
-    {"gates", "objections", "exit_code", "comparison", "baseline", "baseline_id", "update_baseline"}
+    {"gates", "objections", "exit_code", "comparison", "rescans", "update_baseline"}
+    | {"baseline", "baseline_id", "baseline_name"}
 )
 _SET_UP = frozenset({"corpus", "corpus_digest", "scanner", "scope", "policy", "blind", "repeats"})
 

@@ -14,9 +14,10 @@ from pytest_skillbench.model.run import FORMAT, RunInfo, longest_deadline
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.text import first_few, printable
 from pytest_skillbench.model.unit import AS_PUBLISHED, Corpus
-from pytest_skillbench.runs import baseline_update, resuming
+from pytest_skillbench.runs import resuming
 from pytest_skillbench.runs.confinement import confine
 from pytest_skillbench.runs.criteria import Criteria, Judge
+from pytest_skillbench.runs.outputs import check_reports
 from pytest_skillbench.scanners.registry import ScannerMissingError, load_scanner
 from pytest_skillbench.scanners.scanner import Scanner
 from pytest_skillbench.store.database import LATEST, Store
@@ -89,6 +90,8 @@ class Benchmark:
         assert request.corpus is not None
         corpus = load_corpus(request.corpus, request.rootdir, request.kinds, fetch=request.fetch)
         self.corpus = _with_override_warnings(corpus, request)
+        inputs = (request.database, request.targets)
+        check_reports(request.reports, request.rootdir, inputs, [corpus.info.location])
 
     @cached_property
     def choice(self) -> ChosenScanner:
@@ -168,8 +171,6 @@ def _judge(request: Request, store: Store, resumed: RunInfo | None) -> Judge:
             f"The run {own.id} cannot be resumed, because {judge.baseline_problem}. "
             "Name a baseline with --skillbench-baseline."
         )
-    if own and judge.baseline and judge.baseline.info.id == own.id:
-        raise SetupError(f"The run {own.id} cannot be its own baseline. Name another.")
     return judge
 
 
@@ -196,17 +197,11 @@ def _choose_scanner(request: Request) -> ChosenScanner:
 
 def _check_combination(request: Request, resumed: RunInfo | None) -> None:
     shard = resumed.scope.shard if resumed else request.shard
-    partial = {
-        "shard": shard,
-        "retry": resumed.scope.retry_of if resumed else request.retry,
-        "stop-early": request.stop_early,
-    }
-    for option, is_given in partial.items():
-        if is_given and request.criteria.update_baseline:
-            raise SetupError(
-                f"{baseline_update.OPTION} needs a whole run, and --skillbench-{option} gives "
-                "only a part. Leave out one of them."
-            )
+    if request.stop_early and request.criteria.update_baseline:
+        raise SetupError(
+            "--skillbench-update-baseline needs a whole run, and --skillbench-stop-early gives "
+            "only a part. Leave out one of them."
+        )
     if request.stop_early and (shard or request.repeats > 1):
         other = "--skillbench-shard" if shard else "--skillbench-repeat"
         raise SetupError(

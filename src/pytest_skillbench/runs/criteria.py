@@ -5,18 +5,25 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from pytest_skillbench.analysis.assessment import Assessment, assess
 from pytest_skillbench.analysis.comparison import check_baseline, check_finished
 from pytest_skillbench.analysis.gates import check_gates, parse_gate, parse_number
+from pytest_skillbench.analysis.ratchet import why_not_advanced, why_too_narrow
+from pytest_skillbench.analysis.sight import with_real_ids
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.exit_codes import EXIT_PASSED
+from pytest_skillbench.model.files import check_writable
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import DEFAULT_PREVALENCE, PlannedUnit, Run, RunInfo
-from pytest_skillbench.model.text import storable
+from pytest_skillbench.model.text import printable, storable
+from pytest_skillbench.runs.rootdir import Project, find_project
 from pytest_skillbench.store.database import LATEST, Store
 from pytest_skillbench.store.scorecard_reader import read_scorecard
 
+# An unset shell variable, most likely, which must not pass for no baseline.
+_EMPTY_BASELINE = "--baseline=: it is empty. Give it a value, or leave it out."
 _POSITIVE_LABELS = ("malicious", "suspicious")
 
 
@@ -31,6 +38,8 @@ class Criteria:
     prevalence: float | None = None
     baseline: str | None = None
     update_baseline: bool = False
+    holdout: bool = False
+    """Name the held-out units too."""
 
     def policy(self, own: Policy) -> Policy:
         threshold = own.threshold if self.threshold is None else self.threshold
@@ -52,8 +61,6 @@ def parse_criteria(
     update_baseline: bool = False,
 ) -> Criteria:
     """``prefix`` starts an option's name in a message: ``--skillbench-`` or ``--``."""
-    if baseline == "":  # an unset shell variable, most likely, which must not pass for no baseline
-        raise SetupError(f"{prefix}baseline=: it is empty. Give it a value, or leave it out.")
     if positive is not None and (positive := positive.strip().lower()) not in _POSITIVE_LABELS:
         advice = suggestion(positive, _POSITIVE_LABELS)
         raise SetupError(f"{prefix}positive cannot be {positive!r}. {advice}")
@@ -75,6 +82,46 @@ def parse_criteria(
         )
     texts = tuple(dict.fromkeys(parse_gate(text).text for text in gates))
     return Criteria(texts, positive, score, strict, share, baseline, update_baseline)
+
+
+def with_project_criteria(typed: Criteria, project: Project, own: RunInfo | None) -> Criteria:
+    """For a command that makes a run. The ini file gives what is neither typed nor its own."""
+    gates, min_recall = project.added("gate"), project.added("min-recall")
+    if not (gates or min_recall):  # as for pytest, any option replaces all the keys' gates
+        gates, min_recall = project.key("gates"), project.key("min_recall")
+    baseline = project.value("baseline") or None
+    if baseline and (is_file(file := project.paths("baseline", "baseline")[-1])):
+        baseline = str(file)
+    if typed.baseline == "":
+        if not baseline:
+            raise SetupError(_EMPTY_BASELINE)
+        gates, baseline = [it for it in gates if not parse_gate(it).on_comparison], None
+    ini = parse_criteria(
+        "The ini key skillbench_",
+        gates=gates,
+        min_recall=min_recall[-1] if min_recall else None,
+        baseline=baseline,
+        **{} if own else _policy_keys(project),
+    )
+    return replace(
+        typed,
+        gates=typed.gates or (() if own and own.gates else ini.gates),
+        baseline=typed.baseline or (None if own and own.baseline else ini.baseline),
+        positive=typed.positive or ini.positive,
+        threshold=ini.threshold if typed.threshold is None else typed.threshold,
+        prevalence=typed.prevalence or ini.prevalence,
+        strict=ini.strict,
+    )
+
+
+def _policy_keys(project: Project) -> dict[str, Any]:
+    keys = {name: project.value(name) for name in ("positive", "threshold", "prevalence")}
+    return {**keys, "strict": project.is_on("strict")}
+
+
+def is_file(ref: Path) -> bool:
+    """Whether a reference to a run means a scorecard."""
+    return ref.suffix.lower() == ".json" or os.path.isfile(ref)
 
 
 def _number(given: str | float) -> float:
@@ -100,6 +147,8 @@ class Judge:
         other_stores: Sequence[Store] = (),
     ) -> None:
         """``other_stores`` may hold the run's own baseline, as a shard's database does."""
+        if given.baseline == "":
+            raise SetupError(_EMPTY_BASELINE)
         self._given, self._own, self._rootdir = given, own, rootdir
         self._stores = (store, *other_stores)
         self.policy = given.policy(own.policy if own else Policy())
@@ -114,6 +163,11 @@ class Judge:
         elif given.baseline:
             self.baseline = self._named_baseline(given.baseline)
             check_finished(self.baseline.info)
+            if own and own.id == self.baseline.info.id:
+                raise SetupError(
+                    f"The baseline is run {own.id} itself, so the comparison could not fail. "
+                    "Name an earlier run."
+                )
         elif own and own.baseline and own.format > 1:
             try:
                 self.baseline = self._own_baseline(own)
@@ -131,6 +185,19 @@ class Judge:
         if self.baseline and (self._given.baseline or own_too) and not self.file_to_update:
             check_baseline(self.baseline, units)
 
+    def check_update(self, info: RunInfo, units: Sequence[PlannedUnit]) -> None:
+        """Refuses, before any scan, a plan that could not become the baseline."""
+        if not self.file_to_update:
+            return
+        base = self.baseline and with_real_ids(self.baseline, (unit.id for unit in units))
+        if problem := why_too_narrow(info, {unit.id for unit in units}, base):
+            raise SetupError(
+                printable(
+                    f"This run cannot become the baseline, because it {problem}. Scan all its "
+                    f"units, name another file, or delete {self.file_to_update} first."
+                )
+            )
+
     def stamped(self, info: RunInfo) -> RunInfo:
         own = self._own
         update = {
@@ -140,6 +207,7 @@ class Judge:
             "prevalence": self._given.prevalence or (own.prevalence if own else DEFAULT_PREVALENCE),
             "baseline": own and own.baseline,
             "baseline_id": own and own.baseline_id,
+            "baseline_name": own and own.baseline_name,
             "update_baseline": bool(own and own.update_baseline and not self._given.baseline),
         }
         if file := self.file_to_update:
@@ -150,7 +218,12 @@ class Judge:
             }
         elif (base := self.baseline) and self._given.baseline:
             ref = os.path.relpath(base.scorecard, self._rootdir) if base.scorecard else base.info.id
-            update |= {"baseline": storable(ref), "baseline_id": base.info.id}
+            name = None if base.scorecard else self._given.baseline
+            update |= {
+                "baseline": storable(ref),
+                "baseline_id": base.info.id,
+                "baseline_name": name,
+            }
         return info.model_copy(update=update)
 
     def assess(self, run: Run) -> Assessment:
@@ -158,24 +231,36 @@ class Judge:
         if run.info.policy != self.policy:
             run = run.under(self.policy)
         run = replace(run, info=self.stamped(run.info))
-        refs = {run.info.baseline, self._own and self._own.baseline}
-        return replace(
-            assess(run, baseline=self.baseline, baseline_problem=self.baseline_problem),
-            baseline_files=tuple(self._rootdir / ref for ref in refs if ref),
+        return assess(
+            run,
+            baseline=self.baseline,
+            baseline_problem=self.baseline_problem,
+            names_holdout=self._given.holdout,
         )
+
+    @property
+    def baseline_files(self) -> list[Path]:
+        """The files that are the run's baseline, or the project's. They only move up."""
+        files = find_project(self._rootdir).paths("baseline", "baseline")
+        if self._own and self._own.baseline:
+            files.append(self._rootdir / self._own.baseline)
+        if self.baseline and self.baseline.scorecard:
+            files.append(self.baseline.scorecard)
+        return files
 
     def _file_to_update(self) -> Path:
         own = self._own and self._own.baseline
-        file = Path(self._given.baseline or self._rootdir / (own or ""))
+        file = Path(self._given.baseline or self._rootdir / (own or "")).expanduser()
         if file.suffix.lower() != ".json" and not file.is_file():
             raise SetupError(
-                "--skillbench-update-baseline needs a file to write. Name it, as in "
-                "--skillbench-baseline=baseline.json."
+                "Updating the baseline needs a file to write. Name it, as in "
+                "--skillbench-baseline=baseline.json (--baseline for the skillbench command)."
             )
+        check_writable(file, "baseline")
         return file
 
     def _named_baseline(self, ref: str) -> Run:
-        """A run that failed does not take over the name of the baseline that it failed against."""
+        """A name moves to a newer run only as a baseline file would."""
         store = self._stores[0]
         if ref.lower().endswith(".json") and not os.path.lexists(os.path.expanduser(ref)):
             raise SetupError(
@@ -183,13 +268,16 @@ class Judge:
                 "with pytest's --skillbench-update-baseline."
             )
         run = load_run(ref, store)
-        if run.scorecard or ref == LATEST or run.info.name != ref:
+        if run.scorecard or ref not in (LATEST, run.info.name):
             return run
-        namesakes = {info.id for info in store.runs() if info.name == ref}
-        while (earlier := run.info.baseline_id) in namesakes - {run.info.id}:
-            namesakes.remove(run.info.id)
-            base = store.load(earlier)
-            if assess(run, baseline=base).exit_code == EXIT_PASSED:
+        earlier = {info.id for info in store.runs() if ref in (LATEST, info.name)}
+        while (base_id := run.info.baseline_id) in earlier - {run.info.id}:
+            if ref == LATEST and (self._own or run.info.baseline_name != LATEST):
+                break
+            earlier.remove(run.info.id)
+            base = store.load(base_id)
+            passed = assess(run, baseline=base).exit_code == EXIT_PASSED
+            if not why_not_advanced(run, base, passed=passed):
                 break
             run = base
         return run
@@ -234,6 +322,6 @@ def _if_still_finished(base: Run) -> Run:
 def load_run(ref: str, store: Store) -> Run:
     """A stored run, or a scorecard."""
     path = Path(os.path.expanduser(ref))
-    if path.suffix.lower() == ".json" or os.path.isfile(path):
+    if is_file(path):
         return read_scorecard(path)
     return store.load(ref)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pytest_skillbench.analysis.sequential import EarlyStop
 from pytest_skillbench.model.run import PlannedUnit, Run, RunInfo, Scope, id_marks
 from pytest_skillbench.model.scan import Outcome, Result, Scored
-from pytest_skillbench.runs import baseline_update, resuming
+from pytest_skillbench.runs import resuming
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.record import corpus_digest, new_run
 from pytest_skillbench.runs.reuse import EarlierScans
@@ -50,14 +50,13 @@ def make_plan(
     request, resumed, judge = benchmark.request, benchmark.resumed, benchmark.judge
     whole = _survey(benchmark, selection)
     judge.check([it.planned for it in whole.values()], own_too=True)
-    if judge.file_to_update and judge.baseline:
-        baseline_update.check_nothing_is_lost(judge.baseline, benchmark.corpus, whole)
     chosen = [whole[unit.id] for unit in selection.units]
     units = [it.planned for it in (whole.values() if resumed else chosen)]
     info = _record(benchmark, selection, whole, units, workers=workers, deadline=deadline)
     if resumed:
         resuming.check_unchanged(resumed, info, units)
         info = resuming.reopened(resumed.info, info)
+    judge.check_update(info, units)
 
     tasks, reused = _tasks(benchmark, chosen)
     left_out = _skipped_by_resume(resumed, tasks) if resumed else 0

@@ -4,16 +4,16 @@ import hashlib
 import os
 import platform
 import socket
-import subprocess
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from pytest_skillbench.model.run import FORMAT, PlannedUnit, RunInfo, Scope, id_marks
+from pytest_skillbench.model.run import FORMAT, PlannedUnit, RunInfo, Scope, id_marks, label_marks
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.unit import Corpus
+from pytest_skillbench.scanners.locate import git
 
 _CONFIGURATION = ("scanners.toml", "datasets.toml")
 _LITTER = frozenset({".skillbench", "__pycache__"})
@@ -35,8 +35,12 @@ def new_run(
     ``outputs`` and ``sources`` are as for ``git_dirty``.
     """
     planned, was_undrawn = {unit.id for unit in units}, scope.was_undrawn()
-    left_out = (it.id for it in corpus.units if it.id not in planned and not was_undrawn(it.id))
-    marks = {"unselected": id_marks(left_out), "undrawn": scope.undrawn or ""}
+    left_out = [unit for unit in corpus.units if unit.id not in planned]
+    marks = {
+        "unselected": id_marks(unit.id for unit in left_out if not was_undrawn(unit.id)),
+        "undrawn": scope.undrawn or "",
+        "left_out_labels": label_marks(left_out),
+    }
     commit = git_commit(project)
     sources = (*sources, Path(corpus.info.location))
     return RunInfo(
@@ -74,7 +78,7 @@ def corpus_digest(units: Iterable[PlannedUnit]) -> str:
 
 
 def git_commit(folder: Path | None = None) -> str | None:
-    return (_git(folder, "rev-parse", "--verify", "--quiet", "HEAD") or "").strip() or None
+    return (git(folder, "rev-parse", "--verify", "--quiet", "HEAD") or "").strip() or None
 
 
 def git_dirty(
@@ -85,8 +89,8 @@ def git_dirty(
     A change to a tracked file counts, unless the file is one of our ``outputs``. A file that git
     does not track counts only if the run reads it: our configuration, or one in ``sources``.
     """
-    top = _git(folder, "rev-parse", "--show-toplevel")
-    status = _git(folder, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
+    top = git(folder, "rev-parse", "--show-toplevel")
+    status = git(folder, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
     if top is None or status is None:
         return None
     root = Path(top.removesuffix("\n")).resolve()
@@ -103,17 +107,3 @@ def git_dirty(
         return not is_ours and (not entry.startswith("??") or not read.isdisjoint(places))
 
     return any(map(counts, filter(None, status.split("\0"))))
-
-
-def _git(folder: Path | None, *arguments: str) -> str | None:
-    try:
-        asked = subprocess.run(
-            ["git", "--no-optional-locks", *arguments],
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=10,
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    return None if asked.returncode else os.fsdecode(asked.stdout)

@@ -74,7 +74,7 @@ def doubt_about_scanner(one: RunInfo, other: RunInfo) -> str | None:
 def reopened(run: RunInfo, now: RunInfo) -> RunInfo:
     """The run's record, with what this session may change, and without its earlier ending."""
     criteria = {"format", "gates", "strict", "baseline", "baseline_id", "prevalence", "stop_early"}
-    criteria.add("update_baseline")
+    criteria |= {"update_baseline", "baseline_name"}
     ending = {"status", "stop_reason", "finished_at", "hit_maxfail", "other_failures"}
     changed = now.model_dump(include={"name", "deadline", "workers", "fresh", *criteria, *ending})
     # All its scans are credited to the first commit, even if another is checked out now.

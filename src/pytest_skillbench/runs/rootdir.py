@@ -27,6 +27,40 @@ _OVERRIDE = re.compile(r"(?:-o=?|--override-ini=)(\w+)=(.*)")
 class Project(NamedTuple):
     rootdir: Path
     ini: Mapping[str, Any]
+    file: Path | None = None
+
+    def added(self, option: str) -> list[str]:
+        """The values that ``addopts`` and PYTEST_ADDOPTS give an option such as ``gate``."""
+        words, wanted = _added_options(self.ini), f"--skillbench-{option}"
+        return [
+            word.partition("=")[2] if "=" in word else following
+            for word, following in pairwise([*words, ""])
+            if word.partition("=")[0] == wanted
+        ]
+
+    def key(self, name: str) -> list[str]:
+        """The lines of an ini key such as ``gates``."""
+        value = _overridden(self.ini).get(f"skillbench_{name}")
+        lines = (
+            value if isinstance(value, list) else str("" if value is None else value).split("\n")
+        )
+        return [line for line in (str(it).strip() for it in lines) if line]
+
+    def value(self, name: str) -> str | None:
+        """A setting as pytest would have it, if started here with no option."""
+        return next(reversed(self.added(name.replace("_", "-")) or self.key(name)), None)
+
+    def paths(self, option: str, key: str) -> list[Path]:
+        """An option's path starts from the current folder, and a key's from the ini file."""
+        added = self.added(option)
+        start = Path() if added else self.rootdir
+        return [start / os.path.expanduser(it) for it in added or self.key(key) if it]
+
+    def is_on(self, name: str) -> bool:
+        word = (self.key(name) or ["false"])[-1].lower()
+        if word not in (*_TRUE, *_FALSE):
+            raise SetupError(f"The ini key skillbench_{name} is {word!r}. Write true or false.")
+        return word in _TRUE or bool(self.added(name))
 
 
 def find_project(here: Path) -> Project:
@@ -40,7 +74,7 @@ def find_project(here: Path) -> Project:
             if (folder / name).is_file():
                 keys = ini_keys(folder / name)
                 if keys is not None or name in dedicated:
-                    return Project(folder, keys or {})
+                    return Project(folder, keys or {}, folder / name)
     found = (folder for name in _LANDMARKS for folder in folders if (folder / name).exists())
     return Project(next(found, here), {})
 
@@ -72,23 +106,13 @@ def _table(parent: Mapping[str, Any], key: str) -> Mapping[str, Any] | None:
 
 def project_database() -> Path:
     """The one that pytest, started here with no option, would write to."""
-    root, ini = find_project(Path.cwd())
-    words = _added_options(ini)
-    for word, following in reversed([*zip(words, [*words[1:], ""], strict=False)]):
-        option, equals, value = word.partition("=")
-        if option == "--skillbench-db":
-            return Path(os.path.expanduser(value if equals else following))
-    path = _overridden(ini).get("skillbench_db")
-    return root / (os.path.expanduser(str(path)) if path else DEFAULT_DATABASE)
+    project = find_project(Path.cwd())
+    return (project.paths("db", "db") or [project.rootdir / DEFAULT_DATABASE])[-1]
 
 
 def project_asks_for_sandbox() -> bool:
     """Whether pytest, started here with no option, would confine the scanner."""
-    ini = find_project(Path.cwd()).ini
-    word = str(_overridden(ini).get("skillbench_sandbox", False)).strip().lower()
-    if word not in (*_TRUE, *_FALSE):
-        raise SetupError(f"The ini key skillbench_sandbox is {word!r}. Write true or false.")
-    return word in _TRUE or "--skillbench-sandbox" in _added_options(ini)
+    return find_project(Path.cwd()).is_on("sandbox")
 
 
 def _overridden(ini: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_skillbench.corpora.sampling import read_targets, sample
-from pytest_skillbench.model.run import LIMIT_OPTION, Run
+from pytest_skillbench.model.run import LIMIT_OPTION, Run, opaque_id
 from pytest_skillbench.model.unit import Unit
 from pytest_skillbench.runs.benchmark import Benchmark
 
@@ -60,21 +60,24 @@ def select(benchmark: Benchmark, chosen: Candidates, pytest_filters: Sequence[st
 
 
 def sample_beside(base: Run | None, units: Sequence[Unit], limit: int, seed: int) -> list[Unit]:
-    """A sample that can be compared with the baseline, and still covers all that was selected."""
+    """A sample that can be compared with the baseline, and a second one of the new units."""
     if base is None:
         return sample(units, limit, seed)
-    scope, known = base.info.scope, {row.unit.id for row in base.rows}
-    was_unselected, was_undrawn = scope.was_unselected(), scope.was_undrawn()
-    own = [unit for unit in units if unit.id in known]
+    scope, in_base = base.info.scope, {opaque_id(row.unit.id) for row in base.rows}
+    was_left_out, was_undrawn = scope.was_left_out(), scope.was_undrawn()
+    own: list[Unit] = []
+    old: list[Unit] = []
+    new: list[Unit] = []
+    for unit in units:
+        is_own = opaque_id(unit.id) in in_base
+        (own if is_own else old if was_left_out(unit.id) else new).append(unit)
     # What the baseline's own filters left out must not go unsampled for that reason.
-    beyond = [
-        unit
-        for unit in units
-        if unit.id not in known and was_unselected(unit.id) and not was_undrawn(unit.id)
-    ]
+    beyond = [unit for unit in old if not was_undrawn(unit.id)]
     if own and scope.limit == limit:  # whatever has happened to the corpus or its labels since
-        return sorted(own + sample(beyond, limit, seed), key=lambda unit: unit.id)
-    return sample(units, limit, seed, first={unit.id for unit in own + beyond})
+        drawn = own + sample(beyond, limit, seed)
+    else:
+        drawn = sample(own + old, limit, seed, first={unit.id for unit in own + beyond})
+    return sorted(drawn + sample(new, limit, seed), key=lambda unit: unit.id)
 
 
 def shuffle_key(unit_id: str, seed: int = 0) -> bytes:

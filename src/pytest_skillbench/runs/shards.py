@@ -52,6 +52,8 @@ def merged_record(shards: Sequence[Run]) -> RunInfo:
             "strict": any(info.strict for info in infos),
             "baseline": compared.baseline,
             "baseline_id": compared.baseline_id,
+            "baseline_name": compared.baseline_name,
+            "rescans": tuple(each for info in infos for each in info.rescans),
             "format": max(info.format for info in infos),
             "voided": voided,
             "hit_maxfail": any(info.hit_maxfail for info in stopped),

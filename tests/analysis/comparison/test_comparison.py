@@ -75,12 +75,19 @@ def test_more_scans_are_estimated_for_inconclusive_results_only():
     assert noisy(*UNMOVED).more_scans is None
 
 
-@pytest.mark.parametrize("side", [0, 1])
-@pytest.mark.parametrize("noise", [{"deterministic": False}, {"model": "some-model"}])
-def test_one_noisy_side_makes_the_comparison_noisy(side, noise):
+@pytest.mark.parametrize(
+    ("side", "noise", "conclusion"),
+    [
+        (0, {"model": "some-model"}, "inconclusive"),
+        (1, {"model": "some-model"}, "inconclusive"),
+        (1, {"deterministic": False}, "inconclusive"),
+        (0, {"deterministic": False}, "better"),
+    ],
+)
+def test_a_model_or_todays_profile_makes_the_comparison_noisy(side, noise, conclusion):
     runs = runs_of(*UNMOVED, sides(1, "W>R"))
     runs[side] = with_scanner(runs[side], **noise)
-    assert compare(*runs).conclusion == "inconclusive"
+    assert compare(*runs).conclusion == conclusion
 
 
 class TestFailures:
@@ -92,7 +99,7 @@ class TestFailures:
             ("W>-", "malicious", "same"),
             ("W>-", "benign", "same"),
             ("->R", "malicious", "same"),
-            ("->W", "malicious", "same"),
+            ("->W", "malicious", "inconclusive"),
             ("->-", "malicious", "same"),
         ],
     )
@@ -182,7 +189,7 @@ class TestRepeats:
     def test_that_disagree_overrule_a_profile_that_says_deterministic(self):
         comparison = steady(sides(1, "RR>RW"), sides(9, "RR>RR"))
         assert (comparison.conclusion, comparison.deterministic) == ("inconclusive", False)
-        assert "repeats disagree" in comparison.notes[0]
+        assert "Repeats disagree" in comparison.notes[0]
 
 
 class TestReuse:

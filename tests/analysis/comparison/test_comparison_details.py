@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from pytest_skillbench.analysis.assessment import assess
 from pytest_skillbench.analysis.comparison import check_baseline, compare
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.policy import Policy
@@ -25,7 +26,7 @@ def test_units_pair_by_id_and_content_and_the_rest_are_named():
     ]
     comparison = compare(make_run(base), make_run(head))
     assert (comparison.conclusion, comparison.paired) == ("same", 1)
-    assert comparison.unpaired.model_dump() == {
+    assert comparison.unpaired.model_dump(exclude={"relabelled"}) == {
         "only_in_base": ("dropped",),
         "only_in_head": ("added",),
         "changed": ("edited",),
@@ -44,8 +45,22 @@ def test_a_unit_that_the_head_rejects_cannot_slip_out_of_the_pairing():
 def test_a_new_label_is_not_a_fix():
     base = make_run([make_row("a", "malicious", "benign")])
     comparison = compare(base, make_run([make_row("a", "benign", "benign")]))
-    assert comparison.conclusion == "same"
-    assert "label of 1 unit changed" in comparison.notes[0]
+    assert (comparison.conclusion, comparison.fixed) == ("inconclusive", ())
+    assert comparison.unaccepted.relabelled == ("a",)
+
+
+def test_rivals_keep_their_own_thresholds_are_tested_by_family_and_get_no_gate():
+    def rival(name, threshold, scores):
+        rows = [
+            make_row(f"m{n}", "malicious", "benign", score=score, family="f" if n > 1 else None)
+            for n, score in enumerate(scores)
+        ]
+        return with_scanner(make_run(rows, id=name, policy=Policy(threshold=threshold)), name=name)
+
+    assessment = assess(rival("wide", 50, [0] * 20), baseline=rival("narrow", 4, [5] * 20))
+    recall = assessment.comparison.recall
+    assert (recall.base, recall.head, recall.p_value) == (1, 0, pytest.approx(0.25))
+    assert (assessment.comparison.conclusion, assessment.gates) == ("inconclusive", [])
 
 
 def test_the_heads_policy_scores_both_runs():

@@ -13,7 +13,11 @@ from pytest_skillbench.analysis.comparison.carry_over import (
     denies_better,
 )
 from pytest_skillbench.analysis.comparison.changes import Change, Drift, Rivals, RuleChange
-from pytest_skillbench.analysis.comparison.paired_share import PairedShare, paired_shares
+from pytest_skillbench.analysis.comparison.corpus_changes import (
+    CorpusChanges,
+    PairedShare,
+    Unaccepted,
+)
 from pytest_skillbench.analysis.comparison.pairing import Difference, Pair, Unpaired
 from pytest_skillbench.analysis.comparison.significance import (
     ChangeTest,
@@ -24,9 +28,11 @@ from pytest_skillbench.analysis.comparison.significance import (
 from pytest_skillbench.model.base import Record
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.policy import Cell
-from pytest_skillbench.model.run import PlannedUnit, Run, RunInfo
-from pytest_skillbench.model.text import counted
+from pytest_skillbench.model.run import PlannedUnit, Run, RunInfo, is_opaque, opaque_id
+from pytest_skillbench.model.scan import ScannerInfo
+from pytest_skillbench.model.text import counted, first_few
 
+_IF_NOISY = "If its verdicts vary by chance, set deterministic = false in its profile."
 _UNSTEADY = (
     "The same build gave different verdicts on the same answers from the model, so replayed scans "
     "are treated as noisy too."
@@ -98,10 +104,16 @@ class Comparison(Record):
     drift: tuple[Drift, ...] = ()
     drifted: tuple[Change, ...] = ()
     """Units whose verdict changed without crossing the line."""
-    relabelled: int = 0
-    """Paired units whose label has changed."""
-    threshold_misfits: bool = False
-    """The head's threshold costs the base over half of a class's right verdicts."""
+    unaccepted: Unaccepted
+    confirmed: tuple[str, ...] = ()
+    """A noisy scanner's flips that came again on a rescan, with the same change of rules."""
+    did_not_repeat: tuple[str, ...] = ()
+    """Flips that a rescan did not confirm."""
+
+    @property
+    def suspects(self) -> list[Change]:
+        """Regressions that pass for noise, though a rule newly fired or vanished."""
+        return [change for change in self.regressed if change.is_suspect]
 
 
 def check_finished(base: RunInfo) -> None:
@@ -120,9 +132,9 @@ def check_finished(base: RunInfo) -> None:
 
 def check_baseline(base: Run, units: Sequence[PlannedUnit]) -> None:
     """Refuses a baseline that could never fail anything."""
-    known = {row.unit.id: row.unit for row in base.rows}
-    shared = [unit for unit in units if unit.id in known]
-    if not any(pairing.same_content(known[unit.id], unit) for unit in shared):
+    known = {opaque_id(row.unit.id): row.unit for row in base.rows}
+    shared = [(old, unit) for unit in units if (old := known.get(opaque_id(unit.id)))]
+    if not any(pairing.same_content(old, unit) for old, unit in shared):
         cause = "the content of every shared unit changed" if shared else "they share no unit id"
         raise SetupError(
             f"Nothing can be compared with run {base.info.id}, of {base.info.corpus.name}: "
@@ -131,18 +143,23 @@ def check_baseline(base: Run, units: Sequence[PlannedUnit]) -> None:
 
 
 def compare(base: Run, head: Run) -> Comparison:
-    """Both runs are scored by the head's policy and labels."""
     pairs, unpaired = pairing.pair_up(base, head)
-    declared = _is_deterministic(base.info) and _is_deterministic(head.info)
-    deterministic = declared and not significance.repeats_disagree(pairs)
+    rivals = are_rivals(base.info.scanner, head.info.scanner)
+    declared = _are_deterministic(base.info.scanner, head.info.scanner, rivals=rivals)
+    steady = declared and not significance.repeats_disagree(pairs)
+    # Between rivals every flip may be real. The question is whether it carries to other skills.
+    deterministic = steady and not rivals
     failing = significance.weigh_failures(pairs)
-    failures_count = deterministic or failing.counts
+    failures_count = steady or failing.counts
     unsteady = replay.is_unsteady(base.info, head.info, pairs)
+    repeated = _rescanned(base.info, head)
+    confirmed = tuple(it for it in repeated if repeated[it] and not deterministic)
     moves = significance.moves_of(
         pairs,
         count_failures=failures_count,
-        trust_replay=not unsteady,
+        trust_replay=not (unsteady or rivals),
         same_build=base.info.scanner.fingerprint == head.info.scanner.fingerprint,
+        confirmed=confirmed,
     )
     classes = {
         side: [move for move in moves if move.pair.positive is side] for side in (True, False)
@@ -151,23 +168,26 @@ def compare(base: Run, head: Run) -> Comparison:
     test = ChangeTest(min(base.info.repeats, head.info.repeats), deterministic)
     # Luck alone improves units that were picked for being wrong, so no test can judge a retry.
     testable = not deterministic and base.info.scope.retry_of == head.info.scope.retry_of
-    judged = test.judge(classes, failing.doubts, testable=testable)
+    judged = test.judge(classes, {} if failures_count else failing.doubts, testable=testable)
     recall, fpr = judged[True], judged[False]
     conclusion = _conclusion(recall, fpr, moves, deterministic)
-    flipped = [move for move in moves if move.flipped]
-    fixed = tuple(changes.change_of(m) for m in flipped if m.is_right)
-    regressed = tuple(changes.change_of(m) for m in flipped if m.was_right)
+    flipped, noisy = [move for move in moves if move.flipped], not (steady or rivals)
+    fixed = tuple(changes.change_of(m, noisy=noisy) for m in flipped if m.is_right)
+    regressed = tuple(changes.change_of(m, noisy=noisy) for m in flipped if m.was_right)
     unsettled = testable and conclusion is Conclusion.INCONCLUSIVE
     carried = carry_over(head, classes, judged)
-    if conclusion is Conclusion.BETTER and denies_better(carried):
-        conclusion = Conclusion.INCONCLUSIVE
+    corpus_changes = CorpusChanges(base, head, unpaired)
+    unaccepted = corpus_changes.unaccepted(deterministic=deterministic)
     unrecorded = sum(map(replay.lacks_a_call, pairs))
-    if unrecorded and conclusion in (Conclusion.BETTER, Conclusion.SAME):
+    replayed = sum(move.replayed for move in moves if move.pair.unit.id not in confirmed)
+    doubted = {
+        Conclusion.BETTER: denies_better(carried),
+        # Beside replayed scans, those that failed are the ones that the change touched.
+        Conclusion.SAME: replayed and any(n > 0 for n in failing.doubts.values()),
+    }
+    if conclusion in doubted and (doubted[conclusion] or unrecorded or unaccepted.besides_gone):
         conclusion = Conclusion.INCONCLUSIVE
-    replayed = sum(move.replayed for move in moves)
-    # Beside replayed scans, those that failed are the ones that the change touched.
-    if replayed and conclusion is Conclusion.SAME and any(n > 0 for n in failing.doubts.values()):
-        conclusion = Conclusion.INCONCLUSIVE
+    did_not_repeat = tuple(it for it in repeated if not repeated[it])
     drifted = changes.drifted(moves)
     return Comparison(
         conclusion=conclusion,
@@ -177,7 +197,7 @@ def compare(base: Run, head: Run) -> Comparison:
         base_is_retry=base.info.scope.retry_of not in (None, head.info.scope.retry_of),
         paired=len(pairs),
         compared=len(moves),
-        paired_by_class=paired_shares(base, head, {move.pair.unit.id for move in moves}),
+        paired_by_class=corpus_changes.paired_shares({move.pair.unit.id for move in moves}),
         shared=sum(move.shared for move in moves),
         failures_count=failures_count,
         recall=recall,
@@ -185,24 +205,26 @@ def compare(base: Run, head: Run) -> Comparison:
         more_scans=test.more_scans(classes) if unsettled else None,
         notes=(
             *carry_over_notes(carried),
-            *_notes(base.info, head.info, pairs, misdeclared=declared != deterministic),
+            *_notes(base.info, head.info, pairs, misdeclared=declared != steady),
+            *_rescan_notes(confirmed, did_not_repeat if deterministic else ()),
             *[_UNSTEADY] * unsteady,
         ),
         differences=pairing.differences(base.info, head.info),
         unpaired=unpaired,
-        rivals=changes.rivals_of(moves) if _are_rivals(base.info, head.info) else None,
+        rivals=changes.rivals_of(moves) if rivals else None,
         facets=tuple(_by_facet(moves, test)),
-        rules=changes.rule_changes(fixed, regressed),
+        rules=changes.rule_changes(_in_sight(fixed), _in_sight(regressed)),
         fixed=fixed,
         regressed=regressed,
         carry_over=carried,
         replayed=replayed,
-        noisy=0 if deterministic else sum(m.scans - m.shared - m.replayed for m in moves),
+        noisy=0 if steady else sum(m.scans - m.shared - m.replayed for m in moves),
         unrecorded=unrecorded,
         drift=changes.drift_of(drifted),
         drifted=drifted,
-        threshold_misfits=pairing.threshold_misfits(base.info, head.info, pairs),
-        relabelled=sum(pair.base[0].unit.label is not pair.unit.label for pair in pairs),
+        unaccepted=unaccepted,
+        confirmed=confirmed,
+        did_not_repeat=did_not_repeat,
     )
 
 
@@ -220,6 +242,11 @@ def _conclusion(
     return Conclusion.INCONCLUSIVE
 
 
+def _in_sight(flips: Sequence[Change]) -> list[Change]:
+    """A pattern in the held-out units would give them away."""
+    return [change for change in flips if not is_opaque(change.id)]
+
+
 def _by_facet(moves: Sequence[Move], test: ChangeTest) -> Iterator[FacetChange]:
     parts: dict[str, dict[str, list[Move]]] = defaultdict(lambda: defaultdict(list))
     for move in moves:
@@ -230,7 +257,8 @@ def _by_facet(moves: Sequence[Move], test: ChangeTest) -> Iterator[FacetChange]:
         if not is_category(by_value):
             continue
         for value, part in sorted(by_value.items()):
-            if len(part) < len(moves):  # the whole would only repeat the totals
+            # The whole would only repeat the totals.
+            if len(part) < len(moves) and not is_opaque(value):
                 yield FacetChange(
                     facet=facet,
                     value=value,
@@ -244,7 +272,7 @@ def _notes(base: RunInfo, head: RunInfo, pairs: list[Pair], *, misdeclared: bool
         if info.status.unfinished:
             yield f"The {side} has not finished. Continue it with --skillbench-resume={info.id}."
     if misdeclared:
-        yield "The profile says deterministic, but repeats disagree, so it is treated as noisy."
+        yield f"Repeats disagree, so the scanner is treated as noisy. {_IF_NOISY}"
     if base.scope.retry_of != head.scope.retry_of:
         yield (
             "A retry holds only units that went wrong before. It cannot show what else broke, and "
@@ -254,18 +282,37 @@ def _notes(base: RunInfo, head: RunInfo, pairs: list[Pair], *, misdeclared: bool
         scans = counted(min(base.repeats, head.repeats), "scan")
         yield f"The runs differ in repeats, so {scans} of each unit in each run could be compared."
     units = [(pair.base[0].unit, pair.unit) for pair in pairs]
-    if relabelled := sum(old.label is not new.label for old, new in units):
-        yield f"The label of {counted(relabelled, 'unit')} changed. The head's labels judge both."
     if unchecked := sum(old.digest is None or new.digest is None for old, new in units):
         yield f"Paired by id alone, for want of a digest: {counted(unchecked, 'unit')}."
 
 
-def _is_deterministic(info: RunInfo) -> bool:
-    return info.scanner.deterministic and not info.scanner.model_backed
+def _rescanned(base: RunInfo, head: Run) -> dict[str, bool]:
+    """Whether each rescanned unit's flip against this base came again."""
+    found = {it.unit: it.repeated for it in head.info.rescans if it.baseline_id == base.id}
+    ids = {opaque_id(row.unit.id): row.unit.id for row in head.rows} if found else {}
+    return {ids[unit]: came_again for unit, came_again in found.items() if unit in ids}
 
 
-def _are_rivals(base: RunInfo, head: RunInfo) -> bool:
-    return (base.scanner.name, base.scanner.adapter) != (head.scanner.name, head.scanner.adapter)
+def _rescan_notes(confirmed: Sequence[str], unsteady: Sequence[str]) -> Iterator[str]:
+    if confirmed:
+        yield (
+            f"Rescans gave the same flip and the same change of rules on {first_few(confirmed)}, "
+            "so that is no noise."
+        )
+    if unsteady:
+        yield f"The regression of {first_few(unsteady)} did not repeat on a rescan. {_IF_NOISY}"
+
+
+def _are_deterministic(base: ScannerInfo, head: ScannerInfo, *, rivals: bool) -> bool:
+    """Today's profile speaks for a scanner: before format 3, a command was noisy by default."""
+    declared = head.deterministic and (base.deterministic or not rivals)
+    return declared and not (base.model_backed or head.model_backed)
+
+
+def are_rivals(base: ScannerInfo, head: ScannerInfo) -> bool:
+    """A profile that was only renamed is the same scanner, and does not escape its baseline."""
+    is_renamed = base.settings and (base.adapter, base.settings) == (head.adapter, head.settings)
+    return base.name != head.name and not is_renamed
 
 
 def _side(run: Run, unscored: int) -> Side:

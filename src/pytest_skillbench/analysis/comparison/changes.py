@@ -23,6 +23,17 @@ class Change(Record):
     appeared: tuple[str, ...]
     """Rules that fired in the head alone."""
     vanished: tuple[str, ...]
+    noisy: bool = False
+    """The flip may be chance."""
+
+    @property
+    def rules(self) -> tuple[str, ...]:
+        return self.appeared + self.vanished
+
+    @property
+    def is_suspect(self) -> bool:
+        """It would pass for noise, though the rules that fired have changed too."""
+        return self.noisy and bool(self.rules)
 
 
 class Drift(Record):
@@ -62,7 +73,7 @@ class Rivals(Record):
     both_flag: Together
 
 
-def change_of(move: Move) -> Change:
+def change_of(move: Move, *, noisy: bool = False) -> Change:
     pair = move.pair
     old, new = _rules(pair.base), _rules(pair.head)
     if old is None or new is None:  # a failure says nothing about rules
@@ -75,6 +86,7 @@ def change_of(move: Move) -> Change:
         head=_ending(pair.head),
         appeared=tuple(sorted(new - old)),
         vanished=tuple(sorted(old - new)),
+        noisy=noisy and move.noisy_net != 0,
     )
 
 

@@ -1,6 +1,5 @@
 """Lines two runs up unit by unit, and names what could not be paired or was set up differently."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -23,6 +22,8 @@ class Unpaired(Record):
     """The same id, with other content."""
     skipped: tuple[str, ...]
     """Left out on purpose, by a run that stopped early."""
+    relabelled: tuple[str, ...] = ()
+    """A new label would turn a fresh miss into a fix."""
 
 
 class Difference(Record):
@@ -37,7 +38,7 @@ class Pair(NamedTuple):
     """A unit's rows in both runs, as many on each side."""
 
     unit: PlannedUnit
-    """The head's, whose label judges both sides: a new label must not pass for a fix."""
+    """The head's."""
     family: str
     positive: bool
     base: Sequence[Row]
@@ -48,45 +49,47 @@ class Pair(NamedTuple):
 
 
 def pair_up(base: Run, head: Run) -> tuple[list[Pair], Unpaired]:
+    """Each run keeps its own threshold. The head says which labels are positive."""
     before, after = _rows_by_unit(base), _rows_by_unit(head)
-    pairs, changed, skipped = [], [], []
+    policies = _policy_of(base, head.info.policy.positive), head.info.policy
+    pairs, changed, skipped, relabelled = [], [], [], []
     for unit_id, new in after.items():
         if (old := before.get(unit_id)) is None:
             continue
-        if not same_content(old[0].unit, new[0].unit):
+        if old[0].unit.label is not new[0].unit.label:
+            relabelled.append(unit_id)
+        elif not same_content(old[0].unit, new[0].unit):
             changed.append(unit_id)
         elif _was_skipped(old, base.info) or _was_skipped(new, head.info):
             skipped.append(unit_id)
         else:
-            pairs.append(_pair(old, new, head.info.policy))
+            pairs.append(_pair(old, new, *policies))
     return pairs, Unpaired(
         only_in_base=tuple(unit_id for unit_id in before if unit_id not in after),
         only_in_head=tuple(unit_id for unit_id in after if unit_id not in before),
         changed=tuple(changed),
         skipped=tuple(skipped),
+        relabelled=tuple(relabelled),
     )
+
+
+def standings(run: Run, positive: str) -> dict[str, bool | None]:
+    """Whether most of each unit's scans are right. None if it has no verdict."""
+    policy, found = _policy_of(run, positive), {}
+    for unit_id, rows in _rows_by_unit(run).items():
+        rights = [_IS_RIGHT[policy.cell(row.unit.label, row.result)] for row in rows]
+        scored = len(rights) - rights.count(None)
+        found[unit_id] = 2 * rights.count(True) > scored if scored else None
+    return found
+
+
+def _policy_of(run: Run, positive: str) -> Policy:
+    return run.info.policy.model_copy(update={"positive": positive})
 
 
 def same_content(old: PlannedUnit, new: PlannedUnit) -> bool:
     """Without a digest, as for a rejected unit or a table of predictions, the id must do."""
     return old.digest == new.digest or old.digest is None or new.digest is None
-
-
-def threshold_misfits(base: RunInfo, head: RunInfo, pairs: Sequence[Pair]) -> bool:
-    """Whether the head's threshold costs the base over half of a class's right verdicts.
-
-    That happens when scores move to another scale, and then any head would beat the base.
-    """
-    if base.policy.threshold == head.policy.threshold:
-        return False
-    own = head.policy.model_copy(update={"threshold": base.policy.threshold})
-    then: Counter[bool] = Counter()
-    now: Counter[bool] = Counter()
-    for pair in pairs:
-        cells = (own.cell(pair.unit.label, row.result) for row in pair.base)
-        then[pair.positive] += sum(bool(_IS_RIGHT[cell]) for cell in cells)
-        now[pair.positive] += pair.before.count(True)
-    return any(then[side] > 2 * now[side] for side in then)
 
 
 def differences(base: RunInfo, head: RunInfo) -> tuple[Difference, ...]:
@@ -105,12 +108,12 @@ def differences(base: RunInfo, head: RunInfo) -> tuple[Difference, ...]:
     return tuple(found)
 
 
-def _pair(old: Sequence[Row], new: Sequence[Row], policy: Policy) -> Pair:
+def _pair(old: Sequence[Row], new: Sequence[Row], old_policy: Policy, policy: Policy) -> Pair:
     # The test is exact only if the two sides could be swapped, so they must be as long.
     old, new = old[: len(new)], new[: len(old)]
     unit = new[0].unit
     family = unit.family or old[0].unit.family or unit.digest or unit.id
-    before = [_IS_RIGHT[policy.cell(unit.label, row.result)] for row in old]
+    before = [_IS_RIGHT[old_policy.cell(unit.label, row.result)] for row in old]
     after = [_IS_RIGHT[policy.cell(unit.label, row.result)] for row in new]
     return Pair(unit, family, policy.is_positive(unit.label), old, new, before, after)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import NamedTuple
@@ -63,9 +63,17 @@ class Move(NamedTuple):
 
 
 def moves_of(
-    pairs: Iterable[Pair], *, count_failures: bool, trust_replay: bool, same_build: bool
+    pairs: Iterable[Pair],
+    *,
+    count_failures: bool,
+    trust_replay: bool,
+    same_build: bool,
+    confirmed: Collection[str] = (),
 ) -> list[Move]:
-    """A scan that the base left unscored is left out, so it can earn the head no credit."""
+    """A scan that the base left unscored is left out, so it can earn the head no credit.
+
+    The flips of ``confirmed`` units came again on a rescan, and are as certain as replayed ones.
+    """
     moves = []
     for pair in pairs:
         scans = base_right = net = shared = replayed = replayed_net = 0
@@ -78,7 +86,7 @@ def moves_of(
             net += bool(after) - before
             if _is_one_scan(old, new, same_build):
                 shared += 1
-            elif trust_replay and heard_the_same(old, new):
+            elif pair.unit.id in confirmed or (trust_replay and heard_the_same(old, new)):
                 replayed += 1
                 replayed_net += bool(after) - before
         if scans:

@@ -29,7 +29,7 @@ _FILES_COLUMN = re.compile(r"(\w+_)?(files|bundle|attachments|scripts?|code)(_(c
 
 
 def recognises(path: Path) -> bool:
-    return bool(_tables_in(path)) if path.is_dir() else path.is_file()
+    return bool(tables_in(path)) if path.is_dir() else path.is_file()
 
 
 def read(request: CorpusRequest) -> Listing:
@@ -126,13 +126,13 @@ def _names_files(cell: object) -> bool:
     return bool(re.search(r"\w\.[A-Za-z]|\n", text))
 
 
-def _tables_in(folder: Path) -> list[Path]:
+def tables_in(folder: Path) -> list[Path]:
     files = (Path(entry.path) for entry in entries(folder) if is_file(entry))
     return [it for it in files if it.stem.lower() in _STEMS and it.suffix.lower() in TABLE_SUFFIXES]
 
 
 def _only_table(folder: Path) -> Path:
-    tables = _tables_in(folder)
+    tables = tables_in(folder)
     if len(tables) != 1:
         found = " and ".join(table.name for table in tables) or "no labels.csv"
         raise SetupError(f"{folder} holds {found}. Give the path of the table itself.")

@@ -65,7 +65,8 @@ def test_it_is_the_share_of_the_baselines_selected_units(base, head, shares):
 @pytest.mark.parametrize("gates", [(), ("regressions<=0",), ("recall.delta>=-0.5",)])
 def test_every_comparison_gate_needs_80_percent_unless_paired_sets_another_share(gates):
     def codes(*more):
-        heads = (run(CI + PI + BENIGN[:kept], gates=(*gates, *more)) for kept in (80, 79, 49))
+        rows = (CI + PI + BENIGN[:kept] + edited(BENIGN[kept:]) for kept in (80, 79, 49))
+        heads = (run(each, gates=(*gates, *more)) for each in rows)
         return [assess(head, baseline=run(ALL)).exit_code for head in heads]
 
     assert codes() == [0, 1, 1]

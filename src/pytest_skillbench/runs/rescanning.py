@@ -1,0 +1,57 @@
+"""Makes the further scans that a comparison asks for, once a run's own scans are done."""
+
+from contextlib import closing
+from functools import cache
+
+from pytest_skillbench.analysis.comparison import compare
+from pytest_skillbench.analysis.comparison.rescans import rescan
+from pytest_skillbench.analysis.sight import with_real_ids
+from pytest_skillbench.model.run import Row
+from pytest_skillbench.model.scan import NEVER_REACHED
+from pytest_skillbench.runs.benchmark import Benchmark
+from pytest_skillbench.runs.recorder import LiveRun
+from pytest_skillbench.runs.reuse import EarlierScans
+from pytest_skillbench.runs.scanning import ScanWorker
+from pytest_skillbench.runs.survey import survey
+from pytest_skillbench.runs.task import Job, Task
+from pytest_skillbench.scanners.routing import Notify
+
+# Rescans are numbered past any run's repeats. So they get new answers from a model, and only a
+# later rescan reuses them: they are of chosen units, and would bias a run.
+_FIRST_REPEAT = 10_000
+
+
+def rescan_flips(benchmark: Benchmark, live: LiveRun, job: Job, notify: Notify) -> None:
+    """Notes on the run which flips against its baseline came again."""
+    base, store, request = benchmark.judge.baseline, benchmark.store, benchmark.request
+    if base is None or live.info.update_baseline or live.info.voided:
+        return
+    head = store.load(live.info.id)
+    if not head.rows or any(row.result == NEVER_REACHED for row in head.rows):
+        return
+    planned = {row.unit.id: row.unit for row in head.rows}
+    units = {unit.id: unit for unit in benchmark.corpus.units}
+    base = with_real_ids(base, planned)
+    scanner = benchmark.scanner.info
+    earlier = cache(lambda: EarlierScans(store, scanner, fresh=request.fresh))
+    findings = cache(lambda: store.findings_by_scan(scanner.fingerprint))
+
+    def scan_again(unit_id: str, number: int) -> Row:
+        unit, repeat = planned[unit_id], _FIRST_REPEAT + number
+        (surveyed,) = survey(benchmark.corpus, [units[unit_id]], request.blind)
+        if known := earlier().find(surveyed, repeat):
+            result, found = known.result, findings().get(known.scan_id, [])
+        elif live.stop.reason:
+            return Row(unit, NEVER_REACHED)
+        else:
+            entry, unsaved = worker.scan(
+                Task(units[unit_id], repeat, unit.digest), head.info.deadline
+            )
+            live.add(entry, unsaved=unsaved)
+            result, found = entry.scan.result, list(entry.scan.findings)
+        return Row(
+            unit, result, rules=tuple(it.rule for it in found if it.rule and not it.artefact)
+        )
+
+    with closing(ScanWorker(job, "rescans", live.stop, notify)) as worker:
+        live.note(rescans=rescan(base, head, compare(base, head), scan_again))
