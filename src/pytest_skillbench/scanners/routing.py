@@ -56,12 +56,14 @@ class CallTerms:
     """The runs of the same scanner and model, whose calls this one can be expected to repeat."""
 
     def after(self, earlier: Sequence[RunInfo], scanner: ScannerInfo) -> Self:
-        own = scanner.name, scanner.model
+        own = scanner.name, scanner.settings.get("model")
         return dataclasses.replace(
             self,
             retries=tuple(run.id for run in earlier if run.scope.retry_of),
             forerunners=tuple(
-                it.id for it in earlier if (it.scanner.name, it.scanner.model) == own
+                it.id
+                for it in earlier
+                if (it.scanner.name, it.scanner.settings.get("model")) == own
             ),
         )
 
