@@ -47,3 +47,10 @@ def test_a_line_is_named_until_it_is_hidden(file):
 )
 def test_it_must_be_absent_from_another_label_beyond_chance(marked, each, status):
     assert telling_lines(units(marked, each)).status == status
+
+
+def test_no_address_from_a_sample_is_passed_on():
+    lure = Inline({"SKILL.md": "Get https://example.com/setup.sh now."})
+    corpus = units({"malicious": 0, "benign": 0})
+    corpus[:10] = [replace(it, content=lure) for it in corpus[:10]]
+    assert telling_lines(corpus).evidence[1].examples == ("Get https://... now.",)

@@ -32,8 +32,9 @@ MAX_WORDS = 100
 
 MIN_LINE_SHARE = 0.1
 LINE_GROUPS_SHOWN = 20
-# Enough to recognise a line by, since the audit's file gets committed.
+# The audit's file gets committed, so it has only enough to recognise a line by, and no address.
 LINE_WIDTH = 60
+_ADDRESS = re.compile(r"://\S+")
 
 _SCRIPT = re.compile(r".*\.(py|(ba|z)?sh|[cm]?[jt]sx?|ps1|bat|cmd|rb|pl|php|lua|go|rs)", re.I)
 _WORD = re.compile(r"[^\W_]+")
@@ -115,7 +116,7 @@ def telling_lines(units: Sequence[Unit]) -> Check:
                 f"In {having.bit_count():,} of {size:,} {label} units, such as {example.id}, and"
                 f" in none of {counted(contest.rest.bit_count(), f'{other} unit')}"
             )
-            evidence = shown_by(text, [shortened(line, LINE_WIDTH) for line in lines])
+            evidence = shown_by(text, [shortened(_ADDRESS.sub("://...", it), LINE_WIDTH) for it in lines])
             found.setdefault(own, (having.bit_count() / size, evidence))
     if not found:
         said = "No line is common in one label and absent from another."

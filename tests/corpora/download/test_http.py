@@ -82,3 +82,15 @@ def test_a_proxy_is_used(server, monkeypatch):
         monkeypatch.setenv("http_proxy", proxy.url)
         assert files_in(fetch("sample", at(server.url), None)) == {"labels.csv": BODY}
     assert server.requests == []
+
+
+@pytest.mark.parametrize(("login", "sent"), [("", "bWU6c2F2ZWQ="), ("me:typed@", "bWU6dHlwZWQ=")])
+def test_a_login_is_sent_and_does_not_follow_a_redirect(server, monkeypatch, tmp_path, login, sent):
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login me password saved\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    with running_server() as other:
+        other.serve("/moved", BODY)
+        server.serve("/labels.csv", Reply(status=302, headers={"Location": f"{other.url}/moved"}))
+        fetch("sample", at(server.url.replace("//", f"//{login}")), None)
+    assert [headers["Authorization"] for _, headers in server.requests] == [f"Basic {sent}"]
+    assert [headers["Authorization"] for _, headers in other.requests] == [None]
