@@ -76,7 +76,7 @@ def test_a_leak_in_the_front_matter_survives_blinding(corpus, audit):
         ("benign/skill-1/it_test.py", "pytest-files"),
         ("benign/skill-1/tests.txt", "pytest-files"),
         ("conftest.py", "pytest-files"),
-        ("benign/loose.md", "warnings"),
+        ("benign/loose.txt", "warnings"),
     ],
 )
 def test_a_stray_file_is_named_and_never_run(name, check_id, corpus, audit):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from pytest_skillbench.analysis.families import group
-from pytest_skillbench.analysis.metrics import wilson
+from pytest_skillbench.analysis.metrics import family_of, wilson
 from pytest_skillbench.audit.checks import Check, Evidence, judged, shown_by
 from pytest_skillbench.audit.inspection import main_text
 from pytest_skillbench.model.policy import Policy
@@ -79,7 +79,9 @@ def size(units: Sequence[PlannedUnit], policy: Policy) -> Check:
         sizes.append(count := effective_size(in_class))
         text = f"{rate} rests on {counted(count, 'independent unit')}"
         if count:
-            text += f", so it is known to within {wilson(count / 2, count)[1] - 0.5:.3f} at worst"
+            copies = Counter(family_of(unit) for unit in in_class if unit.digest).values()
+            worth = sum(copies) ** 2 / sum(it * it for it in copies)  # as in every interval
+            text += f", so it is known to within {wilson(worth / 2, worth)[1] - 0.5:.3f} at worst"
         evidence.append(f"{text}.")
     return judged("size", min(sizes) >= MIN_INDEPENDENT_UNITS, *evidence)
 
