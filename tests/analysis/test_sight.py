@@ -9,6 +9,7 @@ from pytest_skillbench.analysis.sight import with_real_ids
 from pytest_skillbench.model.run import Scope, id_marks, opaque_id
 from pytest_skillbench.reports.scorecard import baseline_text, scorecard, scorecard_text
 from pytest_skillbench.store.scorecard_reader import read_scorecard
+from pytest_skillbench.trend.timeline import trend_point
 from support.assessments import rows_of
 from support.runs import make_row, make_run
 
@@ -86,3 +87,9 @@ def test_a_unit_that_was_left_out_is_known_by_its_opaque_id_too():
 def test_a_run_from_before_the_holdout_is_ranked_on_all_units():
     placings = leaderboard([assess(run_with(None)), assess(run_with("holdout"))])
     assert [placing.shared.units for placing in placings] == [42, 42]
+
+
+def test_a_trend_sees_no_change_of_corpus_between_a_scorecard_and_a_stored_run(tmp_path):
+    stored = run_with("holdout")
+    card = committed(stored, tmp_path)
+    assert trend_point(stored, card, []).change is trend_point(card, stored, []).change is None

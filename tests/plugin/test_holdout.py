@@ -33,7 +33,14 @@ def held(project):
 def test_nothing_that_a_session_prints_or_writes_names_them(held, workers):
     held.write("conftest.py", HOOK)
     files = ("--junitxml=junit.xml", "-ojunit_logging=all", "--skillbench-report=card.json")
-    loud = ("-v", "-rA", "--durations=0", "--skillbench-strict", "--skillbench-sample-text")
+    loud = (
+        "-vv",
+        "--setup-show",
+        "-rA",
+        "--durations=0",
+        "--skillbench-strict",
+        "--skillbench-sample-text",
+    )
     texts = [held.pytest(*RUN, workers, *files, *loud).out]
     texts += [(held.path / name).read_text() for name in ("junit.xml", "card.json", "hook.json")]
     texts.append(held.pytest(*RUN, "--collect-only").out)

@@ -50,7 +50,7 @@ class SkillScan:
     findings: tuple[Finding, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)  # pytest prints parameters, and a unit may hold its text
 class _FixtureParam:
     corpus: Corpus
     unit: Unit

@@ -1,7 +1,7 @@
 """Runs the test items, in an xdist worker or in the only process."""
 
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pytest
@@ -36,7 +36,7 @@ _ONLY_FOR_THE_STORE = {"scan": {"findings", "components", "report", "log", "trac
 class ScanCase:
     """The parameter of a test item. Items are collected before the plan and its tasks exist."""
 
-    unit: Unit
+    unit: Unit = field(repr=False)  # pytest prints parameters, and a unit may hold its text
     repeat: int
 
     @property

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pytest_skillbench.analysis.assessment import assess
 from pytest_skillbench.analysis.comparison.pairing import pair_up
 from pytest_skillbench.analysis.metrics import COVERAGE, Rate, Tally, marks, tally
+from pytest_skillbench.analysis.sight import hidden
 from pytest_skillbench.analysis.spending import Total
 from pytest_skillbench.model.run import Run, RunInfo, Status
 
@@ -128,7 +129,9 @@ def trend_point(run: Run, previous: Run | None, costs: Sequence[Total]) -> Trend
     )
 
 
-def _corpus_change(earlier: Run, later: Run) -> CorpusChange | None:
+def _corpus_change(previous: Run, run: Run) -> CorpusChange | None:
+    later, earlier = hidden(run, previous)  # a scorecard has opaque ids, and a stored run has not
+    assert earlier
     pairs, unpaired = pair_up(earlier, later)
     relabelled = sum(pair.base[0].unit.label != pair.unit.label for pair in pairs)
     added, removed, edited = map(

@@ -58,6 +58,11 @@ def localised(
                 f"{_difference(scanner.info, wanted)}. Install the same build, and pass "
                 "environment variables with //env:NAME=VALUE."
             )
+        if wanted.surroundings is None or scanner.info.surroundings != wanted.surroundings:
+            raise SetupError(
+                f"Nothing shows that its scanner {wanted.name} has the controller's rules. Name "
+                "their files in the profile's watch."
+            )
         tasks = _own_tasks(assignment, corpus)
     except SetupError as error:
         raise SetupError(f"The worker {worker} is refused. {error}") from None
