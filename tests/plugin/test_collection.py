@@ -151,8 +151,8 @@ def test_odd_names_cost_no_result_and_their_node_ids_can_be_pasted(project, work
 
 def test_listing_the_units_shows_the_corpuss_warnings(project):
     project.skills({"malicious/a": "malicious"})
-    project.write("corpus/malicious/lone.md", "x")
-    assert "warning: Left out 1 loose file" in project.bench("--collect-only", "-q").text
+    project.write("corpus/drafts/b/SKILL.md", "x")
+    assert "warning: Left out 1 folder" in project.bench("--collect-only", "-q").text
 
 
 def test_a_mistyped_node_id_is_refused_with_the_nearest(project):

@@ -5,16 +5,12 @@ The names are hashes of the real ones, so every run and baseline of a corpus agr
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from pytest_skillbench.analysis.breakdowns import RISK_FACET
 from pytest_skillbench.analysis.gates import parse_gate
 from pytest_skillbench.model.run import PlannedUnit, Row, Run, is_opaque, opaque_id
 from pytest_skillbench.model.scan import Failed
 from pytest_skillbench.model.unit import PART_FACET, is_held_out
-
-if TYPE_CHECKING:
-    from pytest_skillbench.analysis.assessment import Assessment
 
 # Figures are worked out from these values, which are no unit's own.
 _SHARED_FACETS = ("kind", PART_FACET, RISK_FACET)
@@ -105,7 +101,3 @@ class _Names:
             result = result.model_copy(update={"message": _WITHHELD})
         unit = replace(unit, id=self._id(unit.id), facets=facets, family=family)
         return replace(row, unit=unit, result=result)
-
-
-def in_sight(assessment: "Assessment") -> "Assessment":
-    return assessment

@@ -98,8 +98,9 @@ def skill(request: pytest.FixtureRequest) -> Skill:
 def skill_scan(request: pytest.FixtureRequest) -> SkillScan:
     case, config = _case(request), request.config
     try:
-        deadline = item_deadline(request.node, session_deadline(config))
-        scan = _scans(config, case).scan(case.unit, deadline)
+        scans = _scans(config, case)
+        default = session_deadline(config, scans.allowance)
+        scan = scans.scan(case.unit, item_deadline(request.node, default))
     except SetupError as error:
         raise pytest.fail.Exception(displayed(str(error)), pytrace=False) from None
     if isinstance(result := scan.result, Failed):
