@@ -47,7 +47,7 @@ def elsewhere(tmp_path_factory):
         ({"acme/rules/a.yar": "two"}, {}, "acme/rules/a.yar"),
         ({"acme/rules/new.yar": ""}, {}, "acme/rules/new.yar"),
         ({}, {"acme/removed.py": ""}, "acme/removed.py"),
-        ({"acme/tests/test_a.py": "", "acme/NOTES.md": ""}, {"acme/_version.py": ""}, None),
+        ({"acme/tests/a.py": "", "acme/A.md": ""}, {"acme/_version.py": "", "acme/_bin/b.py": ""}, None),
     ],
     ids=["edited", "added", "removed", "as built"],
 )
@@ -164,13 +164,16 @@ def test_an_agent_that_cannot_be_confined_is_refused(rig, elsewhere, monkeypatch
         ("open(f'{here}/words.txt')", "words.txt"),
         ("Path.home() / '.config' / 'acme'", "~/.config/acme"),
         ("expanduser('~/.acmerc')", "~/.acmerc"),
+        ("subprocess.run(['acme-engine', path])", "~/tools/acme-engine"),
         ("os.environ.get('ACME_LEVEL')", "$ACME_LEVEL"),
-        ("['~/.ssh/id_rsa', 'README.md', 'SKILL.md', '*.py', '/tmp', 'absent']  # the rules", None),
+        ("['~/.ssh/id_rsa', 'README.md', 'SKILL.md', '*.py', '/tmp', 'acme-engine']  # rules", None),
     ],
 )
 def test_confinement_by_default_never_hides_what_it_names(rig, elsewhere, monkeypatch, code, watch):
     write_files(rig.root, dict.fromkeys(("rules/a.yar", "words.txt", "README.md"), "x"))
     write_files(elsewhere, dict.fromkeys((".config/acme/a", ".acmerc", ".ssh/id_rsa"), "x"))
+    executables(elsewhere, {"tools/acme-engine": ""})
+    monkeypatch.setenv("PATH", f"{elsewhere}/tools", prepend=os.pathsep)
     monkeypatch.setenv("HOME", str(elsewhere))
     monkeypatch.setenv("ACME_LEVEL", "3")
     if watch:

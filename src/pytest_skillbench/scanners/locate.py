@@ -235,7 +235,8 @@ def _differing(running: Path, own: Path) -> list[str]:
         if name in theirs and name in ours:
             inner = name.partition("/")[2]  # an installer may change the executable bit
             return not filecmp.cmp(running / inner, own / inner, shallow=False)
-        return Path(name).suffix in kinds and not re.search("/tests?/", name)
+        unpaired = "/_[^/]*/" if name in theirs else "/tests?/"  # as in _bin and _vendor
+        return Path(name).suffix in kinds and not re.search(unpaired, name)
 
     names = {name for name, _ in theirs.items() ^ ours.items()}
     return sorted(it for it in names if not it.endswith("/_version.py") and differs(it))

@@ -34,12 +34,16 @@ _OF_THE_SHELL = re.compile(
 # A scanner names these because it looks for them in skills, or because it writes them.
 _NO_INPUT = re.compile(
     r"/(\.(ssh|aws|gnupg|netrc|npmrc|pypirc|docker|kube|git\w*|bash\w*|zsh\w*|profile|env|venv)"
-    r"|etc/(shadow|sudoers|cron[\w.]*)|\.skillbench|__pycache__)(/|$)"
+    r"|etc/(shadow|sudoers|cron[\w.]*)|\.skillbench|\.(pytest|mypy|ruff)_cache|__pycache__)(/|$)"
     r"|/(README[\w.]*|LICENSE[\w.]*|SKILL\.md|node_modules|[^/]*\.log)$|^/(dev|proc|sys|run)(/|$)"
+    r"|^/[^/]+$"
 )
 _OF_ANY_SKILL = ("", ".md", ".json", ".toml", *SCRIPTS)
 _SHARED_FOLDERS = (".config", ".cache", ".local/share", ".local")
 _QUOTED = re.compile(r"""(?=(["'`])([^"'`\s]+)\1)""")
+_STARTED = re.compile(
+    r"""\b(?:run|Popen|call|check_\w+|which|system|spawn\w*|exec\w*)\(\s*[\[(]?\s*["'`]([\w.-]+)"""
+)
 _WORD = re.compile(r"[\w.~/*@+-]{2,255}")
 _MAX_BYTES = 1 << 20
 _MAX_FILES = 2000
@@ -57,9 +61,14 @@ def named_by(scanner: Scanner, only: Iterable[Path] | None = None) -> Named:
     """What the scanner's code, command and variables name, or ``only`` these scripts."""
     profile, rootdir = scanner.profile, scanner.rootdir
     environment, endpoint = profile.environment(), scanner.endpoint
-    words = {file: _words(file) for file in (_own_files(scanner) if only is None else only)}
+    texts = {file: _text(file) for file in (_own_files(scanner) if only is None else only)}
     if only is None:
-        words[rootdir / CONFIG_NAME] = set(_WORD.findall(" ".join(getattr(profile, "command", ()))))
+        texts[rootdir / CONFIG_NAME] = " ".join(getattr(profile, "command", ()))
+    words: dict[Path, set[str]] = {}
+    started: set[str] = set()
+    for file, text in texts.items():
+        words[file], programs = _words(file, text)
+        started |= programs
     spelled = set[str]().union(*words.values())
     handled = {getattr(profile, "base_url_variable", None)}
     handled |= {*endpoint.key_variables, endpoint.key_target} if endpoint else set()
@@ -69,9 +78,9 @@ def named_by(scanner: Scanner, only: Iterable[Path] | None = None) -> Named:
         if not (ORDINARY_VARIABLE.fullmatch(name) or _OF_THE_SHELL.fullmatch(name))
     }
     paths = {path for file in words for path in _paths(words[file], file, rootdir)}
-    paths |= {rootdir / os.path.expanduser(environment[name]) for name in variables}
-    programs = (shutil.which(it, path=environment.get("PATH")) for it in spelled if "/" not in it)
-    paths |= set(map(Path, filter(None, programs)))
+    paths |= {os.path.join(rootdir, os.path.expanduser(environment[name])) for name in variables}
+    on_path = (shutil.which(it, path=environment.get("PATH")) for it in started if "/" not in it)
+    paths |= set(filter(None, on_path))
     found = {Path(os.path.realpath(path)) for path in paths if os.path.exists(path)}
     too_wide = {Path(os.path.realpath(Path.home() / name)) for name in _SHARED_FOLDERS}
     for place in (rootdir.resolve(), Path.home().resolve(), *(it.resolve().parent for it in words)):
@@ -95,18 +104,19 @@ def _surroundings(scanner: Scanner) -> str | None:
     info, rootdir = scanner.info, scanner.rootdir
     if scanner.profile.declares_inputs() and info.no_reuse is None:
         return info.fingerprint
-    named, commit = named_by(scanner), git(rootdir, "rev-parse", "--verify", "--quiet", "HEAD")
-    paths = set(named.paths)
+    commit = None
     if info.sandboxed:
-        commit = None
-        paths |= {rootdir / os.path.expanduser(it) for it in scanner.profile.sandbox_read}
-    elif commit is None:
-        return None
-    else:
+        paths = {rootdir / os.path.expanduser(it) for it in scanner.profile.sandbox_read}
+    elif commit := git(rootdir, "rev-parse", "--verify", "--quiet", "HEAD"):
         top = Path((git(rootdir, "rev-parse", "--show-toplevel") or "").removesuffix("\n"))
         edited = git(top, "diff", "HEAD", "--name-only", "--no-renames", "-z") or ""
-        paths |= {top / name for name in edited.split("\0") if name}
-    files = {file for path in paths for file in _files(path)} - {rootdir.resolve() / CONFIG_NAME}
+        paths = {top / name for name in edited.split("\0") if name}
+    else:
+        return None
+    named = named_by(scanner)
+    paths |= {path for path in named.paths if not is_installed(path)}
+    files = {file for path in paths for file in _files(path)}
+    files.discard(rootdir.resolve() / CONFIG_NAME)  # the fingerprint has the keys that count
     contents = [(name_of(it, rootdir.resolve()), _content(it)) for it in files]
     environment = scanner.profile.environment()
     values = {it: environment[it] for it in named.variables if not is_secret_name(it)}
@@ -123,40 +133,43 @@ def _own_files(scanner: Scanner) -> Iterator[Path]:
         yield from (it for it in _files(path) if it == path or it.suffix in SCRIPTS)
 
 
-def _words(file: Path) -> set[str]:
-    """Those that may be names: in Python and JavaScript the strings, and elsewhere any word."""
-    try:
-        with file.open("rb") as opened:
-            text = opened.read(_MAX_BYTES).decode(errors="replace")
-    except OSError:
-        return set()
-    if "\0" in text:
-        return set()
+def _text(file: Path) -> str:
+    with suppress(OSError), file.open("rb") as opened:
+        text = opened.read(_MAX_BYTES).decode(errors="replace")
+        return "" if "\0" in text else text
+    return ""
+
+
+def _words(file: Path, text: str) -> tuple[set[str], set[str]]:
+    """Those that may name a file or a variable, and those that may name a program to start.
+
+    In Python and JavaScript these are strings. Elsewhere any word may be either.
+    """
     if file.suffix in (".py", *NODE_SCRIPTS) or re.match(r"#!.*\b(python|node)", text):
         parts = [it for _, it in _QUOTED.findall(text)]
         parts += re.findall(r"(?<=process\.env\.)\w+|\bdotenv\b", text)
-    else:
-        parts = [line for line in text.splitlines() if not line.lstrip().startswith("#")]
-    return set(_WORD.findall(" ".join(parts)))
+        return set(_WORD.findall(" ".join(parts))), set(_STARTED.findall(text))
+    words = set(_WORD.findall(re.sub(r"(?m)^\s*#.*", "", text)))
+    return words, words
 
 
-def _paths(words: set[str], file: Path, rootdir: Path) -> Iterator[Path]:
+def _paths(words: set[str], file: Path, rootdir: Path) -> Iterator[str]:
     """Each place that a word of this file may mean."""
     home, folder = Path.home(), file.resolve().parent
     outer = {*rootdir.resolve().parents, home, *home.parents}
     bases = {rootdir, folder, *(set(folder.parents[:2]) - outer)}
     bases |= {home / name for name in _SHARED_FOLDERS if name.partition("/")[0] in words}
     for word in words:
-        if word.startswith("*") and Path(word).suffix not in _OF_ANY_SKILL:
-            yield from (folder / it for it in glob.iglob(word, root_dir=folder))
+        if word.startswith("*") and os.path.splitext(word)[1] not in _OF_ANY_SKILL:
+            yield from (f"{folder}/{it}" for it in glob.iglob(word, root_dir=folder))
         if "*" in word:
             word = os.path.dirname(word.partition("*")[0])
         inner = word.removeprefix("~").lstrip("/")  # a variable may have stood before the slash
-        yield from (base / inner for base in bases)
+        yield from (f"{base}/{inner}" for base in bases)
         if word.startswith("/"):
-            yield Path(word)
+            yield word
         if inner != word or inner.startswith("."):
-            yield home / inner
+            yield f"{home}/{inner}"
 
 
 def _files(path: Path) -> list[Path]:
