@@ -193,7 +193,7 @@ def test_confinement_by_default_never_hides_what_it_names(rig, elsewhere, monkey
     ],
 )
 def test_the_surroundings_change_with_what_an_unwatched_scanner_may_read(rig, files, same):
-    code = "['rules', 'ignored.yar', 'scans.log']"
+    code = "['rules', 'ignored.yar', 'scans.log']\nopen('notes.txt', 'a')"
     names = ("tracked.txt", "rules/a.yar", "ignored.yar", "card.json")
     write_files(rig.root, dict.fromkeys(names, '{"skillbench_version": "0"}'))
     write_files(rig.root, {".gitignore": "ignored.yar", "ignored.yar": "old"})

@@ -105,10 +105,3 @@ def _tables(corpus: Corpus) -> list[Path]:
         return []
     entries = Path(corpus.info.location).glob("*")
     return [each for each in entries if each.suffix.lower() in TABLE_SUFFIXES]
-
-
-SUGGESTION = ""
-
-
-def suggests_sandbox(scanner: Scanner, corpus: Corpus) -> bool:
-    return False

@@ -118,9 +118,6 @@ class Sources:
         self._changed = tuple(sorted(names))
         return self._changed
 
-    def copy_notices(self, rootdir: Path) -> tuple[str, ...]:
-        return ()
-
     def drop_stale_bytecode(self, prefix: str | None) -> None:
         """Python trusts bytecode whose source has the same size and time, even after an edit.
 

@@ -44,6 +44,12 @@ _QUOTED = re.compile(r"""(?=(["'`])([^"'`\s]+)\1)""")
 _STARTED = re.compile(
     r"""\b(?:run|Popen|call|check_\w+|which|system|spawn\w*|exec\w*)\(\s*[\[(]?\s*["'`]([\w.-]+)"""
 )
+# A line that names a file in order to write it.
+_WRITING = re.compile(
+    r"""^(?=.{,200}$).*(, *["'][aw]b?["']\)|\.write_(text|bytes)|(append|write)File|>> ?["$\w/]"""
+    r"|\b(?i:log(_?file|_?path)?) ?=).*",
+    re.MULTILINE,
+)
 _WORD = re.compile(r"[\w.~/*@+-]{2,255}")
 _MAX_BYTES = 1 << 20
 _MAX_FILES = 2000
@@ -67,7 +73,7 @@ def named_by(scanner: Scanner, only: Iterable[Path] | None = None) -> Named:
     words: dict[Path, set[str]] = {}
     started: set[str] = set()
     for file, text in texts.items():
-        words[file], programs = _words(file, text)
+        words[file], programs = _words(file, _WRITING.sub("", text))
         started |= programs
     spelled = set[str]().union(*words.values())
     handled = {getattr(profile, "base_url_variable", None)}
