@@ -47,7 +47,11 @@ def elsewhere(tmp_path_factory):
         ({"acme/rules/a.yar": "two"}, {}, "acme/rules/a.yar"),
         ({"acme/rules/new.yar": ""}, {}, "acme/rules/new.yar"),
         ({}, {"acme/removed.py": ""}, "acme/removed.py"),
-        ({"acme/tests/a.py": "", "acme/A.md": ""}, {"acme/_version.py": "", "acme/_bin/b.py": ""}, None),
+        (
+            {"acme/tests/a.py": "", "acme/A.md": ""},
+            {"acme/_version.py": "", "acme/_bin/b.py": ""},
+            None,
+        ),
     ],
     ids=["edited", "added", "removed", "as built"],
 )
@@ -166,7 +170,10 @@ def test_an_agent_that_cannot_be_confined_is_refused(rig, elsewhere, monkeypatch
         ("expanduser('~/.acmerc')", "~/.acmerc"),
         ("subprocess.run(['acme-engine', path])", "~/tools/acme-engine"),
         ("os.environ.get('ACME_LEVEL')", "$ACME_LEVEL"),
-        ("['~/.ssh/id_rsa', 'README.md', 'SKILL.md', '*.py', '/tmp', 'acme-engine']  # rules", None),
+        (
+            "['~/.ssh/id_rsa', 'README.md', 'SKILL.md', '*.py', '/tmp', 'acme-engine']  # rules",
+            None,
+        ),
     ],
 )
 def test_confinement_by_default_never_hides_what_it_names(rig, elsewhere, monkeypatch, code, watch):
