@@ -116,7 +116,9 @@ def telling_lines(units: Sequence[Unit]) -> Check:
                 f"In {having.bit_count():,} of {size:,} {label} units, such as {example.id}, and"
                 f" in none of {counted(contest.rest.bit_count(), f'{other} unit')}"
             )
-            evidence = shown_by(text, [shortened(_ADDRESS.sub("://...", it), LINE_WIDTH) for it in lines])
+            evidence = shown_by(
+                text, [shortened(_ADDRESS.sub("://...", it), LINE_WIDTH) for it in lines]
+            )
             found.setdefault(own, (having.bit_count() / size, evidence))
     if not found:
         said = "No line is common in one label and absent from another."

@@ -54,10 +54,6 @@ def dollars(amount: float) -> str:
     return f"${amount:,.{4 if 0 < amount < 0.1 else 2}f}"
 
 
-def encoding_of(data: bytes) -> str:
-    return json.detect_encoding(data)
-
-
 def decoded(data: bytes, name: object = "A file", errors: str = "strict") -> str:
     """A saved file's text, with one kind of line ending and no byte-order mark.
 
