@@ -234,7 +234,7 @@ def model():
 @pytest.fixture
 def asking(model):
     keys = {"provider": "openai-compatible", "model": "mock", "key_variable": "MOCK_KEY"}
-    return keys | {"base_url": model.url, "base_url_variable": "URL"}
+    return keys | {"base_url": model.url, "base_url_variable": "URL", "sandbox": False}
 
 
 FAILS_OPEN = "try: ask()\nexcept ValueError: answer = dict(verdict='benign', note='bad JSON')"
