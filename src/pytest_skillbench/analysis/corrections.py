@@ -32,7 +32,7 @@ def corrected(run: Run) -> Corrected | None:
     return Corrected(
         relabelled=sum(it.id in planned for it in corrections),
         excluded=sum(it.label is None for it in corrections),
-        published=tally(marked, run.info.repeats),
+        published=tally(marked),
     )
 
 

@@ -196,7 +196,7 @@ def _fields(row: Row, policy: Policy) -> tuple[str, ...]:
     return (cell, "reason_met" if cell is Cell.TP and row.as_expected else "reason_unmet")
 
 
-def tally(marked: Iterable[Marks], repeats: int = 1) -> Tally:
+def tally(marked: Iterable[Marks]) -> Tally:
     by_family: dict[str, list[str]] = defaultdict(list)
     for family, fields in marked:
         by_family[family] += fields
