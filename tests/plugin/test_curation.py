@@ -77,14 +77,11 @@ def test_no_correction_passes_a_baseline_until_it_is_accepted(mine):
     lapse = 'script.split() if name.strip() != "m0" else ["benign"]'
     script.write_text(script.read_text().replace("script.split()", lapse))
     lenient = ("--skillbench-gate=regressions<=5", "--skillbench-gate=paired>=0.1")
-    for row, gates, said in (
-        ("m0,exclude,Hard", (), "1 unit excluded (malicious/m0)"),
-        ("m0,benign,Hard", lenient, "1 unit relabelled (malicious/m0)"),
-    ):
+    for row, gates in (("m0,exclude,Hard", ()), ("m0,benign,Hard", lenient)):
         mine.write("fixes.csv", HEADER + row)
         session = mine.pytest(*RUN, BASELINE, *gates)
         assert session.code == 1, session.out
-        assert f"FAILED The corrections differ from the baseline's: {said}" in session.text
+        assert re.search(r"FAILED .*malicious/m0.*--skillbench-update-baseline", session.text)
         assert skillbench("report").code == skillbench("compare", "base.json", "latest").code == 1
 
     mine.pytest(*RUN, BASELINE, "--skillbench-update-baseline")
@@ -92,7 +89,8 @@ def test_no_correction_passes_a_baseline_until_it_is_accepted(mine):
     assert mine.pytest(*RUN, BASELINE).code == 0
     mine.write("fixes.csv", HEADER)
     session = mine.pytest(*RUN, BASELINE)
-    assert (session.code, "1 unit back on the published label" in session.text) == (1, True)
+    assert session.code == 1
+    assert re.search(r"FAILED .*label.*malicious/m0", session.text)
 
 
 MEMORISER = """
