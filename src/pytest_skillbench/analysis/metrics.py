@@ -7,6 +7,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
 from pytest_skillbench.model.policy import Cell, Policy
@@ -197,18 +198,19 @@ def _fields(row: Row, policy: Policy) -> tuple[str, ...]:
 
 
 def tally(marked: Iterable[Marks]) -> Tally:
+    marked = list(marked)
+    sizes = Counter(map(attrgetter("family"), marked))
     by_family: dict[str, list[str]] = defaultdict(list)
-    for family, fields in marked:
-        by_family[family] += fields
+    for family, fields in marked if len(sizes) < len(marked) else ():
+        if sizes[family] > 1:
+            by_family[family] += fields
+    # Most rows and most families are alike, so each kind is counted once.
+    kinds = Counter(map(tuple, by_family.values()))
+    families = tuple((Tally(**Counter(it), families=()), count) for it, count in kinds.items())
     counts: Counter[str] = Counter()
-    families = []
-    # Most families are alike, so each kind is tallied once.
-    for fields, count in Counter(map(tuple, by_family.values())).items():
-        own = Counter(fields)
-        counts.update({name: scans * count for name, scans in own.items()})
-        if len(fields) > 1:
-            families.append((Tally(**own, families=()), count))
-    return Tally(**counts, families=tuple(families))
+    for fields, rows in Counter(map(attrgetter("fields"), marked)).items():
+        counts.update(dict.fromkeys(fields, rows))
+    return Tally(**counts, families=families)
 
 
 def wilson(hits: float, total: float) -> Interval:

@@ -25,16 +25,16 @@ def hidden(run: Run, base: Run | None, *, names_holdout: bool = False) -> tuple[
     runs = [run, base] if base else [run]
     if not any(held for each in runs for _, held in _parts(each)):
         return run, base
-    parts = {opaque_id(name): held for each in reversed(runs) for name, held in _parts(each)}
-    held_out = {key for key, held in parts.items() if held and not names_holdout}
-    units = [row.unit for each in runs for row in each.rows]
-    in_sight = {it for unit in units if opaque_id(unit.id) not in held_out for it in _traits(unit)}
-    traits = {it for unit in units for it in _traits(unit)}
+    keys = {name: opaque_id(name) for each in runs for name, _ in _parts(each)}
+    parts = {keys[name]: held for each in reversed(runs) for name, held in _parts(each)}
+    held_out = {name for name, key in keys.items() if parts[key] and not names_holdout}
+    traits: set[str] = set()
+    in_sight: set[str] = set()
+    for row in (row for each in runs for row in each.rows):
+        (traits if row.unit.id in held_out else in_sight).update(_traits(row.unit))
     gated = {value.casefold() for it in run.info.gates if (value := parse_gate(it).value)}
     in_sight |= {it for it in traits if it.casefold() in gated}
-    ids = (name for each in runs for name, _ in _parts(each))
-    known = [*(it for it in ids if opaque_id(it) not in held_out), *in_sight]
-    names = _Names(known, held_out)
+    names = _Names(in_sight | (keys.keys() - held_out), held_out)
     return names.run(run), base and names.run(base)
 
 
@@ -80,12 +80,11 @@ class _Names:
         )
 
     def _id(self, name: str) -> str:
-        key = opaque_id(name)
-        return key if key in self._held_out else self._real.get(key, name)
+        return opaque_id(name) if name in self._held_out else self._real.get(name, name)
 
     def _row(self, row: Row) -> Row:
         unit, result = row.unit, row.result
-        is_hidden = opaque_id(unit.id) in self._held_out
+        is_hidden = unit.id in self._held_out
         if not is_hidden and not is_opaque(unit.id):
             return row
 
