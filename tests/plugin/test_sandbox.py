@@ -213,6 +213,6 @@ def test_a_possible_agent_is_confined_unasked_in_every_way_of_scanning(project, 
     assert project.store.load("latest").rows[0].result.verdict == "benign"
     assert "1 passed" in project.pytest("test_mine.py").text
     monkeypatch.chdir(project.path)
-    assert "(sandboxed)" in skillbench("scan", "corpus/benign/a").out
+    assert "(sandboxed)" in skillbench("scan", "benign/a").out
     monkeypatch.setenv("PATH", str(project.temp))  # it has no bubblewrap
     assert "add sandbox = false" in skillbench("check", "scripted", "--corpus=corpus").err
