@@ -52,7 +52,7 @@ def test_gates_prevalence_and_reports_are_read_as_pytest_reads_them(command):
     gates = ("--gate=fpr<=0", "--gate= fpr<=0 ", "--min-recall=0.6")
     finished = skillbench(*command, *gates, "--prevalence=5%", "--report=~/card.json")
     assert finished.code == 1
-    assert finished.out.endswith(f"Wrote {Path.home() / 'card.json'}\n")
+    assert finished.out.endswith("Wrote home/card.json\n")
     assert card("home/card.json")["run"]["gates"] == ["recall>=0.6", "fpr<=0"]
     assert card("home/card.json")["context"]["prevalence"] == 0.05
 

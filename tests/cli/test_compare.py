@@ -20,7 +20,8 @@ def compare(tmp_path):
     def run(runs, *options):
         paths = [tmp_path / "base.json", tmp_path / "head.json"]
         for each, path in zip(runs, paths, strict=True):
-            save([assess(each)], [path])
+            is_copy = path.stem == "head" and each.info.id == runs[0].info.id
+            save([assess(each.with_info(id="4ead00000000") if is_copy else each)], [path])
         return skillbench("compare", *paths, "--db", tmp_path / "none.duckdb", *options)
 
     return run

@@ -44,9 +44,9 @@ def test_a_scorecard_needs_no_database_but_must_share_units(project):
     make_the_scanner_miss_b(project)
     project.write("scanners.toml", SCRIPTED.replace("true", "false"))
     session = project.bench(SCORECARD, "--skillbench-db=new.duckdb", "--skillbench-report=new.json")
-    assert session.code == 0, session.out
+    assert session.code == 1, session.out
     comparison = project.json("new.json")["comparison"]
-    assert comparison["conclusion"] == "inconclusive"  # one flip of a noisy scanner
+    assert comparison["conclusion"] == "worse"  # its rule vanished on every rescan
     assert [unit["id"] for unit in comparison["regressed"]] == ["malicious/b"]
 
     project.scanned()
@@ -104,5 +104,5 @@ def test_a_sample_is_the_sampled_baselines_own_units(project):
     project.pytest(*bench, "--skillbench-report=base.json")
     drawn = set(project.outcomes())
     label(range(1, 30))
-    assert project.pytest(*bench, SCORECARD, "--skillbench-seed=7").code == 0
+    assert project.pytest(*bench, SCORECARD, "--skillbench-seed=7").code == 1  # for the labels
     assert set(project.outcomes()) == drawn

@@ -106,9 +106,9 @@ def test_the_file_diffs_by_what_changed(project):
 def test_a_run_that_proves_less_does_not_replace_the_baseline(project):
     project.bench(*UPDATE)
     kept = (project.path / "base.json").read_text()
-    project.bench(*UPDATE, "-k", "benign").assert_refused("would drop 6 units")
-    project.bench(*UPDATE, "--skillbench-shard=1/2").assert_refused("needs a whole run")
-    project.bench(*UPDATE, "--skillbench=demo").assert_refused("a baseline of corpus with one of")
+    project.bench(*UPDATE, "-k", "benign").assert_refused("leaves out 6 units")
+    project.bench(*UPDATE, "--skillbench-shard=1/2").assert_refused("is only a shard")
+    project.bench(*UPDATE, "--skillbench=demo").assert_refused("is of demo, and the baseline of")
     project.bench(UPDATE[1], "--skillbench-baseline=latest").assert_refused("needs a file")
     project.write("package.json", '{"name": "mine"}')
     project.bench(UPDATE[1], "--skillbench-baseline=package.json").assert_refused("delete it")
@@ -116,7 +116,10 @@ def test_a_run_that_proves_less_does_not_replace_the_baseline(project):
     edit_scanner(project, "scan = lambda path: {'outcome': 'error'}")
     for stop, why in (([], "scored nothing"), (["-x"], "did not finish")):
         session = project.bench(*UPDATE, *stop)
-        assert (session.code, f"Did not write base.json: the run {why}" in session.out) == (1, True)
+        assert (session.code, f"Kept base.json as it was: the run {why}" in session.out) == (
+            1,
+            True,
+        )
     assert (project.path / "base.json").read_text() == kept
 
 

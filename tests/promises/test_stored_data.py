@@ -41,12 +41,16 @@ def without(card, keys):
 
 def test_the_database_gives_the_scorecard_that_was_written_then(released):
     card = released / "now.json"
-    skillbench("report", "second", "--db", released / "results.duckdb", "--report", card)
+    database = released / "results.duckdb"
+    skillbench("report", "second", "--holdout", "--db", database, "--report", card)
     now, then = json.loads(card.read_text()), json.loads((released / "second.json").read_text())
     # Two figures are no longer worked out as they were: see "Near-copies" and "Context" in
     # docs/reference/metrics.md.
     if then["families"]:
         then = without(then, {"low", "high"})
+    # A relabelled unit is no longer paired, and a baseline keeps its own threshold.
+    if "comparison" in then:
+        then["comparison"] = without(then["comparison"], {"relabelled", "threshold_misfits"})
     if now["context"]["precision_at_prevalence"]["value"] is None:
         then["context"] = without(then["context"], {"value", "worst", "best"})
     assert [key for key in then if not holds(now[key], then[key])] == []
@@ -60,11 +64,13 @@ def test_every_row_is_there_with_those_of_the_journals(released):
 
 
 def test_the_scorecard_still_serves_as_a_baseline(released):
-    compared = skillbench(
-        "compare", released / "second.json", "second", "--db", released / "results.duckdb"
-    )
+    """The copy has another id, since a run is not compared with itself."""
+    card = json.loads((released / "second.json").read_text())
+    card["run"]["id"] = "0" * 12
+    (base := released / "copy.json").write_text(json.dumps(card))
+    compared = skillbench("compare", base, "second", "--db", released / "results.duckdb")
     assert compared.err == ""
-    assert "same" in compared.out
+    assert "Comparison: same" in compared.out
 
 
 def test_every_named_query_runs_on_it(released):

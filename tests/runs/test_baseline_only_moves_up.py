@@ -329,7 +329,7 @@ FAULTS = {
     ],
     "A label has changed": [overlooking("relabelled")],
     "A new unit is wrong": [overlooking("new")],
-    "An edit hides a loss": [overlooking("edited")],
+    "An edit hides a loss|The scanner is worse": [overlooking("edited")],
     "A unit that was right is gone": [overlooking("gone")],
 }
 

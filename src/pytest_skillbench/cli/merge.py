@@ -13,7 +13,12 @@ from pytest_skillbench.cli.assessing import (
 from pytest_skillbench.cli.common import FILE, db_option, name_option, rootdir
 from pytest_skillbench.cli.presenting import present
 from pytest_skillbench.reports.saving import check_report_paths
-from pytest_skillbench.runs.criteria import Criteria, Judge, with_project_criteria
+from pytest_skillbench.runs.criteria import (
+    Criteria,
+    Judge,
+    check_baseline_option,
+    with_project_criteria,
+)
 from pytest_skillbench.runs.outputs import check_reports
 from pytest_skillbench.runs.rootdir import find_project
 from pytest_skillbench.runs.shards import check_one_baseline, merged_record, newest_shards
@@ -42,12 +47,14 @@ def command(
     shards' own gates and baseline unless an option replaces them. The ini file gives those that
     the shards lack.
     """
+    project = find_project(Path.cwd())
+    check_baseline_option(criteria, project)
     shards = [(store, info.id) for store in map(Store, databases) for info in newest_shards(store)]
     runs = [store.load(run_id) for store, run_id in shards]
     merged = merged_record(runs)
     if not criteria.baseline:
         check_one_baseline(runs)
-    target, project = Store(db), find_project(Path.cwd())
+    target = Store(db)
     criteria = with_project_criteria(criteria, project, merged)
     reports = reports or tuple(project.paths("report", "reports"))
     check_report_paths(reports)

@@ -109,7 +109,7 @@ def baseline_text(assessment: Assessment) -> str:
     run = card["run"] = {key: it for key, it in card["run"].items() if key not in _JUDGEMENT}
     this_run = _take_line(run, [key for key in run if key not in _SET_UP])
     effort = _take_line(card, ["scans", "calls", "spending"])
-    build = _take_line(run["scanner"], ["source_hash", "fingerprint"])
+    build = _take_line(run["scanner"], ["source_hash", "fingerprint", "surroundings"])
     # No string holds a raw line break, so these are found only where they are meant.
     figures = (
         json.dumps(card, indent=2)

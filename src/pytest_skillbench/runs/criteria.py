@@ -93,8 +93,7 @@ def with_project_criteria(typed: Criteria, project: Project, own: RunInfo | None
     if baseline and (is_file(file := project.paths("baseline", "baseline")[-1])):
         baseline = str(file)
     if typed.baseline == "":
-        if not baseline:
-            raise SetupError(_EMPTY_BASELINE)
+        check_baseline_option(typed, project)
         gates, baseline = [it for it in gates if not parse_gate(it).on_comparison], None
     ini = parse_criteria(
         "The ini key skillbench_",
@@ -112,6 +111,12 @@ def with_project_criteria(typed: Criteria, project: Project, own: RunInfo | None
         prevalence=typed.prevalence or ini.prevalence,
         strict=ini.strict,
     )
+
+
+def check_baseline_option(typed: Criteria, project: Project) -> None:
+    """An empty one may only clear the ini file's."""
+    if typed.baseline == "" and not project.value("baseline"):
+        raise SetupError(_EMPTY_BASELINE)
 
 
 def _policy_keys(project: Project) -> dict[str, Any]:
