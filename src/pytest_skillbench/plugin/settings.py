@@ -18,7 +18,7 @@ import pytest
 
 from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.secrets import MASK, Secrets, is_secret_name
+from pytest_skillbench.model.secrets import MASK, Secrets, is_secret_name, typed_secrets
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.plugin.argument_files import typed_arguments
 from pytest_skillbench.plugin.options import INI_TYPES, overridden
@@ -124,8 +124,10 @@ def database(config: pytest.Config) -> Path:
 
 def command(arguments: list[str]) -> str:
     """Only an option's value is quoted, as people type it."""
-    words = ["pytest"]
-    for argument in map(Secrets().mask, arguments):
+    words, secrets = ["pytest"], Secrets()
+    for secret in typed_secrets(each for each in arguments if "://" in each):
+        secrets.add(secret)
+    for argument in map(secrets.mask, arguments):
         argument = _WORKER_VARIABLE.sub(_masked_if_secret, argument)
         option, equals, value = argument.partition("=")
         has_value = equals and re.fullmatch(r"--[\w-]+", option)
