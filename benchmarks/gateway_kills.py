@@ -41,6 +41,7 @@ def prepare(project: Path, url: str) -> None:
     (project / "careless.py").write_text(SCANNER)
     (project / "scanners.toml").write_text(
         f'[scanners.careless]\ncallable = "careless:scan"\nwatch = ["careless.py"]\n'
+        "sandbox = false\n"
         f'base_url = "{url}"\nbase_url_variable = "URL"\nkey_variable = "MODEL_KEY"\n'
     )
     for number in range(UNITS):

@@ -1,8 +1,6 @@
 """Calls that fail: what is tried again, what a scan's outcome becomes, and what stops a run."""
 
 import json
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 
@@ -12,7 +10,7 @@ from pytest_skillbench.gateway.faults import Cause, Fault, fault_of
 from pytest_skillbench.gateway.protocol import Drill, Target
 from pytest_skillbench.gateway.throttle import Outage
 from pytest_skillbench.model.errors import SetupError
-from support.gateways import CALL_COST, eventually, failed, gateway_to, served
+from support.gateways import failed, gateway_to, served
 from support.talking_model import Fail, Say
 
 
@@ -30,6 +28,7 @@ NO_CREDIT = error("Your credit balance is too low to access the Anthropic API.")
 BAD_KEY = [error("API key not valid. Please pass a valid API key.", status="INVALID_ARGUMENT")]
 NO_MODEL = error("The model `gpt-9` does not exist or you do not have access to it.")
 TOO_LONG = error("Too many tokens.", code="context_length_exceeded")
+POLICY = error("This was flagged.", code="cyber_policy")
 FILTERED = "content_filter: PROHIBITED_CONTENT"
 
 
@@ -39,6 +38,23 @@ FILTERED = "content_filter: PROHIBITED_CONTENT"
         (400, NO_CREDIT, "no_credit"),
         (429, error("You exceeded your current quota.", code="insufficient_quota"), "no_credit"),
         (402, "Payment required", "no_credit"),
+        *(
+            (it, error("Ask an admin.", type="budget_exceeded"), "no_credit")
+            for it in (400, 422, 429)
+        ),
+        (400, error("OpenAIException - Budget has been exceeded! Current cost: 14"), "no_credit"),
+        (429, error("No deployments available - crossed budget: 0.36 >= 0.3"), "no_credit"),
+        (429, error("No.", details={"error_code": "enforced_spend_limit_reached"}), "no_credit"),
+        (200, error("Rate limit exceeded: free-models-per-day", code=429), "no_credit"),
+        (200, error("Rate limit exceeded: free-models-per-min", code=429), "throttled"),
+        (200, error("Buy more.", code=402), "no_credit"),
+        (403, error("Key limit exceeded (total limit)"), "no_credit"),
+        (429, error("Rate limit reached for `llama` on tokens per day (TPD)"), "no_credit"),
+        (400, error("Cannot parse: send a daily report, once per day"), "request_refused"),
+        (400, error("The thinking budget exceeds max_tokens."), "request_refused"),
+        (400, POLICY, "content_filter"),
+        (200, error("No.", code="bio_policy"), "content_filter"),
+        (403, error("No.", code="misalignment_policy_violation"), "content_filter"),
         (429, gemini_quota("GenerateRequestsPerDayPerProjectPerModel"), "no_credit"),
         (429, gemini_quota("GenerateRequestsPerMinutePerProjectPerModel"), "throttled"),
         (429, error("Rate limit reached for gpt-5 on tokens per min."), "throttled"),
@@ -148,28 +164,6 @@ def test_a_providers_own_finish_reason_is_a_failure(worker, model, finish, reaso
     worker.post(stream=stream)
     tally = worker.end()
     assert (tally.failure.reason, tally.calls[0].recording_id) == (reason, None)
-
-
-@pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("route", ["/chat/completions", "/responses", "/messages"])
-def test_a_reply_that_is_cut_before_it_answers_is_a_failure(worker, model, route, stream):
-    def is_good(text, tool_input=None, **request):
-        model.script.append(Say(text, tool_input, finish="length"))
-        worker.begin()
-        worker.post(route=route, stream=stream, **request)
-        tally = worker.end()
-        assert tally.failure is None or tally.failure.reason == "bad_model_reply"
-        assert (tally.failure is None) == bool(tally.calls[0].recording_id)
-        return tally.failure is None
-
-    as_json = {"response_format": {"type": "json_object"}}
-    assert not is_good("")
-    assert not is_good('{"verd', **as_json)
-    assert not is_good("", max_tokens=1, system="A whole skill. " * 30)
-    assert is_good("", max_tokens=1)
-    assert is_good("Yes, because")
-    assert is_good('{"verdict": 1} And', **as_json)
-    assert is_good("", {"path": "a"})
 
 
 def test_a_higher_token_limit_makes_a_cut_reply_good(worker, model):
@@ -306,18 +300,36 @@ def test_an_outage_is_given_time_and_one_bad_unit_is_none():
     assert outage.is_hopeless("one more", fault, 9300)
 
 
-def test_a_budget_holds_however_many_calls_are_asked_at_once(model):
-    answer = threading.Event()
-    with gateway_to(model, budget=3.5 * CALL_COST) as worker, ThreadPoolExecutor(20) as pool:
-        worker.begin()
-        worker.ask("z")
-        model.otherwise = lambda heard: Say(after=answer)
-        asked = [pool.submit(worker.post, letter) for letter in "abcdefghijklmnopqrst"]
-        eventually(lambda: len(model.heard) > 2)
-        answer.set()
-        assert [each.result().status_code for each in asked].count(200) == 3
-        tally = worker.end()
-        assert worker.lane.admit().reason == "budget"
-    assert (tally.failure.outcome, tally.failure.reason) == ("not_scanned", "budget")
-    assert "is spent" in tally.stop
-    assert len(model.heard) == 4
+def test_policy_refusals_on_three_units_stop_the_run_and_a_filters_do_not(model):
+    with gateway_to(model) as worker:
+        stops = []
+        for body in [error("Filtered.", code="content_filter")] * 4 + [POLICY] * 3:
+            model.otherwise = lambda heard, body=body: Fail(400, body)
+            worker.begin()
+            worker.post("a"), worker.post("b")
+            stops.append(worker.end().stop)
+    assert stops[:6] == [None] * 6
+    assert "usage policy" in stops[6]
+    assert "(HTTP 400: This was flagged.)" in stops[6]
+    assert len(model.heard) == 13
+
+
+def test_a_safety_identifier_goes_where_it_is_taken_and_does_not_upset_replay(model, tmp_path):
+    def sent(name, **request):
+        assert worker.post(model=name, **request).ok
+        body = model.heard[-1].body
+        return body.get("safety_identifier") or body.get("metadata")
+
+    with gateway_to(model, tmp_path / "db") as worker:
+        worker.begin("bytes")
+        assert sent("gpt-5.4") == sent("openai/o3", route="/responses") == "pytest-skillbench"
+        assert sent("claude-sonnet-4-5", route="/messages") == {"user_id": "pytest-skillbench"}
+        assert sent("gpt-5.4", safety_identifier="mine") == "mine"
+        assert sent("gemini-2.5-pro") is None
+        model.script.append(Fail(400, error("Unknown name safety_identifier")))
+        assert sent("gpt-5.5", stream=True) is None
+        assert "stream_options" in model.heard[-1].body
+        assert worker.end().failure is None
+        worker.begin("bytes")
+        worker.post(model="gpt-5.4")
+        assert served(worker.end()) == ["replayed"]

@@ -42,6 +42,7 @@ base_url_variable = "MODEL_URL"
 key_variable = "MODEL_KEY"
 price = {{ prompt = 10, completion = 100, cached = 1 }}
 backoff_seconds = 0.01
+sandbox = false
 """
 
 
@@ -159,8 +160,8 @@ def test_failures_that_the_scanner_hides_are_not_scored(project, model):
     ) == [
         ("scored", None, 1, 2),
         ("scored", None, 1, 2),
-        ("rejected", "content_filter", 1, 1),
-        ("degraded", "model_unavailable", 3, 1),
+        ("rejected", "content_filter", 1, 2),
+        ("degraded", "model_unavailable", 3, 4),
     ]
     assert "the provider would not take 1 malicious" in session.text
 
@@ -172,6 +173,28 @@ def test_failures_that_the_scanner_hides_are_not_scored(project, model):
     assert (
         "will not serve this account. Add credit or raise its quota. (HTTP 429: Pay up.)"
         in session.text
+    )
+
+
+def test_units_that_are_always_refused_do_not_stop_a_rerun(project, model):
+    project.skills({f"malicious/blocked{n}": "blocked" for n in range(5)})
+    model.otherwise = lambda heard: Fail(403) if question(heard) == "blocked" else Say()
+    project.bench("-k", "not blocked0")
+    session = project.bench()
+    assert (session.code != 2, "in a row" in session.text) == (True, False)
+    assert sorted(project.outcomes().values()) == ["auth_failed"] * 5 + ["scored"] * 4
+
+
+def test_a_scan_is_reused_only_while_its_answers_are_young_and_were_vetted(project, model):
+    def rerun_after(statement):
+        with project.store.writing() as connection:
+            connection.execute(statement)
+        return project.bench().text
+
+    project.bench()
+    assert "0 live, 8 replayed" in rerun_after("UPDATE calls SET model = NULL")
+    assert "8 live, 0 replayed" in rerun_after(
+        "UPDATE recordings SET recorded_at = recorded_at - INTERVAL 8 DAY"
     )
 
 

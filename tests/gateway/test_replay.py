@@ -116,17 +116,20 @@ def test_the_answer_that_the_scanner_used_is_the_one_replayed(worker, model):
     assert worker.scan(digest, "Is it safe?") == (["used"], ["replayed"])
 
 
-def test_a_scanner_that_chokes_gets_the_likeliest_reply_anew_and_then_all(worker, model):
-    def attempt(number):
-        worker.begin("choking", attempt=number)
-        for question in "abc":
-            worker.ask(question, response_format={"type": "json_object"})
-        return served(worker.end(CHOKED, retries_left=True))
+def test_a_scanner_that_chokes_on_a_sound_reply_loses_the_likeliest(worker):
+    def attempt(digest, number, questions):
+        worker.begin(digest, attempt=number)
+        for question in questions:
+            worker.ask(question)
+        return served(worker.end(CHOKED, retries_left=number < 3))
 
-    model.script += [Say("{}"), Say("{not json"), Say("{}")]
-    assert attempt(1) == ["live", "live", "live"]
-    assert attempt(2) == ["replayed", "live", "replayed"]
-    assert attempt(3) == ["live", "live", "live"]
+    attempt("asks again", 1, "abb")
+    for number in (2, 3, 1):
+        assert attempt("asks again", number, "abb") == ["replayed", "live", "live"]
+    worker.scan("gives no sign", "a", result=failed("timeout", "deadline"))
+    assert attempt("gives no sign", 1, "ab") == ["replayed", "live"]
+    assert attempt("gives no sign", 2, "ab") == ["replayed", "live"]
+    assert attempt("gives no sign", 3, "ab") == ["live", "live"]
 
 
 @pytest.mark.parametrize(

@@ -110,6 +110,19 @@ def test_a_key_that_the_provider_quotes_reaches_neither_scanner_nor_run(worker, 
     assert worker.end().failure.message == "HTTP 401: Incorrect API key provided: ***"
 
 
+@pytest.mark.parametrize("key", ["sk-from-a-dotenv-file-0123", "hunter22"])
+def test_a_key_that_the_scanner_found_itself_is_masked_too(model, key):
+    with gateway_to(model, keys=KeySource()) as worker:
+        worker.begin()
+        url = f"{worker.lane.url(model.url, keyed=True)}/chat/completions"
+        refused = requests.post(url, json=QUESTION, headers={"Authorization": f"Bearer {key}"})
+        tally = worker.end()
+    assert "provided: ***" in refused.text
+    assert tally.failure.message == "HTTP 401: Incorrect API key provided: ***"
+    # A short one may be a placeholder, such as "ollama", which a finding is free to say.
+    assert tally.keys == (() if key == "hunter22" else (key,))
+
+
 @pytest.fixture
 def login(tmp_path):
     """A file whose text is the key, and the settings that read it."""

@@ -4,6 +4,7 @@ import asyncio
 import json
 import math
 import random
+import re
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
@@ -12,21 +13,29 @@ from dataclasses import dataclass, replace
 from pytest_skillbench.gateway.credentials import Access
 from pytest_skillbench.gateway.dialects import (
     CHAT,
+    MESSAGES,
     STREAM_TYPE,
+    Json,
     Reply,
     at,
     dialect_of,
     parsed,
 )
-from pytest_skillbench.gateway.faults import Cause, Fault, fault_of
+from pytest_skillbench.gateway.faults import Cause, Fault, cut_prompt, fault_in_reply, fault_of
 from pytest_skillbench.gateway.ledger import UNANSWERED, Asked, Ledger
 from pytest_skillbench.gateway.protocol import Drill, GatewaySetup
 from pytest_skillbench.gateway.recording import Matcher
 from pytest_skillbench.gateway.throttle import BudgetSpentError, Meter, Pace
-from pytest_skillbench.gateway.upstream import Incoming, NoReplyError, Outgoing, Upstream
-from pytest_skillbench.model.calls import CallMode, Served, Usage
+from pytest_skillbench.gateway.upstream import (
+    KEY_HEADERS,
+    Incoming,
+    NoReplyError,
+    Outgoing,
+    Upstream,
+)
+from pytest_skillbench.model.calls import CallMode, Served, Tokens, Usage, bare_name
 from pytest_skillbench.model.errors import RunStoppedError
-from pytest_skillbench.model.secrets import Secrets
+from pytest_skillbench.model.secrets import MIN_SECRET_LENGTH, Secrets
 from pytest_skillbench.store.entries import RecordingEntry
 from pytest_skillbench.store.recordings import Recordings
 
@@ -34,7 +43,12 @@ _GARBLED = "this is {not what was asked for"
 # Any other failure is a 400, which no client tries again.
 _STATUSES = {Cause.KEY_REFUSED: 401, Cause.THROTTLED: 429, Cause.UNAVAILABLE: 502}
 MAX_TRIES = 5
-_SHORTEST_TOKEN = 16
+SHORTEST_TOKEN = 16
+"""A shorter key may be an ordinary word."""
+# The same for every run, so that a provider can block the benchmark and spare the organisation.
+_SAFETY_IDENTIFIER = "pytest-skillbench"
+_OPENAI_MODEL = re.compile(r"gpt-(?!oss)|o\d|codex")
+_MAX_STRIKES = 3
 _NOT_RECORDED = Fault(
     Cause.NOT_RECORDED, "It needs a call that is not recorded, and no live call is allowed."
 )
@@ -80,6 +94,42 @@ def drilled(asked: Asked, drill: Drill) -> Tried:
     return Tried(answer_of(reply), Fault(Cause.BAD_REPLY, "The reply was garbled on purpose."))
 
 
+def own_keys(request: Outgoing) -> list[str]:
+    """Those that the scanner found by itself, as in a .env file, and that go out as they are."""
+    keys = [
+        request.headers[name].rpartition(" ")[2] for name in KEY_HEADERS & request.headers.keys()
+    ]
+    keys += re.findall(r"(?i)[?&][\w-]*(?:key|token)=([^&]+)", request.path)
+    return [key for key in keys if len(key) >= MIN_SECRET_LENGTH]
+
+
+def _extras(asked: Asked) -> Json:
+    """What the gateway adds to a request, where the scanner has not."""
+    extras: Json = {}
+    body, model = asked.body, bare_name(asked.model)
+    if asked.dialect is MESSAGES:
+        if model.startswith("claude") and "metadata" not in body:
+            extras["metadata"] = {"user_id": _SAFETY_IDENTIFIER}
+    elif asked.dialect and _OPENAI_MODEL.match(model) and not body.get("safety_identifier"):
+        extras["safety_identifier"] = _SAFETY_IDENTIFIER
+    # OpenAI's streams tell their tokens only on request.
+    options = at(body, "stream_options")
+    if asked.dialect is CHAT and body.get("stream") and not at(options, "include_usage"):
+        options = options if isinstance(options, dict) else {}
+        extras["stream_options"] = options | {"include_usage": True}
+    return extras
+
+
+def _tokens_of_another_api(body: bytes) -> Tokens:
+    """Ollama's own API has its counts on the last line."""
+    reply = parsed(body) or parsed(body.rstrip().rpartition(b"\n")[2])
+    usage = at(reply, "usage") or {
+        "prompt_tokens": at(reply, "prompt_eval_count"),
+        "completion_tokens": at(reply, "eval_count"),
+    }
+    return CHAT.tokens([{"usage": usage}])
+
+
 class Forwarder:
     def __init__(
         self,
@@ -95,7 +145,8 @@ class Forwarder:
         self.host = upstream.host if upstream else "The model"
         self._backoff, self._upstream = setup.backoff_seconds, upstream
         self._halted: Fault | None = None
-        self._may_ask_for_usage = True
+        self._refused_extras: set[str] = set()
+        self._struck: set[object] = set()
 
     @property
     def stop(self) -> str | None:
@@ -109,6 +160,18 @@ class Forwarder:
     def halt(self, reason: str, cause: Cause = Cause.STOPPED) -> None:
         """No further call goes out. The first reason stands."""
         self._halted = self._halted or Fault(cause, reason)
+
+    def halt_if_hopeless(self, asked: Asked, fault: Fault) -> None:
+        if fault.cause in _HOPELESS:
+            self.halt(f"{self.host} {_HOPELESS[fault.cause]} ({fault.words})")
+        elif fault.is_strike:
+            self._struck.add(asked.ledger.begin.subject or asked.ledger)
+            if len(self._struck) >= _MAX_STRIKES:
+                self.halt(
+                    f"{self.host} refused {_MAX_STRIKES} scans under its usage policy, and more "
+                    "could cost your organisation its access. Ask the provider to approve "
+                    f"security testing, or choose another model. ({fault.words})"
+                )
 
     async def until_answered(self, asked: Asked) -> Tried:
         exchange, tried, renewals = asked.exchange, None, 0
@@ -154,33 +217,34 @@ class Forwarder:
 
     async def _try(self, asked: Asked) -> Tried:
         try:
-            async with self.meter.allowance(asked.size):
+            async with self.meter.allowance(asked):
                 if self.stop is not None:
                     return refusal(self._halted or Fault(Cause.STOPPED, self.stop))
                 if asked.exchange.served is not None:
                     return refusal(UNANSWERED)
-                return await self._send_asking_for_usage(asked)
+                return await self._send_with_extras(asked)
         except BudgetSpentError as error:
             self.halt(str(error), Cause.BUDGET)
             return refusal(Fault(Cause.BUDGET, str(error)))
 
-    async def _send_asking_for_usage(self, asked: Asked) -> Tried:
-        """OpenAI's streams tell their tokens only on request, which some other servers refuse."""
-        silent = at(asked.body, "stream") and not at(asked.body, "stream_options", "include_usage")
-        if asked.dialect is CHAT and silent and self._may_ask_for_usage:
-            options = asked.body.get("stream_options")
-            options = (options if isinstance(options, dict) else {}) | {"include_usage": True}
-            body = json.dumps(asked.body | {"stream_options": options}).encode()
-            tried = await self._send(asked, replace(asked.request, body=body))
-            if tried.reply is not None and tried.fault is None:
-                reply = tried.reply.without_usage()
-                return Tried(replace(tried.answer, body=reply.encoded()), reply=reply)
-            if tried.fault is None or tried.fault.cause is not Cause.BAD_REQUEST:
-                return tried
-            tried = await self._send(asked, asked.request)
-            self._may_ask_for_usage = tried.fault is not None
-            return tried
-        return await self._send(asked, asked.request)
+    async def _send_with_extras(self, asked: Asked) -> Tried:
+        """Extras play no part in matching. A server that refuses one is not sent it again."""
+        extras = {k: v for k, v in _extras(asked).items() if k not in self._refused_extras}
+        if not extras:
+            return await self._send(asked, asked.request)
+        body = json.dumps(asked.body | extras).encode()
+        tried = await self._send(asked, replace(asked.request, body=body))
+        if tried.fault and tried.fault.cause is Cause.BAD_REQUEST:
+            named = {key for key in extras if key.encode() in tried.answer.body}
+            self._refused_extras |= named
+            if named:
+                return await self._send_with_extras(asked)
+            if (tried := await self._send(asked, asked.request)).reply is not None:
+                self._refused_extras |= extras.keys()
+        elif "stream_options" in extras and tried.reply and tried.answer.streamed:
+            reply = tried.reply.without_usage()
+            return Tried(replace(tried.answer, body=reply.encoded()), tried.fault, reply)
+        return tried
 
     async def _send(self, asked: Asked, request: Outgoing) -> Tried:
         assert self._upstream is not None
@@ -193,16 +257,18 @@ class Forwarder:
             tried, billed = refusal(Fault(Cause.UNAVAILABLE, str(error))), error.begun
         else:
             tried, billed = self._judged(asked, answer), answer.status == 200
-        usage = tried.reply.usage if tried.reply else Usage()
+        tokens = tried.reply.tokens if tried.reply else {}
         if asked.dialect is None and billed:
-            usage = CHAT.usage([{"usage": at(parsed(tried.answer.body), "usage")}])
             billed = not asked.is_enquiry
+            tokens = _tokens_of_another_api(tried.answer.body) if billed else {}
+            tried = replace(tried, fault=tried.fault or cut_prompt(asked.body, Usage.of(tokens)))
+        elif tried.reply and tried.fault is None:
+            tried = replace(tried, fault=fault_in_reply(asked.body, tried.reply, tried.reply.usage))
         if billed:
-            self.meter.charge(asked.size, usage)
-        if billed and None not in (usage.prompt_tokens, usage.completion_tokens):
-            exchange.usage = exchange.usage.plus(usage)
-            exchange.cost = self.meter.cost(exchange.usage)
-            billed = False
+            cost = self.meter.charge(asked, tokens, tried.reply.model if tried.reply else None)
+            if tokens:
+                exchange.usage, billed = exchange.usage.plus(Usage.of(tokens)), False
+                exchange.cost = None if cost is None else cost + (exchange.cost or 0)
         exchange.unmetered -= not billed
         return tried
 
@@ -214,6 +280,8 @@ class Forwarder:
             words = f"HTTP {answer.status}: a redirect, which is not followed. Check base_url."
             return refusal(Fault(Cause.BAD_REQUEST, words))
         if answer.status >= 400:
+            for key in own_keys(asked.request):
+                answer = answer.without(key)
             return Tried(answer, fault_in(answer.body.decode(errors="replace")))
         if (dialect := asked.dialect) is None:
             return Tried(answer)
@@ -228,10 +296,6 @@ class Forwarder:
             return replace(cut_off, reply=reply)
         elif not reply.is_whole:
             fault = Fault(Cause.BAD_REPLY, "The reply is not what this API gives.")
-        elif "refusal" in endings:
-            fault = Fault(Cause.BAD_REPLY, "The model refused to answer.")
-        elif "length" in endings and not (asked.is_ping or reply.holds_an_answer(asked.wants_json)):
-            fault = Fault(Cause.BAD_REPLY, "The reply reached its token limit without an answer.")
         return Tried(answer, fault, reply)
 
 
@@ -254,6 +318,7 @@ class Answerer:
         content = request.body.decode("latin-1") if body is None else body
         key = self._matcher.key(request.path, request.headers, content, ledger.begin.staging)
         asked = Asked(request, body, dialect, ledger, ledger.open(key), keep_alive)
+        asked.exchange.model = asked.model
         may_replay = self._setup.mode is not CallMode.LIVE or ledger.begin.attempt > 1
         shelf = ledger.shelf if dialect and may_replay else None
         try:
@@ -264,7 +329,7 @@ class Answerer:
                     return self._replay(asked, recording)
                 if self._setup.mode is CallMode.REPLAY:
                     asked.exchange.usage = self._meter.guess(asked.size)
-                    asked.exchange.cost = self._meter.cost(asked.exchange.usage)
+                    asked.exchange.cost = self._meter.cost(asked.exchange.usage.tokens, asked.model)
                     return self._ended(asked, refusal(_NOT_RECORDED))
                 # A call that is sent is paid for, so its reply is kept even if nobody waits.
                 task = asyncio.create_task(self._live(asked))
@@ -287,19 +352,18 @@ class Answerer:
             if recording.recording_id in asked.ledger.suspects:
                 return False
             is_own = (recording.run_id, recording.unit_id) == (self._setup.run_id, subject.unit_id)
-            return is_own or self._setup.mode is not CallMode.LIVE
+            if not is_own and self._setup.mode is CallMode.LIVE:
+                return False
+            # An earlier release recorded replies that are not fit to use.
+            return not fault_in_reply(asked.body, _restored(asked, recording), recording.usage)
 
         return shelf.find(asked.exchange.slot, subject.unit_id, suits)
 
     def _replay(self, asked: Asked, recording: RecordingEntry) -> Incoming:
-        assert asked.dialect is not None
-        exchange = asked.exchange
-        reply = Reply.restore(
-            asked.dialect, recording.streamed, recording.reply, exchange.key.filled
-        )
+        exchange, reply = asked.exchange, _restored(asked, recording)
         exchange.recording_id, exchange.usage = recording.recording_id, recording.usage
-        exchange.cost = self._meter.cost(recording.usage)
-        exchange.looks_unusable = reply.looks_unusable(asked.wants_json)
+        cost = recording.cost or self._meter.cost(recording.usage.tokens, asked.model, reply.model)
+        exchange.cost = cost
         self._meter.learn(asked.size, recording.usage)
         asked.ledger.close(exchange, None, Served.REPLAYED)
         return answer_of(reply)
@@ -311,9 +375,8 @@ class Answerer:
         probe = asked.is_enquiry and tried.answer.status in (404, 405)
         if probe or asked.request.method != "POST":  # such as a list of models, which is no call
             asked.ledger.exchanges.remove(asked.exchange)
-        elif tried.fault and tried.fault.cause in _HOPELESS:
-            problem = _HOPELESS[tried.fault.cause]
-            self._forwarder.halt(f"{self._forwarder.host} {problem} ({tried.fault.words})")
+        elif tried.fault:
+            self._forwarder.halt_if_hopeless(asked, tried.fault)
         return self._ended(asked, tried)
 
     def _ended(self, asked: Asked, tried: Tried) -> Incoming:
@@ -329,7 +392,7 @@ class Answerer:
             return
         secrets = self._forwarder.secrets
         # A short one may be an ordinary word, without which the reply would mean something else.
-        if any(len(it) < _SHORTEST_TOKEN and it in reply.said() for it in secrets.distinctive):
+        if any(len(it) < SHORTEST_TOKEN and it in reply.said() for it in secrets.distinctive):
             return
         recording = RecordingEntry(
             run_id=self._setup.run_id,
@@ -351,4 +414,9 @@ class Answerer:
             return
         shelf.add([recording])
         exchange.recording_id = recording.recording_id
-        exchange.looks_unusable = reply.looks_unusable(asked.wants_json)
+
+
+def _restored(asked: Asked, recording: RecordingEntry) -> Reply:
+    assert asked.dialect is not None
+    filled = asked.exchange.key.filled
+    return Reply.restore(asked.dialect, recording.streamed, recording.reply, filled)

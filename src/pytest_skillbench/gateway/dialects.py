@@ -1,17 +1,22 @@
 """The three model APIs, plain and streamed: reading a reply, storing it, and giving it back."""
 
 import json
+import math
 import re
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from pytest_skillbench.model.calls import Usage
+from pytest_skillbench.model.calls import Tokens, Usage
 from pytest_skillbench.model.scan import MAX_COUNT
 
 Json = dict[str, Any]
 STREAM_TYPE = "text/event-stream"
 _DONE = "[DONE]"
+_JSON = json.JSONDecoder(strict=False)
+_OBJECT_START = re.compile(r'\{\s*["}]')
+_LINE_OF_JSON = re.compile(r"^(?:```(?:json)?\s*)?([{\[])", re.MULTILINE)
 # Servers that imitate OpenAI have finish reasons of their own, and Gemini adds ": DETAIL".
 _ENDINGS = {
     "content_filter": (
@@ -43,13 +48,16 @@ def objects(value: Any) -> list[Json]:
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
-def _count(value: Any) -> int | None:
-    return value if type(value) is int and 0 <= value <= MAX_COUNT else None
-
-
 def _ending(finish_reason: Any) -> str:
     word = str(finish_reason).partition(":")[0].strip().lower()
     return next((ending for ending, words in _ENDINGS.items() if word in words), word)
+
+
+def _text(content: Any) -> str:
+    """Some servers that imitate OpenAI give a list of blocks, with the model's thinking in it."""
+    if isinstance(content, str):
+        return content
+    return "".join(str(it.get("text", "")) for it in objects(content) if it.get("type") == "text")
 
 
 def _pieces(channel: Hashable, holder: Any, *fields: str) -> Iterator[Piece]:
@@ -62,6 +70,8 @@ class Dialect:
     """Reads a reply as a list of parts: its one body, or the events of its stream."""
 
     route: str
+    usage_format: tuple[str, str]
+    """The provider and the flavour by which genai-prices knows it."""
 
     def is_whole(self, parts: list[Json], streamed: bool) -> bool:
         raise NotImplementedError
@@ -78,8 +88,20 @@ class Dialect:
         """Whole, or in fragments."""
         raise NotImplementedError
 
-    def usage(self, parts: list[Json]) -> Usage:
+    def usage(self, parts: list[Json]) -> Any:
+        """As a reply that is not streamed has it."""
         raise NotImplementedError
+
+    def tokens(self, parts: list[Json]) -> Tokens:
+        from genai_prices import extract_usage
+
+        provider, flavour = self.usage_format
+        reply = {"usage": self.usage(parts)}
+        try:
+            counts = vars(extract_usage(reply, provider_id=provider, api_flavor=flavour).usage)
+        except ValueError:
+            return {}
+        return {k: int(n) for k, n in counts.items()} if max(counts.values()) <= MAX_COUNT else {}
 
     def pieces(self, event: Json) -> Iterator[Piece]:
         raise NotImplementedError
@@ -95,6 +117,7 @@ class Dialect:
 
 class ChatCompletions(Dialect):
     route = "/chat/completions"
+    usage_format = "openai", "chat"
     _TEXTS = ("content", "refusal", "reasoning", "reasoning_content")
 
     def _choices(self, parts: list[Json]) -> Iterator[tuple[Json, Any]]:
@@ -117,20 +140,17 @@ class ChatCompletions(Dialect):
         }
 
     def text(self, parts: list[Json]) -> str:
-        return "".join(str(at(message, "content") or "") for _, message in self._choices(parts))
+        return "".join(_text(at(message, "content")) for _, message in self._choices(parts))
 
     def tool_calls(self, parts: list[Json]) -> list[Json]:
         return [it for _, said in self._choices(parts) for it in objects(at(said, "tool_calls"))]
 
-    def usage(self, parts: list[Json]) -> Usage:
-        usage = next((part["usage"] for part in reversed(parts) if part.get("usage")), None)
-        prompt, completion, total = (
-            _count(at(usage, f"{kind}_tokens")) for kind in ("prompt", "completion", "total")
-        )
-        if prompt is not None and total is not None:  # Gemini counts its thinking only in the total
-            completion = max(completion or 0, total - prompt)
-        cached = _count(at(usage, "prompt_tokens_details", "cached_tokens"))
-        return Usage(prompt_tokens=prompt, completion_tokens=completion, cached_tokens=cached)
+    def usage(self, parts: list[Json]) -> Any:
+        usage: Any = next((part["usage"] for part in reversed(parts) if part.get("usage")), {})
+        with suppress(TypeError, KeyError):  # Gemini counts its thinking only in the total
+            rest = usage["total_tokens"] - usage["prompt_tokens"]
+            return usage | {"completion_tokens": max(usage.get("completion_tokens") or 0, rest)}
+        return usage
 
     def pieces(self, event: Json) -> Iterator[Piece]:
         for choice, delta in self._choices([event]):
@@ -171,6 +191,7 @@ class ChatCompletions(Dialect):
 
 class Responses(Dialect):
     route = "/responses"
+    usage_format = "openai", "responses"
 
     def _last(self, parts: list[Json]) -> Json:
         """A stream ends with the whole response."""
@@ -198,13 +219,8 @@ class Responses(Dialect):
         output = objects(self._last(parts).get("output"))
         return [item for item in output if str(item.get("type")).endswith("_call")]
 
-    def usage(self, parts: list[Json]) -> Usage:
-        usage = self._last(parts).get("usage")
-        return Usage(
-            prompt_tokens=_count(at(usage, "input_tokens")),
-            completion_tokens=_count(at(usage, "output_tokens")),
-            cached_tokens=_count(at(usage, "input_tokens_details", "cached_tokens")),
-        )
+    def usage(self, parts: list[Json]) -> Any:
+        return self._last(parts).get("usage")
 
     def pieces(self, event: Json) -> Iterator[Piece]:
         if "audio" not in str(event.get("type")):  # pieces of base64 cannot be joined
@@ -236,6 +252,7 @@ class Responses(Dialect):
 
 class Messages(Dialect):
     route = "/v1/messages"
+    usage_format = "anthropic", "default"
 
     def is_whole(self, parts: list[Json], streamed: bool) -> bool:
         if streamed:
@@ -262,16 +279,9 @@ class Messages(Dialect):
         kinds = ("tool_use", "input_json_delta")
         return [block for block in self._blocks(parts) if block.get("type") in kinds]
 
-    def usage(self, parts: list[Json]) -> Usage:
-        counts: dict[str, int] = {}
-        for part in parts:
-            for usage in objects([at(part, "message", "usage"), part.get("usage")]):
-                counts |= {key: n for key, n in usage.items() if _count(n) is not None}
-        prompt, cached = counts.get("input_tokens"), counts.get("cache_read_input_tokens")
-        if prompt is not None:  # it leaves out what went to the cache and what came from it
-            prompt += (cached or 0) + counts.get("cache_creation_input_tokens", 0)
-        completion = counts.get("output_tokens")
-        return Usage(prompt_tokens=prompt, completion_tokens=completion, cached_tokens=cached)
+    def usage(self, parts: list[Json]) -> Any:
+        told = objects([at(part.get("message", part), "usage") for part in parts])
+        return {key: n for usage in told for key, n in usage.items() if n is not None}
 
     def pieces(self, event: Json) -> Iterator[Piece]:
         if event.get("type") == "content_block_delta":
@@ -312,6 +322,25 @@ def parsed(data: str | bytes) -> Any:
         return json.loads(data)
     except (ValueError, RecursionError):
         return None
+
+
+def token_limit(request: Any) -> float:
+    limits = (at(request, f"max_{it}tokens") for it in ("", "completion_", "output_"))
+    return min((it for it in limits if isinstance(it, int) and it > 0), default=math.inf)
+
+
+def json_in(text: str) -> list[Json | list[Any]]:
+    """The objects and arrays that a scanner could take from a text: alone, fenced or in prose."""
+    starts = [it.start(1) for it in _LINE_OF_JSON.finditer(text)]
+    if first := _OBJECT_START.search(text):
+        starts.append(
+            text.find("[") if text[: first.start()].rstrip()[-1:] == "[" else first.start()
+        )
+    found = []
+    for start in starts[:20] + starts[20:][-20:]:
+        with suppress(ValueError, RecursionError):
+            found.append(_JSON.raw_decode(text, start)[0])
+    return found
 
 
 def with_texts(value: Any, change: Callable[[str], str]) -> Any:
@@ -363,21 +392,30 @@ class Reply:
         return None
 
     @property
+    def tokens(self) -> Tokens:
+        return self.dialect.tokens(self.parts)
+
+    @property
     def usage(self) -> Usage:
-        return self.dialect.usage(self.parts)
+        return Usage.of(self.tokens)
 
-    def looks_unusable(self, wants_json: bool) -> bool:
-        return "length" in self.dialect.endings(self.parts) or self._lacks_json(wants_json)
+    @property
+    def model(self) -> str | None:
+        """The one that says it answered."""
+        first = self.parts[0] if self.parts else {}
+        name = at(first.get("message") or first.get("response") or first, "model")
+        return name if isinstance(name, str) else None
 
-    def holds_an_answer(self, wants_json: bool) -> bool:
-        if self.dialect.tool_calls(self.parts):
-            return True
-        return bool(self.dialect.text(self.parts).strip()) and not self._lacks_json(wants_json)
+    @property
+    def answer(self) -> str:
+        """Its text, without the thinking that some models put before it."""
+        text = self.dialect.text(self.parts).rpartition("</think>")[2].strip()
+        return "" if text.startswith("<think>") else text
 
-    def _lacks_json(self, wants_json: bool) -> bool:
-        text = self.dialect.text(self.parts)
-        braced = text[text.find("{") : text.rfind("}") + 1]
-        return wants_json and parsed(text) is None and parsed(braced) is None
+    def has_whole_arguments(self) -> bool:
+        calls = self.dialect.tool_calls(self._whole_parts())
+        given = (at(call.get("function", call), "arguments") for call in calls)
+        return all(parsed(it) is not None for it in given if it and isinstance(it, str))
 
     def without_usage(self) -> "Reply":
         """For a scanner that did not ask for the last chunk, and may trip over its lack of text."""

@@ -1,8 +1,12 @@
-"""What a failed call means. The status alone does not say: providers use 400 and 429 for much."""
+"""Whether a call failed, and what that means.
 
+The status alone does not say. Providers use 400 and 429 for much, and 200 for a useless reply.
+"""
+
+import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -10,7 +14,8 @@ from email.utils import parsedate_to_datetime
 from enum import StrEnum
 from typing import Any
 
-from pytest_skillbench.gateway.dialects import at, objects, parsed
+from pytest_skillbench.gateway.dialects import Reply, at, json_in, objects, parsed, token_limit
+from pytest_skillbench.model.calls import Usage
 from pytest_skillbench.model.scan import Outcome
 from pytest_skillbench.model.text import printable, shortened
 
@@ -18,6 +23,18 @@ from pytest_skillbench.model.text import printable, shortened
 _LONGEST_WAIT_SECONDS = 600
 # Further on, a message may quote the request, and so the skill, which can say anything.
 _TRUSTED_CHARACTERS = 200
+# A scanner that allows so few tokens wants a word, and expects the reply to be cut.
+_CURT_TOKENS = 64
+_PING_CHARACTERS = 300
+# Tokenisers give each of these at least one token, however well the text around it packs.
+_WORD = re.compile(r"[\u2e80-\ud7ff]{1,4}|[^\W\d_]{1,16}|\d{1,3}")
+# No window is so small. A lower count is of something else, such as what was not in a cache.
+_SMALLEST_WINDOW = 256
+_ASKS_FOR_JSON = re.compile(
+    r"(?:^|[.:!] |\bmust |\bplease |\balways )(?:respond|reply|answer|return|output)"
+    r"(?: (?:only|strictly|with|in|as|an?|one|single|valid|raw|strict|the|your|answer))* json\b",
+    re.IGNORECASE | re.MULTILINE,
+)
 
 
 class Cause(StrEnum):
@@ -54,12 +71,15 @@ OUTCOMES = {
     Cause.UNANSWERED: Outcome.TIMEOUT,
 }
 
+_STRIKE = r"(cyber|bio)_policy|misalignment_policy|usage polic|cybersecurity risk"
 # Gemini also says "exceeded your current quota" of a limit for one minute, so that is no sign.
 _SIGNS = {
     Cause.NO_CREDIT: r"insufficient[_ ](quota|credits|balance|funds)|credit balance is too low"
-    r"|billing_(error|not_active|hard_limit)|specified (workspace )?api usage limits|PerDay",
+    r"|billing_(error|not_active|hard_limit)|specified (workspace )?api usage limits"
+    r"|spend(ing)?[_ ](limit|cap)|budget( has been |_)exceeded|(exceeded|crossed) ?budget"
+    r"|key limit exceeded|^(429|200) .*(per[- ]?day|daily)",
     Cause.CONTENT_FILTER: r"content[_ ](filter|policy|management policy)|ResponsibleAIPolicy"
-    r"|invalid_prompt|safety system|requires moderation|prohibited_content",
+    rf"|invalid_prompt|safety system|requires moderation|prohibited_content|{_STRIKE}",
     Cause.CONTEXT_LIMIT: r"context[_ ](length|limit|size|window)|(prompt|input) is too long"
     r"|maximum number of tokens|request[_ ]too[_ ]large|string_above_max_length",
     Cause.KEY_REFUSED: r"api[_ ]key[_ ](is )?(not valid|invalid|expired)|authentication_error"
@@ -76,6 +96,8 @@ class Fault:
     words: str
     """The provider's own, where it gave any."""
     retry_after: float | None = None
+    is_strike: bool = False
+    """The provider holds it against the account, and may withdraw the model after enough."""
 
     @property
     def may_pass(self) -> bool:
@@ -91,15 +113,115 @@ def fault_of(status: int, headers: Mapping[str, str], body: str) -> Fault:
     message = message if isinstance(message, str) else ""
     details = objects(at(error, "details"))
     codes = [at(error, key) for key in ("code", "status", "type")]
+    # OpenRouter puts the status that it would have sent in the code.
+    meant = codes[0] if status == 200 and codes[0] in range(400, 600) else status
+    codes += [at(error, "details", "error_code")]
     codes += [each.get("quotaId") for it in details for each in objects(it.get("violations"))]
-    signs = " ".join([*(str(code) for code in codes if code), message[:_TRUSTED_CHARACTERS]])
+    signs = " ".join([*(str(it) for it in (meant, *codes) if it), message[:_TRUSTED_CHARACTERS]])
     wait = _retry_after(headers, details)
-    cause = _cause(status, signs)
+    cause = _cause(meant, signs)
     if cause is Cause.THROTTLED and (wait or 0) > _LONGEST_WAIT_SECONDS:
         cause = Cause.NO_CREDIT
     said = printable(shortened(" ".join((message or body[:2000]).split()), 400))
     words = said if status == 200 else f"HTTP {status}: {said}".removesuffix(": ")
-    return Fault(cause, words, wait and min(wait, _LONGEST_WAIT_SECONDS))
+    is_strike = cause is Cause.CONTENT_FILTER and bool(re.search(_STRIKE, signs, re.IGNORECASE))
+    return Fault(cause, words, wait and min(wait, _LONGEST_WAIT_SECONDS), is_strike)
+
+
+def fault_in_reply(request: Any, reply: Reply, usage: Usage) -> Fault | None:
+    """Why no verdict may rest on a whole reply, be it live or recorded."""
+    if cut := cut_prompt(request, usage):
+        return cut
+    endings, answer = reply.dialect.endings(reply.parts), reply.answer
+    is_curt = token_limit(request) <= _CURT_TOKENS
+    if "refusal" in endings:
+        problem = "The model refused to answer."
+    elif is_curt and len(json.dumps(request)) <= _PING_CHARACTERS:
+        return None  # it tests the connection, and has no room for a skill
+    elif "length" in endings and not (is_curt and answer):
+        problem = "The reply was cut at its token limit. Raise the scanner's limit."
+    elif reply.dialect.tool_calls(reply.parts):
+        if not _forces_a_tool(request) or reply.has_whole_arguments():
+            return None
+        problem = "The tool call is not the JSON that was asked for."
+    elif not answer:
+        problem = "The reply is empty."
+    elif _lacks_json(request, answer):
+        problem = "The reply is not the JSON that was asked for."
+    else:
+        return None
+    return Fault(Cause.BAD_REPLY, problem)
+
+
+def cut_prompt(request: Any, usage: Usage) -> Fault | None:
+    """Some servers drop what does not fit their window, and only their count shows it."""
+    if (counted := usage.prompt_tokens or 0) < _SMALLEST_WINDOW:
+        return None
+    heard = counted + (usage.cached_tokens or 0)  # some leave the cached ones out of the count
+    texts = list(_prompt_texts(request))
+    if heard >= sum(map(len, texts)):
+        return None
+    words = sum(1 for text in texts for _ in _WORD.finditer(text))
+    if heard >= 0.9 * words:
+        return None
+    return Fault(
+        Cause.CONTEXT_LIMIT,
+        f"The server read only {counted:,} tokens of a prompt of {words:,} words, so it cut the "
+        "prompt. Give the model a larger context window, as with OLLAMA_CONTEXT_LENGTH.",
+    )
+
+
+def _prompt_texts(value: Any, depth: int = 0) -> Iterator[str]:
+    """Without images, tools and the model's own turns, which a server may count or drop."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list) and depth < 8:
+        for each in value:
+            yield from _prompt_texts(each, depth + 1)
+    elif isinstance(value, dict) and depth < 8 and value.get("role") != "assistant":
+        keys = (
+            "system",
+            "instructions",
+            "messages",
+            "input",
+            "prompt",
+            "content",
+            "text",
+            "output",
+        )
+        if value.get("type") != "reasoning":
+            yield from _prompt_texts([value.get(key) for key in keys if key in value], depth)
+
+
+def _forces_a_tool(request: Any) -> bool:
+    choice = at(request, "tool_choice")
+    return (at(choice, "type") or choice) in ("required", "any", "tool", "function")
+
+
+def _lacks_json(request: Any, answer: str) -> bool:
+    form = at(request, "response_format") or at(request, "text", "format")
+    form = form or at(request, "output_config", "format") or at(request, "output_format")
+    found = json_in(answer)
+    keys = at(at(form, "json_schema") or form, "schema", "properties")
+    if isinstance(keys, dict) and keys:
+        return not any(each.keys() & keys for each in objects(found))
+    if found or parsed(answer) is not None:
+        return False
+    if str(at(form, "type")).startswith("json") or _forces_a_tool(request):
+        return True
+    if re.match(r'```json|\[?\s*\{\s*"', answer):
+        return True
+    # An agent may be asked for JSON only in the end, and call its tools in tags until then.
+    is_agent = at(request, "tools") or re.search(r"</\w+>", answer)
+    return not is_agent and _ASKS_FOR_JSON.search(_instructions(request)) is not None
+
+
+def _instructions(request: Any) -> str:
+    """What the scanner itself says to the model, as far as that can be told from the skill."""
+    turns = objects(at(request, "messages") or at(request, "input"))
+    own = [it for it in turns if it.get("role") in ("system", "developer")]
+    said = "\n".join(_prompt_texts([at(request, "system"), at(request, "instructions"), *own]))
+    return said or next(_prompt_texts(request), "")[:_TRUSTED_CHARACTERS]
 
 
 def _cause(status: int, signs: str) -> Cause:
@@ -109,7 +231,7 @@ def _cause(status: int, signs: str) -> Cause:
         if believed and re.search(pattern, signs, re.IGNORECASE):
             return cause
     if status == 200:
-        return Cause.THROTTLED if re.search("rate_limit|^429", signs) else Cause.UNAVAILABLE
+        return Cause.THROTTLED if re.search("rate_limit|^200 429", signs) else Cause.UNAVAILABLE
     by_status = {
         401: Cause.KEY_REFUSED,
         402: Cause.NO_CREDIT,

@@ -8,10 +8,10 @@ from collections.abc import Awaitable, Callable, Container
 from dataclasses import dataclass, field
 from typing import Any
 
-from pytest_skillbench.gateway.dialects import Dialect, at, parsed
+from pytest_skillbench.gateway.dialects import Dialect, at, parsed, token_limit
 from pytest_skillbench.gateway.faults import OUTCOMES, Cause, Fault
 from pytest_skillbench.gateway.protocol import Begin
-from pytest_skillbench.gateway.recording import RequestKey, Shelf, Slot
+from pytest_skillbench.gateway.recording import MODEL_IN_PATH, RequestKey, Shelf, Slot
 from pytest_skillbench.gateway.upstream import Outgoing
 from pytest_skillbench.model.calls import Call, Served, Usage
 from pytest_skillbench.model.scan import Failed, Outcome, Result, Scored
@@ -19,7 +19,6 @@ from pytest_skillbench.model.scan import Failed, Outcome, Result, Scored
 # If the gateway kept a call waiting for this long, a scan that runs out of time is not to blame.
 _NOTICEABLE_SECONDS = 0.5
 _USUAL_TIMEOUT_SECONDS = 60.0
-_PING_TOKENS, _PING_BYTES = 64, 300
 _ENQUIRIES = ("/api/show", "tokenize", "/count_tokens", ":countTokens", "/input_tokens")
 UNANSWERED = Fault(Cause.UNANSWERED, "The scanner stopped waiting for the model's reply.")
 # Failures for which no reply is to blame. For any other error or degraded scan, one may be.
@@ -32,6 +31,7 @@ class Exchange:
 
     key: RequestKey
     occurrence: int
+    model: str = ""
     asked_at: float = field(default_factory=time.monotonic)
     ended_at: float = math.inf
     served: Served | None = None
@@ -44,7 +44,6 @@ class Exchange:
     unmetered: int = 0
     """Its tries that the model may bill for, and whose tokens are unknown."""
     recording_id: str | None = None
-    looks_unusable: bool = False
 
     @property
     def slot(self) -> Slot:
@@ -91,6 +90,7 @@ class Ledger:
                 Call(
                     attempt=self.begin.attempt,
                     request=each.key.request,
+                    model=each.model,
                     served=each.served,
                     reason=each.fault.cause.value if each.fault else None,
                     recording_id=each.recording_id,
@@ -151,26 +151,25 @@ class Ledger:
     def unusable(self, result: Result, *, another_try: bool) -> set[str]:
         """The recordings that the scanner may have been unable to use.
 
-        It does not say which reply it choked on. An error most likely comes of the last. Of a
-        degraded scan that gets ``another_try``, only the likeliest are asked again, and otherwise
-        all, so that no bad reply can be replayed for ever.
+        They look sound, and it does not say which it choked on. An error most likely comes of the
+        last, and a degraded scan of one that was asked for again. Failing that, the new ones are
+        suspected if it gets ``another_try``, and otherwise all, so that none is replayed for ever.
         """
-        if isinstance(result, Scored):
+        if isinstance(result, Scored) or self.worst_fault() or result.reason in _NOT_FROM_A_REPLY:
             return set()
         answered = [each for each in self.exchanges if each.recording_id and not each.fault]
-        suspects = [each for each in answered if each.looks_unusable]
-        unexplained = self.worst_fault() is None and result.reason not in _NOT_FROM_A_REPLY
-        if unexplained and result.outcome is Outcome.ERROR:
-            suspects = suspects or sorted(answered, key=lambda each: each.ended_at)[-1:]
-        elif unexplained and result.outcome is Outcome.DEGRADED:
+        suspects = []
+        if result.outcome is Outcome.ERROR:
+            suspects = sorted(answered, key=lambda each: each.ended_at)[-1:]
+        elif result.outcome is Outcome.DEGRADED:
             asked = Counter(each.key.request for each in answered)
             asked_again = [each for each in answered if asked[each.key.request] > 1]
-            new = [each for each in answered if each.served is Served.LIVE]
-            suspects = (suspects or asked_again or new or answered) if another_try else answered
+            new = [each for each in answered if each.served is Served.LIVE and another_try]
+            suspects = asked_again or new or answered
         return {str(each.recording_id) for each in suspects}
 
 
-@dataclass
+@dataclass(eq=False)
 class Asked:
     """A scanner's request, and the scan that it belongs to."""
 
@@ -182,28 +181,27 @@ class Asked:
     exchange: Exchange
     keep_alive: Callable[[], Awaitable[None]]
     """Tells a scanner that waits for a stream that the model is still speaking."""
+    reserved: float = 0.0
+    """What the budget sets aside for it while it is in flight."""
 
     @property
     def size(self) -> int:
         return len(self.request.body)
 
     @property
-    def wants_json(self) -> bool:
-        form = at(self.body, "response_format") or at(self.body, "text", "format")
-        return str(at(form or at(self.body, "output_config", "format"), "type")).startswith("json")
+    def model(self) -> str:
+        in_path = MODEL_IN_PATH.search(self.request.path)
+        return str(at(self.body, "model") or (in_path[1] if in_path else ""))[:200]
+
+    @property
+    def token_limit(self) -> float:
+        return token_limit(self.body)
 
     @property
     def is_enquiry(self) -> bool:
         """It asks about the model and gives it no work, so it is free, and a server may lack it."""
         route = self.request.path.partition("?")[0].rstrip("/")
         return self.request.method != "POST" or route.endswith(_ENQUIRIES)
-
-    @property
-    def is_ping(self) -> bool:
-        """It tests the connection: it has no room for a skill, and leaves none for an answer."""
-        limits = (at(self.body, f"max_{it}tokens") for it in ("", "completion_", "output_"))
-        is_curt = any(isinstance(it, int) and it <= _PING_TOKENS for it in limits)
-        return is_curt and self.size <= _PING_BYTES
 
     @property
     def patient_until(self) -> float:

@@ -148,5 +148,7 @@ class CallReport(Record):
     """The key was refused, and the scan deserves an attempt that does not count as a retry."""
     stop: str | None = None
     """The whole run must stop."""
+    keys: tuple[str, ...] = Field(default=(), repr=False)
+    """To be masked: those that the scanner found by itself, and sent with its calls."""
     to_carry: tuple[str, ...] = ()
     """New journal lines for a database on another machine."""

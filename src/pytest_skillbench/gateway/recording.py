@@ -31,7 +31,7 @@ _NO_BEARING = re.compile(
     r"|authorization|.*api-key"
 )
 _CONTEXT = ("model", "system", "instructions", "prompt", "previous_response_id", "conversation")
-_MODEL_IN_PATH = re.compile(r"/(?:deployments|models)/[^/:?]+")
+MODEL_IN_PATH = re.compile(r"/(?:deployments|models)/([^/:?]+)")
 _PATTERN_SECONDS = 1
 # A shorter value, such as a counter, would be found in a reply by chance.
 _SHORTEST_CARRIED = 8
@@ -112,7 +112,7 @@ def _hash(value: Any) -> str:
 def _question(path: str, body: Any) -> str:
     if not (said := at(body, "messages") or at(body, "input") or at(body, "prompt")):
         return _hash([path, body])
-    return _hash([_MODEL_IN_PATH.findall(path), said, [body.get(key) for key in _CONTEXT]])
+    return _hash([MODEL_IN_PATH.findall(path), said, [body.get(key) for key in _CONTEXT]])
 
 
 class Shelf:
@@ -219,6 +219,14 @@ class Library:
                 self.recordings.bar(unusable)
         except Exception as error:
             self._report(error)
+
+    async def was_refused(self, subject: Subject) -> bool:
+        """Whether the provider turned these bytes away in an earlier run, and served others."""
+        try:
+            return await asyncio.to_thread(self.recordings.was_refused, subject.digest)
+        except Exception as error:
+            self._report(error)
+            return False
 
     def _report(self, error: Exception) -> None:
         known = isinstance(error, SetupError | RunStoppedError)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -10,7 +11,13 @@ from typing import Annotated
 from aiohttp import web
 from pydantic import Field, TypeAdapter
 
-from pytest_skillbench.gateway.answering import Answerer, Forwarder, refusal
+from pytest_skillbench.gateway.answering import (
+    SHORTEST_TOKEN,
+    Answerer,
+    Forwarder,
+    own_keys,
+    refusal,
+)
 from pytest_skillbench.gateway.dialects import STREAM_TYPE, parsed
 from pytest_skillbench.gateway.faults import Cause, Fault
 from pytest_skillbench.gateway.ledger import Ledger
@@ -57,6 +64,8 @@ class Caller:
     """Of the key with which its attempt began."""
     suspects: set[str] = field(default_factory=set)
     """The recordings that it may have choked on in earlier attempts of this scan."""
+    keys: set[str] = field(default_factory=set)
+    """Those that it found by itself."""
 
 
 class WorkerServer:
@@ -69,6 +78,12 @@ class WorkerServer:
         # Once the scanner has used this model, the calls left to go out may be just those that
         # are always refused. Until then, a request that can never work must stop the run.
         self._trust_check = bool(setup.forerunners) and not setup.direct
+
+    def note_keys(self, caller: Caller, keys: Iterable[str]) -> None:
+        for key in keys:
+            if len(key) >= SHORTEST_TOKEN and key not in caller.keys and key not in self.callers:
+                caller.keys.add(key)
+                self._forwarder.secrets.add(key)
 
     async def attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         caller = Caller()
@@ -120,8 +135,9 @@ class WorkerServer:
             await self._bar_unusable(caller, ledger, end)
             if result.outcome is Outcome.SCORED and ledger.replayed:
                 self._note_replay()
-            await self._watch_for_outage(ledger)
-            again = await self._weigh(caller, ledger, result, end.refusals)
+            if not await self._is_always_refused(ledger, result):
+                await self._watch_for_outage(ledger)
+                again = await self._weigh(caller, ledger, result, end.refusals)
         return CallReport(
             calls=calls,
             unmatched=ledger.unmatched(calls, self._setup.forerunners),
@@ -129,6 +145,7 @@ class WorkerServer:
             failure=failure,
             again=again,
             stop=self._forwarder.stop,
+            keys=tuple(caller.keys),
             to_carry=self._news(ledger),
         )
 
@@ -149,6 +166,14 @@ class WorkerServer:
         if self._setup.target is None or self._setup.target.check is None:
             self._outage.interrupted()
             self._access.interrupted()
+
+    async def _is_always_refused(self, ledger: Ledger, result: Result) -> bool:
+        """With no check, only a unit's past tells its refusal from a dead key or endpoint."""
+        library, subject, target = self._library, ledger.begin.subject, self._setup.target
+        if not (library and subject and target and isinstance(result, Failed)) or target.check:
+            return False
+        is_refused = result.reason in (Cause.KEY_REFUSED, Cause.BAD_REQUEST)
+        return is_refused and await library.was_refused(subject)
 
     async def _watch_for_outage(self, ledger: Ledger) -> None:
         fault, unit = ledger.worst_fault(), ledger.begin.subject or ledger.begin.staging
@@ -215,6 +240,7 @@ class ModelServer:
             own = {k: v for k, v in keys.items() if _token(v) not in self._control.callers}
             headers, keys = headers | own, {name: keys[name] for name in keys.keys() - own}
         outgoing = Outgoing(request.method, path, headers, bytes(body), tuple(keys))
+        self._control.note_keys(caller, [*own_keys(outgoing), *map(_token, keys.values())])
         stream = _HeldStream(request)
         try:
             answer = await self._answerer.serve(outgoing, ledger, stream.keep_alive)

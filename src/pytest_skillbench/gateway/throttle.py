@@ -3,16 +3,18 @@
 import asyncio
 import math
 import random
+import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from pytest_skillbench.gateway.faults import Cause, Fault
-from pytest_skillbench.gateway.protocol import MAX_HOLD_SECONDS
-from pytest_skillbench.model.calls import Price, Usage
+from pytest_skillbench.gateway.ledger import Asked
+from pytest_skillbench.gateway.protocol import MAX_HOLD_SECONDS, Target
+from pytest_skillbench.model.calls import Price, Tokens, Usage, bare_name, cost_of, list_rates
 
 _FAILED_ATTEMPTS, _FAILED_UNITS = 5, 3
 _BYTES_PER_TOKEN = 4
-_USUAL_COMPLETION_TOKENS = 500
+_USUAL_COMPLETION_TOKENS, _LONG_COMPLETION_TOKENS = 500, 8192
 
 
 class Pace:
@@ -53,14 +55,26 @@ class BudgetSpentError(Exception):
 
 
 class Meter:
-    def __init__(self, price: Price | None, budget: float | None, spent: float = 0.0) -> None:
-        self._price, self._budget, self._spent = price, budget, spent
-        self._in_flight: dict[object, int] = {}
+    """Prices calls, and keeps them within the budget."""
+
+    def __init__(
+        self, price: Price | None, budget: float | None, spent: float, target: Target | None = None
+    ) -> None:
+        self._own_rates = price.rates() if price else None
+        self._budget, self._spent = budget, spent
+        self._url = target.base_url if target else None
+        self._model = (target.model if target else None) or ""
+        self._in_flight: list[Asked] = []
         self._landed = asyncio.Event()
         self._calls = self._bytes = self._prompt_tokens = self._completion_tokens = 0
+        self._longest = _LONG_COMPLETION_TOKENS
 
-    def cost(self, usage: Usage) -> float | None:
-        return self._price.of(usage) if self._price else None
+    def cost(self, tokens: Tokens, model: str, answered_by: str | None = None) -> float | None:
+        """The profile's price is for the profile's model, or for any if it names none."""
+        model = model or self._model
+        if self._own_rates and bare_name(self._model or model) == bare_name(model):
+            return cost_of(tokens, self._own_rates)
+        return cost_of(tokens, list_rates(answered_by, self._url) or list_rates(model, self._url))
 
     def learn(self, size: int, usage: Usage) -> None:
         """A request of this many bytes used these tokens, live or when it was recorded."""
@@ -69,6 +83,7 @@ class Meter:
             self._bytes += size
             self._prompt_tokens += usage.prompt_tokens
             self._completion_tokens += usage.completion_tokens
+            self._longest = max(self._longest, usage.completion_tokens)
 
     def guess(self, size: int) -> Usage:
         """What a request of this many bytes is likely to use."""
@@ -79,34 +94,48 @@ class Meter:
             completion = self._completion_tokens // self._calls
         return Usage(prompt_tokens=prompt, completion_tokens=completion)
 
-    def charge(self, size: int, usage: Usage) -> None:
-        """A call whose tokens are unknown counts as a typical one."""
-        self.learn(size, usage)
-        cost = self.cost(usage)
-        self._spent += (self.cost(self.guess(size)) or 0) if cost is None else cost
+    def charge(self, asked: Asked, tokens: Tokens, answered_by: str | None) -> float | None:
+        """Returns the cost. If that is unknown, the budget counts the call as a typical one."""
+        self.learn(asked.size, Usage.of(tokens))
+        cost = self.cost(tokens, asked.model, answered_by)
+        likely = tokens or self.guess(asked.size).tokens
+        self._spent += self._estimate(likely, asked.model) if cost is None else cost
+        return cost
 
     @asynccontextmanager
-    async def allowance(self, size: int) -> AsyncIterator[None]:
+    async def allowance(self, asked: Asked) -> AsyncIterator[None]:
         """Waits while the calls in flight might use up the budget. Raises BudgetSpentError."""
-        while self._budget is not None:
+        while self._budget is not None and asked.exchange.served is None:
             left = self._budget - self._spent - 1e-9  # sums of prices are not exact
             if left <= 0:
                 raise BudgetSpentError(f"The budget of ${self._budget:g} is spent.")
-            if self._expected() < left:
+            # Until a call's cost is known, one goes out at a time. One that hangs holds up none.
+            unknown = not self._calls and any(not it.exchange.served for it in self._in_flight)
+            if not unknown and sum(it.reserved for it in self._in_flight) < left:
+                asked.reserved = self._at_most(asked)
                 break
             self._landed.clear()
-            await self._landed.wait()
-        self._in_flight[ticket := object()] = size
+            since = time.monotonic()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._landed.wait(), 1)
+            asked.exchange.held += time.monotonic() - since
+        self._in_flight.append(asked)
         try:
             yield
         finally:
-            del self._in_flight[ticket]
+            self._in_flight.remove(asked)
             self._landed.set()
 
-    def _expected(self) -> float:
-        if not (count := len(self._in_flight)):
-            return 0.0
-        return count * (self.cost(self.guess(sum(self._in_flight.values()) // count)) or 0)
+    def _at_most(self, asked: Asked) -> float:
+        """With a long reply, since a few short ones say little of the next."""
+        prompt = max(self.guess(asked.size).prompt_tokens or 0, asked.size // _BYTES_PER_TOKEN)
+        completion = int(min(asked.token_limit, self._longest))
+        usage = Usage(prompt_tokens=prompt, completion_tokens=completion)
+        return self._estimate(usage.tokens, asked.model)
+
+    def _estimate(self, tokens: Tokens, model: str) -> float:
+        cost = self.cost(tokens, model)
+        return (self.cost(tokens, self._model) or 0) if cost is None else cost
 
 
 class Outage:

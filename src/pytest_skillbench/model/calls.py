@@ -1,14 +1,34 @@
-"""A scanner's calls to its model, as the gateway saw them."""
+"""A scanner's calls to its model, as the gateway saw them, and what they cost.
+
+genai-prices has the list prices and does the sums, offline. It is imported only when it is needed.
+"""
 
 import math
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from decimal import Decimal
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field, FiniteFloat
 
 from pytest_skillbench.model.base import Record, Settings, Text
 
+if TYPE_CHECKING:
+    from genai_prices.types import ModelPrice
+
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Tokens = Mapping[str, int]
+"""Counts under the names of genai-prices, such as ``cache_write_tokens``. Empty if unknown."""
+_TOKEN_NAMES = {
+    "prompt_tokens": "input_tokens",
+    "completion_tokens": "output_tokens",
+    "cached_tokens": "cache_read_tokens",
+}
+# Nobody can run these on a machine of their own, so any server that offers one passes its bill on.
+_HOSTED_ONLY = re.compile(r"gpt-\d|o\d|claude-|gemini-|grok-")
 
 
 class CallMode(StrEnum):
@@ -36,6 +56,16 @@ class Usage(Record):
     cached_tokens: int | None = None
     """A part of the prompt tokens."""
 
+    @classmethod
+    def of(cls, tokens: Tokens) -> Self:
+        return cls(**{ours: tokens.get(theirs) for ours, theirs in _TOKEN_NAMES.items()})
+
+    @property
+    def tokens(self) -> Tokens:
+        if self.prompt_tokens is None or self.completion_tokens is None:
+            return {}
+        return {theirs: getattr(self, ours) or 0 for ours, theirs in _TOKEN_NAMES.items()}
+
     def plus(self, other: "Usage") -> "Usage":
         """The sum of what is known."""
         counts = {}
@@ -50,6 +80,8 @@ class Call(Usage):
     """The attempt of its scan."""
     request: str
     """The hash that it is matched by."""
+    model: Text | None = None
+    """As the request names it, which may be not at all. None in format 2."""
     served: Served
     reason: Text | None = None
     """Why it failed, as a short code."""
@@ -69,11 +101,58 @@ class Price(Settings):
     completion: Dollars
     cached: Dollars | None = None
 
-    def of(self, usage: Usage) -> float | None:
-        prompt, completion = usage.prompt_tokens, usage.completion_tokens
-        if prompt is None or completion is None:
+    @classmethod
+    def listed(cls, model: str | None, base_url: str | None) -> Self | None:
+        """For a scan's summed tokens, which say nothing of the dearer rates for long prompts."""
+        if (rates := list_rates(model, base_url)) is None:
             return None
-        cheap = 0 if self.cached is None else min(usage.cached_tokens or 0, prompt)
-        cost = (prompt - cheap) * self.prompt + completion * self.completion
-        cost = (cost + cheap * (self.cached or 0)) / 1e6
-        return cost if math.isfinite(cost) else None
+        prompt, completion, cached = (
+            getattr(it, "base", it)
+            for it in (rates.input_mtok, rates.output_mtok, rates.cache_read_mtok)
+        )
+        return cls.model_validate(
+            {"prompt": prompt or 0, "completion": completion or 0, "cached": cached}
+        )
+
+    def rates(self) -> "ModelPrice":
+        """Those who count writes to their cache charge these multiples of the prompt's price."""
+        from genai_prices.types import ModelPrice
+
+        prompt = Decimal(str(self.prompt))
+        return ModelPrice(
+            input_mtok=prompt,
+            output_mtok=Decimal(str(self.completion)),
+            cache_read_mtok=prompt if self.cached is None else Decimal(str(self.cached)),
+            cache_write_mtok=prompt * Decimal("1.25"),
+            cache_write_1h_mtok=prompt * 2,
+        )
+
+
+def list_rates(model: str | None, base_url: str | None) -> "ModelPrice | None":
+    """What that host asks for the model today, or else its maker, if only the maker can run it."""
+    if not model:
+        return None
+    from genai_prices.data_snapshot import get_snapshot
+
+    name = bare_name(model)
+    places = [(model, base_url or "")] + [(name, None)] * bool(_HOSTED_ONLY.match(name))
+    for known_as, url in places:
+        with suppress(LookupError):
+            _, found = get_snapshot().find_provider_model(known_as, None, None, url)
+            return found.get_prices(datetime.now(UTC))
+    return None
+
+
+def bare_name(model: str) -> str:
+    """Without what a client or a host puts before it, as in openai/gpt-5 or us.anthropic.claude."""
+    return re.sub(r"^(.*/)?([a-z]+\.)*", "", model.lower())
+
+
+def cost_of(tokens: Tokens, rates: "ModelPrice | None") -> float | None:
+    if rates is None or not tokens:
+        return None
+    try:
+        price = rates.calc_price(tokens)
+    except ValueError:  # the parts that the server reports are more than the whole
+        price = rates.calc_price({it: tokens[it] for it in ("input_tokens", "output_tokens")})
+    return cost if math.isfinite(cost := float(price["total_price"])) else None

@@ -15,6 +15,9 @@ def call_facts(assessment: Assessment) -> Iterator[tuple[str, str]]:
     """A heading and a text for each. There are none if no call passed through the gateway."""
     if (calls := assessment.spending.calls) is not None:
         yield from _of_calls(calls)
+        scanner = assessment.run.info.scanner
+        if (named := scanner.settings.get("model")) and named != scanner.model:
+            yield "Called", f"{scanner.model}, although the profile names {named}"
         if not (calls.live or calls.replayed or calls.missing) and scored_seconds(assessment.run):
             yield (
                 "Gateway",

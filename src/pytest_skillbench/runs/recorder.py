@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from pytest_skillbench.model.calls import Served
+from pytest_skillbench.model.calls import bare_name
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.model.run import Run, RunInfo, Status
 from pytest_skillbench.model.scan import Failed, Outcome, Result, Scan
@@ -32,7 +32,7 @@ class Budget:
         self._unpriced_verdict = False
 
     def add(self, scan: Scan) -> None:
-        known = [it.cost for it in scan.calls if it.served is Served.LIVE and it.cost is not None]
+        known = [it.cost for it in scan.calls if it.tries and it.cost is not None]
         if scan.effort.cost is not None or known:  # the gateway allows for the unknown part
             self._spent += scan.effort.cost or sum(known)
             self._priced += 1
@@ -43,7 +43,10 @@ class Budget:
     def objection(self) -> str | None:
         """Why no further scan may start, if so."""
         if not self._priced and (self._unpriced_verdict or self._unpriced >= _BLIND_SCANS):
-            return "The budget cannot be kept, because the scanner reports no token usage."
+            return (
+                "The budget cannot be kept, because the scanner reports no token usage, or calls "
+                "a model that has no price."
+            )
         spent = self._spent * (1 + self._unpriced / max(self._priced, 1))
         if spent < self._dollars - 1e-9:  # sums of prices are not exact
             return None
@@ -122,6 +125,8 @@ class LiveRun:
     def end(self) -> Run:
         """Closes the record, and reads the run back as any other reader would see it."""
         self.note(finished_at=datetime.now(UTC), **self._ending())
+        if self.info.scanner.model_backed:
+            self._credit_the_models_called()
         self._append(RunEntry(run=self.info), durable=True)
         self._journal.close()
         run = self._store.load(self.info.id)
@@ -135,6 +140,13 @@ class LiveRun:
         if not self._resumed:
             with suppress(SetupError):
                 self._store.remove([self.plan.info.id], keep_reused=True)
+
+    def _credit_the_models_called(self) -> None:
+        """A scanner may choose its own, whatever its profile says."""
+        with suppress(SetupError):
+            called, scanner = self._store.models_called(self.info.id), self.info.scanner
+            if called and list(map(bare_name, called)) != [bare_name(scanner.model or "")]:
+                self.note(scanner=scanner.model_copy(update={"model": ", ".join(called)}))
 
     def _ending(self) -> dict[str, object]:
         plan = self.plan

@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 
 from pytest_skillbench.gateway.protocol import CallReport
 from pytest_skillbench.model.base import Record
-from pytest_skillbench.model.calls import Call, Price, Served, Usage
+from pytest_skillbench.model.calls import Call, Price, Served, Usage, cost_of
 from pytest_skillbench.model.scan import Effort, Failed, Outcome, Scan, ScannerInfo
 from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import first_few, shortened
-from pytest_skillbench.scanners.endpoint import Endpoint
 from pytest_skillbench.scanners.parsing.values import THROTTLED, UNAVAILABLE, number, total
 from pytest_skillbench.scanners.profile import Profile
+from pytest_skillbench.scanners.providers import Endpoint
 from pytest_skillbench.scanners.sandbox.bubblewrap import Sandbox
 from pytest_skillbench.scanners.sources import Sources
 
@@ -41,6 +41,12 @@ class Scanner:
     def uses_gateway(self) -> bool:
         return self.profile.uses_gateway(self.endpoint)
 
+    @property
+    def price(self) -> Price | None:
+        """The profile's, or else the list price of its model."""
+        price, endpoint = self.profile.model_calls().price, self.endpoint
+        return price or (Price.listed(endpoint.model, endpoint.base_url) if endpoint else None)
+
     def secrets(self) -> Secrets:
         return self.profile.masker(self.endpoint)
 
@@ -60,7 +66,7 @@ class Scanner:
 
     def parse_report(self, text: str) -> Scan:
         scan = self.profile.report_reader().read(text)
-        return storable_scan(scan, [scan], self.profile.model_calls().price, self.secrets())
+        return storable_scan(scan, [scan], self.price, self.secrets())
 
 
 def storable_scan(
@@ -102,12 +108,13 @@ def _of_calls(
         for served in (Served.LIVE, Served.REPLAYED, Served.MISSING)
     )
     made_here = {call.recording_id for call in live}
+    refused = [call for call in calls if call.served is Served.FAILED and call.tries]
     is_own_time = not missing and all(call.recording_id in made_here for call in replayed)
     answered = [it for it in last_attempt if it.served in (Served.LIVE, Served.REPLAYED)]
     answers = sorted((call.recording_id or "")[:8] for call in answered)
     return {
         "seconds": seconds if is_own_time else None,
-        "live_calls": len(live),
+        "live_calls": len(live) + len(refused),
         "replayed_calls": len(replayed),
         "missing_calls": len(missing),
         "saved": _worth(replayed),
@@ -117,13 +124,27 @@ def _of_calls(
 
 
 def _worth(calls: Sequence[Call]) -> float | None:
-    costs = [call.cost for call in calls if call.cost is not None]
-    return number(math.fsum(costs)) if len(costs) == len(calls) else None
+    return _sum([call.cost for call in calls])
+
+
+def _sum(costs: Sequence[float | None]) -> float | None:
+    return None if None in costs else number(math.fsum(filter(None, costs)))
+
+
+def _cost(attempt: Scan, price: Price | None) -> float | None:
+    """Call by call if its tokens are the gateway's, since each may have a price of its own."""
+    effort, counted = attempt.effort, [it for it in attempt.calls if it.tries and it.tokens]
+    is_priced = counted or any(call.cost is not None for call in attempt.calls)
+    if is_priced and effort.prompt_tokens == sum(call.prompt_tokens or 0 for call in counted):
+        return _worth(counted)
+    tokens = Usage.model_validate(effort, from_attributes=True).tokens
+    return cost_of(tokens, price.rates()) if price else None
 
 
 def _total_effort(attempts: Sequence[Scan], price: Price | None) -> Effort:
     """One attempt of unknown usage makes the sum unknown, unless the model never served it."""
-    billed = [each.effort for each in attempts if not _turned_away(each)]
+    served = [each for each in attempts if not _turned_away(each)]
+    billed, costs = [each.effort for each in served], [_cost(each, price) for each in served]
     prompt = total(each.prompt_tokens for each in billed)
     completion = total(each.completion_tokens for each in billed)
     cached = total(each.cached_tokens for each in billed if each.cached_tokens is not None)
@@ -132,7 +153,7 @@ def _total_effort(attempts: Sequence[Scan], price: Price | None) -> Effort:
     return Effort(
         seconds=sum(timed) if timed else None,
         attempts=len(attempts),
-        cost=price.of(usage) if price else None,
+        cost=_sum(costs) if costs else None,
         **usage.model_dump(),
     )
 

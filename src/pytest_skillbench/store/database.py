@@ -14,7 +14,14 @@ from pytest_skillbench.store import earlier_scans, queries
 from pytest_skillbench.store.entries import RunEntry, ScanEntry, plan_entries
 from pytest_skillbench.store.file import DatabaseFile
 from pytest_skillbench.store.journal import CONTROLLER, Journal, find_journals
-from pytest_skillbench.store.loading import Quotes, holds_text, read_quotes, read_run, read_runs
+from pytest_skillbench.store.loading import (
+    Quotes,
+    holds_text,
+    read_models,
+    read_quotes,
+    read_run,
+    read_runs,
+)
 
 LATEST = "latest"
 # Those whose run is gone, and that no scan uses. A fixture's recordings never had a run.
@@ -62,6 +69,10 @@ class Store:
         with self.reading() as connection:
             info = self._pick(ref, read_runs(connection))
             return read_run(connection, info).under(policy or info.policy)
+
+    def models_called(self, run_id: str) -> list[str]:
+        with self.reading() as connection:
+            return read_models(connection, run_id)
 
     def quotes(self, run_id: str) -> Quotes:
         with self.reading() as connection:

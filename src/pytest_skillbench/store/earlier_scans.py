@@ -9,6 +9,8 @@ from duckdb import DuckDBPyConnection
 from pytest_skillbench.model.scan import Finding, Result, ScannerInfo
 from pytest_skillbench.store.loading import parse_result
 
+# As the profile names it. The column "model" has those that were called.
+_MODEL = "(record ->> '$.scanner.settings.model')"
 _REUSABLE = """
     SELECT scan_id, unit_id, digest, staged_as, repeat,
         json_object(
@@ -18,6 +20,12 @@ _REUSABLE = """
     FROM scans
     WHERE fingerprint = $fingerprint AND outcome = 'scored' AND digest IS NOT NULL
         AND finished_at >= $oldest::TIMESTAMP
+        -- A scan is as old as its oldest answer. One of format 2, whose calls name no model, may
+        -- rest on a reply that is not fit to use. Made again, it replays all the others.
+        AND scan_id NOT IN (
+            SELECT scan_id FROM calls JOIN recordings USING (recording_id)
+            WHERE recorded_at < $oldest::TIMESTAMP OR model IS NULL
+        )
     -- A retry rolled the dice again for mistakes only, so it serves only where nothing else does.
     ORDER BY scan_id NOT IN (
         SELECT scan_id FROM run_scans JOIN runs USING (run_id)
@@ -26,14 +34,19 @@ _REUSABLE = """
 """
 # Failures count, since the next run will have them too. Builds that went by the same name and
 # model stand in for one that has no scans yet.
-_TYPICAL = """
+_TYPICAL = f"""
     SELECT fingerprint = $fingerprint AS same_build, count(*), avg(seconds), avg(cost) FROM scans
     WHERE seconds IS NOT NULL AND outcome <> 'not_scanned' AND (
         fingerprint = $fingerprint OR fingerprint IN (
-            SELECT fingerprint FROM runs WHERE scanner = $name AND model IS NOT DISTINCT FROM $model
+            SELECT fingerprint FROM runs
+            WHERE scanner = $name AND {_MODEL} IS NOT DISTINCT FROM $model
         )
     )
     GROUP BY same_build ORDER BY same_build DESC LIMIT 1
+"""
+_RECORDED = f"""
+    SELECT DISTINCT digest FROM recordings
+    WHERE run_id NOT IN (SELECT run_id FROM runs WHERE {_MODEL} IS DISTINCT FROM ?)
 """
 
 
@@ -53,6 +66,8 @@ class TypicalScan:
     scans: int
     seconds: float
     cost: float | None
+    recorded: frozenset[str]
+    """The digests of the units that have calls to this model on record."""
 
 
 def reusable_scans(connection: DuckDBPyConnection, scanner: ScannerInfo) -> list[EarlierScan]:
@@ -72,9 +87,14 @@ def reusable_scans(connection: DuckDBPyConnection, scanner: ScannerInfo) -> list
 
 
 def typical_scan(connection: DuckDBPyConnection, scanner: ScannerInfo) -> TypicalScan | None:
-    wanted = {"fingerprint": scanner.fingerprint, "name": scanner.name, "model": scanner.model}
+    model = scanner.settings.get("model")
+    wanted = {"fingerprint": scanner.fingerprint, "name": scanner.name, "model": model}
     row = connection.execute(_TYPICAL, wanted).fetchone()
-    return TypicalScan(*row) if row else None
+    if row is None:
+        return None
+    same_build, scans, seconds, cost = row
+    recorded = connection.execute(_RECORDED, [model]).fetchall()
+    return TypicalScan(same_build, scans, seconds, cost, frozenset(it for (it,) in recorded))
 
 
 def findings_by_scan(connection: DuckDBPyConnection, fingerprint: str) -> dict[str, list[Finding]]:

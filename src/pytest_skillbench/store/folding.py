@@ -44,7 +44,7 @@ _SCANS = _UNPACK.format(
                 "unmatched_calls": "BIGINT", "saved": "DOUBLE", "missing_cost": "DOUBLE",
                 "answers": "VARCHAR"},
             "calls": [{
-                "attempt": "INTEGER", "request": "VARCHAR", "served": "VARCHAR",
+                "attempt": "INTEGER", "request": "VARCHAR", "model": "VARCHAR", "served": "VARCHAR",
                 "reason": "VARCHAR", "recording_id": "VARCHAR", "tries": "INTEGER",
                 "seconds": "DOUBLE", "prompt_tokens": "BIGINT", "completion_tokens": "BIGINT",
                 "cached_tokens": "BIGINT", "cost": "DOUBLE"}],

@@ -64,6 +64,10 @@ _FIRST_FINDINGS = f"""
     QUALIFY row_number() OVER (PARTITION BY scan_id ORDER BY rowid) <= {MAX_FINDINGS}
     ORDER BY rowid
 """
+_MODELS = """
+    SELECT model FROM calls SEMI JOIN (FROM run_scans WHERE run_id = $run) USING (scan_id)
+    WHERE model <> '' GROUP BY model ORDER BY count(*) DESC, model
+"""
 _HOLDS_TEXT = """
     WITH chosen AS (SELECT scan_id FROM run_scans WHERE list_contains($runs, run_id)),
     stored(text) AS (
@@ -117,6 +121,11 @@ def read_run(connection: DuckDBPyConnection, info: RunInfo) -> Run:
     some_replaced = links > sum(row.scan_id is not None for row in rows)
     replaced = map(_effort, select(_REPLACED) if some_replaced else ())
     return Run(info, tuple(rows), tuple(replaced))
+
+
+def read_models(connection: DuckDBPyConnection, run_id: str) -> list[str]:
+    """Those that the run's calls name, the most called first."""
+    return [model for (model,) in connection.execute(_MODELS, {"run": run_id}).fetchall()]
 
 
 def read_quotes(connection: DuckDBPyConnection, run_id: str) -> Quotes:

@@ -42,13 +42,19 @@ _SCORED_AMONG = """
     SELECT DISTINCT recording_id FROM calls JOIN scans USING (scan_id)
     WHERE outcome = 'scored' AND recording_id IN (SELECT unnest(string_split(?, ' ')))
 """
+_WAS_REFUSED = """
+    SELECT EXISTS (
+        FROM scans WHERE digest = ? AND reason IN ('key_refused', 'request_refused')
+            AND fingerprint IN (SELECT fingerprint FROM scans WHERE outcome = 'scored')
+    )
+"""
 
 
 class Recordings:
     """Holds no reply in memory, and has the database open only during a look-up.
 
     What gateways have journalled is read from their journals, so nothing needs to be folded.
-    ``folded`` and ``scored_with`` are slow, and may run in other threads than the other methods.
+    The methods that read the database are slow, and may run in other threads than the rest.
     """
 
     def __init__(self, database: Path, run_id: str | None, started: datetime) -> None:
@@ -130,6 +136,13 @@ class Recordings:
         with self._connected() as connection:
             found = connection.execute(_SCORED_AMONG, [" ".join(recording_ids)]).fetchall()
         return {recording_id for (recording_id,) in found}
+
+    def was_refused(self, digest: str) -> bool:
+        """Whether a scanner that scored other units was refused this one. Raises SetupError."""
+        if not self._database.exists():
+            return False
+        with self._connected() as connection:
+            return connection.execute(_WAS_REFUSED, [digest]).fetchone() == (True,)
 
     @contextmanager
     def _connected(self) -> Iterator["DuckDBPyConnection"]:
