@@ -57,7 +57,8 @@ async def _serve(setup: GatewaySetup, sockets: list[socket.socket], first: bool)
         access = await _access(setup, Credentials(setup.keys, upstream, secrets), first)
         if setup.database is not None and not setup.direct:
             recordings = Recordings(setup.database, setup.run_id, setup.started)
-        meter = Meter(setup.price, setup.budget, recordings.spent if recordings else 0)
+        spent = recordings.spent if recordings else 0
+        meter = Meter(setup.price, setup.budget, spent, setup.target)
         forwarder = Forwarder(setup, upstream, access, meter, secrets)
         if recordings is not None:
             library = Library(recordings, setup, forwarder.halt)
