@@ -155,7 +155,7 @@ class ScannerClient:
         except CancelledError:
             finished = attempts and not isinstance(attempts[-1].result, Failed)
             scan = attempts[-1] if finished else _CANCELLED
-        return storable_scan(scan, attempts, self._calls.price, self._secrets, str(path))
+        return storable_scan(scan, attempts, self._scanner.price, self._secrets, str(path))
 
     def restart(self) -> None:
         """The next scan gets a new process."""
@@ -230,6 +230,8 @@ class ScannerClient:
                 return scan, lane.end(end)
             return scan, _NOTHING_TO_TELL
         tally = lane.end(end)
+        for key in tally.keys:
+            self._secrets.add(key)
         if begin.drill is not None:
             tally = tally.model_copy(update={"failure": None})
         return as_the_gateway_saw(scan, tally), tally
