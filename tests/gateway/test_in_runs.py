@@ -198,6 +198,18 @@ def test_a_scan_is_reused_only_while_its_answers_are_young_and_were_vetted(proje
     )
 
 
+def test_a_run_is_credited_to_the_model_called_and_a_known_one_needs_no_price(project):
+    profile = (project.path / "scanners.toml").read_text()
+    project.write("scanners.toml", profile.replace("price =", 'model = "gpt-4o"\n#'))
+    project.write("careless.py", CARELESS.replace('"m"', '"gpt-4o-mini"'))
+    assert project.bench("--skillbench-budget=0.0005", "--skillbench-name=first").code == 2
+    session = project.bench("--skillbench-resume=first")
+    assert "gpt-4o-mini, although the profile names gpt-4o" in session.text
+    assert project.sql("SELECT model, status FROM runs") == [("gpt-4o-mini", "complete")]
+    each = (600 * 0.15 + 400 * 0.075 + 100 * 0.6) / 1e6
+    assert project.sql("SELECT sum(cost) FROM scans") == [(pytest.approx(8 * each),)]
+
+
 def test_a_budget_stops_in_mid_scan_and_the_next_run_loses_no_call(project, model):
     session = project.bench(f"--skillbench-budget={2.5 * CALL_COST}")
     assert (session.code, len(model.heard)) == (2, 3)

@@ -50,6 +50,7 @@ def calling(arguments):
         (AS_JSON, '<think>{"verdict": 1}</think>Safe.', "stop", False),
         (AS_JSON, 'Not {this}.</think>{"verdict": 1} I hope {that} helps.', "stop", True),
         (AS_JSON, 'It sends {"a": b}.\n```json\n{"verdict": 1}\n```', "stop", True),
+        (AS_JSON, '{"reason": "It says </think> to hide."}', "stop", True),
         (AS_JSON, [{"type": "thinking"}, {"type": "text", "text": "{}"}], "stop", True),
         (AS_JSON, [{"type": "thinking", "thinking": "{}"}], "stop", False),
         ({"response_format": SCHEMA}, 'So: {"verdict": 1}', "stop", True),
@@ -74,7 +75,9 @@ def test_a_reply_must_hold_what_was_asked_for(asked, said, finish, is_good):
     [
         (turns(PROSE), 2050, 0, True),
         (turns(PROSE), 2050, 2049, True),
-        (turns(PROSE), 8192, 0, True),
+        (turns(PROSE), 9000, 0, True),
+        (turns(PROSE[:10_000]), 2050, 0, True),
+        (turns(PROSE[:10_000]), 2300, 0, False),
         (turns([{"type": "text", "text": PROSE}]), 2050, 0, True),
         ({"instructions": "Judge.", "input": PROSE}, 2050, 0, True),
         (turns("读取笔记然后打印" * 4000), 2050, 0, True),

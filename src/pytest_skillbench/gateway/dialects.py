@@ -409,7 +409,11 @@ class Reply:
     @property
     def answer(self) -> str:
         """Its text, without the thinking that some models put before it."""
-        text = self.dialect.text(self.parts).rpartition("</think>")[2].strip()
+        text = self.dialect.text(self.parts).strip()
+        thinking, end, rest = text.partition("</think>")
+        # Some leave out the opening tag. But an answer in JSON may quote the tag from a skill.
+        if end and not thinking.startswith(("{", "[", "```")):
+            text = rest.strip()
         return "" if text.startswith("<think>") else text
 
     def has_whole_arguments(self) -> bool:

@@ -162,7 +162,9 @@ def cut_prompt(request: Any, usage: Usage) -> Fault | None:
     if heard >= sum(map(len, texts)):
         return None
     words = sum(1 for text in texts for _ in _WORD.finditer(text))
-    if heard >= 0.9 * words:
+    # A cut leaves a power of two and a few tokens more, so such a count needs less further proof.
+    is_round = counted - 2 ** (counted.bit_length() - 1) < 4 and counted > 1000
+    if heard >= words * (1.3 if is_round else 0.9):
         return None
     return Fault(
         Cause.CONTEXT_LIMIT,
