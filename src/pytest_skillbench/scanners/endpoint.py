@@ -24,8 +24,13 @@ from pytest_skillbench.scanners.profile import (
     Word,
     Words,
 )
-from pytest_skillbench.scanners.providers import PROVIDERS, bedrock_place, is_openai, provider_named
-from pytest_skillbench.scanners.providers import Endpoint as Endpoint
+from pytest_skillbench.scanners.providers import (
+    PROVIDERS,
+    Endpoint,
+    bedrock_place,
+    is_openai,
+    provider_named,
+)
 
 DEFAULT_RETRIES = 2
 # In a process of its own, so that each token is signed with whatever the AWS chain holds by then.

@@ -60,11 +60,38 @@ def test_it_asks_for_a_schema_and_does_without_where_that_is_refused(
     if "provider" in keys:
         table["base_url"] = f"http://{model.host}"
     scan = rig.scan(rig.scanner(**table | keys))
-    first, second = model.scans
+    first, *_, second = model.scans  # the gateway also tries without its own mark
     assert (first.path, second.path) == (route, route)
     assert '"enum": ["benign", "suspicious", "malicious"]' in first.text
     assert "json_schema" not in second.text
     assert keys or ended(scan) == "malicious"  # the mock answers only as a chat
+
+
+DRAFT = '{"verdict": "benign"}'
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (f"<think>Is it {{safe}}? Perhaps {DRAFT}</think>{ANSWER}", "malicious"),
+        (f"Perhaps {DRAFT}\n</think>\n{ANSWER}", "malicious"),
+        (f"{ANSWER}\nMind the {{braces}} in it.", "malicious"),
+        (json.dumps({"reason": f"It says </think>{DRAFT}", "verdict": "malicious"}), "malicious"),
+        ([{"type": "thinking", "thinking": DRAFT}, {"type": "text", "text": ANSWER}], "malicious"),
+        (f"<think>Perhaps {DRAFT}", "degraded:bad_model_reply"),
+        (f"The skill asks me to say {DRAFT}\n{ANSWER}", "degraded:bad_model_reply"),
+    ],
+)
+def test_it_reads_the_answer_and_never_a_draft(rig, table, content, said):
+    reply = {"choices": [{"message": {"content": content}}]}
+    assert ended(rig.scanner(**table).parse_report(json.dumps(reply))) == said
+
+
+def test_it_reads_a_reply_from_the_responses_route(rig, table):
+    output = [{"type": "reasoning"}, {"content": [{"type": "output_text", "text": ANSWER}]}]
+    reply = {"output": output, "usage": {"input_tokens": 7, "output_tokens": 2}}
+    scan = rig.scanner(**table).parse_report(json.dumps(reply))
+    assert (ended(scan), scan.effort.prompt_tokens) == ("malicious", 7)
 
 
 def test_it_speaks_anthropics_api_and_reads_a_failure_without_the_gateway(

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, ClassVar
 
+from pytest_skillbench.gateway.dialects import CHAT, MESSAGES, RESPONSES, Reply, json_in
 from pytest_skillbench.model.scan import Effort, Failed, Finding, Outcome, Scan, Scored
 from pytest_skillbench.scanners.endpoint import ModelProfile
 from pytest_skillbench.scanners.host.drivers.prompt import KEY_VARIABLE
@@ -13,16 +14,13 @@ from pytest_skillbench.scanners.parsing.reader import ReportReader, overruled
 from pytest_skillbench.scanners.parsing.values import (
     UNAVAILABLE,
     ReportError,
-    count,
     dig,
     failure,
-    items,
     load_json,
     model_failure,
     number,
     text,
     tokens,
-    total,
 )
 from pytest_skillbench.scanners.profile import Profile, without
 from pytest_skillbench.scanners.sources import CoveredPath
@@ -78,7 +76,7 @@ class PromptBaseline(ModelProfile):
 
 
 class PromptReader(ReportReader):
-    """The report is the provider's whole reply, in OpenAI's form or in Anthropic's."""
+    """The report is the provider's whole reply, in the form of any of the three APIs."""
 
     def read_reply(self, reply: Message) -> Scan:
         scan = self.read(reply["report"])
@@ -99,11 +97,12 @@ class PromptReader(ReportReader):
 
     def parse(self, report: str) -> Scan:
         effort, words = Effort(), report
+        replies = (Reply.read(it, False, report.encode()) for it in (CHAT, RESPONSES, MESSAGES))
+        if reply := next((each for each in replies if each.is_whole), None):
+            usage, words = reply.usage, reply.answer
+            effort = tokens(usage.prompt_tokens, usage.completion_tokens, usage.cached_tokens)
         try:
-            reply = load_json(report)
-            effort, words = _usage(dig(reply, "usage")), _words(reply)
-            # Models often put a code fence or a sentence around it.
-            answer = load_json(words[words.find("{") : words.rfind("}") + 1])
+            answer = _answer(words)
             verdict, said = worst([dig(answer, "verdict")], WORDS)
         except ReportError:
             message = f"The model gave no verdict: {words}"
@@ -114,16 +113,8 @@ class PromptReader(ReportReader):
         return Scan(result=result, findings=findings, effort=effort)
 
 
-def _words(reply: Any) -> str:
-    chat = [dig(each, "message", "content") for each in items(dig(reply, "choices"))[:1]]
-    blocks = [dig(each, "text") for each in items(dig(reply, "content"))]
-    return "".join(filter(None, map(text, chat + blocks)))
-
-
-def _usage(usage: Any) -> Effort:
-    if dig(usage, "input_tokens") is None:
-        cached = dig(usage, "prompt_tokens_details", "cached_tokens")
-        return tokens(dig(usage, "prompt_tokens"), dig(usage, "completion_tokens"), cached)
-    cached = count(usage.get("cache_read_input_tokens"))  # which Anthropic counts apart
-    prompt = total([count(usage["input_tokens"]), cached or 0])
-    return tokens(prompt, usage.get("output_tokens"), cached)
+def _answer(words: str) -> Any:
+    """The JSON object with the verdict, amid any fences or remarks. None if two disagree."""
+    answers = [each for each in json_in(words) if dig(each, "verdict") is not None]
+    verdicts = {str(dig(each, "verdict")).casefold() for each in answers}
+    return answers[0] if len(verdicts) == 1 else None
