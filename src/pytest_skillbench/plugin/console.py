@@ -126,7 +126,10 @@ def dry_run_lines(plan: Plan, forecast: Forecast, width: int) -> list[Line]:
         workers = counted(info.workers, "worker")
         time = f"about {duration(forecast.seconds)} on {workers}, plus start-up"
     if forecast.cost is not None:
-        cost = f"about {dollars(forecast.cost)}"
+        cost = f"about {dollars(forecast.cost)}" if forecast.cost else "none"
+    if forecast.least_cost is not None and forecast.least_cost != forecast.cost:
+        least = dollars(forecast.least_cost)
+        cost = f"from {least}, if all recorded calls are replayed, to {cost}, if none is"
     if not forecast.to_scan:
         time = cost = "none"
     rows = {

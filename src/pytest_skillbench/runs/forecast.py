@@ -31,16 +31,25 @@ class Forecast:
     seconds: float | None
     """Wall time on the plan's workers. None is unknown."""
     cost: float | None
+    """If no call is replayed."""
+    least_cost: float | None
+    """If every unit that has recordings can replay them all."""
 
 
 def forecast(plan: Plan, store: Store, calls: CallMode = CallMode.AUTO) -> Forecast:
     typical = store.typical_scan(plan.info.scanner)
     to_scan = len(plan.to_scan)
     rejected = sum(isinstance(task.known, Failed) for task in plan.tasks)
-    seconds, cost = (None, None) if to_scan else (0.0, 0.0)
+    seconds = cost = least_cost = None if to_scan else 0.0
     if to_scan and typical:
         seconds = typical.seconds * to_scan / min(plan.info.workers, to_scan)
-        cost = None if typical.cost is None else typical.cost * to_scan
+    if calls is CallMode.REPLAY:
+        cost = least_cost = 0.0
+    elif to_scan and typical and typical.cost is not None:
+        recorded = typical.recorded if calls is CallMode.AUTO else ()
+        digests = {unit.id: unit.digest for unit in plan.units}
+        new = sum(digests[task.unit.id] not in recorded for task in plan.to_scan)
+        cost, least_cost = typical.cost * to_scan, typical.cost * new
     return Forecast(
         labels=Counter(unit.label for unit in plan.units),
         to_scan=to_scan,
@@ -49,6 +58,7 @@ def forecast(plan: Plan, store: Store, calls: CallMode = CallMode.AUTO) -> Forec
         typical=typical,
         seconds=seconds,
         cost=cost,
+        least_cost=least_cost,
     )
 
 
