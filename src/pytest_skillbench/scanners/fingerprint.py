@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from pytest_skillbench.model.calls import Price
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.scanner_files import file_list
 from pytest_skillbench.model.secrets import is_secret_name
@@ -64,6 +65,9 @@ def describe(
     no_reuse = _unseen_code(build, watch, root) if profile.declares_inputs() else None
     # A watched value is recorded as its digest, which masking would only blur.
     secrets = profile.model_copy(update={"watch": ()}).masker(endpoint)
+    price = profile.model_calls().price or (
+        Price.listed(endpoint.model, endpoint.base_url) if endpoint else None
+    )
     info = ScannerInfo(
         name=name,
         adapter=adapter,
@@ -80,8 +84,7 @@ def describe(
         reusable=profile.declares_inputs() and reuse_days != 0 and no_reuse is None,
         no_reuse=no_reuse,
         reuse_days=None if reuse_days == math.inf else reuse_days,
-        priced=profile.model_calls().price is not None
-        and (profile.counts_tokens or profile.uses_gateway(endpoint)),
+        priced=price is not None and (profile.counts_tokens or profile.uses_gateway(endpoint)),
         gives_score=profile.has_score(),
     )
     return info, sources
