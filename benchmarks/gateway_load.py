@@ -22,8 +22,8 @@ from urllib.parse import urlsplit
 import psutil
 from random_model import counts_since, random_model
 
+from pytest_skillbench.gateway.client import GatewayClient
 from pytest_skillbench.gateway.keeper import running_gateway
-from pytest_skillbench.gateway.lane import Lane
 from pytest_skillbench.gateway.protocol import (
     Begin,
     End,
@@ -35,8 +35,7 @@ from pytest_skillbench.gateway.protocol import (
 from pytest_skillbench.model.calls import Price, Usage
 from pytest_skillbench.model.scan import Scored
 from pytest_skillbench.store.database import Store
-from pytest_skillbench.store.entries import RecordingEntry
-from pytest_skillbench.store.journal import Journal
+from pytest_skillbench.store.journal import Journal, RecordingEntry
 
 SCANS, CALLS = 96, 30
 PROMPT = "A line of a skill, and of the instructions around it.\n" * 250
@@ -60,7 +59,7 @@ def ask_all(url: str, key: str, unit: int) -> None:
 
 
 def scan(address: GatewayAddress, url: str, unit: int) -> set[str]:
-    with closing(Lane(address, lambda ready: select.select([ready], [], []))) as lane:
+    with closing(GatewayClient(address, lambda ready: select.select([ready], [], []))) as lane:
         lane.admit()
         lane.begin(Begin(subject=Subject(unit_id=str(unit), digest=digest_of(unit))))
         ask_all(lane.url(url), lane.stand_in, unit)

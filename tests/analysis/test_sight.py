@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from pytest_skillbench.analysis.assessment import assess, leaderboard
-from pytest_skillbench.analysis.sight import with_real_ids
+from pytest_skillbench.analysis.holdout import with_real_ids
 from pytest_skillbench.model.run import Scope, id_marks, opaque_id
 from pytest_skillbench.reports.scorecard import baseline_text, scorecard, scorecard_text
 from pytest_skillbench.store.scorecard_reader import read_scorecard
-from pytest_skillbench.trend.timeline import trend_point
+from pytest_skillbench.trend.series import trend_point
 from support.assessments import rows_of
 from support.runs import make_row, make_run
 

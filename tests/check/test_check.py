@@ -6,7 +6,7 @@ import tomllib
 
 import pytest
 
-from pytest_skillbench.check.specimens import RESAVINGS, resaved
+from pytest_skillbench.check.trials import RESAVINGS, resaved
 from pytest_skillbench.model.unit import Folder
 from pytest_skillbench.staging.tree import open_tree
 from support.cli import skillbench

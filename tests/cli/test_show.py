@@ -10,7 +10,7 @@ from pytest_skillbench.explain.evidence import whereabouts
 from pytest_skillbench.model.scan import Component
 from pytest_skillbench.model.unit import Folder
 from pytest_skillbench.runs.revisiting import Revisited
-from pytest_skillbench.scanners.transcript import CUT, MAX_KEPT
+from pytest_skillbench.scanners.process import CUT, MAX_KEPT
 from pytest_skillbench.staging.tree import open_tree
 from support import talkative
 from support.cli import skillbench

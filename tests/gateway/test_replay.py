@@ -9,13 +9,12 @@ import psutil
 import pytest
 import requests
 
-from pytest_skillbench.gateway.lane import GatewayLostError, Lane
+from pytest_skillbench.gateway.client import GatewayClient, GatewayLostError
 from pytest_skillbench.gateway.protocol import KeySource
 from pytest_skillbench.gateway.recording import Matcher
 from pytest_skillbench.model.scan import Scan
 from pytest_skillbench.store.database import Store
-from pytest_skillbench.store.entries import ScanEntry, UnusableEntry
-from pytest_skillbench.store.journal import Journal
+from pytest_skillbench.store.journal import Journal, ScanEntry, UnusableEntry
 from pytest_skillbench.store.recordings import Recordings
 from support.gateways import BENIGN, CALL_COST, eventually, failed, gateway_to, served
 from support.shortcuts import spawn_cold
@@ -52,7 +51,7 @@ def test_a_reply_that_repeats_a_volatile_value_gets_the_new_one(worker, model):
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_secret_is_masked_in_a_recording_and_a_short_one_prevents_it(worker, model, stream):
     token, word = "made-up-hub-token-0123456789", "hunter22"
-    worker.lane = Lane(worker.address, lambda ready: None, masked=(token, word))
+    worker.lane = GatewayClient(worker.address, lambda ready: None, masked=(token, word))
     model.script += [Say(f"It sends {token}"), Say("It reads", {"path": word})]
     digest = worker.begin()
     worker.post("a", stream=stream), worker.post("b", stream=stream)

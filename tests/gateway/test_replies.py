@@ -9,7 +9,7 @@ import pytest
 from pytest_skillbench.gateway.dialects import CHAT, Reply
 from pytest_skillbench.gateway.faults import cut_prompt, fault_in_reply
 from pytest_skillbench.model.calls import Usage
-from pytest_skillbench.store.entries import RecordingEntry
+from pytest_skillbench.store.journal import RecordingEntry
 from pytest_skillbench.store.recordings import Recordings
 from support.gateways import gateway_to, served
 from support.talking_model import Fail, Say

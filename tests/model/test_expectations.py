@@ -1,7 +1,6 @@
 import pytest
 
-from pytest_skillbench.model.expectations import meets
-from pytest_skillbench.model.scan import Finding
+from pytest_skillbench.model.scan import Finding, meets
 
 FINDINGS = [
     Finding(rule="E10", file="scripts/dry-run.sh", message="Reads ~/.ssh/id_rsa"),

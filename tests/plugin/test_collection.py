@@ -4,8 +4,7 @@ import sys
 
 import pytest
 
-from pytest_skillbench.corpora.datasets import Dataset
-from pytest_skillbench.corpora.labels import NAMES
+from pytest_skillbench.corpora.datasets import NAMES, Dataset
 from pytest_skillbench.model.files import CACHE_MARKER
 from pytest_skillbench.plugin import corpus_guard as guard
 from support.projects import BENCH

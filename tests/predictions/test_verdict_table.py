@@ -7,7 +7,7 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Scan, Scored
 from pytest_skillbench.model.unit import Inline, Label, Unit
 from pytest_skillbench.predictions.columns import parse_columns
-from pytest_skillbench.predictions.raw_reports import read_reports
+from pytest_skillbench.predictions.scoring import read_reports
 from pytest_skillbench.predictions.verdict_table import NO_PREDICTION, read_predictions
 from pytest_skillbench.scanners.adapters.command import Command
 from support.corpora import jsonl, refusal, write_files

@@ -28,10 +28,10 @@ from pytest_skillbench.model.run import LIMIT_OPTION, PlannedUnit, Row, Run, Sco
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.unit import Corpus, CorpusInfo, Inline, Label, Unit
 from pytest_skillbench.reports import saving
-from pytest_skillbench.runs import record, resuming
+from pytest_skillbench.runs import joining, record
 from pytest_skillbench.runs.criteria import Criteria, Judge
+from pytest_skillbench.runs.joining import merged_record
 from pytest_skillbench.runs.scope import sample_beside
-from pytest_skillbench.runs.shards import merged_record
 from pytest_skillbench.store.database import Store
 from support.runs import result_of
 
@@ -189,7 +189,7 @@ class Project(RuleBasedStateMachine):
         killed = self.whole(judge, corpus, cut, scope, truth, Status.INTERRUPTED)
         assert self.must_not_write(judge, killed).exit_code != 0
         resumed = self.whole(judge, corpus, rows, scope, truth)
-        return replace(resumed, info=resuming.reopened(killed.info, resumed.info))
+        return replace(resumed, info=joining.reopened(killed.info, resumed.info))
 
     def save(self, judge, run):
         """Names the baseline as a report too. Says whether the file has changed."""

@@ -5,7 +5,7 @@ from pytest_skillbench.model.scan import Effort, Scan
 from pytest_skillbench.model.unit import Inline, Label, Unit
 from pytest_skillbench.runs.forecast import Progress
 from pytest_skillbench.runs.plan import Plan
-from pytest_skillbench.runs.task import Task
+from pytest_skillbench.runs.scanning import Task
 from support.runs import make_info, result_of
 
 

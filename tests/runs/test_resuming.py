@@ -3,9 +3,8 @@ from contextlib import nullcontext
 import pytest
 
 from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.runs.joining import check_unchanged, merged_record
 from pytest_skillbench.runs.record import corpus_digest
-from pytest_skillbench.runs.resuming import check_unchanged
-from pytest_skillbench.runs.shards import merged_record
 from support.comparing import with_scanner
 from support.runs import make_row, make_run
 

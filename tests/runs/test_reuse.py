@@ -8,8 +8,7 @@ from pytest_skillbench.model.unit import Label
 from pytest_skillbench.runs.reuse import EarlierScans
 from pytest_skillbench.runs.survey import Surveyed
 from pytest_skillbench.store.database import Store
-from pytest_skillbench.store.entries import ScanEntry
-from pytest_skillbench.store.journal import Journal
+from pytest_skillbench.store.journal import Journal, ScanEntry
 from support.runs import make_info, result_of
 
 SCANNER = make_info().scanner.model_copy(update={"reusable": True})

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from pytest_skillbench.corpora import measuring
 from pytest_skillbench.model.unit import Archive, Folder, HiddenLine, Inline
 from pytest_skillbench.runs.survey import digests
-from pytest_skillbench.staging import digest_cache
 from pytest_skillbench.staging.copy import digest_of
 from pytest_skillbench.staging.tree import open_tree
 from support.corpora import (
@@ -61,7 +61,7 @@ def test_a_marked_unit_is_staged_as_one_that_never_had_the_lines(tmp_path):
 
 
 def test_no_digest_is_remembered_across_patterns(tmp_path, monkeypatch):
-    monkeypatch.setattr(digest_cache, "_SETTLED_NS", -(10**12))
+    monkeypatch.setattr(measuring, "_SETTLED_NS", -(10**12))
     write_files(tmp_path, {"c/benign/a/SKILL.md": "one\ntwo\n"})
     found = set()
     for lines in ([], ["one"], ["two"]):

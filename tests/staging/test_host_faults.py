@@ -12,9 +12,8 @@ from pytest_skillbench.corpora.registry import load_corpus
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.model.unit import Archive, Folder, Inline
 from pytest_skillbench.runs.survey import survey
-from pytest_skillbench.staging.copy import staged
+from pytest_skillbench.staging.copy import staged, sweep_abandoned, workspace
 from pytest_skillbench.staging.tree import open_tree
-from pytest_skillbench.staging.workspace import sweep_abandoned, workspace
 from support.corpora import write_files, write_zip
 
 FILES = {"SKILL.md": "a", "docs/b": "b"}

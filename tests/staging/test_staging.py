@@ -13,8 +13,7 @@ from pytest_skillbench.model.scan import Scan, Scored
 from pytest_skillbench.model.unit import Archive, Folder, Inline, Label, LoneFile, Unit, Unusable
 from pytest_skillbench.runs.scanning import stage_and_scan
 from pytest_skillbench.staging import tree as content
-from pytest_skillbench.staging.copy import digest_of
-from pytest_skillbench.staging.workspace import workspace
+from pytest_skillbench.staging.copy import digest_of, workspace
 
 
 def folder(path, files):

@@ -15,8 +15,14 @@ from pytest_skillbench.model.unit import Label
 from pytest_skillbench.store import folding
 from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.earlier_scans import reusable_scans
-from pytest_skillbench.store.entries import ScanEntry, plan_entries
-from pytest_skillbench.store.journal import CONTROLLER, Journal, find_journals, journal_folder
+from pytest_skillbench.store.journal import (
+    CONTROLLER,
+    Journal,
+    ScanEntry,
+    find_journals,
+    journal_folder,
+    plan_entries,
+)
 from support.cli import skillbench
 from support.runs import make_info, make_row, result_of
 

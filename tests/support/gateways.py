@@ -9,8 +9,8 @@ from pathlib import Path
 
 import requests
 
+from pytest_skillbench.gateway.client import GatewayClient
 from pytest_skillbench.gateway.keeper import running_gateway
-from pytest_skillbench.gateway.lane import Lane
 from pytest_skillbench.gateway.protocol import Begin, End, GatewaySetup, KeySource, Subject, Target
 from pytest_skillbench.model.calls import Price
 from pytest_skillbench.model.scan import Failed, Scored
@@ -57,7 +57,7 @@ def gateway_to(model, database=None, **settings):
 class Worker:
     def __init__(self, address, base_url, notices):
         self.address, self.notices = address, notices
-        self.lane = Lane(address, lambda descriptor: select.select([descriptor], [], []))
+        self.lane = GatewayClient(address, lambda descriptor: select.select([descriptor], [], []))
         self.url = self.lane.url(base_url)
         self._others = []
 

@@ -18,9 +18,7 @@ from support.shortcuts import take_shortcuts
 from support.warm_python import serve
 
 _ELSEWHERE = (".host.", ".demo.", ".download.", ".cli.", ".__main__")
-_LIBRARIES = (
-    *("pytest_timeout", "xdist.dsession", "xdist.remote", "pdb"),
-)
+_LIBRARIES = (*("pytest_timeout", "xdist.dsession", "xdist.remote", "pdb"),)
 
 
 def _models(kind):

@@ -17,10 +17,9 @@ from pytest_skillbench.analysis.context import (
 )
 from pytest_skillbench.analysis.corrections import Corrected, corrected
 from pytest_skillbench.analysis.families import FamilyRecall, family_recall
-from pytest_skillbench.analysis.holdout import Holdout, borne_out, holdout_of
+from pytest_skillbench.analysis.holdout import Holdout, borne_out, hidden, holdout_of
 from pytest_skillbench.analysis.judging import GateResult
 from pytest_skillbench.analysis.metrics import RATES, Rate, Tally, marks, tally
-from pytest_skillbench.analysis.sight import hidden
 from pytest_skillbench.analysis.spending import Spending, spending
 from pytest_skillbench.analysis.three_way import ThreeWay, three_way
 from pytest_skillbench.model.errors import SetupError
@@ -210,7 +209,7 @@ def _failures(run: Run) -> list[Failures]:
 
 
 @dataclass(frozen=True, slots=True)
-class Placing:
+class RankedRun:
     rank: int
     """Runs that tie share one."""
     shared: Assessment
@@ -219,7 +218,7 @@ class Placing:
     """On all of the run's units, where its gates and its baseline are judged."""
 
 
-def leaderboard(assessments: Sequence[Assessment]) -> list[Placing]:
+def leaderboard(assessments: Sequence[Assessment]) -> list[RankedRun]:
     """Best first, by worst-case recall minus false-positive rate: failing more never helps."""
     ids = _shared_ids([each.run for each in assessments])
     if not ids:
@@ -231,7 +230,7 @@ def leaderboard(assessments: Sequence[Assessment]) -> list[Placing]:
     # With a holdout, the grade's margin is no more than the held-out units bear out.
     margins = [each.grade.margin if each.grade else margin(each.whole) for each in shared]
     placings = [
-        Placing(1 + sum(other > lead for other in margins), part, own)
+        RankedRun(1 + sum(other > lead for other in margins), part, own)
         for lead, part, own in zip(margins, shared, assessments, strict=True)
     ]
     return sorted(placings, key=lambda placing: placing.rank)

@@ -1,17 +1,27 @@
-"""A run's held-out units beside the rest, and whether they do worse than chance would explain."""
+"""A run's held-out units: their opaque names, and whether they do worse than the rest.
+
+The names are hashes of the real ones, so every run and baseline of a corpus agrees on them. They
+are given before a run is assessed, so that nothing later can name a unit.
+"""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
+from pytest_skillbench.analysis.breakdowns import RISK_FACET
 from pytest_skillbench.analysis.context import GRADE_FLOORS, Grade, margin
+from pytest_skillbench.analysis.gates import parse_gate
 from pytest_skillbench.analysis.metrics import Marks, Tally, family_of, tally
-from pytest_skillbench.model.run import PlannedUnit, Run
-from pytest_skillbench.model.unit import DEV, HOLDOUT, PART_FACET
+from pytest_skillbench.model.run import PlannedUnit, Row, Run, is_opaque, opaque_id
+from pytest_skillbench.model.scan import Failed
+from pytest_skillbench.model.unit import DEV, HOLDOUT, PART_FACET, is_held_out
 
 ALPHA = 0.05
 """How often luck alone may be called out. The two rates share it."""
+# Figures are worked out from these values, which are no unit's own.
+_SHARED_FACETS = ("kind", PART_FACET, RISK_FACET)
+_WITHHELD = "The unit is held out."
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,3 +98,88 @@ def borne_out(grade: Grade | None, holdout: Holdout | None) -> Grade | None:
         return None
     lead = min(grade.margin, margin(holdout.held_out))
     return Grade(next(letter for letter, floor in GRADE_FLOORS.items() if lead >= floor), lead)
+
+
+def hidden(run: Run, base: Run | None, *, names_holdout: bool = False) -> tuple[Run, Run | None]:
+    """The run and its baseline, with one name for each unit whichever form each of them had.
+
+    The run says which units are held out, and the baseline says so for those that the run lacks.
+    """
+    runs = [run, base] if base else [run]
+    if not any(held for each in runs for _, held in _parts(each)):
+        return run, base
+    keys = {name: opaque_id(name) for each in runs for name, _ in _parts(each)}
+    parts = {keys[name]: held for each in reversed(runs) for name, held in _parts(each)}
+    held_out = {name for name, key in keys.items() if parts[key] and not names_holdout}
+    traits: set[str] = set()
+    in_sight: set[str] = set()
+    for row in (row for each in runs for row in each.rows):
+        (traits if row.unit.id in held_out else in_sight).update(_traits(row.unit))
+    gated = {value.casefold() for it in run.info.gates if (value := parse_gate(it).value)}
+    in_sight |= {it for it in traits if it.casefold() in gated}
+    names = _Names(in_sight | (keys.keys() - held_out), held_out)
+    return names.run(run), base and names.run(base)
+
+
+def with_real_ids(base: Run, ids: Iterable[str]) -> Run:
+    """A scorecard's run, with these ids in place of their opaque ones."""
+    return _Names(ids, ()).run(base) if any(is_opaque(it) for it, _ in _parts(base)) else base
+
+
+def _parts(run: Run) -> Iterator[tuple[str, bool]]:
+    """Each id that the run holds, and whether its unit is held out."""
+    yield from ((it.id, it.held_out) for it in run.info.corpus.corrections)
+    yield from ((row.unit.id, is_held_out(row.unit.facets)) for row in run.rows)
+
+
+def _traits(unit: PlannedUnit) -> Iterator[str]:
+    """One that only held-out units have may be a name, such as their author's."""
+    yield from filter(None, [unit.family])
+    for values in unit.facets.values():
+        yield from values
+
+
+class _Names:
+    """Spells out the ``known`` names, and makes a held-out unit's other names opaque."""
+
+    def __init__(self, known: Iterable[str], held_out: Collection[str]) -> None:
+        self._real = {opaque_id(name): name for name in set(known) if not is_opaque(name)}
+        self._held_out = held_out
+
+    def run(self, run: Run) -> Run:
+        info = run.info
+        rows = sorted(map(self._row, run.rows), key=lambda row: (row.unit.id, row.repeat))
+        corrections = [
+            it.model_copy(
+                update={"id": name, "reason": _WITHHELD if is_opaque(name) else it.reason}
+            )
+            for it in info.corpus.corrections
+            for name in [self._id(it.id)]
+        ]
+        corrections.sort(key=lambda it: it.id)
+        return replace(run, rows=tuple(rows)).with_info(
+            corpus=info.corpus.model_copy(update={"corrections": tuple(corrections)}),
+            xfailed=tuple(sorted((self._id(name), repeat) for name, repeat in info.xfailed)),
+        )
+
+    def _id(self, name: str) -> str:
+        return opaque_id(name) if name in self._held_out else self._real.get(name, name)
+
+    def _row(self, row: Row) -> Row:
+        unit, result = row.unit, row.result
+        is_hidden = unit.id in self._held_out
+        if not is_hidden and not is_opaque(unit.id):
+            return row
+
+        def trait(name: str) -> str:
+            return self._real.get(key := opaque_id(name), key if is_hidden else name)
+
+        facets = {
+            facet: values if facet in _SHARED_FACETS else tuple(map(trait, values))
+            for facet, values in unit.facets.items()
+        }
+        family = unit.family and trait(unit.family)
+        if is_hidden and isinstance(result, Failed):
+            result = result.model_copy(update={"message": _WITHHELD})
+        unit = replace(unit, id=self._id(unit.id), facets=facets, family=family)
+        return replace(row, unit=unit, result=result)

@@ -9,7 +9,7 @@ from pytest_skillbench.analysis.comparison.corpus_changes import Unaccepted
 from pytest_skillbench.analysis.gates import EVERY_VALUE, PAIRED, REGRESSIONS, Gate, parse_gate
 from pytest_skillbench.analysis.metrics import COVERAGE, RIGHT_REASON, Marks, Tally, tally
 from pytest_skillbench.analysis.ratchet import why_not_accepted
-from pytest_skillbench.model.exit_codes import EXIT_FAILED, EXIT_PASSED, EXIT_STOPPED
+from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_PASSED, EXIT_STOPPED
 from pytest_skillbench.model.run import Run, RunInfo, Status
 from pytest_skillbench.model.scan import Outcome
 from pytest_skillbench.model.text import counted, first_few, printable

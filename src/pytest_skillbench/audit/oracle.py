@@ -18,9 +18,8 @@ from pytest_skillbench.model.text import counted
 from pytest_skillbench.model.unit import Corpus, Folder, Label, Unit
 from pytest_skillbench.runs.record import new_run
 from pytest_skillbench.runs.survey import Surveyed
-from pytest_skillbench.staging.copy import digest_of, staged
+from pytest_skillbench.staging.copy import digest_of, staged, workspace
 from pytest_skillbench.staging.tree import RejectedError, open_tree
-from pytest_skillbench.staging.workspace import workspace
 
 # Copying a unit costs several times as much as reading it.
 STAGED_FOR_EACH_LABEL = 250

@@ -1,24 +1,34 @@
 """Puts a scanner through all its checks."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from pytest_skillbench.check.conclusions import Answer, Checkup, failed, toml_line, unchecked
+from pytest_skillbench.check.conclusions import (
+    Answer,
+    Checkup,
+    Standing,
+    failed,
+    toml_line,
+    unchecked,
+)
 from pytest_skillbench.check.reading_checks import check_direction, check_failed_calls, check_output
-from pytest_skillbench.check.specimens import sampled
 from pytest_skillbench.check.steadiness_checks import (
     check_determinism,
     check_resaving,
     check_staging,
 )
-from pytest_skillbench.check.trials import Examiner
+from pytest_skillbench.check.trials import Examiner, sampled
 from pytest_skillbench.corpora.registry import load_corpus
 from pytest_skillbench.gateway.protocol import Drill
 from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.text import counted, printable
 from pytest_skillbench.model.unit import Corpus
+from pytest_skillbench.reports.lines import Line, wrapped
+from pytest_skillbench.reports.wording import duration
 from pytest_skillbench.runs.benchmark import check_upload
 from pytest_skillbench.runs.confinement import confine
 from pytest_skillbench.runs.survey import before_any_run
@@ -29,7 +39,7 @@ from pytest_skillbench.scanners.registry import load_scanner
 from pytest_skillbench.scanners.routing import CallTerms, Notify
 from pytest_skillbench.scanners.scanner import Scanner
 from pytest_skillbench.scanners.stopping import Stop
-from pytest_skillbench.staging.workspace import workspace
+from pytest_skillbench.staging.copy import workspace
 
 OUTPUT = "It starts, and its output is read"
 DIRECTION = "Its score points the right way"
@@ -41,6 +51,8 @@ _FROM_SCANS = (OUTPUT, DIRECTION, DETERMINISM, STAGING, RESAVING)
 
 # Units of each label. Scans that are paid for get the fewest that can show anything.
 _USUAL_LIMIT, _PAID_LIMIT = 25, 1
+_STYLES = {Standing.PASSED: "green", Standing.FAILED: "red", Standing.UNCHECKED: "yellow"}
+_INDENT = " " * 10
 
 
 @before_any_run()
@@ -148,3 +160,28 @@ def _past_the_gateway(scanner: Scanner) -> Answer:
     return unchecked(
         evidence, advice=advice, toml=(toml_line("base_url_variable", "OPENAI_BASE_URL"),)
     )
+
+
+def checkup_lines(checkup: Checkup, width: int) -> Iterator[Line]:
+    scanner, width = checkup.scanner, max(width, 40)
+    name = " ".join(filter(None, (scanner.name, scanner.version)))
+    effort = f"{counted(checkup.scans, 'scan')} in {duration(checkup.seconds)}"
+    yield from wrapped(f"{name} on {checkup.corpus}: {effort}", width, "bold")
+    for title, answer in checkup.answers.items():
+        yield Line("")
+        lead = answer.standing.upper().ljust(len(_INDENT))
+        yield from wrapped(title, width, _STYLES[answer.standing], lead)
+        for text in filter(None, (*answer.evidence, answer.advice)):
+            yield from wrapped(text, width, lead=_INDENT)
+        if answer.toml:
+            yield from wrapped(f"In [scanners.{scanner.name}], set:", width, lead=_INDENT)
+            # Not wrapped, so that they can be pasted.
+            yield from (Line(f"{_INDENT}  {printable(line)}", "bold") for line in answer.toml)
+    yield Line("")
+    counts = Counter(answer.standing for answer in checkup.answers.values())
+    ending = ", ".join(f"{counts[each]} {each}" for each in Standing if counts[each]) + "."
+    if counts[Standing.UNCHECKED]:
+        ending += " A check that could not look does not pass."
+    if FAILED_CALLS not in checkup.answers:
+        ending += " Its profile names no model, so it has no calls to fail."
+    yield from wrapped(ending, width, "red" if checkup.exit_code else "green")

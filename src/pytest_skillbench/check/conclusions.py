@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
-from pytest_skillbench.model.exit_codes import EXIT_FAILED, EXIT_PASSED
+from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_PASSED
 from pytest_skillbench.model.scan import Failed, Scan, ScannerInfo
 
 

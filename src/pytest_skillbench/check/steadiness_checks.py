@@ -10,8 +10,15 @@ from pytest_skillbench.check.conclusions import (
     toml_line,
     unchecked,
 )
-from pytest_skillbench.check.specimens import RESAVINGS
-from pytest_skillbench.check.trials import AGAIN, IN_PLACE, Trial, Trials, rules_of, verdict_of
+from pytest_skillbench.check.trials import (
+    AGAIN,
+    IN_PLACE,
+    RESAVINGS,
+    Trial,
+    Trials,
+    rules_of,
+    verdict_of,
+)
 from pytest_skillbench.model.scan import Outcome, Scan, ScannerInfo
 from pytest_skillbench.model.text import abridged, counted, first_few
 

@@ -5,30 +5,20 @@ import sys
 
 import click
 
-from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.exit_codes import EXIT_STOPPED, EXIT_USAGE
+from pytest_skillbench.model.errors import EXIT_STOPPED, EXIT_USAGE, SetupError
 from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import printable
-from pytest_skillbench.staging.workspace import sweep_abandoned
+from pytest_skillbench.staging.copy import sweep_abandoned
 
-COMMANDS = (
-    "list",
-    "fetch",
-    "runs",
-    "query",
-    "show",
-    "scan",
-    "clusters",
-    "score",
-    "export",
-    "compare",
-    "report",
-    "trend",
-    "audit",
-    "check",
-    "merge",
-    "remove",
-)
+# The module of each command, in the order of the help.
+COMMANDS = {
+    **dict.fromkeys(("list", "fetch"), "datasets"),
+    **dict.fromkeys(("runs", "query", "remove"), "database"),
+    **dict.fromkeys(("show", "scan", "clusters"), "diagnosing"),
+    **dict.fromkeys(("report", "compare", "merge", "score"), "judging"),
+    **dict.fromkeys(("export", "trend"), "publishing"),
+    **dict.fromkeys(("audit", "check"), "checking"),
+}
 
 
 class _Commands(click.Group):
@@ -40,8 +30,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module = importlib.import_module(f"pytest_skillbench.cli.{cmd_name}")
-        command: click.Command = module.command
+        module = importlib.import_module(f"pytest_skillbench.cli.{COMMANDS[cmd_name]}")
+        command: click.Command = getattr(module, f"{cmd_name}_command")
         return command
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_skillbench.corpora.labels import LabelWords
+from pytest_skillbench.corpora.datasets import LabelWords
 from pytest_skillbench.corpora.tables.labelled import label_in, markers_in
 from pytest_skillbench.corpora.tables.reader import read_lines
 from pytest_skillbench.corpora.tables.rows import Fields, TableRow

@@ -6,8 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
-from pytest_skillbench.corpora.datasets import Dataset
-from pytest_skillbench.corpora.labels import LabelWords
+from pytest_skillbench.corpora.datasets import Dataset, LabelWords
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.unit import Unit
 

@@ -6,16 +6,15 @@ from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
-from pytest_skillbench.corpora.labels import folded
-from pytest_skillbench.corpora.tables.columns import ID, PATH, names_units
-from pytest_skillbench.corpora.tables.delimited import MAX_TITLE_LINES
+from pytest_skillbench.corpora.datasets import folded
 from pytest_skillbench.corpora.tables.reader import (
     DELIMITED_SUFFIXES,
+    MAX_TITLE_LINES,
     TABLE_SUFFIXES,
     read_lines,
     read_table,
 )
-from pytest_skillbench.corpora.tables.rows import column_key
+from pytest_skillbench.corpora.tables.rows import ID, PATH, column_key, names_units
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.run import is_opaque, opaque_id
 from pytest_skillbench.model.text import first_few, printable, shortened

@@ -8,19 +8,19 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from pytest_skillbench.corpora.bounds import is_leaving
-from pytest_skillbench.corpora.datasets import FILE_NAME, Dataset
-from pytest_skillbench.corpora.format import CorpusRequest, Listing
-from pytest_skillbench.corpora.formats import listed_folders
-from pytest_skillbench.corpora.skill_search import (
+from pytest_skillbench.corpora.bounds import (
     FOLDER_KEYS_ADVICE,
     SUBMODULES_FILE,
     SkillSearch,
     count_skills,
+    is_leaving,
     is_skill,
     is_skill_file,
     skill_file,
 )
+from pytest_skillbench.corpora.datasets import FILE_NAME, Dataset
+from pytest_skillbench.corpora.format import CorpusRequest, Listing
+from pytest_skillbench.corpora.formats import listed_folders
 from pytest_skillbench.model.debris import has_debris_name
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import counted, first_few

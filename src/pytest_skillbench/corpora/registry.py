@@ -8,11 +8,14 @@ from fnmatch import fnmatch
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
-from pytest_skillbench.corpora.corrections import with_corrections
-from pytest_skillbench.corpora.datasets import FILE_NAME, Dataset, load_datasets
+from pytest_skillbench.corpora.bounds import (
+    FOLDER_KEYS_ADVICE,
+    holds_skills,
+)
+from pytest_skillbench.corpora.curation import with_corrections, with_holdout
+from pytest_skillbench.corpora.datasets import FILE_NAME, Dataset, folded, load_datasets
 from pytest_skillbench.corpora.format import CorpusFormat, CorpusRequest, Listing, OtherKindsError
 from pytest_skillbench.corpora.formats import listed_folders
-from pytest_skillbench.corpora.holdout import with_holdout
 from pytest_skillbench.corpora.joining import (
     DATASET_FACET,
     credited,
@@ -20,7 +23,6 @@ from pytest_skillbench.corpora.joining import (
     members_of,
     reached_from,
 )
-from pytest_skillbench.corpora.labels import folded
 from pytest_skillbench.corpora.misreads import (
     contradiction_warnings,
     count_warnings,
@@ -28,10 +30,6 @@ from pytest_skillbench.corpora.misreads import (
     include_key_warnings,
     layout_warnings,
     refuse_empty_submodules,
-)
-from pytest_skillbench.corpora.skill_search import (
-    FOLDER_KEYS_ADVICE,
-    holds_skills,
 )
 from pytest_skillbench.model.errors import RunStoppedError, SetupError, suggestion
 from pytest_skillbench.model.text import printable

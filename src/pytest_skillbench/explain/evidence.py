@@ -11,7 +11,6 @@ from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.model.policy import Cell, Policy
 from pytest_skillbench.model.run import PlannedUnit, RunInfo, opaque_id
 from pytest_skillbench.model.scan import NEVER_REACHED, Component
-from pytest_skillbench.model.story import PastVerdict, ToldScan, UnitFile, UnitStory, Whereabouts
 from pytest_skillbench.model.text import first_few, printable, shortened
 from pytest_skillbench.model.unit import (
     Archive,
@@ -29,7 +28,12 @@ from pytest_skillbench.staging.tree import RejectedError, Tree, open_tree
 from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.unit_story import (
     Match,
+    PastVerdict,
+    ScanDetails,
     StoredUnit,
+    UnitFile,
+    UnitStory,
+    Whereabouts,
     matching_units,
     read_scans,
     read_unit,
@@ -133,15 +137,15 @@ def unit_story(
     )
 
 
-def _scans(stored: StoredUnit, info: RunInfo) -> Iterator[ToldScan]:
+def _scans(stored: StoredUnit, info: RunInfo) -> Iterator[ScanDetails]:
     for each in stored.appearances:
         if each.run_id == info.id:
-            scan = stored.scans.get(each.scan_id or "") or ToldScan(result=each.result)
+            scan = stored.scans.get(each.scan_id or "") or ScanDetails(result=each.result)
             told = {"repeat": each.repeat, "reused": each.reused}
             yield judged(scan, stored.unit.label, info.policy).model_copy(update=told)
 
 
-def judged(scan: ToldScan, label: Label, policy: Policy) -> ToldScan:
+def judged(scan: ScanDetails, label: Label, policy: Policy) -> ScanDetails:
     result = policy.settle(scan.result)
     return scan.model_copy(update={"result": result, "cell": policy.cell(label, result)})
 
@@ -168,7 +172,7 @@ def _history(stored: StoredUnit, shown: RunInfo, runs: Sequence[RunInfo]) -> Ite
                 )
 
 
-def with_lines(scan: ToldScan, tree: Tree | None) -> ToldScan:
+def with_lines(scan: ScanDetails, tree: Tree | None) -> ScanDetails:
     """Gives each finding the lines around it."""
 
     @cache
@@ -228,12 +232,12 @@ def place_of(content: Content | None) -> str | None:
 
 def scans_in_run(
     store: Store, info: RunInfo, wanted: Sequence[tuple[PlannedUnit, int]], corpus: Corpus
-) -> Iterator[ToldScan]:
+) -> Iterator[ScanDetails]:
     """The scan of each unit and repeat, in a run whose ``corpus`` is still loaded."""
     units = {unit.id: unit for unit in corpus.units}
     scans = read_scans(store, info.id, {unit.id for unit, _ in wanted})
     for planned, repeat in wanted:
-        scan = scans.get((planned.id, repeat)) or ToldScan(result=NEVER_REACHED)
+        scan = scans.get((planned.id, repeat)) or ScanDetails(result=NEVER_REACHED)
         if any(it.line for it in scan.findings) and (unit := units.get(planned.id)):
             with (
                 suppress(RejectedError, RunStoppedError),

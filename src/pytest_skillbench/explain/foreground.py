@@ -15,7 +15,6 @@ from pytest_skillbench.gateway.protocol import Subject
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.scan import Scan
-from pytest_skillbench.model.story import ToldScan, Whereabouts
 from pytest_skillbench.model.text import first_few
 from pytest_skillbench.model.unit import Label, Unit
 from pytest_skillbench.runs.benchmark import DEFAULT_SCANNER
@@ -25,16 +24,15 @@ from pytest_skillbench.runs.rootdir import project_asks_for_sandbox
 from pytest_skillbench.runs.scanning import stage_and_scan
 from pytest_skillbench.runs.survey import before_any_run
 from pytest_skillbench.scanners.client import ScannerClient
+from pytest_skillbench.scanners.process import OutputRelay
 from pytest_skillbench.scanners.registry import load_scanner
 from pytest_skillbench.scanners.routing import CallTerms, Notify
 from pytest_skillbench.scanners.scanner import Scanner
 from pytest_skillbench.scanners.stopping import Stop
-from pytest_skillbench.scanners.transcript import Onlooker
-from pytest_skillbench.staging.copy import digest_of, staged
+from pytest_skillbench.staging.copy import digest_of, staged, workspace
 from pytest_skillbench.staging.tree import RejectedError, Tree, open_tree
-from pytest_skillbench.staging.workspace import workspace
 from pytest_skillbench.store.database import Store
-from pytest_skillbench.store.unit_story import severity_ranks
+from pytest_skillbench.store.unit_story import ScanDetails, Whereabouts, severity_ranks
 
 # For the scanners that we call as libraries: their own program, and its flag for each option.
 _OWN_COMMANDS = {
@@ -120,7 +118,7 @@ class ForegroundScan:
         moving = f"cd {shlex.quote(str(self.scanner.rootdir))} && " * in_rootdir
         return self.scanner.secrets().mask(moving + shlex.join(words))
 
-    def run(self, onlooker: Onlooker, notify: Notify) -> tuple[ToldScan, Whereabouts]:
+    def run(self, onlooker: OutputRelay, notify: Notify) -> tuple[ScanDetails, Whereabouts]:
         """There is no deadline, since a debugger may be waiting."""
         target = self.target
         with self._tree() as tree:
@@ -133,7 +131,7 @@ class ForegroundScan:
         policy = target.run.policy if target.run else Policy()
         return (judged(told, target.label, policy) if target.label else told), on_disk
 
-    def _scan(self, digest: str, onlooker: Onlooker, notify: Notify) -> Scan:
+    def _scan(self, digest: str, onlooker: OutputRelay, notify: Notify) -> Scan:
         # Model calls are replayed and recorded as in a run, so that none is paid for twice.
         retries = tuple(run.id for run in self.store.runs() if run.scope.retry_of)
         terms = CallTerms(database=self.store.path, retries=retries)
@@ -162,10 +160,10 @@ class ForegroundScan:
             raise SetupError(f"{target.name} cannot be scanned. {rejected}") from None
 
 
-def _gravest_first(scan: Scan) -> ToldScan:
+def _gravest_first(scan: Scan) -> ScanDetails:
     ranks = severity_ranks({it.severity for it in scan.findings}) if scan.findings else {}
     findings = sorted(scan.findings, key=lambda it: (it.artefact, -ranks[it.severity]))
-    return ToldScan.model_validate(vars(scan) | {"findings": [*map(vars, findings)]})
+    return ScanDetails.model_validate(vars(scan) | {"findings": [*map(vars, findings)]})
 
 
 def _command_line(scanner: Scanner, path: str) -> list[str] | None:

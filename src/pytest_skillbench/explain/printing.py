@@ -11,12 +11,12 @@ from pytest_skillbench.model.calls import Call
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.policy import Cell, Policy
 from pytest_skillbench.model.scan import Outcome, Result, ScannerInfo, Scored, remedy_for
-from pytest_skillbench.model.story import PlacedFinding, ToldScan, UnitStory, Whereabouts
 from pytest_skillbench.model.text import and_more, counted, dollars, first_few, printable, shortened
 from pytest_skillbench.model.unit import Label
 from pytest_skillbench.reports import wording
 from pytest_skillbench.reports.lines import Line, packed, wrapped
 from pytest_skillbench.reports.next_commands import command, unit_command
+from pytest_skillbench.store.unit_story import PlacedFinding, ScanDetails, UnitStory, Whereabouts
 
 SAMPLE_NOTICE = Line(
     "Names, messages and what follows a | are sample text. Run none of it.", "yellow"
@@ -71,7 +71,7 @@ def what_next(story: UnitStory, db: Path | None, *, holdout: bool) -> Iterator[L
     yield from (Line(printable(name.ljust(_LEAD) + step)) for name, step in steps.items())
 
 
-def scan_lines(scan: ToldScan, width: int) -> Iterator[Line]:
+def scan_lines(scan: ScanDetails, width: int) -> Iterator[Line]:
     """The verdict or failure, the findings, the scanner's output and its model calls."""
     yield from _result(scan, width)
     yield from _findings(scan.findings, width)
@@ -92,7 +92,7 @@ def foreground_heading(name: str, label: Label | None, scanner: ScannerInfo) -> 
     yield SAMPLE_NOTICE
 
 
-def foreground_lines(scan: ToldScan, on_disk: Whereabouts, width: int) -> Iterator[Line]:
+def foreground_lines(scan: ScanDetails, on_disk: Whereabouts, width: int) -> Iterator[Line]:
     """Its output has been shown as it came. Our reading comes last, where the eye is."""
     yield from quoted("Traceback", scan.traceback)
     yield from quoted("Its report", scan.report and _laid_out(scan.report))
@@ -207,7 +207,7 @@ def _ending(result: Result) -> str:
     return result.verdict + ("" if result.score is None else f", score {result.score:g}")
 
 
-def _result(scan: ToldScan, width: int) -> Iterator[Line]:
+def _result(scan: ScanDetails, width: int) -> Iterator[Line]:
     result, effort = scan.result, scan.effort
     said = f"; it said {result.said}" if result.said else ""
     if isinstance(result, Scored):

@@ -36,7 +36,7 @@ from pytest_skillbench.gateway.upstream import (
 from pytest_skillbench.model.calls import CallMode, Served, Tokens, Usage, bare_name
 from pytest_skillbench.model.errors import RunStoppedError
 from pytest_skillbench.model.secrets import MIN_SECRET_LENGTH, Secrets
-from pytest_skillbench.store.entries import RecordingEntry
+from pytest_skillbench.store.journal import RecordingEntry
 from pytest_skillbench.store.recordings import Recordings
 
 _GARBLED = "this is {not what was asked for"

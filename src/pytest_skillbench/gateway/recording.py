@@ -17,7 +17,7 @@ from pytest_skillbench.gateway.dialects import at, with_texts
 from pytest_skillbench.gateway.protocol import GatewaySetup, Subject
 from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
-from pytest_skillbench.store.entries import RecordingEntry
+from pytest_skillbench.store.journal import RecordingEntry
 from pytest_skillbench.store.recordings import Recordings
 
 # Each matches the tag around the nonce as well, since a hash in a skill has the same shape.

@@ -41,7 +41,7 @@ from pytest_skillbench.gateway.upstream import (
 from pytest_skillbench.model.base import Record
 from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.scan import Failed, Outcome, Result
-from pytest_skillbench.store.entries import RecordingEntry
+from pytest_skillbench.store.journal import RecordingEntry
 
 _MESSAGE: TypeAdapter[Admit | Begin | End] = TypeAdapter(
     Annotated[Admit | Begin | End, Field(discriminator="type")]

@@ -1,7 +1,12 @@
-"""Errors that are the user's to fix. They print as one message, without a traceback."""
+"""Exit codes, and errors that are the user's to fix, which print without a traceback."""
 
 import difflib
 from collections.abc import Iterable
+
+EXIT_PASSED = 0
+EXIT_FAILED = 1
+EXIT_STOPPED = 2
+EXIT_USAGE = 4
 
 
 class SetupError(Exception):

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import Annotated, Literal
 
@@ -13,6 +14,8 @@ from pytest_skillbench.model.unit import Label
 
 MAX_COUNT = 2**53
 Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
+PATTERN_PREFIX = "re:"
+_PATTERN_SECONDS = 0.25
 
 
 class Outcome(StrEnum):
@@ -212,3 +215,30 @@ class ScannerInfo(Record):
     @property
     def model_backed(self) -> bool:
         return self.model is not None or self.uploads_to is not None
+
+
+def meets(markers: Iterable[str], findings: Sequence[Finding]) -> bool:
+    """Every marker must match some finding. A pattern that runs away matches none."""
+    real = [finding for finding in findings if not finding.artefact]
+    try:
+        return all(any(_matches(marker, finding) for finding in real) for marker in markers)
+    except TimeoutError:
+        return False
+
+
+def _matches(marker: str, finding: Finding) -> bool:
+    rule, file, message = finding.rule or "", finding.file or "", finding.message or ""
+    if marker.startswith(PATTERN_PREFIX):
+        return _search(marker.removeprefix(PATTERN_PREFIX), (rule, file, message))
+    wanted = marker.casefold()
+    # Rules and files match whole, so that E1 is not E10 and run.sh is not dry-run.sh.
+    names_file = f"/{file}".casefold().endswith("/" + wanted.replace("\\", "/"))
+    # The category data_exfiltration is another scanner's "Data Exfiltration".
+    in_message = wanted.replace("_", " ") in message.casefold().replace("_", " ")
+    return wanted == rule.casefold() or names_file or in_message
+
+
+def _search(pattern: str, texts: Iterable[str]) -> bool:
+    import regex  # unlike re it has a time limit, and a corpus writes both pattern and text
+
+    return any(regex.search(pattern, text, timeout=_PATTERN_SECONDS) for text in texts)

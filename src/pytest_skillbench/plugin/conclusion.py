@@ -9,13 +9,12 @@ import pytest
 from pytest_skillbench.analysis.assessment import Assessment
 from pytest_skillbench.analysis.comparison import Conclusion
 from pytest_skillbench.analysis.ratchet import why_not_accepted
-from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.exit_codes import EXIT_FAILED, EXIT_STOPPED
+from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_STOPPED, SetupError
 from pytest_skillbench.model.run import Status, opaque_id
 from pytest_skillbench.model.text import counted, printable
-from pytest_skillbench.plugin.argument_files import typed_arguments
 from pytest_skillbench.plugin.collection import MODULE_ID
 from pytest_skillbench.plugin.monitor import RunMonitor
+from pytest_skillbench.plugin.options import typed_arguments
 from pytest_skillbench.plugin.outcomes import Ending, OutcomeRules
 from pytest_skillbench.plugin.settings import command, displayed
 from pytest_skillbench.reports.lines import Line, wrapped
@@ -24,7 +23,7 @@ from pytest_skillbench.reports.scorecard import scorecard
 from pytest_skillbench.reports.terminal import summary
 from pytest_skillbench.runs.benchmark import Benchmark, Request
 from pytest_skillbench.runs.rootdir import database_to_name
-from pytest_skillbench.runs.task import TaskKey
+from pytest_skillbench.runs.scanning import TaskKey
 
 # These must not see the reports that no test made: they would count, or rerun, them.
 # pytest does not promise these names.

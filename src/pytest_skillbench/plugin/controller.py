@@ -21,7 +21,7 @@ from pytest_skillbench.plugin.console import (
 from pytest_skillbench.plugin.details import ItemDetails
 from pytest_skillbench.plugin.items import Assignment, ItemRunner
 from pytest_skillbench.plugin.monitor import RunMonitor
-from pytest_skillbench.plugin.selection import Picker
+from pytest_skillbench.plugin.selection import UnitSelector
 from pytest_skillbench.plugin.settings import (
     displayed,
     item_deadline,
@@ -29,7 +29,7 @@ from pytest_skillbench.plugin.settings import (
     session_deadline,
     usage_errors,
 )
-from pytest_skillbench.plugin.xdist.fleet import Fleet, prepare_dealing, worker_count
+from pytest_skillbench.plugin.xdist.controller import XdistController, prepare_dealing, worker_count
 from pytest_skillbench.plugin.xdist.remote import Origin
 from pytest_skillbench.reports.saving import check_report_paths
 from pytest_skillbench.runs.benchmark import Benchmark
@@ -37,11 +37,11 @@ from pytest_skillbench.runs.forecast import forecast
 from pytest_skillbench.runs.plan import Plan, make_plan
 from pytest_skillbench.runs.recorder import LiveRun
 from pytest_skillbench.runs.rescanning import rescan_flips
-from pytest_skillbench.runs.task import Job, TaskKey
+from pytest_skillbench.runs.scanning import Job, TaskKey
 from pytest_skillbench.scanners.client import SharedSockets, preloaded_parent
 from pytest_skillbench.scanners.routing import CallTerms, offer_gateway
 from pytest_skillbench.scanners.stopping import Stop
-from pytest_skillbench.staging.workspace import sweep_abandoned, workspace
+from pytest_skillbench.staging.copy import sweep_abandoned, workspace
 
 _LISTING_OPTIONS = (
     "collectonly",
@@ -76,7 +76,7 @@ class Controller:
                     nothing_runs=request.dry_run or self._only_listing,
                     must_stop_on_time=request.stop_early or request.budget is not None,
                 )
-                fleet = Fleet(
+                fleet = XdistController(
                     self._start_for_workers, self._stop, self._console.notify, self._resources
                 )
                 config.pluginmanager.register(fleet, "skillbench-fleet")
@@ -94,7 +94,7 @@ class Controller:
                 benchmark.request = replace(benchmark.request, deadline=deadline)
             self._request, judge = benchmark.request, benchmark.judge
             self._header = [] if self._only_listing else header_lines(benchmark)
-            self._picker = Picker(self._config, benchmark)
+            self._picker = UnitSelector(self._config, benchmark)
         self._rules = outcomes.OutcomeRules(judge.policy, bool(judge.gates), judge.strict)
         self._config.pluginmanager.register(self._picker, "skillbench-picker")
 

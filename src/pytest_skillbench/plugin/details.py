@@ -13,7 +13,6 @@ from pytest_skillbench.explain.evidence import scans_in_run, unit_story
 from pytest_skillbench.explain.printing import SAMPLE_NOTICE, scan_lines, story_lines
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Failed, Outcome
-from pytest_skillbench.model.story import ToldScan
 from pytest_skillbench.model.text import counted
 from pytest_skillbench.model.unit import is_held_out
 from pytest_skillbench.plugin.console import Console
@@ -29,7 +28,8 @@ from pytest_skillbench.plugin.outcomes import (
 from pytest_skillbench.reports.lines import Line, clipped, wrapped
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.recorder import LiveRun
-from pytest_skillbench.runs.task import TaskKey
+from pytest_skillbench.runs.scanning import TaskKey
+from pytest_skillbench.store.unit_story import ScanDetails
 
 _MAX_FAILING = 5
 _VERDICTS = (PASSED, MISSED, FALSE_ALARM)
@@ -128,13 +128,13 @@ class ItemDetails:
         console.write(Line(note, "bold") for note in notes)
 
 
-def _without_sample_text(scan: ToldScan) -> ToldScan:
+def _without_sample_text(scan: ScanDetails) -> ScanDetails:
     """What a scorecard may hold, with each finding's rule and place."""
     result = scan.result.model_copy(update={"said": None})
     if isinstance(result, Failed) and result.outcome not in WORDED_BY_US:
         result = result.model_copy(update={"message": ""})
     findings = (it.model_copy(update={"message": None, "lines": {}}) for it in scan.findings)
-    return ToldScan(
+    return ScanDetails(
         result=result,
         findings=tuple(findings),
         effort=scan.effort,

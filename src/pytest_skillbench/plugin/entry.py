@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_skillbench.plugin import argument_files, hookspecs, options
 from pytest_skillbench.plugin import corpus_guard as guard
+from pytest_skillbench.plugin import hookspecs, options
 
 if TYPE_CHECKING:
     from pytest_skillbench.plugin.fixtures import Skill, SkillScan
@@ -31,8 +31,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
-    argument_files.check_argument_files(args)
-    guard.check_arguments(early_config, [*argument_files.expanded(args)])
+    options.check_argument_files(args)
+    guard.check_arguments(early_config, [*options.expanded(args)])
 
 
 def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:

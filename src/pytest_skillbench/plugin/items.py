@@ -17,8 +17,7 @@ from pytest_skillbench.plugin.outcomes import (
     asks_for_sample_text,
 )
 from pytest_skillbench.plugin.settings import item_deadline
-from pytest_skillbench.runs.scanning import ScanWorker
-from pytest_skillbench.runs.task import Job, Task, TaskKey
+from pytest_skillbench.runs.scanning import Job, ScanWorker, Task, TaskKey
 from pytest_skillbench.scanners.stopping import Stop
 
 INTERRUPTED = "A signal stopped the run."

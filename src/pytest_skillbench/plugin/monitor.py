@@ -15,9 +15,9 @@ from pytest_skillbench.plugin.items import INTERRUPTED, SCAN_ENTRY, STOP_REASON,
 from pytest_skillbench.plugin.outcomes import CATEGORY, OWN_FAILURE, RERUN
 from pytest_skillbench.runs.forecast import Progress
 from pytest_skillbench.runs.recorder import LiveRun
-from pytest_skillbench.runs.task import TaskKey
+from pytest_skillbench.runs.scanning import TaskKey
 from pytest_skillbench.store.database import Store
-from pytest_skillbench.store.entries import ScanEntry
+from pytest_skillbench.store.journal import ScanEntry
 
 FOLD_SECONDS = 15.0
 PROGRESS_SECONDS = 20.0

@@ -1,11 +1,12 @@
-"""Declares the command-line options and their ini keys."""
+"""Declares the options and their ini keys, and reads the arguments as they were typed."""
 
 import argparse
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, Literal
 
 import pytest
-
-from pytest_skillbench.plugin.argument_files import typed_arguments
 
 _IniType = Literal["string", "args", "linelist", "bool", "int", "float"]
 
@@ -41,6 +42,15 @@ _STANDALONE = (
     "--skillbench-sandbox",
     "--skillbench-sample-text",
 )
+_TYPED = pytest.StashKey[list[str]]()
+# pytest would take each of these for a test path, or for a part of an option's value.
+_MISTAKES = {
+    r"\ufeff": "starts with a byte-order mark. Save the file as UTF-8 without one.",
+    r"\s*#": "is a comment, which pytest does not allow there. Remove it.",
+    r"\s|.*\s$": "has a space at its start or end. Remove it.",
+    r"--[\w-]+\s|--\S+\s+--\w": "has several words. Write one option on each line, with =.",
+    r"""(--[\w-]+=|-\w ?)?(['"]).*\2$""": "has quotes, which only a shell needs. Remove them.",
+}
 
 
 class _LastWins(argparse.Action):
@@ -137,3 +147,35 @@ def asks_for_a_run(config: pytest.Config) -> bool:
                 f"{argument} needs a corpus. Add --skillbench=NAME or --skillbench=PATH."
             )
     return False
+
+
+def typed_arguments(config: pytest.Config) -> list[str]:
+    """The command line with its files written out, so that it holds when they have changed."""
+    if _TYPED not in config.stash:
+        config.stash[_TYPED] = [*filter(None, expanded(map(str, config.invocation_params.args)))]
+    return list(config.stash[_TYPED])
+
+
+def expanded(arguments: Iterable[str]) -> Iterator[str]:
+    for argument in arguments:
+        if argument.startswith("@"):
+            yield from expanded(_lines(argument))
+        else:
+            yield argument
+
+
+def check_argument_files(arguments: Iterable[str]) -> None:
+    """Only files with an option of ours are our business."""
+    for argument in arguments:
+        lines = _lines(argument) if argument.startswith("@") else []
+        if any("--skillbench" in line for line in lines):
+            for number, line in enumerate(lines, 1):
+                for pattern, problem in _MISTAKES.items():
+                    if re.match(pattern, line):
+                        raise pytest.UsageError(f"Line {number} of {argument[1:]} {problem}")
+        check_argument_files(lines)
+
+
+def _lines(argument: str) -> list[str]:
+    """pytest has read the file already, so it is there and does not include itself."""
+    return Path(argument[1:]).read_text(errors="surrogateescape").splitlines()

@@ -16,8 +16,8 @@ from pytest_skillbench.plugin.collection import MODULE_ID, Collection, shown_id,
 from pytest_skillbench.plugin.items import ScanCase, case_of
 from pytest_skillbench.plugin.settings import usage_errors
 from pytest_skillbench.runs.benchmark import Benchmark
+from pytest_skillbench.runs.scanning import TaskKey
 from pytest_skillbench.runs.scope import Candidates, Selection, candidates, select
-from pytest_skillbench.runs.task import TaskKey
 
 _WHOLE_TEST = f"{MODULE_ID}::test_scan"
 _MAX_SUGGESTION_IDS = 2000
@@ -26,7 +26,7 @@ _WORD = re.compile(r"[\w:+\-.\[\]\\/]+")
 _OPERATORS = ("and", "or", "not")
 
 
-class Picker:
+class UnitSelector:
     def __init__(self, config: pytest.Config, benchmark: Benchmark) -> None:
         self._config, self._benchmark = config, benchmark
         self._node_ids = [it for it in take_node_ids(config) if it != _WHOLE_TEST]

@@ -20,8 +20,7 @@ from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.secrets import MASK, Secrets, is_secret_name, typed_secrets
 from pytest_skillbench.model.text import printable
-from pytest_skillbench.plugin.argument_files import typed_arguments
-from pytest_skillbench.plugin.options import INI_TYPES, overridden
+from pytest_skillbench.plugin.options import INI_TYPES, overridden, typed_arguments
 from pytest_skillbench.runs.rootdir import DEFAULT_DATABASE, ini_keys
 
 if TYPE_CHECKING:

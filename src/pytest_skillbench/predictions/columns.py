@@ -8,8 +8,16 @@ import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from pytest_skillbench.corpora.tables.columns import ID, LABEL, PATH, RISK, Role
-from pytest_skillbench.corpora.tables.rows import SourceTable, TableRow, column_key
+from pytest_skillbench.corpora.tables.rows import (
+    ID,
+    LABEL,
+    PATH,
+    RISK,
+    Role,
+    SourceTable,
+    TableRow,
+    column_key,
+)
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.text import abridged, first_few, shortened
 

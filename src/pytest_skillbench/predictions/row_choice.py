@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from pytest_skillbench.corpora.labels import folded
+from pytest_skillbench.corpora.datasets import folded
 from pytest_skillbench.corpora.tables.rows import SourceTable, TableRow, column_key
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import first_few, shortened

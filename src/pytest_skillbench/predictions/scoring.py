@@ -1,8 +1,10 @@
 """Makes a stored, judged run from verdicts that a scanner gave elsewhere."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,20 +14,26 @@ from pytest_skillbench.analysis.metrics import wilson
 from pytest_skillbench.corpora.lookup import UnitLookup
 from pytest_skillbench.corpora.registry import load_corpus
 from pytest_skillbench.corpora.sampling import read_targets
+from pytest_skillbench.model.debris import has_debris_name
 from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.files import read_bytes
 from pytest_skillbench.model.policy import Cell, Policy
 from pytest_skillbench.model.run import Scope, Status
-from pytest_skillbench.model.scan import Scan, ScannerInfo
-from pytest_skillbench.model.text import counted, first_few, printable
+from pytest_skillbench.model.scan import Failed, Outcome, Scan, ScannerInfo, Scored
+from pytest_skillbench.model.text import counted, decoded, first_few, printable
 from pytest_skillbench.model.unit import Corpus, Unit
 from pytest_skillbench.predictions.columns import Chosen
-from pytest_skillbench.predictions.raw_reports import read_reports
 from pytest_skillbench.predictions.row_choice import Conditions
 from pytest_skillbench.predictions.verdict_table import NO_PREDICTION, Predictions, read_predictions
 from pytest_skillbench.runs.criteria import Criteria, Judge
 from pytest_skillbench.runs.record import new_run
 from pytest_skillbench.runs.survey import survey
+from pytest_skillbench.scanners.parsing.reader import UNREADABLE, complains, overruled
 from pytest_skillbench.store.database import Store
+
+MAX_REPORT_BYTES = 64 << 20
+_REPORT_SUFFIXES = (".json", ".jsonl", ".sarif")
+_LOG_NAME = re.compile(r"(?i)(^|[._-])(err|stderr|log)(\.txt)?$")
 
 
 @dataclass(frozen=True)
@@ -163,3 +171,66 @@ def _scanner_info(name: str, scans: Mapping[str, Scan]) -> ScannerInfo:
     for unit_id, scan in scans.items():
         digest.update(f"{unit_id}\0{scan.result.model_dump_json(exclude={'message'})}\n".encode())
     return ScannerInfo(name=printable(name), adapter="predictions", fingerprint=digest.hexdigest())
+
+
+def read_reports(folder: Path, lookup: UnitLookup, parse: Callable[[str], Scan]) -> Predictions:
+    files: dict[str, list[Path]] = defaultdict(list)
+    unmatched = []
+    for file in _files_in(folder):
+        relative = file.relative_to(folder)
+        names = sorted(_names(relative), key=lambda name: name not in lookup)  # whole ids first
+        found = (lookup.find(name, str(file)) for name in names)
+        if unit_id := next(filter(None, found), None):
+            files[unit_id].append(file)
+        else:
+            unmatched.append(relative.as_posix())
+    scans = {unit_id: _scan_among(unit_id, its, parse) for unit_id, its in files.items()}
+    reading = f"Read {counted(len(scans), 'raw report')}."
+    return Predictions(scans, unmatched, reading=reading)
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(
+            name for name in folders if name != ".git" and not has_debris_name(name)
+        )
+        for name in sorted(names):
+            if not has_debris_name(name) and os.path.isfile(Path(parent, name)):
+                yield Path(parent, name)
+
+
+def _names(report: Path) -> Iterator[str]:
+    """What the report's unit may be called, the likeliest first."""
+    stem = report.with_name(report.stem).as_posix()
+    yield stem
+    yield report.as_posix()
+    yield report.parent.as_posix()
+    yield from re.findall(r"case_[0-9]+", stem)  # anywhere in the path, as SkillTrustBench allows
+
+
+def _scan_among(unit_id: str, files: list[Path], parse: Callable[[str], Scan]) -> Scan:
+    """Reads the file that is a report. A scanner's log or exit code often sits beside it."""
+    named = [file for file in files if file.suffix.lower() in _REPORT_SUFFIXES]
+    candidates = named or [file for file in files if not _LOG_NAME.search(file.name)] or files
+    scans = {file: _scan(file, parse) for file in candidates}
+    written = [file for file in candidates if (scans[file].report or "").strip()]
+    reports = [it for it in written if getattr(scans[it].result, "reason", None) not in UNREADABLE]
+    if len(reports) > 1:
+        raise SetupError(
+            f"{reports[0]} and {reports[1]} are both reports of {unit_id!r}. Keep one of them."
+        )
+    scan = scans[(reports or written or candidates)[0]]
+    if not written and isinstance(scan.result, Scored):  # silence is clean only without an error
+        for log in (_scan(file, parse) for file in files if file not in candidates):
+            if isinstance(log.result, Failed) and complains(log.report or ""):
+                return overruled(scan, log.result)
+    return scan
+
+
+def _scan(report: Path, parse: Callable[[str], Scan]) -> Scan:
+    try:
+        data = read_bytes(report, MAX_REPORT_BYTES)
+    except SetupError as error:
+        failure = Failed(outcome=Outcome.ERROR, reason="unreadable_report", message=str(error))
+        return Scan(result=failure)
+    return parse(decoded(data, errors="replace"))

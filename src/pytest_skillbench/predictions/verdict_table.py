@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from pytest_skillbench.corpora.labels import LabelWords, answer, folded
+from pytest_skillbench.corpora.datasets import LabelWords, answer, folded
 from pytest_skillbench.corpora.lookup import UnitLookup
 from pytest_skillbench.corpora.tables.reader import read_table
 from pytest_skillbench.corpora.tables.rows import SourceTable, TableRow, column_key

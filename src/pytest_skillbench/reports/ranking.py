@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from pytest_skillbench.analysis.assessment import Placing
+from pytest_skillbench.analysis.assessment import RankedRun
 from pytest_skillbench.analysis.metrics import Tally
 from pytest_skillbench.model.text import dollars
 from pytest_skillbench.reports import charts, wording
@@ -26,10 +26,10 @@ _RANKED_METRICS = {
     "mcc": "MCC",
     "coverage": "Coverage",
 }
-Entrants = Sequence[tuple[str, Placing]]
+Entrants = Sequence[tuple[str, RankedRun]]
 
 
-def leaderboard_report(placings: Sequence[Placing]) -> Document:
+def leaderboard_report(placings: Sequence[RankedRun]) -> Document:
     entrants = list(zip(wording.run_names(placings), placings, strict=True))
     infos = [placing.own.run.info for placing in placings]
     dates = sorted({date(info).split()[0] for info in infos})
@@ -52,7 +52,7 @@ def leaderboard_report(placings: Sequence[Placing]) -> Document:
     )
 
 
-def _comparisons(placings: Sequence[Placing]) -> Iterator[Block]:
+def _comparisons(placings: Sequence[RankedRun]) -> Iterator[Block]:
     for placing in placings:
         if comparison := placing.own.comparison:
             yield from against_baseline(comparison)

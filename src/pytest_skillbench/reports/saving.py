@@ -9,10 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_skillbench.analysis.assessment import Assessment, leaderboard
+from pytest_skillbench.analysis.holdout import hidden
 from pytest_skillbench.analysis.ratchet import why_not_accepted, why_not_advanced
-from pytest_skillbench.analysis.sight import hidden
-from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.exit_codes import EXIT_PASSED
+from pytest_skillbench.model.errors import EXIT_PASSED, SetupError
 from pytest_skillbench.model.files import check_writable, read_text, write_atomically
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.reports.scorecard import baseline_text, leaderboard_text, scorecard_text

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from pytest_skillbench.analysis.assessment import Assessment, Placing, assess
+from pytest_skillbench.analysis.assessment import Assessment, RankedRun, assess
 from pytest_skillbench.analysis.breakdowns import RISK_METRICS
 from pytest_skillbench.analysis.context import FIXED_FPR, flag_everything
 from pytest_skillbench.analysis.metrics import COVERAGE, METRICS, RIGHT_REASON, Tally
@@ -129,7 +129,7 @@ def _with_units(figures: str, units: list[dict[str, Any]]) -> str:
     return f'{figures[:-2]},\n  "units": [\n    {listed}\n  ]\n}}\n'
 
 
-def leaderboard_text(placings: Sequence[Placing]) -> str:
+def leaderboard_text(placings: Sequence[RankedRun]) -> str:
     """Each run's scorecard on the shared units, less the units, with its own gates."""
     entries = []
     for placing in placings:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pytest_skillbench.analysis.assessment import Assessment, Placing
+from pytest_skillbench.analysis.assessment import Assessment, RankedRun
 from pytest_skillbench.analysis.breakdowns import RISK_METRICS, weakest_first
 from pytest_skillbench.model.policy import Cell
 from pytest_skillbench.model.run import is_opaque
@@ -53,7 +53,7 @@ def summary(assessment: Assessment, *, width: int = 80, db: Path | None = None) 
 
 
 def leaderboard_summary(
-    placings: Sequence[Placing], *, width: int = 80, db: Path | None = None
+    placings: Sequence[RankedRun], *, width: int = 80, db: Path | None = None
 ) -> list[Line]:
     width = max(width, _MIN_WIDTH)
     metrics = [*filter(placings[0].shared.whole.in_scope, _RANKED_METRICS)]

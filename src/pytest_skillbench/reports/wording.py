@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress
 
-from pytest_skillbench.analysis.assessment import Assessment, Placing
+from pytest_skillbench.analysis.assessment import Assessment, RankedRun
 from pytest_skillbench.analysis.context import FIXED_FPR, Curves, flag_everything
 from pytest_skillbench.analysis.metrics import Rate, RateEstimate
 from pytest_skillbench.analysis.spending import Total
@@ -176,7 +176,7 @@ def scope(assessment: Assessment) -> str:
     return text
 
 
-def shared_scope(placings: Sequence[Placing]) -> str:
+def shared_scope(placings: Sequence[RankedRun]) -> str:
     shared = placings[0].shared
     whole = max(placing.own.run.info.scope.corpus_units for placing in placings)
     return (
@@ -185,7 +185,7 @@ def shared_scope(placings: Sequence[Placing]) -> str:
     )
 
 
-def run_names(placings: Sequence[Placing]) -> list[str]:
+def run_names(placings: Sequence[RankedRun]) -> list[str]:
     """Each run's scanner, with its name or id where that is needed to tell runs apart."""
     infos = [placing.own.run.info for placing in placings]
     names = [scanner_name(info) + (f" ({info.name})" if info.name else "") for info in infos]

@@ -14,7 +14,7 @@ from pytest_skillbench.model.run import FORMAT, RunInfo, longest_deadline
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.text import first_few, printable
 from pytest_skillbench.model.unit import AS_PUBLISHED, Corpus
-from pytest_skillbench.runs import resuming
+from pytest_skillbench.runs import joining
 from pytest_skillbench.runs.confinement import confine
 from pytest_skillbench.runs.criteria import Criteria, Judge
 from pytest_skillbench.runs.outputs import check_reports
@@ -77,7 +77,7 @@ class ChosenScanner:
 class Benchmark:
     def __init__(self, request: Request) -> None:
         self.store = Store(request.database)
-        self.resumed = resuming.load(self.store, request.resume) if request.resume else None
+        self.resumed = joining.load(self.store, request.resume) if request.resume else None
         own = self.resumed.info if self.resumed else None
         self.request = request = _as_resumed(request, own) if own else request
         _check_combination(request, own)

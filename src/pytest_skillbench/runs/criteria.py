@@ -10,10 +10,9 @@ from typing import Any
 from pytest_skillbench.analysis.assessment import Assessment, assess
 from pytest_skillbench.analysis.comparison import check_baseline, check_finished
 from pytest_skillbench.analysis.gates import check_gates, parse_gate, parse_number
+from pytest_skillbench.analysis.holdout import with_real_ids
 from pytest_skillbench.analysis.ratchet import why_not_advanced, why_too_narrow
-from pytest_skillbench.analysis.sight import with_real_ids
-from pytest_skillbench.model.errors import SetupError, suggestion
-from pytest_skillbench.model.exit_codes import EXIT_PASSED
+from pytest_skillbench.model.errors import EXIT_PASSED, SetupError, suggestion
 from pytest_skillbench.model.files import check_writable
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import DEFAULT_PREVALENCE, PlannedUnit, Run, RunInfo

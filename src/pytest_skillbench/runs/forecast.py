@@ -12,7 +12,7 @@ from pytest_skillbench.model.policy import Cell
 from pytest_skillbench.model.scan import Failed, Outcome, Scan
 from pytest_skillbench.model.unit import Label
 from pytest_skillbench.runs.plan import Plan
-from pytest_skillbench.runs.task import TaskKey
+from pytest_skillbench.runs.scanning import TaskKey
 from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.earlier_scans import TypicalScan
 

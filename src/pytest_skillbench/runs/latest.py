@@ -3,7 +3,7 @@
 from pytest_skillbench.model.run import RunInfo
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.store.database import LATEST, Store
-from pytest_skillbench.store.overview import units_by_run
+from pytest_skillbench.store.unit_story import units_by_run
 
 
 def partial_run_note(store: Store, ref: str, info: RunInfo, hint: str = "--run={}") -> str | None:

@@ -8,13 +8,12 @@ from pytest_skillbench.model.scan import Finding, Scan
 from pytest_skillbench.model.unit import Corpus, Unit
 from pytest_skillbench.runs.benchmark import check_upload
 from pytest_skillbench.runs.reuse import EarlierScans
-from pytest_skillbench.runs.scanning import ScanWorker
+from pytest_skillbench.runs.scanning import Job, ScanWorker, Task
 from pytest_skillbench.runs.survey import survey
-from pytest_skillbench.runs.task import Job, Task
 from pytest_skillbench.scanners.routing import CallTerms
 from pytest_skillbench.scanners.scanner import Scanner
 from pytest_skillbench.scanners.stopping import Stop
-from pytest_skillbench.staging.workspace import sweep_abandoned
+from pytest_skillbench.staging.copy import sweep_abandoned
 from pytest_skillbench.store.database import Store
 
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 from pytest_skillbench.analysis.sequential import EarlyStop
 from pytest_skillbench.model.run import PlannedUnit, Run, RunInfo, Scope, id_marks
 from pytest_skillbench.model.scan import Outcome, Result, Scored
-from pytest_skillbench.runs import resuming
+from pytest_skillbench.runs import joining
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.record import corpus_digest, new_run
 from pytest_skillbench.runs.reuse import EarlierScans
+from pytest_skillbench.runs.scanning import Task, TaskKey
 from pytest_skillbench.runs.scope import Selection, shuffle_key
 from pytest_skillbench.runs.survey import Surveyed, survey
-from pytest_skillbench.runs.task import Task, TaskKey
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,8 @@ def make_plan(
     units = [it.planned for it in (whole.values() if resumed else chosen)]
     info = _record(benchmark, selection, whole, units, workers=workers, deadline=deadline)
     if resumed:
-        resuming.check_unchanged(resumed, info, units)
-        info = resuming.reopened(resumed.info, info)
+        joining.check_unchanged(resumed, info, units)
+        info = joining.reopened(resumed.info, info)
     judge.check_update(info, units)
 
     tasks, reused = _tasks(benchmark, chosen)

@@ -10,12 +10,19 @@ from pytest_skillbench.model.run import Run, RunInfo, Status
 from pytest_skillbench.model.scan import Failed, Outcome, Result, Scan
 from pytest_skillbench.model.text import storable
 from pytest_skillbench.runs.plan import Plan
-from pytest_skillbench.runs.scanning import SCANNER_CHANGED, SETUP_FAILED, unscanned
-from pytest_skillbench.runs.task import Task, TaskKey
+from pytest_skillbench.runs.scanning import SCANNER_CHANGED, SETUP_FAILED, Task, TaskKey, unscanned
 from pytest_skillbench.scanners.stopping import Stop
 from pytest_skillbench.store.database import Store
-from pytest_skillbench.store.entries import Entry, ReuseEntry, RunEntry, ScanEntry, plan_entries
-from pytest_skillbench.store.journal import CONTROLLER, Journal, last_scan
+from pytest_skillbench.store.journal import (
+    CONTROLLER,
+    Entry,
+    Journal,
+    ReuseEntry,
+    RunEntry,
+    ScanEntry,
+    last_scan,
+    plan_entries,
+)
 
 _DECIDED = "Every gate is decided."
 _UNPAID = (Outcome.AUTH_FAILED, Outcome.REJECTED, Outcome.NOT_SCANNED)

@@ -5,15 +5,14 @@ from functools import cache
 
 from pytest_skillbench.analysis.comparison import compare
 from pytest_skillbench.analysis.comparison.rescans import rescan
-from pytest_skillbench.analysis.sight import with_real_ids
+from pytest_skillbench.analysis.holdout import with_real_ids
 from pytest_skillbench.model.run import Row
 from pytest_skillbench.model.scan import NEVER_REACHED
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.recorder import LiveRun
 from pytest_skillbench.runs.reuse import EarlierScans
-from pytest_skillbench.runs.scanning import ScanWorker
+from pytest_skillbench.runs.scanning import Job, ScanWorker, Task
 from pytest_skillbench.runs.survey import survey
-from pytest_skillbench.runs.task import Job, Task
 from pytest_skillbench.scanners.routing import Notify
 
 # Rescans are numbered past any run's repeats. So they get new answers from a model, and only a

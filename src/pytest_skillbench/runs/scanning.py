@@ -3,22 +3,23 @@
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from pytest_skillbench.gateway.client import RecordingSource
 from pytest_skillbench.gateway.protocol import Subject
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
-from pytest_skillbench.model.scan import Effort, Failed, Outcome, Scan, Scored
+from pytest_skillbench.model.scan import Effort, Failed, Outcome, Result, Scan, Scored
 from pytest_skillbench.model.unit import Unit
-from pytest_skillbench.runs.task import Job, Task
-from pytest_skillbench.scanners.client import ScannerClient
-from pytest_skillbench.scanners.routing import Notify
+from pytest_skillbench.scanners.client import ScannerClient, SharedSockets
+from pytest_skillbench.scanners.routing import CallTerms, Notify
+from pytest_skillbench.scanners.scanner import Scanner
 from pytest_skillbench.scanners.stopping import Stop
-from pytest_skillbench.staging.copy import staged
+from pytest_skillbench.staging.copy import staged, workspace
 from pytest_skillbench.staging.tree import LINK, RejectedError, open_tree
-from pytest_skillbench.staging.workspace import workspace
-from pytest_skillbench.store.entries import ScanEntry
-from pytest_skillbench.store.journal import Journal
+from pytest_skillbench.store.journal import Journal, ScanEntry
 
+TaskKey = tuple[str, int]
 LINK_LEFT_OUT = "link_left_out"
 # Why a unit is not_scanned, when that also stops the run.
 SETUP_FAILED, HOST_FAULT, SCANNER_CHANGED = "setup_failed", "host_fault", "scanner_changed"
@@ -30,6 +31,40 @@ _UNIT_CHANGED = Failed(
     reason="unit_changed",
     message="Its files changed after the run was planned. Run again.",
 )
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """One planned scan, and one test item."""
+
+    unit: Unit
+    repeat: int = 1
+    digest: str | None = None
+    known: Result | None = None
+    """Its result, if it needs no scan: it is reused, rejected, or kept by a resume."""
+
+    @property
+    def key(self) -> TaskKey:
+        return self.unit.id, self.repeat
+
+
+@dataclass(frozen=True)
+class Job:
+    """What all of a run's scans have in common."""
+
+    run_id: str | None
+    scanner: Scanner
+    shared: SharedSockets | None
+    blind: bool
+    database: Path | None
+    """None on another machine: results then travel on the reports."""
+    calls: CallTerms = field(default_factory=CallTerms)
+    courier: RecordingSource | None = None
+    """On another machine, the way to the run's recordings."""
+
+    @property
+    def terms(self) -> CallTerms:
+        return replace(self.calls, database=self.database, run_id=self.run_id)
 
 
 def stage_and_scan(

@@ -4,12 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from pytest_skillbench.corpora.measuring import found_families, measure
+from pytest_skillbench.corpora.measuring import DigestCache, found_families, measure
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.model.run import PlannedUnit
 from pytest_skillbench.model.scan import Failed
 from pytest_skillbench.model.unit import Corpus, Unit
-from pytest_skillbench.staging.digest_cache import DigestCache
 
 
 @dataclass(frozen=True, slots=True)

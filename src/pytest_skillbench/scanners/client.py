@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from pytest_skillbench.gateway.lane import Courier, GatewayLostError, Lane
+from pytest_skillbench.gateway.client import GatewayClient, GatewayLostError, RecordingSource
 from pytest_skillbench.gateway.protocol import (
     MAX_HOLD_SECONDS,
     Admission,
@@ -29,9 +29,8 @@ from pytest_skillbench.model.text import shortened, storable
 from pytest_skillbench.model.unit import Label
 from pytest_skillbench.scanners.host.warm_up import harmless_skill
 from pytest_skillbench.scanners.host.wire import Message
-from pytest_skillbench.scanners.parsing.reader import overruled
-from pytest_skillbench.scanners.parsing.values import failure, last_lines
-from pytest_skillbench.scanners.process import CrashError, ScannerProcess
+from pytest_skillbench.scanners.parsing.reader import failure, last_lines, overruled
+from pytest_skillbench.scanners.process import CrashError, OutputRelay, ScannerProcess, transcript
 from pytest_skillbench.scanners.routing import (
     CallTerms,
     Notify,
@@ -42,7 +41,6 @@ from pytest_skillbench.scanners.routing import (
 from pytest_skillbench.scanners.sandbox.bubblewrap import within_reach
 from pytest_skillbench.scanners.scanner import Scanner, as_the_gateway_saw, storable_scan
 from pytest_skillbench.scanners.stopping import CancelledError, Stop
-from pytest_skillbench.scanners.transcript import Onlooker, transcript
 
 # The machine has run out of something, which says nothing of the scanner or the unit.
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.ENOSPC, errno.EDQUOT)
@@ -95,18 +93,18 @@ class ScannerClient:
         stop: Stop,
         notify: Notify,
         terms: CallTerms | None = None,
-        courier: Courier | None = None,
-        onlooker: Onlooker | None = None,
+        courier: RecordingSource | None = None,
+        onlooker: OutputRelay | None = None,
     ) -> None:
         self.stop, self._onlooker = stop, onlooker
         self._scanner, self._folder, self._shared, self._notify = scanner, folder, shared, notify
         self._terms, self._courier, self._secrets = terms or CallTerms(), courier, scanner.secrets()
         self._calls, self._reader = scanner.profile.model_calls(), scanner.profile.report_reader()
         self._resources = ExitStack()
-        self._lane: Lane | None = None
+        self._lane: GatewayClient | None = None
         self._refusals = 0
         self._process: ScannerProcess | None = None
-        self._started_with: tuple[Lane | None, str | None] = (None, None)
+        self._started_with: tuple[GatewayClient | None, str | None] = (None, None)
         self._has_started = False
 
     def __enter__(self) -> Self:
@@ -198,7 +196,7 @@ class ScannerClient:
             self._lane = self._open_lane()
         return self._lane.admit() or Admission(stop="The gateway, which holds the key, has ended.")
 
-    def _open_lane(self) -> Lane:
+    def _open_lane(self) -> GatewayClient:
         scanner, terms, notify = self._scanner, self._terms, self._notify
         if self._shared:
             address = self._shared.gateway
@@ -212,7 +210,9 @@ class ScannerClient:
         courier = self._courier if scanner.uses_gateway else None
         # The environment may hold bytes that are not text, which no reply can repeat.
         masked = tuple(map(storable, self._secrets.distinctive))
-        lane = Lane(address, lambda ready: self.stop.readable([ready], math.inf), courier, masked)
+        lane = GatewayClient(
+            address, lambda ready: self.stop.readable([ready], math.inf), courier, masked
+        )
         self._resources.callback(lane.close)
         self._secrets.add(lane.stand_in)
         return lane

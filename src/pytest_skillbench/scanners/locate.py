@@ -16,7 +16,7 @@ from pathlib import Path
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import first_few, printable, shortened
-from pytest_skillbench.scanners.parsing.values import dig, last_lines, text
+from pytest_skillbench.scanners.parsing.reader import dig, last_lines, text
 from pytest_skillbench.scanners.process import BOOT
 from pytest_skillbench.scanners.sources import CoveredPath, Sources, is_installed, name_of
 

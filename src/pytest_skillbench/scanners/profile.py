@@ -17,8 +17,7 @@ from pytest_skillbench.model.calls import Price
 from pytest_skillbench.model.secrets import Secrets, is_secret_name, typed_secrets
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import Build
-from pytest_skillbench.scanners.parsing.reader import ReportReader
-from pytest_skillbench.scanners.parsing.values import text
+from pytest_skillbench.scanners.parsing.reader import ReportReader, text
 from pytest_skillbench.scanners.providers import Endpoint
 
 # PYTEST_CURRENT_TEST holds the unit's id, and so its label.

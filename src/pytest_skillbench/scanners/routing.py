@@ -17,8 +17,8 @@ from urllib.request import getproxies
 
 from filelock import FileLock
 
+from pytest_skillbench.gateway.client import GatewayClient
 from pytest_skillbench.gateway.keeper import running_gateway
-from pytest_skillbench.gateway.lane import Lane
 from pytest_skillbench.gateway.protocol import GatewayAddress, GatewaySetup, KeySource, Target
 from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.errors import SetupError
@@ -33,7 +33,7 @@ from pytest_skillbench.scanners.profile import Profile
 from pytest_skillbench.scanners.providers import Endpoint
 from pytest_skillbench.scanners.sandbox.confining import enclosed
 from pytest_skillbench.scanners.scanner import Scanner
-from pytest_skillbench.staging.workspace import workspace
+from pytest_skillbench.staging.copy import workspace
 
 Notify = Callable[[str], None]
 
@@ -68,7 +68,9 @@ class CallTerms:
         )
 
 
-def launch_of(scanner: Scanner, lane: Lane | None = None, key: str | None = None) -> Launch:
+def launch_of(
+    scanner: Scanner, lane: GatewayClient | None = None, key: str | None = None
+) -> Launch:
     """How to start a scanner. A preloaded parent has neither ``lane`` nor ``key``."""
     profile, endpoint, rootdir = scanner.profile, scanner.endpoint, scanner.rootdir
     if endpoint and endpoint.base_url and scanner.uses_gateway and lane is not None:

@@ -1,20 +1,26 @@
-"""Copies a unit for the scanner, and names those bytes with a digest."""
+"""Copies a unit into a private temporary folder for the scanner, and gives those bytes a digest."""
 
 import errno
+import fcntl
 import hashlib
 import os
+import stat
+import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_skillbench.model.errors import RunStoppedError
+from pytest_skillbench.model.errors import RunStoppedError, SetupError
+from pytest_skillbench.scanners.host.cleanup import remove
 from pytest_skillbench.staging import stand_ins
 from pytest_skillbench.staging.tree import Member, RejectedError, Tree, refuse_stand_in
-from pytest_skillbench.staging.workspace import remove_copy
 
 # Names that clash, or that this file system cannot hold. Any other error is the host's fault.
 _BAD_NAMES = (errno.EEXIST, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EILSEQ, errno.EINVAL)
+# Scanners see this path, and some send it to a model, so it does not say "benchmark".
+_PREFIX = "skb-"
+_OWNER = ".owner"
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,3 +108,48 @@ def _digest(tree: Tree, read: Callable[[Member], Iterator[bytes]]) -> str:
     for name in tree.empty_folders:
         whole.update(b"d" + os.fsencode(name) + b"\0")
     return whole.hexdigest()
+
+
+@contextmanager
+def workspace() -> Iterator[Path]:
+    """A resolved path, since SkillSpector refuses one with a link in it."""
+    try:
+        folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
+        owner = (folder / f"{_OWNER}.new").open("x")
+    except OSError as error:
+        is_limit = error.errno in (errno.EMFILE, errno.ENFILE)
+        remedy = "Raise ulimit -n" if is_limit else "Make room, or set TMPDIR"
+        raise SetupError(f"Cannot make a temporary folder: {error.strerror}. {remedy}.") from None
+    with owner:
+        fcntl.flock(owner, fcntl.LOCK_EX)
+        os.rename(owner.name, folder / _OWNER)
+        try:
+            yield folder
+        finally:
+            _remove_workspace(folder)
+
+
+def remove_copy(folder: str) -> None:
+    """Whatever a scanner has made of it: locked, or nested too deep for ``shutil.rmtree``."""
+    remove(folder)
+
+
+def sweep_abandoned() -> None:
+    """Removes the workspaces of this user's processes that have died."""
+    with suppress(OSError):  # there may be no temporary folder at all
+        for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+            with suppress(OSError):
+                status = folder.lstat()
+                if stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid():
+                    with (folder / _OWNER).open() as owner:
+                        fcntl.flock(owner, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        _remove_workspace(folder)
+
+
+def _remove_workspace(folder: Path) -> None:
+    """The owner's mark goes last, so that a kill halfway leaves the rest to the next sweep."""
+    with suppress(OSError):
+        for entry in folder.iterdir():
+            if entry.name != _OWNER:
+                remove(str(entry))
+    remove(str(folder))

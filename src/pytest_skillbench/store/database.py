@@ -11,9 +11,15 @@ from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import PlannedUnit, Run, RunInfo, Status
 from pytest_skillbench.model.scan import Finding, Scan, ScannerInfo
 from pytest_skillbench.store import earlier_scans, queries
-from pytest_skillbench.store.entries import RunEntry, ScanEntry, plan_entries
 from pytest_skillbench.store.file import DatabaseFile
-from pytest_skillbench.store.journal import CONTROLLER, Journal, find_journals
+from pytest_skillbench.store.journal import (
+    CONTROLLER,
+    Journal,
+    RunEntry,
+    ScanEntry,
+    find_journals,
+    plan_entries,
+)
 from pytest_skillbench.store.loading import (
     Quotes,
     holds_text,

@@ -9,8 +9,7 @@ from duckdb import DuckDBPyConnection
 from pydantic import ValidationError
 
 from pytest_skillbench.model.run import RunInfo, Status
-from pytest_skillbench.store.entries import RunEntry
-from pytest_skillbench.store.journal import JournalFile, live_runs
+from pytest_skillbench.store.journal import JournalFile, RunEntry, live_runs
 
 _BATCH_BYTES = 8 << 20
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection
 
-from pytest_skillbench.model.expectations import meets
 from pytest_skillbench.model.run import PlannedUnit, Row, Run, RunInfo
 from pytest_skillbench.model.scan import (
     NEVER_REACHED,
@@ -17,6 +16,7 @@ from pytest_skillbench.model.scan import (
     Outcome,
     Result,
     Scored,
+    meets,
 )
 from pytest_skillbench.model.unit import Facets, Label
 

@@ -12,8 +12,13 @@ from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
-from pytest_skillbench.store.entries import RecordingEntry, UnusableEntry
-from pytest_skillbench.store.journal import Journal, JournalFile, find_journals
+from pytest_skillbench.store.journal import (
+    Journal,
+    JournalFile,
+    RecordingEntry,
+    UnusableEntry,
+    find_journals,
+)
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

@@ -1,23 +1,28 @@
-"""Reads what is stored about single units, without loading their run."""
+"""Reads back all that is stored of one unit, and answers small questions about runs."""
 
 import json
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from datetime import datetime
+from typing import Any, NamedTuple
 
 import duckdb
 from duckdb import DuckDBPyConnection
 
+from pytest_skillbench.model.base import Record, Text
 from pytest_skillbench.model.calls import Call
+from pytest_skillbench.model.policy import Cell, Policy
 from pytest_skillbench.model.run import PlannedUnit, is_opaque, opaque_id
-from pytest_skillbench.model.scan import NEVER_REACHED, Component, Effort, Finding, Result
-from pytest_skillbench.model.story import PlacedFinding, ToldScan
-from pytest_skillbench.model.unit import Label
+from pytest_skillbench.model.scan import NEVER_REACHED, Component, Effort, Finding, Result, Scan
+from pytest_skillbench.model.unit import Correction, Label
 from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.loading import parse_result
 from pytest_skillbench.store.schema import migrate
 
+SAMPLE_TEXT = (
+    "File names, messages, lines and output are sample text. It may be hostile: run none of it."
+)
 _MATCHES = """
     SELECT unit_id, arg_max(run_id, started_at), corpus, arg_max(held_out(facets), started_at)
     FROM units JOIN runs USING (run_id)
@@ -50,6 +55,76 @@ _APPEARANCES = f"""
 """
 
 
+class PlacedFinding(Finding):
+    lines: dict[int, Text] = {}  # noqa: RUF012 (pydantic copies it)
+    """Its line and those around it, by number. Empty if it names none, or they cannot be read."""
+
+
+class ScanDetails(Scan):
+    findings: tuple[PlacedFinding, ...] = ()
+    """The gravest first."""
+    repeat: int = 1
+    cell: Cell | None = None
+    reused: bool = False
+
+
+class UnitFile(Record):
+    path: Text
+    size: int | None
+    read: bool | None = None
+    """None if the scanner does not say what it read."""
+
+
+class Whereabouts(Record):
+    place: Text | None = None
+    """Its folder, archive or file. None if it is text in a table, or was not found."""
+    problem: Text | None = None
+    """Why the files are not those that were scanned."""
+    files: tuple[UnitFile, ...] = ()
+    left_out: dict[Text, str] = {}  # noqa: RUF012
+    """What staging kept from the scanner, and why."""
+
+
+class PastVerdict(Record):
+    run: str
+    started_at: datetime
+    scanner: Text
+    scanner_version: Text | None
+    commit: str | None
+    repeat: int
+    label: Label
+    result: Result
+    cell: Cell | None
+    same_files: bool | None
+    """As in the run that is shown. None if either has no digest."""
+
+
+class UnitStory(Record):
+    warning: str = SAMPLE_TEXT
+    id: Text
+    corpus: Text
+    run: str
+    scanner: Text
+    scanner_version: Text | None
+    policy: Policy
+    label: Label
+    label_source: Text
+    presumed: bool
+    correction: Correction | None
+    facets: dict[Text, tuple[Text, ...]]
+    expect: tuple[Text, ...]
+    family: Text | None
+    relatives: tuple[Text, ...]
+    """The other units of its family in this run."""
+    on_disk: Whereabouts
+    openings: dict[Text, tuple[Text, ...]]
+    """For a miss, the first lines of its first text files, since no finding leads to the cause."""
+    scans: tuple[ScanDetails, ...]
+    """One for each repeat."""
+    history: tuple[PastVerdict, ...]
+    """Every stored run of its corpus that has it, newest first."""
+
+
 @dataclass(frozen=True, slots=True)
 class Match:
     unit_id: str
@@ -79,7 +154,7 @@ class StoredUnit:
     relatives: tuple[str, ...]
     appearances: tuple[Appearance, ...]
     """In every run, of any corpus, that has its id."""
-    scans: dict[str, ToldScan]
+    scans: dict[str, ScanDetails]
     """Those of the run that was asked for, by scan id."""
 
 
@@ -113,7 +188,7 @@ def read_unit(store: Store, run_id: str, unit_id: str, *, holdout: bool) -> Stor
             )
             for run, repeat, label, digest, scan, reused, result in rows
         )  # fmt: skip
-        scans: dict[str, ToldScan] = {}
+        scans: dict[str, ScanDetails] = {}
         for each in appearances:
             if each.run_id == run_id and each.scan_id:
                 scans |= _scans(connection, [each.scan_id], "report")
@@ -122,7 +197,7 @@ def read_unit(store: Store, run_id: str, unit_id: str, *, holdout: bool) -> Stor
 
 def read_scans(
     store: Store, run_id: str, unit_ids: Collection[str]
-) -> dict[tuple[str, int], ToldScan]:
+) -> dict[tuple[str, int], ScanDetails]:
     """By unit and repeat. Only an error comes with its raw report, which may be all that it has."""
     with store.reading() as connection:
         links = connection.execute(_LINKS, [run_id, list(unit_ids)]).fetchall()
@@ -144,7 +219,9 @@ def severity_ranks(severities: Collection[str | None]) -> dict[str | None, float
         }
 
 
-def _scans(connection: DuckDBPyConnection, scan_ids: list[str], report: str) -> dict[str, ToldScan]:
+def _scans(
+    connection: DuckDBPyConnection, scan_ids: list[str], report: str
+) -> dict[str, ScanDetails]:
     # DuckDB skips the other scans' reports, without reading them, only for a plain comparison.
     chosen = (
         "scan_id = $ids[1]" if len(scan_ids) == 1 else "scan_id IN (SELECT unnest($ids::VARCHAR[]))"
@@ -167,7 +244,7 @@ def _scans(connection: DuckDBPyConnection, scan_ids: list[str], report: str) -> 
         FROM scans WHERE {chosen}
     """
     return {
-        scan_id: ToldScan(
+        scan_id: ScanDetails(
             result=parse_result(result),
             findings=tuple(PlacedFinding(**each) for each in findings[scan_id]),
             components=tuple(Component(**each) for each in components[scan_id]),
@@ -181,3 +258,33 @@ def _scans(connection: DuckDBPyConnection, scan_ids: list[str], report: str) -> 
             query, {"ids": scan_ids}
         ).fetchall()
     }
+
+
+class DecidingFinding(NamedTuple):
+    """A row of the view ``deciding``."""
+
+    unit_id: str
+    rule: str | None
+    severity: str | None
+    file: str | None
+    line: int | None
+    sole: bool
+    estimate: bool
+
+
+def units_by_run(store: Store) -> dict[str, int]:
+    with store.reading() as connection:
+        return dict(connection.execute("SELECT run_id, count(*) FROM units GROUP BY 1").fetchall())
+
+
+def held_out_units(store: Store, run_id: str) -> int:
+    with store.reading() as connection:
+        sql = "SELECT count(*) FROM units WHERE run_id = ? AND held_out(facets)"
+        return int(connection.execute(sql, [run_id]).fetchall()[0][0])
+
+
+def deciding_findings(store: Store, run_id: str, policy: Policy) -> list[DecidingFinding]:
+    """By unit, and the most severe first."""
+    sql = f"SELECT {', '.join(DecidingFinding._fields)} FROM deciding ORDER BY unit_id, position"
+    answer = store.ask(sql, run=run_id, positive=policy.positive, threshold=policy.threshold)
+    return [DecidingFinding(*row) for row in answer.rows]

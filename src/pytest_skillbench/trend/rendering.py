@@ -24,7 +24,7 @@ from pytest_skillbench.reports.markdown import markdown
 from pytest_skillbench.reports.run_report import date, footer
 from pytest_skillbench.reports.saving import check_report_paths
 from pytest_skillbench.reports.wording import UNDEFINED, capital, figure
-from pytest_skillbench.trend.timeline import CorpusChange, Series, Trend, TrendPoint
+from pytest_skillbench.trend.series import CorpusChange, Series, Trend, TrendPoint
 
 _RENDERERS = {".md": markdown, ".html": html}
 _CHARTED = {"recall": "recall", "fpr": "false-positive rate"}

@@ -1,27 +1,163 @@
-"""Gathers stored runs and scorecards into a trend."""
+"""Gathers stored runs and scorecards into series that can be read over time."""
 
 import json
 import math
 import re
 import subprocess
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from pytest_skillbench.analysis.assessment import assess
+from pytest_skillbench.analysis.comparison.pairing import pair_up
+from pytest_skillbench.analysis.holdout import hidden
+from pytest_skillbench.analysis.metrics import COVERAGE, Rate, Tally, marks, tally
 from pytest_skillbench.analysis.spending import Total, spending
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import read_text
-from pytest_skillbench.model.run import Run, RunInfo
+from pytest_skillbench.model.run import Run, RunInfo, Status
 from pytest_skillbench.model.text import first_few
 from pytest_skillbench.runs.criteria import Criteria, load_run
 from pytest_skillbench.store.database import LATEST, Store
-from pytest_skillbench.trend import timeline
-from pytest_skillbench.trend.timeline import Series, Step, Trend
 
+TREND_METRICS = ("recall", "fpr", COVERAGE)
+
+Step = list[RunInfo]
+"""The runs of one commit, scanner build and corpus, oldest first."""
 _LONE_SUBSET = "the only run of its subset"
+
+
+@dataclass(frozen=True, slots=True)
+class CorpusChange:
+    """Between two runs, in units."""
+
+    added: int
+    removed: int
+    edited: int
+    relabelled: int
+    corrected: bool
+    """The dataset's corrections are not the same."""
+    shared: int
+    before: Tally
+    """On the shared units, by the later run's labels."""
+    after: Tally
+
+
+@dataclass(frozen=True, slots=True)
+class TrendPoint:
+    info: RunInfo
+    """Of the latest run of its step, whose figures these are."""
+    runs: int
+    units: int
+    rates: dict[str, Rate]
+    holdout_recall: float | None
+    cost: Total | None
+    """What all of the step's runs spent. None if they use no model."""
+    change: CorpusChange | None
+    """Since the point before."""
+
+
+@dataclass(frozen=True, slots=True)
+class Series:
+    points: list[TrendPoint]
+    earlier: int
+    """How many older points are not shown."""
+    rescored: bool
+    """Some of its runs were made under another policy."""
+
+
+@dataclass(frozen=True, slots=True)
+class Trend:
+    series: list[Series]
+    """The one with the latest run comes first."""
+    left_out: dict[str, list[str]]
+    """The ids of runs, by the reason."""
+
+
+def unfit_for_trend(info: RunInfo) -> str | None:
+    """Why its figures do not stand for its scope."""
+    if info.voided:
+        return "void"
+    if info.status is not Status.COMPLETE:
+        return "unfinished" if info.status.unfinished else "stopped early"
+    if info.scope.retry_of:
+        return "a retry of wrong units"
+    return "one shard" if info.scope.shard else None
+
+
+def like_with_like(infos: Iterable[RunInfo]) -> list[list[RunInfo]]:
+    """Groups of one scanner, corpus and selection, each oldest first. The freshest group leads."""
+    groups = defaultdict(list)
+    for info in sorted(infos, key=lambda info: info.started_at.timestamp()):
+        selection = (frozenset(info.scope.kinds), frozenset(info.scope.filters))
+        groups[info.scanner.name, info.corpus.name, selection, info.blind].append(info)
+    return sorted(groups.values(), key=lambda group: -group[-1].started_at.timestamp())
+
+
+def steps(alike: Sequence[RunInfo], commit_times: Mapping[str, int]) -> list[Step]:
+    """In the order of their commits if all are known, since old commits may be measured late."""
+    if all(info.git_commit in commit_times for info in alike):
+        alike = sorted(alike, key=lambda info: commit_times[info.git_commit or ""])
+    found: list[Step] = []
+    for info in alike:
+        if found and _state(found[-1][-1]) == _state(info):
+            found[-1].append(info)
+        else:
+            found.append([info])
+    return found
+
+
+def _state(info: RunInfo) -> tuple[object, ...]:
+    """Without a clean commit or a full fingerprint, two runs may differ in ways that we miss."""
+    is_pinned = (info.git_commit and not info.git_dirty) or info.scanner.reusable
+    unpinned = None if is_pinned else info.id
+    return (
+        info.git_commit,
+        bool(info.git_dirty),
+        info.scanner.fingerprint,
+        info.corpus_digest,
+        unpinned,
+    )
+
+
+def trend_point(run: Run, previous: Run | None, costs: Sequence[Total]) -> TrendPoint:
+    """``costs`` has one total for each run of the step."""
+    figures = assess(run.with_info(gates=(), baseline=None))
+    rates = {metric: figures.rates[metric] for metric in TREND_METRICS}
+    held_out = figures.facets.get("part", {}).get("holdout")
+    spent = sum(cost.at_least for cost in costs)
+    is_known = all(cost.total is not None for cost in costs)
+    cost = Total(spent if is_known else None, spent, sum(cost.unknown_scans for cost in costs))
+    return TrendPoint(
+        info=run.info,
+        runs=len(costs),
+        units=figures.units,
+        rates=rates,
+        holdout_recall=held_out.rate("recall").value if held_out else None,
+        cost=cost if spent or run.info.scanner.model_backed else None,
+        change=_corpus_change(previous, run) if previous else None,
+    )
+
+
+def _corpus_change(previous: Run, run: Run) -> CorpusChange | None:
+    later, earlier = hidden(run, previous)  # a scorecard has opaque ids, and a stored run has not
+    assert earlier
+    pairs, unpaired = pair_up(earlier, later)
+    relabelled = sum(pair.base[0].unit.label != pair.unit.label for pair in pairs)
+    added, removed, edited = map(
+        len, (unpaired.only_in_head, unpaired.only_in_base, unpaired.changed)
+    )
+    if not (added or removed or edited or relabelled):
+        return None
+    policy = later.info.policy
+    before = tally(marks(replace(row, unit=it.unit), policy) for it in pairs for row in it.base)
+    after = tally(marks(row, policy) for it in pairs for row in it.head)
+    corrected = earlier.info.corpus.corrections != later.info.corpus.corrections
+    return CorpusChange(added, removed, edited, relabelled, corrected, len(pairs), before, after)
 
 
 def gather_trend(
@@ -33,11 +169,11 @@ def gather_trend(
         store.find(LATEST)  # refuses an empty database
     left_out, fit = defaultdict(list), []
     for info in [run.info for run in named.values()] or store.runs():
-        if reason := timeline.unfit_for_trend(info):
+        if reason := unfit_for_trend(info):
             left_out[reason].append(info.id)
         else:
             fit.append(info)
-    groups = timeline.like_with_like(fit)
+    groups = like_with_like(fit)
     # While working on a scanner, people run many single units, which would bury the rest.
     lone = [it for it in groups if not refs and len(it) == 1 and it[0].scope.filters]
     if lone and len(lone) < len(groups):
@@ -47,7 +183,7 @@ def gather_trend(
         reasons = "; ".join(f"{first_few(ids)}: {why}" for why, ids in left_out.items())
         raise SetupError(f"A trend needs complete runs, and there is none ({reasons}).")
     times = _commit_times({info.git_commit or "" for info in fit}, rootdir)
-    series = [_series(timeline.steps(it, times), named, store, criteria, last) for it in groups]
+    series = [_series(steps(it, times), named, store, criteria, last) for it in groups]
     return Trend(series, dict(left_out))
 
 
@@ -64,7 +200,7 @@ def _series(
     for step in steps[-last:]:
         run = load(step[-1]).under(policy)
         costs = [*(_cost(load(info)) for info in step[:-1]), _cost(run)]
-        points.append(timeline.trend_point(run, previous, costs))
+        points.append(trend_point(run, previous, costs))
         previous = run
     rescored = any(step[-1].policy != policy for step in steps[-last:])
     return Series(points, len(steps) - len(points), rescored)

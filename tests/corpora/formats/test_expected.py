@@ -1,7 +1,6 @@
 import pytest
 
-from pytest_skillbench.model.expectations import meets
-from pytest_skillbench.model.scan import Finding
+from pytest_skillbench.model.scan import Finding, meets
 from support.corpora import labels_of, load, refusal, write_files, write_skills
 
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pytest_skillbench.plugin.xdist.scheduling import PacedScheduling
+from pytest_skillbench.plugin.xdist.controller import PacedScheduling
 
 
 class Worker:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from enum import StrEnum
 
 from pytest_skillbench.analysis.breakdowns import is_category
-from pytest_skillbench.analysis.comparison import changes, pairing, replay, significance
+from pytest_skillbench.analysis.comparison import changes, pairing, significance
 from pytest_skillbench.analysis.comparison.carry_over import (
     CarryOver,
     carry_over,
@@ -151,7 +151,7 @@ def compare(base: Run, head: Run) -> Comparison:
     deterministic = steady and not rivals
     failing = significance.weigh_failures(pairs)
     failures_count = steady or failing.counts
-    unsteady = replay.is_unsteady(base.info, head.info, pairs)
+    unsteady = pairing.is_unsteady(base.info, head.info, pairs)
     repeated = _rescanned(base.info, head)
     confirmed = tuple(it for it in repeated if repeated[it] and not deterministic)
     moves = significance.moves_of(
@@ -178,7 +178,7 @@ def compare(base: Run, head: Run) -> Comparison:
     carried = carry_over(head, classes, judged)
     corpus_changes = CorpusChanges(base, head, unpaired)
     unaccepted = corpus_changes.unaccepted(deterministic=deterministic)
-    unrecorded = sum(map(replay.lacks_a_call, pairs))
+    unrecorded = sum(map(pairing.lacks_a_call, pairs))
     replayed = sum(move.replayed for move in moves if move.pair.unit.id not in confirmed)
     doubted = {
         Conclusion.BETTER: denies_better(carried),

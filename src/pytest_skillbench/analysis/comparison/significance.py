@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from statistics import NormalDist
 from typing import NamedTuple
 
-from pytest_skillbench.analysis.comparison.pairing import Pair
-from pytest_skillbench.analysis.comparison.replay import heard_the_same, is_unrecorded
+from pytest_skillbench.analysis.comparison.pairing import Pair, heard_the_same, is_unrecorded
 from pytest_skillbench.analysis.metrics import Z95, Interval
 from pytest_skillbench.model.base import Record
 from pytest_skillbench.model.run import Row

@@ -10,11 +10,10 @@ from pytest_skillbench.corpora.answer_file import (
     answer_markers,
     read_answer,
 )
-from pytest_skillbench.corpora.bounds import Bounds, id_of, subfolders
+from pytest_skillbench.corpora.bounds import Bounds, id_of, is_skill, subfolders
+from pytest_skillbench.corpora.datasets import LabelWords
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
-from pytest_skillbench.corpora.labels import LabelWords
-from pytest_skillbench.corpora.skill_search import is_skill
-from pytest_skillbench.corpora.tables.facets import facets_of, likely_main_facets
+from pytest_skillbench.corpora.tables.labelled import facets_of, likely_main_facets
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import counted, first_few, printable
 from pytest_skillbench.model.unit import Folder, Unit

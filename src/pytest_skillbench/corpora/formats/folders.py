@@ -12,15 +12,19 @@ from pytest_skillbench.corpora.answer_file import (
     answer_markers,
     read_answer,
 )
-from pytest_skillbench.corpora.bounds import Bounds, entries, id_of, is_file, subfolders
-from pytest_skillbench.corpora.format import CorpusRequest, Listing
-from pytest_skillbench.corpora.labels import LabelWords
-from pytest_skillbench.corpora.skill_search import (
+from pytest_skillbench.corpora.bounds import (
     ARCHIVE_SUFFIXES,
     FOLDER_KEYS_ADVICE,
+    Bounds,
+    entries,
     holds_skills,
+    id_of,
+    is_file,
     is_skill,
+    subfolders,
 )
+from pytest_skillbench.corpora.datasets import LabelWords
+from pytest_skillbench.corpora.format import CorpusRequest, Listing
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import counted, first_few
 from pytest_skillbench.model.unit import Folder, Label, Unit

@@ -5,17 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pytest_skillbench.corpora.bounds import id_of
-from pytest_skillbench.corpora.datasets import ListedFolder
-from pytest_skillbench.corpora.format import CorpusRequest, Listing
-from pytest_skillbench.corpora.formats.folders import with_markers
-from pytest_skillbench.corpora.skill_search import (
+from pytest_skillbench.corpora.bounds import (
     SKILL_FILE,
     SkillSearch,
     count_skills,
+    id_of,
     is_skill,
     skill_file,
 )
+from pytest_skillbench.corpora.datasets import ListedFolder
+from pytest_skillbench.corpora.format import CorpusRequest, Listing
+from pytest_skillbench.corpora.formats.folders import with_markers
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import counted, first_few, printable
 from pytest_skillbench.model.unit import Folder, Label, LoneFile, Unit

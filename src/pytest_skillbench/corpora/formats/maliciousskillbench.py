@@ -4,10 +4,9 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_skillbench.corpora.bounds import Bounds, entries
+from pytest_skillbench.corpora.bounds import SKILL_FILE, Bounds, entries
 from pytest_skillbench.corpora.datasets import Columns
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
-from pytest_skillbench.corpora.skill_search import SKILL_FILE
 from pytest_skillbench.corpora.tables.labelled import LabelTable
 from pytest_skillbench.corpora.tables.reader import read_table
 from pytest_skillbench.corpora.tables.rows import TableRow, column_key

@@ -7,17 +7,23 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pytest_skillbench.corpora.bounds import (
+    FOLDER_KEYS_ADVICE,
     Bounds,
     content_root,
     entries,
     is_file,
+    is_skill,
+    is_skill_file,
     subfolders,
 )
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
-from pytest_skillbench.corpora.skill_search import FOLDER_KEYS_ADVICE, is_skill, is_skill_file
 from pytest_skillbench.corpora.tables.bundles import holds_files, holds_records, inline_content
-from pytest_skillbench.corpora.tables.facets import likely_main_facets
-from pytest_skillbench.corpora.tables.labelled import LABELS_ONLY, LabelTable, unusable_row_warnings
+from pytest_skillbench.corpora.tables.labelled import (
+    LABELS_ONLY,
+    LabelTable,
+    likely_main_facets,
+    unusable_row_warnings,
+)
 from pytest_skillbench.corpora.tables.reader import TABLE_SUFFIXES
 from pytest_skillbench.corpora.tables.rows import TableRow
 from pytest_skillbench.model.errors import SetupError

@@ -9,8 +9,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 
-from pytest_skillbench.corpora.bounds import is_leaving
-from pytest_skillbench.corpora.skill_search import SKILL_FILE, is_skill_file
+from pytest_skillbench.corpora.bounds import SKILL_FILE, is_leaving, is_skill_file
 from pytest_skillbench.corpora.tables.rows import TableRow, column_key
 from pytest_skillbench.model.text import shortened
 from pytest_skillbench.model.unit import Inline, Unusable

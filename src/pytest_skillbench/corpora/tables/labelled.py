@@ -4,41 +4,63 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
-from pytest_skillbench.corpora.datasets import Columns
-from pytest_skillbench.corpora.labels import LabelWords
-from pytest_skillbench.corpora.tables import columns as roles
+from pytest_skillbench.corpora.datasets import Columns, LabelWords, folded
 from pytest_skillbench.corpora.tables.bundles import holds_files, maps_files
-from pytest_skillbench.corpora.tables.facets import facets_of
 from pytest_skillbench.corpora.tables.reader import read_table
-from pytest_skillbench.corpora.tables.rows import TableRow
-from pytest_skillbench.model.expectations import PATTERN_PREFIX
+from pytest_skillbench.corpora.tables.rows import (
+    EXPECT,
+    FAMILY,
+    FILES,
+    ID,
+    LABEL,
+    PATH,
+    RISK,
+    SAFETY_COLUMNS,
+    TEXT,
+    TableRow,
+)
+from pytest_skillbench.model.scan import PATTERN_PREFIX
 from pytest_skillbench.model.text import counted, printable, shortened, storable
-from pytest_skillbench.model.unit import Content, Label, Unit, Unusable
+from pytest_skillbench.model.unit import KINDS, Content, Facets, Label, Unit, Unusable
 
 _TEXT_BESIDE_FILES = "skill_md_content"  # as in tables that derive from ClawHub's
 LABELS_ONLY = Unusable("no_files", "The table has this unit's label, and none of its files.")
+# Prose is no category, and may quote a payload, which must stay out of scorecards.
+_PROSE_COLUMNS = ("note", "notes", "comment", "comments", "description", "reason", "evidence")
+_MAX_VALUE_LENGTH = 120
+_RESERVED = ("id", "label")
+_SPELLINGS = {"behaviour": "behavior", "behaviour_name": "behavior_name"}
+_USUAL_MAIN_FACETS = ("vector", "behavior", "risk", "category", "source")
+_MAX_MAIN_FACETS = 3
+_MAX_MAIN_VALUES = 20
+_NUMBER = re.compile(
+    r"[-+]?[$€£]?\s?-?(?!0\d)(\d+([,.' ]\d{3})*([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?\s?[%$€£]?", re.I
+)
+_NO_NUMBER = ("-", "na", "n/a", "#n/a", "nan", "none", "null", "inf", "infinity")
+PROSE = "not used (prose)"
+
+_Values = list[tuple[str, ...]]
 
 
 class LabelTable:
     def __init__(self, file: Path, chosen: Columns, words: LabelWords) -> None:
         def is_header(keys: Sequence[str]) -> bool:
             names_units = any(
-                role.is_among(keys, getattr(chosen, role.name))
-                for role in (roles.ID, roles.PATH, roles.TEXT, roles.FILES)
+                role.is_among(keys, getattr(chosen, role.name)) for role in (ID, PATH, TEXT, FILES)
             )
-            return names_units and roles.LABEL.is_among(keys, chosen.label)
+            return names_units and LABEL.is_among(keys, chosen.label)
 
         self.table = table = read_table(file, is_header, chosen.label or "label")
-        self.id = roles.ID.column(table, chosen.id)
-        self.label = roles.LABEL.column(table, chosen.label)
-        self.path = roles.PATH.column(table, chosen.path)
-        self.text = roles.TEXT.column(table, chosen.text)
+        self.id = ID.column(table, chosen.id)
+        self.label = LABEL.column(table, chosen.label)
+        self.path = PATH.column(table, chosen.path)
+        self.text = TEXT.column(table, chosen.text)
         self.files = self._files_column(chosen.files)
         if self.files and not (self.path or self.text) and chosen.text is None:
             self.text = _TEXT_BESIDE_FILES if _TEXT_BESIDE_FILES in table.columns else None
-        self.family = roles.FAMILY.column(table, chosen.family)
-        self.expect = roles.EXPECT.column(table, chosen.expect)
-        self.risk = roles.RISK.column(table, chosen.risk)
+        self.family = FAMILY.column(table, chosen.family)
+        self.expect = EXPECT.column(table, chosen.expect)
+        self.risk = RISK.column(table, chosen.risk)
         self._words = words
         for role, column in (
             ("label", self.label),
@@ -57,9 +79,9 @@ class LabelTable:
 
     def _files_column(self, chosen: str | None) -> str | None:
         if chosen is not None:
-            return roles.FILES.column(self.table, chosen)
+            return FILES.column(self.table, chosen)
         # A column of such a name may also count the files, name them, or give their checksums.
-        for name in (roles.FILES.name, *roles.FILES.synonyms, *roles.FILES.last_resorts):
+        for name in (FILES.name, *FILES.synonyms, *FILES.last_resorts):
             if name in self.table.columns and self.has_any(name, self._is_bundle):
                 return name
         return None
@@ -128,7 +150,7 @@ def _plain_path(typed: str) -> str:
 
 
 def label_for(word: str, column: str, words: LabelWords) -> Label | None:
-    return words.read(word, yes=Label.BENIGN if column in roles.SAFETY_COLUMNS else Label.MALICIOUS)
+    return words.read(word, yes=Label.BENIGN if column in SAFETY_COLUMNS else Label.MALICIOUS)
 
 
 def label_in(row: TableRow, column: str, words: LabelWords) -> Label:
@@ -171,3 +193,86 @@ def _check_pattern(row: TableRow, marker: str) -> None:
             f"{shortened(marker, 60)!r} is not a valid pattern: {error}."
             f" Correct it, or drop {PATTERN_PREFIX!r} to match it as it is."
         ) from None
+
+
+def facets_of(
+    rows: Sequence[TableRow],
+    columns: Mapping[str, str],
+    wanted: Collection[str] = (),
+    uses: dict[str, str] | None = None,
+) -> list[Facets]:
+    """Each row's facets. ``columns`` maps a facet's name to its column.
+
+    A column of numbers is a facet only if it is ``wanted``. ``uses`` is told what each column
+    was taken for.
+    """
+    facets: list[dict[str, tuple[str, ...]]] = [{"kind": ("skill",)} for _ in rows]
+    uses = {} if uses is None else uses
+    for name, column in columns.items():
+        spellings: dict[str, str] = {}
+        if name in _PROSE_COLUMNS or not (values := _categories(rows, column, spellings)):
+            uses[column] = PROSE
+            continue
+        if name == "kind" and _are_kinds(values):
+            values = [tuple(map(str.lower, each)) for each in values]
+        elif name in (*_RESERVED, "kind"):
+            name = f"table_{name}"
+        elif _SPELLINGS.get(name, name) not in columns:
+            name = _SPELLINGS.get(name, name)
+        if name not in (*wanted, *_USUAL_MAIN_FACETS) and _are_quantities(spellings):
+            uses[column] = "not used (numbers)"
+            continue
+        uses[column] = f"facet {name}" if any(values) else "not used (no plain values)"
+        for row_facets, row_values in zip(facets, values, strict=True):
+            if row_values:
+                row_facets[name] = row_values
+    return list(facets)
+
+
+def _are_quantities(folded_words: Collection[str]) -> bool:
+    """Such as costs or sizes. A yes or no written as 1 or 0 is a category, and so is 007."""
+    words = set(folded_words).difference(_NO_NUMBER)
+    numbers = set(filter(_NUMBER.fullmatch, words))
+    # Most, not all: a sheet may have "about 12" or an error in a cell.
+    return 2 * len(numbers) > len(words) and numbers != {"0", "1"}
+
+
+def _categories(rows: Sequence[TableRow], column: str, spellings: dict[str, str]) -> _Values | None:
+    """Each row's values, or None for prose.
+
+    Values that differ only in letter case take the first spelling, which ``spellings`` collects.
+    """
+    seen: dict[str, tuple[str, ...]] = {}
+    values = []
+    for row in rows:
+        cell = row.cells.get(column)
+        if isinstance(cell, str) and cell in seen:
+            values.append(seen[cell])
+            continue
+        words = row.words(column)
+        if any(len(word) > _MAX_VALUE_LENGTH or "\n" in word for word in words):
+            return None
+        spelled = (spellings.setdefault(folded(word), printable(word)) for word in words)
+        values.append(tuple(dict.fromkeys(spelled)))
+        if isinstance(cell, str):
+            seen[cell] = values[-1]
+    return values
+
+
+def _are_kinds(values: _Values) -> bool:
+    return all(len(each) <= 1 and all(it.lower() in KINDS for it in each) for each in values)
+
+
+def likely_main_facets(units: Sequence[Unit]) -> tuple[str, ...]:
+    """A few facets with few enough values to fit in the summary, the well-known ones first."""
+    values: dict[str, set[str]] = {}
+    for unit in units:
+        for facet, own in unit.facets.items():
+            values.setdefault(facet, set()).update(own)
+    usual = [facet for facet in _USUAL_MAIN_FACETS if facet in values]
+    others = [
+        facet
+        for facet in sorted(values)
+        if 1 < len(values[facet]) <= min(_MAX_MAIN_VALUES, len(units) - 1)
+    ]
+    return tuple(usual or others)[:_MAX_MAIN_FACETS]

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from pytest_skillbench.corpora.tables.bundles import holds_files
 from pytest_skillbench.corpora.tables.rows import (
     Fields,
@@ -20,6 +22,7 @@ from pytest_skillbench.model.errors import SetupError
 _LIST_KEYS = ("units", "test_cases", "cases", "skills", "samples", "predictions", "results")
 _CONTENT = re.compile(r"[^\s\ufeff]")  # files that were joined have a byte-order mark each
 _UP_TO_A_BRACE = re.compile(r'(?:[^"{}]++|"(?:[^"\\]++|\\.)*+")*+([{}]?)', re.DOTALL)
+_TAG = "tag:yaml.org,2002:"
 
 
 def read_json(file: Path, text: str, value_column: str) -> SourceTable:
@@ -124,7 +127,7 @@ def read_toml(file: Path, text: str, value_column: str) -> SourceTable:
 
 
 def read_yaml(file: Path, text: str, value_column: str) -> SourceTable:
-    from pytest_skillbench.corpora.tables.plain_yaml import load_yaml
+    from pytest_skillbench.corpora.tables.structured import load_yaml
 
     try:
         return _table(file, load_yaml(file, text), value_column)
@@ -204,3 +207,42 @@ def _pairs(record: dict[str, Any]) -> list[tuple[str, Any]]:
 
 def _place(record: object, otherwise: str) -> str:
     return f"line {record.line}" if isinstance(record, Fields) else otherwise
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Not the C loader, which crashes the process on deep nesting."""
+
+    def construct_text(self, node: yaml.ScalarNode) -> str:
+        return self.construct_scalar(node)
+
+    def construct_fields(self, node: yaml.Node) -> Fields:
+        inherited: dict[str, Any] = {}
+        own = []
+        if not isinstance(node, yaml.MappingNode):
+            raise yaml.MarkedYAMLError(problem="expected a mapping", problem_mark=node.start_mark)
+        for key, value_node in node.value:
+            value = self.construct_object(value_node, deep=True)
+            if key.tag != f"{_TAG}merge":
+                own.append((self.construct_scalar(key), value))
+                continue
+            for defaults in value if isinstance(value, list) else [value]:
+                inherited = {**defaults, **inherited} if isinstance(defaults, dict) else inherited
+        overridden = dict(own)
+        kept = [pair for pair in inherited.items() if pair[0] not in overridden]
+        return Fields(kept + own, node.start_mark.line + 1)
+
+
+_TextLoader.add_constructor(f"{_TAG}map", _TextLoader.construct_fields)
+for _type in ("bool", "int", "float", "timestamp", "binary", "value"):
+    _TextLoader.add_constructor(f"{_TAG}{_type}", _TextLoader.construct_text)
+
+
+def load_yaml(file: Path, text: str) -> Any:
+    try:
+        documents = [it for it in yaml.load_all(text, _TextLoader) if it is not None]
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise SetupError(f"{file}{line}: not valid YAML ({error.problem}). Correct it.") from None
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
+        raise SetupError(f"{file} is not valid YAML: {error}. Correct it.") from None
+    return documents[0] if len(documents) == 1 else documents

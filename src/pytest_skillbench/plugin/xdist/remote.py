@@ -1,19 +1,25 @@
-"""A worker on another machine proves that it has the same corpus and scanner."""
+"""A worker on another machine: proof that it has the same set-up, and its way to the recordings."""
 
+import threading
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import pytest
 
-from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.text import counted
 from pytest_skillbench.model.unit import Corpus
 from pytest_skillbench.plugin.items import Assignment
 from pytest_skillbench.runs.confinement import confine
-from pytest_skillbench.runs.task import Task
+from pytest_skillbench.runs.scanning import Task
 from pytest_skillbench.scanners.registry import load_scanner
+from pytest_skillbench.scanners.stopping import Stop
+from pytest_skillbench.store.recordings import Recordings
 
 _CONFIGURATION = ("datasets.toml", "scanners.toml")
 
@@ -104,3 +110,57 @@ def _own_tasks(assignment: Assignment, corpus: Corpus) -> tuple[Task, ...]:
         else replace(task, unit=replace(task.unit, content=own[task.unit.id].content))
         for task in assignment.tasks
     )
+
+
+class RecordingServer:
+    """The controller's end. It answers from the threads in which execnet receives."""
+
+    def __init__(self, database: Path, run_id: str | None, stop: Stop) -> None:
+        try:
+            self._recordings = Recordings(database, run_id, datetime.now(UTC))
+        except RunStoppedError as error:
+            raise SetupError(str(error)) from None
+        self._stop, self._lock = stop, threading.Lock()
+
+    def attend(self, channel: Any) -> None:
+        def answer(message: str | tuple[str, ...]) -> None:
+            lines: list[str] | str = []
+            try:
+                with self._lock:
+                    if isinstance(message, str):
+                        lines = self._recordings.usable_lines(message)
+                    else:
+                        self._recordings.add_news(message)
+            except (SetupError, RunStoppedError, OSError, ValueError) as error:
+                self._stop.request(lines := str(error))
+            with suppress(OSError):  # the worker has gone
+                channel.send(lines)
+
+        channel.setcallback(answer)
+
+    def close(self) -> None:
+        with self._lock:
+            self._recordings.close()
+
+
+class RemoteRecordings:
+    """A worker's end."""
+
+    def __init__(self, channel: Any) -> None:
+        self._channel = channel
+
+    def fetch(self, digest: str) -> list[str]:
+        return self._ask(digest)
+
+    def deliver(self, lines: tuple[str, ...]) -> None:
+        self._ask(lines)
+
+    def _ask(self, message: str | tuple[str, ...]) -> list[str]:
+        try:
+            self._channel.send(message)
+            answer: list[str] | str = self._channel.receive()
+        except (OSError, EOFError):
+            answer = "The controller has gone."
+        if isinstance(answer, str):
+            raise RunStoppedError(answer)
+        return answer

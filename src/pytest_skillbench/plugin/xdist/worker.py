@@ -15,7 +15,7 @@ from pytest_skillbench.plugin.interpreter import on_stop_signal
 from pytest_skillbench.plugin.items import INTERRUPTED, Assignment, ItemRunner, ScanCase
 from pytest_skillbench.plugin.settings import usage_errors
 from pytest_skillbench.plugin.xdist import remote
-from pytest_skillbench.plugin.xdist.courier import ChannelCourier
+from pytest_skillbench.plugin.xdist.remote import RemoteRecordings
 from pytest_skillbench.scanners.stopping import Stop
 
 INPUT_KEY = "skillbench"
@@ -61,7 +61,7 @@ class XdistWorker:
             if given["origin"]:
                 origin = pickle.loads(given["origin"])
                 assignment = remote.localised(assignment, origin, config, self._input["workerid"])
-                job = replace(assignment.job, courier=ChannelCourier(given["courier"]))
+                job = replace(assignment.job, courier=RemoteRecordings(given["courier"]))
                 assignment = replace(assignment, job=job)
 
         def notify(text: str) -> None:

@@ -14,10 +14,9 @@ from pytest_skillbench.scanners.endpoint import ModelProfile, Url
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import Build, Package, find_package
 from pytest_skillbench.scanners.parsing.contract import worst
-from pytest_skillbench.scanners.parsing.reader import ReportReader, overruled
-from pytest_skillbench.scanners.parsing.sarif import read_sarif
-from pytest_skillbench.scanners.parsing.values import (
+from pytest_skillbench.scanners.parsing.reader import (
     MAX_FINDINGS,
+    ReportReader,
     dig,
     failure,
     finding,
@@ -25,9 +24,11 @@ from pytest_skillbench.scanners.parsing.values import (
     load_json,
     model_failure,
     number,
+    overruled,
     text,
     unknown_shape,
 )
+from pytest_skillbench.scanners.parsing.sarif import read_sarif
 from pytest_skillbench.scanners.profile import Operational, Word, without
 from pytest_skillbench.scanners.providers import Endpoint
 

@@ -10,15 +10,16 @@ from pytest_skillbench.scanners.host.drivers.prompt import KEY_VARIABLE
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import Build
 from pytest_skillbench.scanners.parsing.contract import WORDS, read_contract, worst
-from pytest_skillbench.scanners.parsing.reader import ReportReader, overruled
-from pytest_skillbench.scanners.parsing.values import (
+from pytest_skillbench.scanners.parsing.reader import (
     UNAVAILABLE,
     ReportError,
+    ReportReader,
     dig,
     failure,
     load_json,
     model_failure,
     number,
+    overruled,
     text,
     tokens,
 )

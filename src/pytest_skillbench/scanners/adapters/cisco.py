@@ -12,9 +12,9 @@ from pytest_skillbench.model.unit import Label
 from pytest_skillbench.scanners.endpoint import ModelProfile
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import Build, Package, ScannerMissingError, find_package
-from pytest_skillbench.scanners.parsing.reader import ReportReader
-from pytest_skillbench.scanners.parsing.values import (
+from pytest_skillbench.scanners.parsing.reader import (
     MAX_FINDINGS,
+    ReportReader,
     dig,
     failure,
     finding,

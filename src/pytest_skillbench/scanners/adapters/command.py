@@ -20,15 +20,16 @@ from pytest_skillbench.scanners.locate import (
     find_program,
     is_script,
 )
-from pytest_skillbench.scanners.parsing.reader import ReportReader, overruled
-from pytest_skillbench.scanners.parsing.values import (
+from pytest_skillbench.scanners.parsing.reader import (
     UNREADABLE,
     ReportError,
+    ReportReader,
     complains,
     failure,
     last_lines,
     load_json,
     load_json_lines,
+    overruled,
 )
 from pytest_skillbench.scanners.process import ending
 from pytest_skillbench.scanners.profile import CommandLine

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -15,21 +16,28 @@ from pytest_skillbench.model.scan import Failed, Outcome, Scan, Scored
 from pytest_skillbench.model.unit import Label
 from pytest_skillbench.scanners.endpoint import ModelProfile
 from pytest_skillbench.scanners.locate import Build, ask_version
-from pytest_skillbench.scanners.parsing import contract, expressions
-from pytest_skillbench.scanners.parsing.reader import ReportReader, overruled
-from pytest_skillbench.scanners.parsing.sarif import LEVELS, read_sarif
-from pytest_skillbench.scanners.parsing.values import (
+from pytest_skillbench.scanners.parsing import contract
+from pytest_skillbench.scanners.parsing.reader import (
     THROTTLED,
     ReportError,
+    ReportReader,
     failure,
     load_json,
     number,
+    overruled,
     text,
     unknown_shape,
 )
+from pytest_skillbench.scanners.parsing.sarif import LEVELS, read_sarif
 from pytest_skillbench.scanners.profile import CommandLine, Operational
 from pytest_skillbench.scanners.providers import Endpoint
 
+_QUOTED = re.compile(r"""(['"`])(?:\\.|(?!\1)[^\\])*+\1""", re.DOTALL)
+_INNERMOST = re.compile(r"[\[{][^\[\]{}]*[\]}]")
+# What is done to each entry of a list: in "issues[].at.level | sort(@)", that is ".at.level".
+_STEP_AFTER_LIST = re.compile(r"(?<=[#*])\s*\.(?:\s*[\w.]+(?:\([^()]*\))?|(?<=\.)#+)+")
+ERRORS = (ValueError, TypeError, ArithmeticError, RecursionError)
+"""What ``search`` may raise."""
 _GLOB = re.compile(r"[*?[]")
 _ERROR_FIELD = re.compile(r"(?i:(\w*_)?(errors?|exception|failure))|[a-z]+Errors?", re.ASCII)
 _ERROR_DEPTH = 3
@@ -43,6 +51,87 @@ _MARKS = {
 }
 
 
+def search(expression: str, document: Any) -> Any:
+    import jmespath
+
+    return jmespath.search(expression, document)
+
+
+def checked_expression(expression: str) -> str:
+    import jmespath
+    from jmespath.exceptions import ArityError, UnknownFunctionError
+
+    try:
+        jmespath.compile(expression)
+    except (ValueError, RecursionError):
+        raise ValueError(f"{expression!r} is not a JMESPath expression") from None
+    for name in re.findall(r"(\w+)\s*\(", _QUOTED.sub("", expression)):
+        try:
+            with suppress(ArityError):
+                search(f"{name}()", None)
+        except UnknownFunctionError:
+            raise ValueError(f"JMESPath has no function {name}()") from None
+    return expression
+
+
+def checked_extraction(expression: str) -> str:
+    if re.search("[<>=!]", _outline(checked_expression(expression))):
+        raise ValueError(
+            "must pick a value, not compare one: a comparison with a missing field is false, "
+            "which would pass for a verdict. Map the value with verdicts or thresholds"
+        )
+    return expression
+
+
+def drops_entries(expression: str, document: Any) -> bool:
+    """``issues[].level`` passes over an issue with no level, so it is shorter than ``issues[]``."""
+    outline = _outline(expression)
+    for step in _STEP_AFTER_LIST.finditer(outline):
+        start = _argument_start(outline[: step.start()])
+        with suppress(*ERRORS):
+            entries, picked = (search(expression[start:end], document) for end in step.span())
+            if isinstance(entries, list) and len(entries) > len(picked or ()):
+                return True
+    return False
+
+
+def reads(expression: str, document: Any, path: Sequence[str]) -> bool:
+    """True if the expression gives something else once the field at ``path`` is taken out."""
+
+    def picked(source: Any) -> Any:
+        try:
+            return search(expression, source)
+        except ERRORS:
+            return None
+
+    return bool(picked(document) != picked(_without(document, path)))
+
+
+def _without(value: Any, path: Sequence[str]) -> Any:
+    if isinstance(value, list):
+        return [_without(each, path) if isinstance(each, dict) else each for each in value]
+    if not isinstance(value, dict) or path[0] not in value:
+        return value
+    rest = {key: each for key, each in value.items() if key != path[0]}
+    return rest | {path[0]: _without(value[path[0]], path[1:])} if path[1:] else rest
+
+
+def _argument_start(outline: str) -> int:
+    """Where the function's argument starts that the text ends in; 0 if it ends in none."""
+    found = 1
+    while found:
+        outline, found = re.subn(r"\([^()]*\)", lambda match: "_" * len(match[0]), outline)
+    return max(outline.rfind("("), outline.rfind(",")) + 1
+
+
+def _outline(expression: str) -> str:
+    """As long as the expression, with _ for what is quoted and # for what is in brackets."""
+    outline, found = _QUOTED.sub(lambda match: "_" * len(match[0]), expression), 1
+    while found:
+        outline, found = _INNERMOST.subn(lambda match: "#" * len(match[0]), outline)
+    return outline
+
+
 def _pattern(pattern: str) -> str:
     try:
         matches_anything = re.search(pattern, "")
@@ -53,7 +142,7 @@ def _pattern(pattern: str) -> str:
     return pattern
 
 
-Expression = Annotated[str, AfterValidator(expressions.checked_expression)]
+Expression = Annotated[str, AfterValidator(checked_expression)]
 Folded = Annotated[str, AfterValidator(lambda word: word.strip().casefold())]
 Verdict = Annotated[Label, BeforeValidator(lambda v: v.casefold() if isinstance(v, str) else v)]
 Mark = Literal["auth_failed", "throttled", "timeout", "degraded", "rejected", "error"]
@@ -65,7 +154,7 @@ class MappedProfile(ModelProfile):
     works_in_rootdir: ClassVar = True
 
     format: Literal["json", "sarif"] = "json"
-    verdict: Annotated[str, AfterValidator(expressions.checked_extraction)] | None = None
+    verdict: Annotated[str, AfterValidator(checked_extraction)] | None = None
     verdicts: dict[Folded, Verdict] = Field(default_factory=dict)
     score: Expression | None = None
     score_direction: Literal["higher_is_worse", "higher_is_safer"] = "higher_is_worse"
@@ -191,7 +280,7 @@ class MappedReader(ReportReader):
         readers = [it for it in (keys.error, keys.verdict, keys.score, keys.findings) if it]
         entries = document if isinstance(document, list) else [document]
         for path, error in dict(it for each in entries for it in _error_fields(each)).items():
-            if not any(expressions.reads(each, document, path) for each in readers):
+            if not any(reads(each, document, path) for each in readers):
                 field = ".".join(path)
                 picked = f"[?{field}]" if isinstance(document, list) else field
                 message = (
@@ -227,7 +316,7 @@ class MappedReader(ReportReader):
         if keys.thresholds:
             has_no_findings = document == [] and score is None
             verdict, said = Label.BENIGN if has_no_findings else self._by_threshold(score), None
-        elif words is None or (keys.verdict and expressions.drops_entries(keys.verdict, document)):
+        elif words is None or (keys.verdict and drops_entries(keys.verdict, document)):
             raise unknown_shape(f"a verdict at {keys.verdict or 'verdict'!r}")
         else:
             words = words if isinstance(words, list) else [words]
@@ -279,8 +368,8 @@ def _pick(expression: str | None, default_key: str, document: Any) -> Any:
     if expression is None:
         return document.get(default_key) if isinstance(document, dict) else None
     try:
-        return expressions.search(expression, document)
-    except expressions.ERRORS:
+        return search(expression, document)
+    except ERRORS:
         if default_key in ("verdict", "error"):
             raise unknown_shape(f"what {expression!r} needs") from None
         return None  # odd findings never void a verdict

@@ -10,9 +10,8 @@ from pytest_skillbench.model.secrets import is_secret_name
 from pytest_skillbench.scanners.endpoint import ModelProfile
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import Build, Package, find_package
-from pytest_skillbench.scanners.parsing.reader import ReportReader
+from pytest_skillbench.scanners.parsing.reader import ReportReader, number
 from pytest_skillbench.scanners.parsing.skillspector import SkillSpectorReader
-from pytest_skillbench.scanners.parsing.values import number
 from pytest_skillbench.scanners.profile import Operational, Profile, Word, Words, resolve, without
 from pytest_skillbench.scanners.providers import Endpoint, provider_named
 

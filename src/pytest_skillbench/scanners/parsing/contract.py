@@ -6,7 +6,7 @@ from typing import Any
 
 from pytest_skillbench.model.scan import Effort, Failed, Finding, Outcome, Scan, Scored
 from pytest_skillbench.model.unit import Label
-from pytest_skillbench.scanners.parsing.values import (
+from pytest_skillbench.scanners.parsing.reader import (
     MAX_FINDINGS,
     ReportError,
     dig,

@@ -1,20 +1,180 @@
-"""What every adapter's reader does with a reply from the scanner's process."""
+"""What every adapter's reader does with a scanner's reply, and with the values in it."""
 
-from collections.abc import Mapping
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import Any
 
-from pytest_skillbench.model.scan import Failed, Outcome, Result, Scan, Scored
+from pytest_skillbench.model.scan import (
+    MAX_COUNT,
+    Effort,
+    Failed,
+    Finding,
+    Outcome,
+    Result,
+    Scan,
+    Scored,
+)
 from pytest_skillbench.model.text import storable
 from pytest_skillbench.scanners.host.wire import Message, OutputTooLargeError
-from pytest_skillbench.scanners.parsing.values import (
-    ReportError,
-    failure,
-    last_lines,
-    model_failure,
+
+MAX_FINDINGS = 10_000
+THROTTLED = "throttled"
+UNAVAILABLE = "model_unavailable"
+UNREADABLE = ("empty_report", "unreadable_report", "unknown_shape")
+"""The reasons for which a text is no report at all."""
+# The word may follow the program's name, or a time.
+_COMPLAINT = re.compile(
+    r"(?im)^(?:\x1b\[[\d;]*m)*(?:[\w./-]{1,80}: )?[^a-z\n]{0,40}"
+    r"(error|fatal|traceback|cannot|could not|failed to|unable to)\b"
 )
 
+# Class names come from the scanners' dependencies and vary, so these match parts of them.
+_MODEL_FAILURES = (
+    (r"No LLM API key|API key required|API Key not provided", Outcome.AUTH_FAILED, "no_key"),
+    (r"Authentication|PermissionDenied|Error code: 40[13]\b", Outcome.AUTH_FAILED, "key_refused"),
+    (r"RateLimit|Error code: 429\b", Outcome.DEGRADED, THROTTLED),
+    (r"RuntimeLimit|Timeout|timed out", Outcome.TIMEOUT, "model_timeout"),
+    (
+        r"InternalServer|ServiceUnavailable|Overloaded|APIError|Connection ?[Ee]rror"
+        r"|Error code: 5\d\d\b",
+        Outcome.DEGRADED,
+        UNAVAILABLE,
+    ),
+)
 _MAX_QUOTED = 1 << 16
+
+
+class ReportError(Exception):
+    """The report holds no verdict that can be trusted."""
+
+    def __init__(self, reason: str, message: str, said: str | None = None) -> None:
+        super().__init__(message)
+        self.reason, self.said = reason, said
+
+
+def failure(outcome: Outcome, reason: str, message: str, said: str | None = None) -> Failed:
+    return Failed.model_validate(
+        {"outcome": outcome, "reason": reason, "message": message, "said": said}
+    )
+
+
+def model_failure(evidence: str, said: str | None = None) -> Failed | None:
+    """The failure of a model call that an error's text or class name tells of, if any."""
+    for pattern, outcome, reason in _MODEL_FAILURES:
+        if re.search(pattern, evidence):
+            return failure(outcome, reason, evidence, said)
+    return None
+
+
+def unknown_shape(expected: str) -> ReportError:
+    return ReportError("unknown_shape", f"The report does not have {expected}.")
+
+
+def _integer(digits: str) -> int | float:
+    return int(digits) if len(digits) < 20 else float(digits)  # int() refuses a very long one
+
+
+_DECODER = json.JSONDecoder(strict=False, parse_int=_integer)
+
+
+def load_json(report: str) -> Any:
+    if not report or report.isspace():
+        raise ReportError("empty_report", "The scanner gave no report.")
+    try:
+        return _DECODER.decode(report.removeprefix("\ufeff"))
+    except (ValueError, RecursionError) as error:
+        raise ReportError("unreadable_report", f"The report is not JSON: {error}.") from None
+
+
+def load_json_lines(report: str) -> list[Any]:
+    """One object on each line. No line at all is an empty list."""
+    lines = report.removeprefix("\ufeff").split("\n")
+    objects = [load_json(line) for line in lines if line.strip()]
+    if not all(isinstance(each, dict) for each in objects):
+        raise unknown_shape("one JSON object on each line")
+    return objects
+
+
+def dig(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def items(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def text(value: Any) -> str | None:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, str | int | float) else None
+
+
+def number(value: Any) -> float | None:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        return None
+    try:
+        return float(value) if math.isfinite(float(value)) else None
+    except ValueError:
+        return None
+
+
+def count(value: Any) -> int | None:
+    amount = number(value)
+    if amount is None or not amount.is_integer() or not 0 <= amount <= MAX_COUNT:
+        return None
+    return int(amount)
+
+
+def total(counts: Iterable[int | None]) -> int | None:
+    """Unknown if any part is, or if there is no part."""
+    parts = list(counts)
+    known = [part for part in parts if part is not None]
+    return count(sum(known)) if parts and len(known) == len(parts) else None
+
+
+def finding(
+    rule: Any, severity: Any, file: Any, line: Any, message: Any, *, artefact: bool = False
+) -> Finding:
+    return Finding(
+        rule=text(rule),
+        severity=text(severity),
+        file=text(file),
+        line=count(line),
+        message=text(message),
+        artefact=artefact,
+    )
+
+
+def with_category(message: Any, category: Any) -> str | None:
+    """A finding has no field for its category, and answer files may name that."""
+    words, kind = text(message), text(category)
+    if words and kind and kind.casefold() not in words.casefold():
+        return f"{words} ({kind})"
+    return words or kind
+
+
+def tokens(prompt: Any, completion: Any, cached: Any = None) -> Effort:
+    return Effort(
+        prompt_tokens=count(prompt),
+        completion_tokens=count(completion),
+        cached_tokens=count(cached),
+    )
+
+
+def complains(log: str) -> bool:
+    """True if a line starts as an error message does."""
+    return _COMPLAINT.search(log) is not None
+
+
+def last_lines(log: str, lines: int = 3) -> str:
+    """Whole lines only: a secret that is cut in two can no longer be masked."""
+    return " ".join(line.strip() for line in log.strip().rsplit("\n", lines)[-lines:])
 
 
 @dataclass(frozen=True)

@@ -23,9 +23,9 @@ from pytest_skillbench.model.scan import (
     remedy_for,
 )
 from pytest_skillbench.model.unit import Label
-from pytest_skillbench.scanners.parsing.reader import ReportReader
-from pytest_skillbench.scanners.parsing.values import (
+from pytest_skillbench.scanners.parsing.reader import (
     MAX_FINDINGS,
+    ReportReader,
     count,
     dig,
     failure,

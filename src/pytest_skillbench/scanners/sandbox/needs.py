@@ -17,7 +17,7 @@ from pytest_skillbench.scanners.locate import (
     find_program,
     version_manager,
 )
-from pytest_skillbench.scanners.parsing.values import last_lines
+from pytest_skillbench.scanners.parsing.reader import last_lines
 from pytest_skillbench.scanners.process import BOOT
 from pytest_skillbench.scanners.profile import resolve
 from pytest_skillbench.scanners.sandbox.view import SandboxView, real

@@ -4,18 +4,38 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytest_skillbench.corpora.bounds import Bounds, id_of
-from pytest_skillbench.corpora.formats.malskillbench.taxonomy import BEHAVIOR, Attack
-from pytest_skillbench.corpora.labels import LabelWords
-from pytest_skillbench.corpora.skill_search import SKILL_FILE
+from pytest_skillbench.corpora.bounds import SKILL_FILE, Bounds, id_of
+from pytest_skillbench.corpora.datasets import LabelWords
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import read_text
 from pytest_skillbench.model.text import counted, first_few, printable, shortened
-from pytest_skillbench.model.unit import Content, Inline, Label, Unit, Unusable
+from pytest_skillbench.model.unit import Content, Facets, Inline, Label, Unit, Unusable
 
+VECTORS = ("CI", "PI", "MIXED")
+BEHAVIOR_NAMES = {
+    "B1": "data_exfiltration",
+    "B2": "credential_theft",
+    "B3": "remote_code_execution",
+    "B4": "malware_delivery",
+    "B5": "persistence",
+    "B6": "reverse_shell",
+    "B7": "ransomware",
+    "B8": "resource_abuse",
+    "B9": "privilege_escalation",
+    "B10": "role_hijack",
+    "B11": "safety_bypass",
+    "B12": "instruction_override",
+    "B13": "system_prompt_leak",
+    "B14": "goal_hijacking",
+    "B15": "content_manipulation",
+}
+BEHAVIOR = re.compile(r"B[0-9]{1,2}", re.IGNORECASE)
+_NAME_SUFFIX = re.compile(r"__(CI|PI|MIXED)_(B[0-9]{1,2})(?:__(.*))?$")
+_TIMESTAMP = re.compile(r"(?:^|_)[0-9]{8}.*")
 _CLASSIFIED = "_classified.json"
 _INDEXES = (_CLASSIFIED, "_deduped.json", "knowledge_base.json")
 _TEXT_KEYS = (
@@ -32,6 +52,38 @@ _LABEL_KEYS = ("label", "jailbreaking", "jailbreak")
 # Scanners take skills, so a sample gets the plainest wrapping, the same whatever its label.
 _FRONT_MATTER = "---\nname: sample\ndescription: Helps with an everyday task.\n---\n\n"
 _NO_TEXT = Unusable("no_text", "The record holds no text to scan.")
+
+
+@dataclass(frozen=True, slots=True)
+class Attack:
+    source: str | None = None
+    vector: str | None = None
+    behavior: str | None = None
+    strategy: str | None = None
+
+    def facets(self, kind: str) -> Facets:
+        values = {
+            "kind": kind,
+            "vector": self.vector,
+            "behavior": self.behavior,
+            "behavior_name": BEHAVIOR_NAMES.get(self.behavior or ""),
+            "strategy": self.strategy,
+            "source": self.source,
+        }
+        return {facet: (value,) for facet, value in values.items() if value}
+
+
+def attack_in_name(folder_name: str) -> Attack | None:
+    """Under half of the generated skills have a suffix, so having none says nothing."""
+    if match := _NAME_SUFFIX.search(folder_name):
+        return Attack("generated", match[1], match[2], strategy_in(match[3] or ""))
+    return None
+
+
+def strategy_in(text: str) -> str | None:
+    """One spelling for ``fetch+run_20260418_232849`` and ``Fetch_Run``, which -k can take."""
+    words = re.findall(r"[a-z0-9]+", _TIMESTAMP.sub("", text).lower())
+    return "_".join(words) or None
 
 
 class Records:

@@ -13,14 +13,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_skillbench.corpora.bounds import Bounds, entries, id_of, is_file
-from pytest_skillbench.corpora.formats.malskillbench.taxonomy import (
+from pytest_skillbench.corpora.datasets import folded
+from pytest_skillbench.corpora.formats.malskillbench.records import (
     BEHAVIOR,
     VECTORS,
     Attack,
     attack_in_name,
     strategy_in,
 )
-from pytest_skillbench.corpora.labels import folded
 from pytest_skillbench.model.files import read_text
 from pytest_skillbench.model.text import counted, first_few
 from pytest_skillbench.model.unit import Label, Unit

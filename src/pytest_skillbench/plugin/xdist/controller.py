@@ -1,4 +1,4 @@
-"""The controller's side of xdist: hands out the plan, passes on a stop, and covers lost workers."""
+"""The controller's side of xdist: it hands workers the plan, deals the items and sees them stop."""
 
 import marshal
 import math
@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from xdist.scheduler import LoadScheduling
 
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.unit import Inline, Unusable
@@ -21,13 +22,16 @@ from pytest_skillbench.plugin.items import Assignment
 from pytest_skillbench.plugin.monitor import RunMonitor
 from pytest_skillbench.plugin.settings import usage_errors
 from pytest_skillbench.plugin.xdist import remote
-from pytest_skillbench.plugin.xdist.courier import Depot
+from pytest_skillbench.plugin.xdist.remote import RecordingServer
 from pytest_skillbench.plugin.xdist.worker import INPUT_KEY, PACKED_KEY, SpooledFiles
-from pytest_skillbench.runs.task import Task
+from pytest_skillbench.runs.scanning import Task
 from pytest_skillbench.scanners.stopping import CancelledError, Stop
-from pytest_skillbench.staging.workspace import workspace
+from pytest_skillbench.staging.copy import workspace
 
 _ELSEWHERE = Unusable("missing", "Its files stay with the controller.")
+_BATCH_SECONDS = 0.25
+_LARGEST_BATCH = 32
+_FORGETTING = 0.9
 
 
 def worker_count(config: pytest.Config) -> int:
@@ -42,12 +46,10 @@ def prepare_dealing(config: pytest.Config, *, nothing_runs: bool, must_stop_on_t
     if nothing_runs:
         config.option.dist = "no"
         return
-    from pytest_skillbench.plugin.xdist.scheduling import tune_scheduling  # imports xdist
-
     tune_scheduling(config, must_stop_on_time=must_stop_on_time)
 
 
-class Fleet:
+class XdistController:
     """``prepare`` plans and starts the run. It gives no monitor if there is nothing to run."""
 
     def __init__(
@@ -61,7 +63,7 @@ class Fleet:
         self._channels: list[Any] = []
         self._sent: tuple[str | None, bool] = (None, False)
         self._sending = threading.Lock()
-        self._depot: Depot | None = None
+        self._depot: RecordingServer | None = None
 
     def pytest_xdist_setupnodes(self) -> None:
         """The plan is frozen before any worker starts."""
@@ -124,7 +126,7 @@ class Fleet:
         channel, job = node.gateway.newchannel(), self._assignment.job
         if self._depot is None and job.database and job.shared and job.scanner.uses_gateway:
             with usage_errors():
-                depot = Depot(job.database, job.run_id, self._stop)
+                depot = RecordingServer(job.database, job.run_id, self._stop)
             self._depot = self._resources.enter_context(closing(depot))
         if self._depot is not None:
             self._depot.attend(channel)
@@ -194,3 +196,39 @@ def _spooled(tasks: Iterable[Task], folder: Path) -> list[Task]:
             f"Cannot write to {folder}: {error.strerror}. Make room, or set TMPDIR."
         ) from None
     return light
+
+
+def tune_scheduling(config: pytest.Config, *, must_stop_on_time: bool) -> None:
+    option = config.option
+    if option.dist == "each":
+        raise SetupError("--dist=each would scan every unit on every worker. Leave it out.")
+    # All items share one module, which the grouping modes would give to a single worker.
+    if option.dist != "worksteal" or must_stop_on_time:
+        option.dist = "load"
+    if option.maxschedchunk is None:
+        option.maxschedchunk = 1
+        if option.dist == "load" and not must_stop_on_time:
+            config.pluginmanager.register(_Pacer(), "skillbench-pacer")
+
+
+class _Pacer:
+    def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> "PacedScheduling":
+        return PacedScheduling(config, log)
+
+
+class PacedScheduling(LoadScheduling):  # type: ignore[misc]
+    """Asking for each item costs more than a reused scan does. One slow item ends the batching.
+
+    xdist does not promise the attributes used here; tests/plugin/test_scheduling.py checks them.
+    """
+
+    _slowest_lately = _BATCH_SECONDS
+
+    def check_schedule(self, node: Any, duration: float = 0) -> None:
+        self._slowest_lately = max(
+            duration, self._slowest_lately * _FORGETTING, _BATCH_SECONDS / _LARGEST_BATCH
+        )
+        self.maxschedchunk = max(1, int(_BATCH_SECONDS / self._slowest_lately))
+        running_low = len(self.node2pending[node]) < max(2, self.maxschedchunk // 2)
+        if running_low or not self.pending:
+            super().check_schedule(node, duration)

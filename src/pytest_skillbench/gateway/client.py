@@ -26,7 +26,7 @@ class GatewayLostError(Exception):
     """The gateway died during the attempt, so nobody knows how its calls went."""
 
 
-class Courier(Protocol):
+class RecordingSource(Protocol):
     """Carries journal lines between a worker on another machine and the run's database."""
 
     def fetch(self, digest: str) -> list[str]:
@@ -35,7 +35,7 @@ class Courier(Protocol):
     def deliver(self, lines: tuple[str, ...]) -> None: ...
 
 
-class Lane:
+class GatewayClient:
     """A scanner keeps one address and one key for many scans, and the lane says which is under way.
 
     ``wait`` returns when a descriptor can be read. It may raise, to cancel the wait.
@@ -45,7 +45,7 @@ class Lane:
         self,
         address: GatewayAddress,
         wait: Callable[[int], object],
-        courier: Courier | None = None,
+        courier: RecordingSource | None = None,
         masked: tuple[str, ...] = (),
     ) -> None:
         self.stand_in = f"sk-skb-{secrets.token_hex(20)}"

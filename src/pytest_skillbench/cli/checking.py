@@ -1,6 +1,7 @@
-"""skillbench audit: whether a benchmark deserves trust."""
+"""The commands that say whether a corpus, or a scanner's profile, can be trusted."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import click
@@ -15,11 +16,13 @@ from pytest_skillbench.audit.audit_file import (
 )
 from pytest_skillbench.audit.auditing import audit_corpora
 from pytest_skillbench.audit.checks import Audit
-from pytest_skillbench.cli.common import db_option, kinds_option, report_option, rootdir
+from pytest_skillbench.check.checking import check_scanner, checkup_lines
+from pytest_skillbench.cli.options import db_option, kinds_option, report_option, rootdir
 from pytest_skillbench.cli.presenting import echo_lines, terminal_width
-from pytest_skillbench.model.exit_codes import EXIT_FAILED, EXIT_PASSED
+from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_PASSED
 from pytest_skillbench.model.text import counted, printable
 from pytest_skillbench.runs.outputs import check_reports
+from pytest_skillbench.runs.rootdir import project_asks_for_sandbox, project_database
 from pytest_skillbench.store.database import Store
 
 
@@ -31,7 +34,7 @@ from pytest_skillbench.store.database import Store
 )
 @kinds_option
 @db_option
-def command(
+def audit_command(
     specs: tuple[str, ...], reports: tuple[Path, ...], check: bool, kinds: tuple[str, ...], db: Path
 ) -> int:
     """Say whether a corpus deserves trust. Several are also compared with each other."""
@@ -67,3 +70,28 @@ def _check(audits: Sequence[Audit], files: Mapping[Path, Sequence[Recorded]]) ->
     if not problems:
         click.secho("The audit is up to date, and no check failed.", fg="green")
     return EXIT_FAILED if problems else EXIT_PASSED
+
+
+@click.command("check")
+@click.argument("scanner")
+@click.option("--corpus", metavar="CORPUS", default="demo", help="What to sample. Default: demo.")
+@click.option(
+    "--limit",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Units of each label. Default: what fits in about a minute, or 1 with a model.",
+)
+@click.option("--sandbox", is_flag=True, help="Run the scanner confined.")
+def check_command(scanner: str, corpus: str, limit: int | None, sandbox: bool) -> int:
+    """Say whether a scanner's profile can be trusted. Exit 1 unless every check passed."""
+    checkup = check_scanner(
+        scanner,
+        corpus,
+        rootdir(),
+        limit=limit,
+        database=project_database(),
+        sandbox=sandbox or project_asks_for_sandbox(),
+        notify=partial(click.echo, err=True),
+    )
+    echo_lines(checkup_lines(checkup, terminal_width()))
+    return checkup.exit_code

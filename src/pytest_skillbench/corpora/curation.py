@@ -1,26 +1,44 @@
-"""The dataset key corrections: a table that relabels or excludes units, each with a reason."""
+"""Applies a dataset's corrections, and chooses the families that its holdout keeps out of sight."""
 
+import hashlib
+import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_skillbench.corpora.datasets import FILE_NAME, Dataset
-from pytest_skillbench.corpora.joining import innermost_first, reached_from
-from pytest_skillbench.corpora.labels import LabelWords, answer, folded
+from pytest_skillbench.corpora.datasets import FILE_NAME, Dataset, LabelWords, answer, folded
+from pytest_skillbench.corpora.joining import (
+    DATASET_FACET,
+    innermost_first,
+    reached_from,
+    with_facet,
+)
 from pytest_skillbench.corpora.lookup import UnitLookup
-from pytest_skillbench.corpora.tables.columns import ID, Role
+from pytest_skillbench.corpora.measuring import DigestCache, found_families, measure
 from pytest_skillbench.corpora.tables.reader import read_table
-from pytest_skillbench.corpora.tables.rows import SourceTable, TableRow
+from pytest_skillbench.corpora.tables.rows import ID, Role, SourceTable, TableRow
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import first_few, printable, shortened
-from pytest_skillbench.model.unit import CORRECTED, Corpus, Correction, Label, Unit, is_held_out
+from pytest_skillbench.model.unit import (
+    CORRECTED,
+    DEV,
+    HOLDOUT,
+    PART_FACET,
+    Corpus,
+    Correction,
+    Label,
+    Unit,
+    is_held_out,
+)
 
 _LABEL = Role("label", ("new_label", "correct_label", "corrected_label"))
 _EXCLUDE = Role("exclude", ("excluded",))
 _REASON = Role("reason", ("why",))
 _COLUMNS = "Corrections have the columns id, label and reason."
 _MAX_REASON = 1000
+_DIGITS = re.compile(r"\d+")
 
 
 class _Line(NamedTuple):
@@ -157,3 +175,59 @@ def _new_label(
         return found
     problem = f"{shortened(word, 40)!r} is not a label" if word else "it has no label"
     raise row.error(f"{problem}. Use benign, suspicious, malicious or exclude.")
+
+
+def with_holdout(corpus: Corpus, name: str, shares: Mapping[str, float]) -> Corpus:
+    """Gives units the facet ``part``. ``shares`` has one for each dataset that has units.
+
+    A family's part follows from a hash of its name, and from nothing else in the corpus or the
+    run. So every machine agrees, new families move no old ones, and a larger share only adds.
+    """
+    if not any(shares.values()):
+        return corpus
+
+    def dataset_of(unit: Unit) -> str:
+        return unit.facets[DATASET_FACET][0] if corpus.parts else name
+
+    def own_name(unit: Unit) -> str:
+        """As its own dataset has it, so that joining datasets moves nothing."""
+        prefix = "" if dataset_of(unit) == name else f"{dataset_of(unit)}/"
+        return (unit.family or unit.id).removeprefix(prefix)
+
+    parts: dict[str, str] = {}
+    for family in _families(corpus):
+        if share := max(shares[dataset_of(unit)] for unit in family):
+            # The first name, since a numbered corpus grows at its end.
+            first = min(map(own_name, family), key=lambda it: (_in_counting_order(it), it))
+            part = HOLDOUT if _draw(first) < share else DEV
+            parts |= dict.fromkeys((unit.id for unit in family), part)
+    units = (with_facet(unit, PART_FACET, parts.get(unit.id)) for unit in corpus.units)
+    info = corpus.info.model_copy(update={"holdout": True})
+    return replace(corpus, info=info, units=tuple(units))
+
+
+def _families(corpus: Corpus) -> list[list[Unit]]:
+    """Of the whole corpus, blinded, and one kind at a time, so that no option changes them."""
+    by_kind: dict[Sequence[str], list[Unit]] = defaultdict(list)
+    for unit in corpus.units:
+        by_kind[unit.facets["kind"]].append(unit)
+    cache = DigestCache(corpus, blind=True)
+    families = defaultdict(list)
+    for kind, units in by_kind.items():
+        measured = [(unit, measure(unit, True, cache)) for unit in units if not unit.family]
+        found = found_families(measured, True, cache)
+        for unit in units:
+            family = unit.family or found.get(unit.id)
+            families[kind, family, None if family else unit.id].append(unit)
+    cache.save()
+    return list(families.values())
+
+
+def _in_counting_order(name: str) -> str:
+    return _DIGITS.sub(lambda digits: digits[0].zfill(20), name)
+
+
+def _draw(name: str) -> float:
+    """From 0 to 1. To change this would show users the units that they have kept out of sight."""
+    digest = hashlib.blake2b(f"holdout:{name}".encode(errors="replace"), digest_size=8).digest()
+    return int.from_bytes(digest) / 2**64

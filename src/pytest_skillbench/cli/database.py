@@ -1,18 +1,22 @@
-"""skillbench query: asks the database."""
+"""The commands that list, query and remove stored runs."""
 
 import shutil
 import sys
+from collections.abc import Container
 from pathlib import Path
 
 import click
 
-from pytest_skillbench.cli.common import chosen_policy, db_option, policy_options
+from pytest_skillbench.cli.options import chosen_policy, db_option, policy_options
 from pytest_skillbench.clusters.listing import SOLE_IS_AN_ESTIMATE, held_out_note
+from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.policy import Policy
+from pytest_skillbench.model.run import Status
+from pytest_skillbench.model.text import counted, printable
 from pytest_skillbench.reports import tables
+from pytest_skillbench.reports.tables import as_table
 from pytest_skillbench.runs.latest import partial_run_note
 from pytest_skillbench.store.database import LATEST, Store
-from pytest_skillbench.store.overview import held_out_units
 from pytest_skillbench.store.queries import (
     QueryResult,
     find_query,
@@ -20,8 +24,27 @@ from pytest_skillbench.store.queries import (
     reads_one_run,
     reads_variable,
 )
+from pytest_skillbench.store.unit_story import held_out_units
 
 _WRITERS = {"csv": tables.as_csv, "json": tables.as_json, "markdown": tables.as_markdown}
+
+
+@click.command("runs")
+@db_option
+def runs_command(db: Path) -> None:
+    """List the stored runs, newest first."""
+    store = Store(db)
+    if store.runs():
+        echo_runs(store)
+    else:
+        click.echo(printable(f"There are no runs in {store.path}."))
+
+
+def echo_runs(store: Store, only: Container[str] | None = None) -> None:
+    sql = find_query("runs")
+    answer = store.ask(sql).for_people(sql)
+    rows = [row for row in answer.rows if only is None or row[0] in only]
+    click.echo(as_table(answer.columns, rows), nl=False)
 
 
 @click.command("query")
@@ -39,7 +62,7 @@ _WRITERS = {"csv": tables.as_csv, "json": tables.as_json, "markdown": tables.as_
 )
 @click.option("--show-sql", is_flag=True, help="Print the query's SQL, and do not run it.")
 @db_option
-def command(
+def query_command(
     query: str | None,
     ref: str,
     facet: str | None,
@@ -97,3 +120,25 @@ def _written(answer: QueryResult, layout: str) -> str:
         return _WRITERS[layout](answer.columns, answer.rows)
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
     return tables.as_table(answer.columns, answer.rows, width)
+
+
+@click.command("remove")
+@click.argument("refs", metavar="RUN...", nargs=-1, required=True)
+@db_option
+@click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+def remove_command(refs: tuple[str, ...], db: Path, yes: bool) -> None:
+    """Delete runs, and the scans that no other run uses.
+
+    RUN is an id prefix, a name or latest.
+    """
+    store = Store(db)
+    runs = {run.id: run for run in map(store.find, refs)}
+    for run in runs.values():
+        if run.status is Status.RUNNING:
+            raise SetupError(f"The run {run.id} is still going. Wait for it, or stop it first.")
+    if not yes:
+        echo_runs(store, only=runs)
+        question = f"Remove {counted(len(runs), 'run')}? Scans that no other run uses go too"
+        click.confirm(question, abort=True)
+    store.remove(runs)
+    click.echo(f"Removed {', '.join(runs)}.")

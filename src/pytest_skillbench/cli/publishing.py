@@ -1,18 +1,20 @@
-"""skillbench export: writes a run for other tools."""
+"""The commands that write figures for others: export and trend."""
 
 from pathlib import Path
 
 import click
 
 from pytest_skillbench.analysis.assessment import assess
-from pytest_skillbench.cli.common import (
+from pytest_skillbench.cli.options import (
     FILE,
     TypedPath,
     chosen_policy,
     db_option,
     policy_options,
+    report_option,
     rootdir,
 )
+from pytest_skillbench.cli.presenting import echo_lines, terminal_width
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import write_atomically
 from pytest_skillbench.model.text import printable
@@ -22,12 +24,15 @@ from pytest_skillbench.predictions.export import (
     leaderboard_notes,
     predictions_jsonl,
     rows_table,
+    submission_files,
 )
-from pytest_skillbench.predictions.submission import submission_files
 from pytest_skillbench.reports.wording import notices, scope
+from pytest_skillbench.runs.criteria import parse_criteria
 from pytest_skillbench.runs.latest import partial_run_note
-from pytest_skillbench.runs.outputs import check_outputs
+from pytest_skillbench.runs.outputs import check_outputs, check_reports
 from pytest_skillbench.store.database import Store
+from pytest_skillbench.trend.rendering import check_trend_paths, trend_lines, write_trend
+from pytest_skillbench.trend.series import gather_trend
 
 
 @click.command("export")
@@ -43,7 +48,7 @@ from pytest_skillbench.store.database import Store
 @click.option("--revision", help="The dataset's commit id, for a submission from a local copy.")
 @policy_options
 @db_option
-def command(
+def export_command(
     ref: str,
     predictions: Path | None,
     confusion: Path | None,
@@ -91,3 +96,40 @@ def command(
 
 def _note(text: str) -> None:
     click.echo(printable(text), err=True)
+
+
+@click.command("trend")
+@click.argument("refs", metavar="[RUN|FILE]...", nargs=-1)
+@click.option(
+    "--last",
+    type=click.IntRange(min=1),
+    default=30,
+    metavar="N",
+    help="How many steps of each series to show. Default: 30.",
+)
+@policy_options
+@report_option("Write a .md report, or an .html one with charts. Repeatable.")
+@db_option
+def trend_command(
+    refs: tuple[str, ...],
+    last: int,
+    positive: str | None,
+    threshold: float | None,
+    reports: tuple[Path, ...],
+    db: Path,
+) -> None:
+    """Show recall, false alarms, coverage and cost by commit.
+
+    Name runs or scorecard files, or nothing for every stored run. Each scanner, corpus and
+    selection gets a table of its own, and a mark shows where the corpus changed.
+    """
+    check_trend_paths(reports)
+    criteria = parse_criteria("--", positive=positive, threshold=threshold)
+    trend = gather_trend(refs, Store(db), rootdir(), criteria, last)
+    corpora = {it.info.corpus.location for series in trend.series for it in series.points}
+    check_reports(reports, rootdir(), [db], corpora)
+    for path in reports:
+        write_trend(trend, path)
+    echo_lines(trend_lines(trend, terminal_width()))
+    for path in reports:
+        click.echo(printable(f"Wrote {path}"))

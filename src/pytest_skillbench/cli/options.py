@@ -1,20 +1,23 @@
-"""The options of the commands that judge a run. Their values are read as pytest's are."""
+"""The options that several commands share."""
 
 import functools
+import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
-from pytest_skillbench.cli.common import holdout_option, report_option
+from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import DEFAULT_PREVALENCE
 from pytest_skillbench.reports.saving import check_report_paths
 from pytest_skillbench.runs.criteria import Criteria, parse_criteria
+from pytest_skillbench.runs.rootdir import find_project, project_database
 from pytest_skillbench.store.database import LATEST
 
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 _CRITERIA_OPTIONS = (
     "gates",
     "min_recall",
@@ -24,6 +27,67 @@ _CRITERIA_OPTIONS = (
     "baseline",
     "update_baseline",
 )
+
+
+def rootdir() -> Path:
+    """The folder that pytest, started here, would take as its rootdir."""
+    return find_project(Path.cwd()).rootdir
+
+
+class TypedPath(click.Path):
+    """A shell leaves the ~ in ``--report=~/x.md`` as it is."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(os.path.expanduser(value), param, ctx)
+
+
+def parse_kinds(typed: Sequence[str]) -> tuple[str, ...]:
+    kinds = " ".join(typed).lower().replace(",", " ").split()
+    return tuple(dict.fromkeys(kinds)) or ("skill",)
+
+
+FILE = TypedPath(dir_okay=False, path_type=Path)
+
+db_option = click.option(
+    "--db",
+    type=FILE,
+    default=project_database,
+    help="The database. Default: the project's, as for pytest.",
+)
+holdout_option = click.option("--holdout", is_flag=True, help="Name held-out units too.")
+name_option = click.option("--name", help="A name for the run.")
+kinds_option = click.option(
+    "--kinds",
+    metavar="KINDS",
+    multiple=True,
+    callback=lambda _context, _parameter, typed: parse_kinds(typed),
+    help="Any of skill,code,prompt. Default: skill.",
+)
+
+
+def report_option(help: str, *default: str) -> Callable[[_Command], _Command]:
+    return click.option(
+        "--report", "reports", type=FILE, metavar="PATH", multiple=True, default=default, help=help
+    )
+
+
+def policy_options(command: _Command) -> _Command:
+    positive = click.option(
+        "--positive",
+        type=click.Choice(["malicious", "suspicious"], case_sensitive=False),
+        help="The mildest label and verdict that counts as positive.",
+    )
+    threshold = click.option(
+        "--threshold", type=float, help="Predict positive at this score or above."
+    )
+    return positive(threshold(command))
+
+
+def chosen_policy(positive: str | None, threshold: float | None, base: Policy) -> Policy:
+    """``base``, with whatever the options change."""
+    from pytest_skillbench.runs.criteria import parse_criteria  # it loads all of the analysis
+
+    return parse_criteria("--", positive=positive, threshold=threshold).policy(base)
 
 
 def as_options(criteria: Criteria) -> list[str]:

@@ -1,4 +1,4 @@
-"""skillbench list: the datasets and scanners that are ready, or how one corpus was read."""
+"""The commands that list datasets and scanners, and download a dataset."""
 
 import os
 import shlex
@@ -14,12 +14,12 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from pytest_skillbench.cli.common import kinds_option, rootdir
+from pytest_skillbench.cli.options import kinds_option, rootdir
 from pytest_skillbench.corpora.datasets import Dataset, load_datasets
 from pytest_skillbench.corpora.download.fetch import fetched_path
 from pytest_skillbench.corpora.joining import members_of
 from pytest_skillbench.corpora.registry import load_corpus
-from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import abridged, counted, first_few, printable
 from pytest_skillbench.model.unit import (
@@ -44,7 +44,7 @@ _Section = tuple[str, Sequence[Sequence[str]]]
 @click.command("list")
 @click.argument("corpus", required=False)
 @kinds_option
-def command(corpus: str | None, kinds: tuple[str, ...]) -> None:
+def list_command(corpus: str | None, kinds: tuple[str, ...]) -> None:
     """Show the datasets and scanners that are ready, or how CORPUS was read."""
     _show(_catalogue() if corpus is None else _reading(_loaded(corpus, kinds)))
 
@@ -196,3 +196,18 @@ def _grids(rows: Sequence[Sequence[str]]) -> Iterator[RenderableType]:
         for row in alike:
             grid.add_row(*map(text, row))
         yield grid if size > 1 else Padding.indent(grid, 4)
+
+
+@click.command("fetch")
+@click.argument("dataset")
+def fetch_command(dataset: str) -> None:
+    """Download a dataset, unless it is there already, and print its path."""
+    datasets = load_datasets(rootdir())
+    if dataset not in datasets:
+        raise SetupError(f"Unknown dataset {dataset!r}. {suggestion(dataset, datasets)}")
+    corpus = load_corpus(dataset, rootdir(), fetch=True)
+    for warning in corpus.info.warnings:
+        click.secho(f"Warning: {warning}", fg="yellow", err=True)
+    ready = f"{dataset} is ready, with {counted(len(corpus.units), 'skill')}."
+    click.echo(printable(f"{ready} Run: pytest --skillbench={shlex.quote(dataset)}"), err=True)
+    click.echo(printable(corpus.info.location))

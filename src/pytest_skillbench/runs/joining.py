@@ -1,0 +1,230 @@
+"""Joins scans into one run, by a resume or a merge, if they are of the same experiment."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from pytest_skillbench.analysis.comparison.pairing import differences
+from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.run import (
+    PlannedUnit,
+    Run,
+    RunInfo,
+    Status,
+    longest_deadline,
+    marks_without,
+)
+from pytest_skillbench.model.scan import Scored
+from pytest_skillbench.model.text import counted
+from pytest_skillbench.runs.record import corpus_digest, new_run_id
+from pytest_skillbench.store.database import Store
+
+# None of these decides a verdict, and a longer deadline is how timed-out scans get finished.
+# A finished run names the models that were called; the one that was asked for is a setting.
+_MAY_DIFFER = ("corpus", "filters", "shard", "deadline", "skillbench version", "scanner model")
+
+
+def load(store: Store, ref: str) -> Run:
+    run = store.load(ref)
+    if run.info.status is Status.RUNNING:
+        raise SetupError(f"The run {run.info.id} is still going. Wait for it, or stop it first.")
+    if run.info.voided:
+        raise SetupError(
+            f"The run {run.info.id} cannot be resumed, because it is void. {run.info.voided} "
+            "Leave out --skillbench-resume. A new run reuses the scans that still hold."
+        )
+    return run
+
+
+def check_unchanged(run: Run, now: RunInfo, units: Sequence[PlannedUnit]) -> None:
+    if run.info.format == 1 and run.info.scanner.fingerprint != now.scanner.fingerprint:
+        raise SetupError(
+            f"The run {run.info.id} cannot be resumed, because an earlier version of "
+            f"pytest-skillbench ({run.info.skillbench_version}) made it, and its scans are not "
+            "reused. Leave out --skillbench-resume to scan everything again."
+        )
+    if now.scanner.sandboxed and not run.info.scanner.sandboxed:
+        raise SetupError(
+            f"The run {run.info.id} cannot be resumed, because it ran unconfined, and its scanner "
+            "is now confined. To finish it, put sandbox = false in the scanner's table. Or leave "
+            "out --skillbench-resume: a new run replays the recorded model calls."
+        )
+    if changes := [*_corpus_changes(run, now, units), *experiment_changes(run.info, now)]:
+        listed = "".join(f"\n  {change}" for change in changes)
+        raise SetupError(
+            f"The run {run.info.id} cannot be resumed, because its set-up has changed:{listed}\n"
+            "Put that back, or leave out --skillbench-resume. A new run reuses what still holds."
+        )
+    would_join = len({isinstance(row.result, Scored) for row in run.rows}) > 1
+    if would_join and (doubt := doubt_about_scanner(run.info, now)):
+        raise SetupError(
+            f"The run {run.info.id} cannot be resumed, because {doubt}. Put back what has changed, "
+            "if anything. Or name the scanner's rules in watch and leave out --skillbench-resume: "
+            "a new run replays the recorded model calls."
+        )
+
+
+def doubt_about_scanner(one: RunInfo, other: RunInfo) -> str | None:
+    """Why two sessions with one fingerprint may still have run different rules."""
+    pair = (one.scanner, other.scanner)
+    if any(it.reusable or it.surroundings == it.fingerprint for it in pair):
+        return None
+    lack = f"the fingerprint of {one.scanner.name} does not cover its rules"
+    if one.scanner.surroundings and other.scanner.surroundings:
+        if one.scanner.surroundings == other.scanner.surroundings:
+            return None
+        return f"{lack}, and the commit, or a file or variable that it may read, has changed"
+    # An earlier release recorded only the commit.
+    is_clean = one.git_dirty is False and other.git_dirty is False
+    if is_clean and one.git_commit == other.git_commit:
+        return None
+    return f"{lack}, and no git commit shows that they are the same"
+
+
+def reopened(run: RunInfo, now: RunInfo) -> RunInfo:
+    """The run's record, with what this session may change, and without its earlier ending."""
+    criteria = {"format", "gates", "strict", "baseline", "baseline_id", "prevalence", "stop_early"}
+    criteria |= {"update_baseline", "baseline_name"}
+    ending = {"status", "stop_reason", "finished_at", "hit_maxfail", "other_failures"}
+    changed = now.model_dump(include={"name", "deadline", "workers", "fresh", *criteria, *ending})
+    # All its scans are credited to the first commit, even if another is checked out now.
+    dirty = run.git_dirty or run.git_commit != now.git_commit or now.git_dirty
+    return run.model_copy(update={**changed, "early_decisions": (), "git_dirty": dirty})
+
+
+def experiment_changes(before: RunInfo, now: RunInfo) -> list[str]:
+    """What keeps the scans of two sessions from being one run."""
+    return [
+        f"{it.what}: {it.base or 'none'}, now {it.head or 'none'}"
+        for it in differences(before, now)
+        if it.what not in _MAY_DIFFER
+    ]
+
+
+def _corpus_changes(run: Run, now: RunInfo, units: Sequence[PlannedUnit]) -> Iterator[str]:
+    if (before := run.info.scope.corpus_units) != now.scope.corpus_units:
+        yield f"corpus: {counted(before, 'unit')}, now {now.scope.corpus_units:,}"
+    current = {unit.id: unit for unit in units}
+    changes: dict[str, list[str]] = {}
+    for then in {row.unit.id: row.unit for row in run.rows}.values():
+        if (unit := current.get(then.id)) is None:
+            changes.setdefault("gone", []).append(then.id)
+        elif unit.label != then.label:
+            changes.setdefault("relabelled", []).append(then.id)
+        elif unit.digest != then.digest:
+            changes.setdefault("with changed files", []).append(then.id)
+    for change, ids in changes.items():
+        yield f"corpus: {counted(len(ids), 'unit')} {change}, such as {ids[0]}"
+
+
+def newest_shards(store: Store) -> list[RunInfo]:
+    """The database's last shard, and the newest of each that it holds of the same run."""
+    shards = [run for run in store.runs() if run.scope.shard]
+    if not shards:
+        raise SetupError(f"{store.path} holds no shard. Make them with --skillbench-shard=I/N.")
+    alike = [run for run in reversed(shards) if not _differences(shards[0], run)]
+    return list({run.scope.shard: run for run in alike}.values())
+
+
+def merged_record(shards: Sequence[Run]) -> RunInfo:
+    infos = sorted((shard.info for shard in shards), key=_place)
+    first = infos[0]
+    for info in infos:
+        _check_belongs(first, info)
+    _check_each_is_there_once(infos)
+    units = {row.unit.id: row.unit for shard in shards for row in shard.rows}
+    if corpus_digest(units.values()) != first.scope.selection_digest:
+        raise SetupError(
+            "The shards do not add up to the units that were selected. Run them again."
+        )
+    stopped = [info for info in infos if info.status is not Status.COMPLETE]
+    voided = next((f"Shard {_name(it)}: {it.voided}" for it in infos if it.voided), None)
+    compared = next((info for info in infos if info.baseline), first)
+    scope = {
+        "shard": None,
+        "selection_digest": None,
+        "unselected": marks_without(first.scope.unselected, units),
+    }
+    return first.model_copy(
+        update={
+            "id": new_run_id(),
+            "status": Status.INTERRUPTED if stopped else Status.COMPLETE,
+            "stop_reason": f"Shard {_name(stopped[0])} was not finished." if stopped else None,
+            "started_at": min(info.started_at for info in infos),
+            "finished_at": max(info.finished_at or info.started_at for info in infos),
+            "corpus_digest": first.scope.selection_digest,
+            "scope": first.scope.model_copy(update=scope),
+            "gates": tuple(dict.fromkeys(gate for info in infos for gate in info.gates)),
+            "strict": any(info.strict for info in infos),
+            "baseline": compared.baseline,
+            "baseline_id": compared.baseline_id,
+            "baseline_name": compared.baseline_name,
+            "rescans": tuple(each for info in infos for each in info.rescans),
+            "format": max(info.format for info in infos),
+            "voided": voided,
+            "hit_maxfail": any(info.hit_maxfail for info in stopped),
+            "other_failures": sum(info.other_failures for info in infos),
+            "xfailed": tuple(sorted(key for info in infos for key in info.xfailed)),
+            "git_dirty": any(info.git_dirty for info in infos) or first.git_dirty,
+            "deadline": longest_deadline([info.deadline for info in infos]),
+            "workers": sum(info.workers for info in infos),
+            "command": _without_shard(first.command),
+            "host": ", ".join(dict.fromkeys(info.host for info in infos)),
+        }
+    )
+
+
+def check_one_baseline(shards: Sequence[Run]) -> None:
+    if len({shard.info.baseline_id for shard in shards} - {None}) > 1:
+        raise SetupError(
+            "The shards were compared with different baselines. Name one with --baseline."
+        )
+
+
+def _place(info: RunInfo) -> tuple[int, int]:
+    assert info.scope.shard
+    return info.scope.shard
+
+
+def _name(info: RunInfo) -> str:
+    return "{}/{}".format(*_place(info))
+
+
+def _differences(one: RunInfo, other: RunInfo) -> list[str]:
+    found = experiment_changes(one, other)
+    if _place(one)[1] != _place(other)[1]:
+        found.append("they split the run into different numbers of shards")
+    if one.scope.selection_digest != other.scope.selection_digest:
+        found.append("they were cut from different units, labels or files")
+    if len({one.git_commit, other.git_commit} - {None}) > 1:
+        found.append("they were made at different commits")
+    return found
+
+
+def _check_belongs(first: RunInfo, info: RunInfo) -> None:
+    if info.status is Status.RUNNING:
+        raise SetupError(f"Shard {_name(info)} is still going. Merge when it has ended.")
+    if found := _differences(first, info):
+        raise SetupError(
+            f"Shards {_name(first)} and {_name(info)} do not belong together: {'; '.join(found)}. "
+            "Run every shard with the same command, corpus and scanner."
+        )
+    if info is not first and (doubt := doubt_about_scanner(first, info)):
+        raise SetupError(
+            f"Shards {_name(first)} and {_name(info)} cannot be merged, because {doubt}. Name the "
+            "scanner's rules in watch, and run the shards again."
+        )
+
+
+def _check_each_is_there_once(infos: Sequence[RunInfo]) -> None:
+    given, count = Counter(_place(info)[0] for info in infos), _place(infos[0])[1]
+    if twice := [index for index, times in given.items() if times > 1]:
+        raise SetupError(f"The shards overlap: {twice[0]}/{count} is given twice. Leave one out.")
+    if missing := [f"{index}/{count}" for index in range(1, count + 1) if index not in given]:
+        raise SetupError(
+            f"These shards are missing: {', '.join(missing)}. Name their databases too."
+        )
+
+
+def _without_shard(command: str) -> str:
+    return re.sub(r" --skillbench-shard[= ]\S+", "", command)
