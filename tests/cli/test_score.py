@@ -162,7 +162,7 @@ def test_the_advised_columns_give_the_scanners_own_figures_and_are_printed():
     assert finished.out.startswith(
         "Columns read: id from 'sample_id', score from 'prob_malicious'. Not used: 'label'.\n"
     )
-    assert advice[0] in stored().info.command
+    assert advice[0] in stored().info.provenance.command
 
 
 def test_columns_are_named_as_they_are_spelled_in_the_file():

@@ -35,7 +35,7 @@ def measured(day, verdicts, labels="mmmmbb", *, commit=None, cost=None, scanner=
         for n, (label, said) in enumerate(zip(labels, verdicts, strict=True))
     ]
     fields |= {"git_commit": commit or f"{day}" * 40, "corpus_digest": labels}
-    started = make_info().started_at + timedelta(days=day)
+    started = make_info().provenance.started_at + timedelta(days=day)
     run = make_run(rows, id=f"run{day}", started_at=started, finished_at=started, **fields)
     return with_scanner(run, name=scanner)
 

@@ -18,7 +18,7 @@ def test_a_set_up_runs_on_workers_and_is_recorded_in_full(project):
     project.write("pr.args", "\r\n".join(lines))
     session = project.pytest("@pr.args", "--skillbench-name=pr")
     assert (session.code, "FAILED recall >= 0.9" in session.out) == (1, True), session.out
-    assert project.store.find("pr").command == (
+    assert project.store.find("pr").provenance.command == (
         f"pytest {' '.join(BENCH)} --skillbench-gate='recall >= 0.9' -k 'a or b' -n2 "
         "--skillbench-name=pr"
     )

@@ -183,7 +183,7 @@ def test_it_works_without_xdist_and_pytest_timeout(project):
     project.skills({"malicious/a": "malicious"})
     project.environment["PYTEST_ADDOPTS"] = "-p pytest_skillbench"
     assert project.bench().code == 0
-    assert project.store.find("latest").deadline == 300
+    assert project.store.find("latest").provenance.deadline == 300
 
 
 def test_it_gets_along_with_coverage_and_random_order(project):

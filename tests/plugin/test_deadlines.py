@@ -31,4 +31,4 @@ def test_the_header_and_the_record_state_the_deadline(project, args, said, recor
     project.skills({"malicious/a": "sleep=0.05 malicious"})
     session = project.bench(*args)
     assert (session.code, said in session.out) == (0, True)
-    assert project.store.find("latest").deadline == recorded
+    assert project.store.find("latest").provenance.deadline == recorded

@@ -179,7 +179,7 @@ def test_a_failure_that_is_not_the_scans_own_is_stored_with_the_run(project):
     project.skills({"malicious/a": "malicious"})
     project.write("other.py", "def pytest_runtest_call(): assert False")
     assert project.bench("-pother", "--skillbench-gate=recall>=0").code == 1
-    assert project.store.find("latest").other_failures == 1
+    assert project.store.find("latest").ending.other_failures == 1
 
 
 def test_repeats_are_separate_items_and_separate_scans(project):

@@ -37,7 +37,7 @@ def test_a_unit_that_fails_every_rerun_is_one_error_and_a_miss_gets_no_second_sc
     assert (session.code, "1 scan error" in session.out) == (1, True)
     assert sorted(flaky.scanned()) == ["broken"] * 3 + ["missed"]
     assert [case["ending"] for case in flaky.junit().values()] == ["failure"] * 2
-    assert flaky.store.find("latest").other_failures == 0
+    assert flaky.store.find("latest").ending.other_failures == 0
 
 
 def test_a_spent_budget_stops_the_reruns_too(flaky):

@@ -114,10 +114,7 @@ def test_a_resume_is_judged_as_its_run_was_whatever_the_ini_file_says(project):
     before = project.store.find("latest")
     session = project.pytest("--skillbench-resume=latest")
     assert (session.code, "no worse than baseline" in session.out) == (1, True)
-    assert (
-        project.store.find("latest").model_copy(update={"finished_at": before.finished_at})
-        == before
-    )
+    assert project.store.find("latest").changed(finished_at=before.ending.finished_at) == before
     project.pytest("--skillbench-resume=latest", "--skillbench-stop-early").assert_refused("repeat")
 
 

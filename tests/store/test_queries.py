@@ -62,7 +62,7 @@ def db(tmp_path_factory):
     for run_id, rows in OTHERS.items():
         store_run(path, make_run(rows, id=run_id))
     store_run(path, LIFELIKE)
-    latest = small_run().with_info(started_at=make_info().started_at + timedelta(days=1))
+    latest = small_run().with_info(started_at=make_info().provenance.started_at + timedelta(days=1))
     noise = (Finding(rule="SC4", artefact=True), Finding(message="no rule"))
     return store_run(path, latest, extra_findings=noise)
 

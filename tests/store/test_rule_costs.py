@@ -81,7 +81,7 @@ def test_a_label_is_disputed_if_every_scanners_latest_verdict_contradicts_it(tmp
     ]
     for day, (scanner, fields, words) in enumerate(said):
         rows = map(make_row, labels, labels.values(), words.split())
-        started = make_info().started_at + timedelta(days=day)
+        started = make_info().provenance.started_at + timedelta(days=day)
         run = make_run(rows, id=f"run{day}", started_at=started, **fields)
         store_run(tmp_path / "db", with_scanner(run, name=scanner))
     assert picked(query(tmp_path / "db", "disputed"), "unit_id", "scanners", "verdicts") == [

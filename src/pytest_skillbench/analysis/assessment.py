@@ -85,7 +85,7 @@ class Assessment:
 
     @property
     def prevalence(self) -> float:
-        return self.run.info.prevalence
+        return self.run.info.criteria.prevalence
 
     @property
     def units(self) -> int:

@@ -105,7 +105,7 @@ class Repeats:
 
 
 def repeats(run: Run) -> Repeats | None:
-    k = run.info.repeats
+    k = run.info.experiment.repeats
     if k == 1 or not run.rows:
         return None
     answers: dict[str, list[bool]] = defaultdict(list)

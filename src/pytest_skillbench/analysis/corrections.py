@@ -51,8 +51,8 @@ def as_published(run: Run) -> Run:
         for row in run.rows
     ]
     excluded = [it for it in corrections.values() if it.label is None]
-    if len(rows) == info.scope.corpus_units * info.repeats:
-        repeats = range(1, info.repeats + 1)
+    if len(rows) == info.scope.corpus_units * info.experiment.repeats:
+        repeats = range(1, info.experiment.repeats + 1)
         rows += [Row(_unplanned(it), EXCLUDED, repeat) for it in excluded for repeat in repeats]
         rows.sort(key=lambda row: (row.unit.id, row.repeat))
     return replace(run, rows=tuple(rows)).with_info(

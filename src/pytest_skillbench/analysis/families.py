@@ -81,7 +81,7 @@ def family_recall(run: Run, whole: Tally) -> FamilyRecall | None:
     groups = [
         Family(id=name, example=rows[0].unit.id, units=units, recall=recalls.get(name))
         for name, rows in members.items()
-        if (units := len(rows) // run.info.repeats) > 1
+        if (units := len(rows) // run.info.experiment.repeats) > 1
     ]
     by_unit = whole.estimate("recall")
     if not groups or by_unit is None:

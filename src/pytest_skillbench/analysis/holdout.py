@@ -115,7 +115,7 @@ def hidden(run: Run, base: Run | None, *, names_holdout: bool = False) -> tuple[
     in_sight: set[str] = set()
     for row in (row for each in runs for row in each.rows):
         (traits if row.unit.id in held_out else in_sight).update(_traits(row.unit))
-    gated = {value.casefold() for it in run.info.gates if (value := parse_gate(it).value)}
+    gated = {value.casefold() for it in run.info.criteria.gates if (value := parse_gate(it).value)}
     in_sight |= {it for it in traits if it.casefold() in gated}
     names = _Names(in_sight | (keys.keys() - held_out), held_out)
     return names.run(run), base and names.run(base)
@@ -159,7 +159,7 @@ class _Names:
         corrections.sort(key=lambda it: it.id)
         return replace(run, rows=tuple(rows)).with_info(
             corpus=info.corpus.model_copy(update={"corrections": tuple(corrections)}),
-            xfailed=tuple(sorted((self._id(name), repeat) for name, repeat in info.xfailed)),
+            xfailed=tuple(sorted((self._id(name), repeat) for name, repeat in info.ending.xfailed)),
         )
 
     def _id(self, name: str) -> str:

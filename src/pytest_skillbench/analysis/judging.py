@@ -37,7 +37,7 @@ class GateResult:
 
 def exit_code(info: RunInfo, gates: Sequence[GateResult], objections: Sequence[str]) -> int:
     if info.status.unfinished:
-        return EXIT_FAILED if info.hit_maxfail else EXIT_STOPPED
+        return EXIT_FAILED if info.ending.hit_maxfail else EXIT_STOPPED
     return EXIT_FAILED if objections or not all(gate.passed for gate in gates) else EXIT_PASSED
 
 
@@ -59,15 +59,15 @@ def judge(
 ) -> Judgement:
     """``baseline_problem`` says why the baseline that the run had is not there to compare with."""
     info, unscored, refusal = run.info, tally(marked).unscored, None
-    if info.update_baseline:
+    if info.criteria.update_baseline:
         refusal = why_not_accepted(run, baseline) or _too_many_unscored(run, marked, unscored)
-    accepted = info.update_baseline and not refusal
+    accepted = info.criteria.update_baseline and not refusal
     gates = _judge_gates(run, marked, comparison, baseline_problem, accepted=accepted)
     return Judgement(gates, [*_objections(run, unscored, refusal)], refusal)
 
 
 def _too_many_unscored(run: Run, marked: Sequence[Marks], unscored: int) -> str | None:
-    gates = [parse_gate(text) for text in run.info.gates]
+    gates = [parse_gate(text) for text in run.info.criteria.gates]
     on_coverage = (gate for gate in gates if gate.metric == COVERAGE)
     is_allowed = gates and all(_judge_rate(it, _parts(it, run, marked))[0] for it in on_coverage)
     return f"left {counted(unscored, 'scan')} unscored" if unscored and not is_allowed else None
@@ -75,19 +75,19 @@ def _too_many_unscored(run: Run, marked: Sequence[Marks], unscored: int) -> str 
 
 def _objections(run: Run, unscored: int, refusal: str | None) -> Iterator[str]:
     info = run.info
-    if info.voided:
-        yield f"The run is void. {info.voided}"
-    if info.other_failures:
-        failures = counted(info.other_failures, "test")
+    if info.ending.voided:
+        yield f"The run is void. {info.ending.voided}"
+    if info.ending.other_failures:
+        failures = counted(info.ending.other_failures, "test")
         yield f"{failures} failed outside the scan itself, as in a fixture. See pytest's output."
     if info.status.unfinished:
-        if info.hit_maxfail:
+        if info.ending.hit_maxfail:
             yield "pytest stopped the run at its limit of failures (-x or --maxfail)."
         return
     if refusal:
         yield printable(f"The run cannot become the baseline, because it {refusal}.")
-    if info.strict and info.format > 1:
-        expected, on_purpose = set(info.xfailed), info.status is Status.STOPPED_EARLY
+    if info.criteria.strict and info.format > 1:
+        expected, on_purpose = set(info.ending.xfailed), info.status is Status.STOPPED_EARLY
         cells = [
             run.cell(row)
             for row in run.rows
@@ -110,23 +110,31 @@ def not_judged(info: RunInfo, *, has_baseline: bool) -> Iterator[str]:
         return
     why = "since the run is of format 1"
     if not has_baseline:
-        for gate in _with_implicit_gate(info, has_baseline=bool(info.baseline)):
+        for gate in _with_implicit_gate(info, has_baseline=bool(info.criteria.baseline)):
             if gate == IMPLICIT_GATE or parse_gate(gate).on_comparison:
                 yield printable(f"The gate '{gate}' is left out, {why}. It needs --baseline.")
-    if info.strict:
+    if info.criteria.strict:
         yield f"--skillbench-strict is left out, {why}."
 
 
 def _judged_gates(info: RunInfo) -> list[str]:
     """The user's gates, less those that ``not_judged`` names."""
-    skips_comparison = info.format == 1 and not info.baseline_id
-    return [it for it in info.gates if not (skips_comparison and parse_gate(it).on_comparison)]
+    skips_comparison = info.format == 1 and not info.criteria.baseline_id
+    return [
+        it for it in info.criteria.gates if not (skips_comparison and parse_gate(it).on_comparison)
+    ]
 
 
 def _with_implicit_gate(info: RunInfo, *, has_baseline: bool) -> list[str]:
     """A gate on the change replaces it. ``paired`` says nothing of the change, so it does not."""
-    replaced = any(g.on_comparison and g.metric != PAIRED for g in map(parse_gate, info.gates))
-    return [*info.gates, IMPLICIT_GATE] if has_baseline and not replaced else [*info.gates]
+    replaced = any(
+        g.on_comparison and g.metric != PAIRED for g in map(parse_gate, info.criteria.gates)
+    )
+    return (
+        [*info.criteria.gates, IMPLICIT_GATE]
+        if has_baseline and not replaced
+        else [*info.criteria.gates]
+    )
 
 
 def _judge_gates(
@@ -138,16 +146,18 @@ def _judge_gates(
     accepted: bool,
 ) -> list[GateResult]:
     info = run.info
-    early = {decision.gate: decision for decision in info.early_decisions}
-    sets_share = any(parse_gate(text).metric == PAIRED for text in info.gates)
+    early = {decision.gate: decision for decision in info.ending.early_decisions}
+    sets_share = any(parse_gate(text).metric == PAIRED for text in info.criteria.gates)
     # Another scanner is allowed to be worse.
-    had_baseline = not comparison.rivals if comparison else bool(info.baseline and info.format > 1)
+    had_baseline = (
+        not comparison.rivals if comparison else bool(info.criteria.baseline and info.format > 1)
+    )
     results = []
     if not run.rows and info.scope.shard:  # more shards than units; the merge judges the whole
         return []
     for text in _with_implicit_gate(info, has_baseline=had_baseline):
         gate = None if text == IMPLICIT_GATE else parse_gate(text)
-        if info.voided:
+        if info.ending.voided:
             passed, detail = False, "the run is void"
         elif gate and (decision := early.get(gate.text)):
             passed, detail = decision.passed, f"decided after {counted(decision.scans, 'scan')}"

@@ -60,7 +60,7 @@ def _narrower(run: Run, base: Run) -> str | None:
         it for it in before if now.get(it) is None and (it not in now or before[it] is not None)
     ]:
         return f"has no verdict on {_named(lacking, 'unit')} of the baseline"
-    if run.info.repeats < base.info.repeats:
+    if run.info.experiment.repeats < base.info.experiment.repeats:
         return "has fewer repeats"
     # They would be old to the next baseline, and so never be judged.
     if new := run.info.scope.left_out_besides(base.info.scope):
@@ -71,11 +71,11 @@ def _narrower(run: Run, base: Run) -> str | None:
 def _unfit(run: Run) -> str | None:
     info = run.info
     outcomes = [row.result.outcome for row in run.rows]
-    if info.voided:
+    if info.ending.voided:
         return "is void"
     if info.status is not Status.COMPLETE:
         return "stopped early" if info.status is Status.STOPPED_EARLY else "did not finish"
-    if info.other_failures:
+    if info.ending.other_failures:
         return "had failures outside its scans"
     if skipped := outcomes.count(Outcome.NOT_SCANNED):
         return f"left out {counted(skipped, 'scan')}"

@@ -71,7 +71,7 @@ def spending(run: Run) -> Spending:
     caching = [each for each in efforts if each.cached_tokens is not None and each.prompt_tokens]
     cacheable = sum(each.prompt_tokens or 0 for each in caching)
     cached = sum(each.cached_tokens or 0 for each in caching)
-    started, finished = run.info.started_at, run.info.finished_at
+    started, finished = run.info.provenance.started_at, run.info.ending.finished_at
     return Spending(
         wall_seconds=(finished - started).total_seconds() if finished else None,
         timing=_timing(scored_seconds(run)),

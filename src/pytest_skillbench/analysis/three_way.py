@@ -51,7 +51,7 @@ def three_way(run: Run) -> ThreeWay:
     malicious = per_label["malicious"]
     malicious_missed = malicious.support - pairs[Label.MALICIOUS, Label.MALICIOUS]
     non_normal_flagged = sum(count for pair, count in pairs.items() if Label.BENIGN not in pair)
-    is_whole = len(run.rows) == run.info.scope.corpus_units * run.info.repeats
+    is_whole = len(run.rows) == run.info.scope.corpus_units * run.info.experiment.repeats
     return ThreeWay(
         total_ground_truth=len(run.rows),
         covered=covered,

@@ -46,7 +46,10 @@ def latest_run_checks(runs: Sequence[Run], corpus_units: int) -> list[Check]:
     tests: dict[str, Callable[[Run], _Observation]] = {
         "speed": lambda run: _speed(run, corpus_units),
         "cost": lambda run: _cost(run, corpus_units),
-        "blind": lambda run: (run.info.blind, "blind" if run.info.blind else "unblinded"),
+        "blind": lambda run: (
+            run.info.experiment.blind,
+            "blind" if run.info.experiment.blind else "unblinded",
+        ),
         "not-root": _not_root,
         "network": _network,
     }
@@ -122,16 +125,19 @@ def _cost(run: Run, corpus_units: int) -> _Observation:
 def _not_root(run: Run) -> _Observation:
     if run.info.scanner.sandboxed:
         return True, "in the sandbox, where a scanner is never root"
-    if run.info.as_root is None:
+    if run.info.provenance.as_root is None:
         return None, "its user was not recorded"
-    return not run.info.as_root, "as root" if run.info.as_root else "as an ordinary user"
+    return (
+        not run.info.provenance.as_root,
+        "as root" if run.info.provenance.as_root else "as an ordinary user",
+    )
 
 
 def _network(run: Run) -> _Observation:
     if run.info.scanner.sandboxed:
         exception = " but the gateway to its model" if run.info.scanner.model_backed else ""
         return True, f"in the sandbox, with no network{exception}"
-    if run.info.loopback_only:
+    if run.info.provenance.loopback_only:
         return True, "its host had no network interface but loopback"
     claim = f"what it says it contacts: {run.info.scanner.network}"
     return None, f"not known without --skillbench-sandbox; {claim}"

@@ -113,7 +113,7 @@ def report_command(
             judge.baseline = judge.baseline and as_published(judge.baseline)
         judge.check([row.unit for row in run.rows])
         assessments.append(
-            judge.assess(run.with_info(command=reproduction(info.command, criteria)))
+            judge.assess(run.with_info(command=reproduction(info.provenance.command, criteria)))
         )
     quotes = store.quotes(infos[0].id) if sample_text else None
     return present(assessments, judges, reports, quotes=quotes, db=db)
@@ -153,7 +153,9 @@ def compare_command(
     if not are_rivals(judge.baseline.info.scanner, head.info.scanner):  # or the scales may differ
         judge.baseline = judge.baseline.under(criteria.policy(judge.baseline.info.policy))
     judge.check([row.unit for row in head.rows])
-    assessment = judge.assess(head.with_info(command=reproduction(head.info.command, criteria)))
+    assessment = judge.assess(
+        head.with_info(command=reproduction(head.info.provenance.command, criteria))
+    )
     comparison = assessment.comparison
     assert comparison is not None
     width = terminal_width()
@@ -196,8 +198,8 @@ def merge_command(
     check_reports(reports, project.rootdir, [db, *databases], [merged.corpus.location])
     judge = Judge(criteria, target, rootdir(), merged, other_stores=[store for store, _ in shards])
     judge.check([row.unit for run in runs for row in run.rows], own_too=merged.format == 1)
-    merged = judge.stamped(merged).model_copy(
-        update={"name": name or merged.name, "command": reproduction(merged.command, criteria)}
+    merged = judge.stamped(merged).changed(
+        name=name or merged.name, command=reproduction(merged.provenance.command, criteria)
     )
     with workspace() as scratch:
         store_merged(target, merged, shards, scratch)

@@ -160,10 +160,10 @@ def _history(stored: StoredUnit, shown: RunInfo, runs: Sequence[RunInfo]) -> Ite
                 result = run.policy.settle(each.result)
                 yield PastVerdict(
                     run=run.id,
-                    started_at=run.started_at,
+                    started_at=run.provenance.started_at,
                     scanner=run.scanner.name,
                     scanner_version=run.scanner.version,
-                    commit=run.git_commit,
+                    commit=run.provenance.git_commit,
                     repeat=each.repeat,
                     label=each.label,
                     result=result,
@@ -241,7 +241,7 @@ def scans_in_run(
         if any(it.line for it in scan.findings) and (unit := units.get(planned.id)):
             with (
                 suppress(RejectedError, RunStoppedError),
-                open_tree(unit.content, unit.hide, info.blind) as tree,
+                open_tree(unit.content, unit.hide, info.experiment.blind) as tree,
             ):
                 scan = with_lines(scan, tree)
         yield judged(scan, planned.label, info.policy)

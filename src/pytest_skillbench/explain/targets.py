@@ -47,7 +47,7 @@ class ScanTarget:
 
     @property
     def blind(self) -> bool:
-        return self.run is None or self.run.blind
+        return self.run is None or self.run.experiment.blind
 
 
 def find_target(

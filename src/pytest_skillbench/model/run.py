@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
+from typing import Any
 
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from pytest_skillbench.model.base import Record, Text
 from pytest_skillbench.model.policy import Cell, Policy
@@ -163,50 +164,42 @@ class Rescan(Record):
     """The flip came again. For a noisy scanner, so did the change of rules behind it."""
 
 
-class RunInfo(Record):
-    format: int = 1
-    """A record of format 1 lacks some of what decided its exit code."""
-    id: str
-    name: Text | None = None
-    status: Status = Status.RUNNING
-    stop_reason: Text | None = None
-    voided: Text | None = None
-    """Why its figures prove nothing, as when the scanner changed halfway. It can never pass."""
-    started_at: datetime
-    finished_at: datetime | None = None
+class Experiment(Record):
+    """What was measured. Scans can be joined into one run only if they share it."""
+
     corpus: CorpusInfo
-    corpus_digest: str
-    """Of the planned units' ids, labels and contents."""
     scanner: ScannerInfo
-    scope: Scope
+    blind: bool = True
+    repeats: int = 1
+
+
+class Criteria(Record):
+    """What the run is judged by."""
+
     policy: Policy = Field(default_factory=Policy)
     gates: tuple[Text, ...] = ()
     strict: bool = False
+    prevalence: float = DEFAULT_PREVALENCE
     baseline: Text | None = None
     """A run's id, or a scorecard's path from the rootdir."""
     baseline_id: str | None = None
     """The run that the baseline was then, since a scorecard can be written again."""
     baseline_name: Text | None = None
     """What the user typed for a stored baseline, such as ``latest``."""
-    rescans: tuple[Rescan, ...] = ()
     update_baseline: bool = False
     """The user asked for it to be accepted as the baseline, however it compares."""
-    prevalence: float = DEFAULT_PREVALENCE
-    hit_maxfail: bool = False
-    """pytest's -x or --maxfail stopped it."""
-    other_failures: int = 0
-    """Test reports that failed for something other than their scan, such as a broken fixture."""
-    xfailed: tuple[tuple[Text, int], ...] = ()
-    """The unit and repeat of each item that failed as its xfail mark said. Strictness allows it."""
     stop_early: bool = False
-    early_decisions: tuple[EarlyDecision, ...] = ()
+
+
+class Provenance(Record):
+    """Where, when and how the run was made. None of it decides a verdict."""
+
+    started_at: datetime
+    command: Text = ""
     fresh: bool = False
-    blind: bool = True
     deadline: float | None = None
     """Seconds for each scan; None is no deadline."""
-    repeats: int = 1
     workers: int = 1
-    command: Text = ""
     git_commit: str | None = None
     git_dirty: bool | None = None
     """There were edits that the commit does not hold."""
@@ -216,7 +209,85 @@ class RunInfo(Record):
     """The host had no other network interface."""
     skillbench_version: str = ""
     warnings: tuple[Text, ...] = ()
-    """About the copy of the scanner that ran, or how its predictions were read."""
+    """About how its predictions were read."""
+
+
+class RunEnding(Record):
+    """How the run ended, and what happened on the way that its rows do not show."""
+
+    status: Status = Status.RUNNING
+    stop_reason: Text | None = None
+    voided: Text | None = None
+    """Why its figures prove nothing, as when the scanner changed halfway. It can never pass."""
+    finished_at: datetime | None = None
+    hit_maxfail: bool = False
+    """pytest's -x or --maxfail stopped it."""
+    other_failures: int = 0
+    """Test reports that failed for something other than their scan, such as a broken fixture."""
+    xfailed: tuple[tuple[Text, int], ...] = ()
+    """The unit and repeat of each item that failed as its xfail mark said. Strictness allows it."""
+    early_decisions: tuple[EarlyDecision, ...] = ()
+    rescans: tuple[Rescan, ...] = ()
+
+
+_GROUPS: dict[str, type[Record]] = {
+    "experiment": Experiment,
+    "criteria": Criteria,
+    "provenance": Provenance,
+    "ending": RunEnding,
+}
+
+
+class RunInfo(Record):
+    """The record of a run. As JSON it is flat: the keys of its groups stand beside its own."""
+
+    format: int = 1
+    id: str
+    name: Text | None = None
+    experiment: Experiment
+    scope: Scope
+    corpus_digest: str
+    """Of the planned units' ids, labels and contents."""
+    criteria: Criteria
+    provenance: Provenance
+    ending: RunEnding
+
+    @property
+    def corpus(self) -> CorpusInfo:
+        return self.experiment.corpus
+
+    @property
+    def scanner(self) -> ScannerInfo:
+        return self.experiment.scanner
+
+    @property
+    def policy(self) -> Policy:
+        return self.criteria.policy
+
+    @property
+    def status(self) -> Status:
+        return self.ending.status
+
+    def changed(self, **changes: object) -> "RunInfo":
+        """A copy with other values for these fields, each of which may be in a group."""
+        for name, group in _GROUPS.items():
+            if own := {key: changes.pop(key) for key in group.model_fields if key in changes}:
+                changes[name] = getattr(self, name).model_copy(update=own)
+        if unknown := changes.keys() - RunInfo.model_fields.keys():
+            raise TypeError(f"A run has no field {min(unknown)}.")
+        return self.model_copy(update=changes)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _grouped(cls, flat: Any) -> Any:
+        return dict.fromkeys(_GROUPS, flat) | flat if isinstance(flat, dict) else flat
+
+    @model_serializer(mode="wrap")
+    def _flat(self, nested: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        flat: dict[str, Any] = {}
+        for key, value in nested(self).items():
+            flat |= value if key in _GROUPS else {key: value}
+        return flat
 
 
 def longest_deadline(deadlines: Collection[float | None]) -> float | None:
@@ -273,7 +344,7 @@ class Run:
         return self.info.policy.cell(row.unit.label, row.result)
 
     def with_info(self, **changes: object) -> "Run":
-        return replace(self, info=self.info.model_copy(update=changes))
+        return replace(self, info=self.info.changed(**changes))
 
     def under(self, policy: Policy) -> "Run":
         """The same scans, scored by another policy."""
@@ -284,5 +355,5 @@ class Run:
             for row in self.rows
         )
         # What a sequential test decided under one policy says nothing of another.
-        decisions = self.info.early_decisions if policy == self.info.policy else ()
+        decisions = self.info.ending.early_decisions if policy == self.info.policy else ()
         return replace(self, rows=rows).with_info(policy=policy, early_decisions=decisions)

@@ -126,7 +126,7 @@ def _run_endings(end: SessionEnd, failed: bool) -> Iterator[tuple[str, Ending]]:
             Ending(None, "passed" if gate.passed else "failed", gate.detail),
         )
     if end.exit_code == EXIT_STOPPED:
-        reason = assessment.run.info.stop_reason if assessment else end.problems[0]
+        reason = assessment.run.info.ending.stop_reason if assessment else end.problems[0]
         yield "run", Ending(None, "failed", displayed(f"stopped before the end: {reason}"))
     elif end.exit_code == EXIT_FAILED and assessment and not failed:
         yield "run", Ending(None, "failed", displayed(" ".join(assessment.objections)))
@@ -145,9 +145,9 @@ def closing_lines(
         lines.append(Line(""))
         lines.append(Line(printable(f"Run {info.id} is in {_short(request.database, config)}")))
         lines += map(Line, end.saved.lines())
-        if not (end.problems or info.update_baseline):
+        if not (end.problems or info.criteria.update_baseline):
             lines += _ratchet_lines(config, assessment, end)
-        if info.voided:
+        if info.ending.voided:
             lines.append(Line("Once the scanner is as you want it, run again:", "bold"))
             lines.append(Line(printable(f"  {_repetition(config, request)}")))
         elif info.status is Status.INTERRUPTED:
@@ -173,7 +173,11 @@ def _ratchet_lines(config: pytest.Config, assessment: Assessment, end: SessionEn
         advice = f"--skillbench-baseline={run.info.id}"
         return [Line(f"{fixed}To lock the gain in, from now on use {advice}", "bold")]
     # Another run would be paid for again, and a noisy scanner would answer differently.
-    again = [] if run.info.scanner.reusable and not run.info.fresh else [_resume(run.info.id)]
+    again = (
+        []
+        if run.info.scanner.reusable and not run.info.provenance.fresh
+        else [_resume(run.info.id)]
+    )
     arguments = [*_without_resume(config), *again, _UPDATE]
     return [
         Line(f"{fixed}To lock the gain in:", "bold"),

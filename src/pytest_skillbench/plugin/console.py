@@ -92,7 +92,7 @@ def opening_lines(plan: Plan, earlier: Sequence[RunInfo]) -> list[Line]:
 
 def _why_nothing_is_reused(plan: Plan, earlier: Sequence[RunInfo]) -> str | None:
     scanner = plan.info.scanner
-    if plan.reused or plan.info.fresh or not plan.to_scan:
+    if plan.reused or plan.info.provenance.fresh or not plan.to_scan:
         return None
     if not scanner.reusable:
         return scanner.no_reuse
@@ -123,7 +123,7 @@ def dry_run_lines(plan: Plan, forecast: Forecast, width: int) -> list[Line]:
         scans += "; stopping early may need fewer"
     time = cost = "unknown"
     if forecast.seconds is not None:
-        workers = counted(info.workers, "worker")
+        workers = counted(info.provenance.workers, "worker")
         time = f"about {duration(forecast.seconds)} on {workers}, plus start-up"
     if forecast.cost is not None:
         cost = f"about {dollars(forecast.cost)}" if forecast.cost else "none"

@@ -111,7 +111,7 @@ class RunMonitor:
         self._rerunning.discard(report.nodeid)
         self.saw_failure |= report.failed
         if report.failed and not getattr(report, OWN_FAILURE, False):
-            self.live.note(other_failures=self.live.info.other_failures + 1)
+            self.live.note(other_failures=self.live.info.ending.other_failures + 1)
         if entry := self._last_tries.pop(report.nodeid, None):
             key = entry.unit_id, entry.repeat
             self.live.settle(key, entry.scan.result)

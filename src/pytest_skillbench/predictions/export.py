@@ -94,7 +94,7 @@ def _as_judged(row: Row, threshold: float | None) -> Row:
 
 def leaderboard_notes(run: Run) -> Iterator[str]:
     """Where those formats differ from the run."""
-    if run.info.repeats > 1:
+    if run.info.experiment.repeats > 1:
         yield "The leaderboards' formats hold one verdict for each unit, so they get the first."
     if (threshold := run.info.policy.threshold) is not None:
         yield f"In the leaderboards' formats, a score of {threshold:g} or more is malicious."
@@ -173,8 +173,8 @@ def submission_files(
             f"--submission is for a run on the splits of {_DATASET}, and this one is on"
             f" {info.corpus.name}. Use --predictions for any other corpus."
         )
-    if info.voided:
-        raise SetupError(f"This run proves nothing, so run it again. {info.voided}")
+    if info.ending.voided:
+        raise SetupError(f"This run proves nothing, so run it again. {info.ending.voided}")
     if not (revision := (revision or "").strip() or info.corpus.revision):
         raise SetupError(
             "A submission names the dataset's revision, and this run read a local copy. Give the"

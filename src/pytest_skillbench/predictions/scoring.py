@@ -88,7 +88,7 @@ def score(request: ScoreRequest, store: Store, rootdir: Path) -> tuple[str, Judg
         command=request.command,
         warnings=tuple(warnings),
     )
-    info = judge.stamped(info).model_copy(update={"finished_at": datetime.now(UTC)})
+    info = judge.stamped(info).changed(finished_at=datetime.now(UTC))
     store.add(info, planned, scans)
     return predictions.reading, judge, judge.assess(store.load(info.id))
 

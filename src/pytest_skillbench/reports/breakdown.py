@@ -258,7 +258,7 @@ def _spent(assessment: Assessment) -> Iterator[tuple[str, str]]:
     spent = assessment.spending
     yield "Fresh scans", f"{assessment.fresh:,}"
     if spent.wall_seconds is not None:
-        workers = counted(assessment.run.info.workers, "worker")
+        workers = counted(assessment.run.info.provenance.workers, "worker")
         yield f"Wall time, with {workers}", duration(spent.wall_seconds)
     if timing := spent.timing:
         yield "Median scored scan", duration(timing.median)

@@ -34,7 +34,7 @@ def holdout_section(assessment: Assessment) -> Iterator[Block]:
     if not assessment.names_holdout:
         text += " This report's lists, patterns and advice leave them out. --holdout puts them in."
     yield Paragraph(text)
-    header, *rows = part_table(holdout, assessment.run.info.repeats)
+    header, *rows = part_table(holdout, assessment.run.info.experiment.repeats)
     yield ReportTable("", [*map(capital, header)], rows, note="With 95% intervals.")
 
 

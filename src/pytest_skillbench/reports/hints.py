@@ -28,7 +28,9 @@ def _backwards_score(assessment: Assessment) -> str | None:
         return None
     gap = 0.5 - curves.roc_auc
     is_enough = min(curves.positives, curves.negatives) >= _LEAST_SCANS
-    is_far_below = is_enough and gap > max(_chance_spread(curves, info.repeats), _LEAST_GAP)
+    is_far_below = is_enough and gap > max(
+        _chance_spread(curves, info.experiment.repeats), _LEAST_GAP
+    )
     if not (is_far_below or (gap > 0 and _falls_as_verdicts_rise(assessment))):
         return None
     remedy = f'If a high score means safe, add score_direction = "{_SAFER}" to its profile'

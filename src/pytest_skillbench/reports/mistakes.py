@@ -40,7 +40,7 @@ def next_steps(
     assessment: Assessment, visible: Assessment, found: Mapping[Cell, list[Pattern]]
 ) -> Iterator[Block]:
     """Advice on the scanner itself rests on ``visible``, which has no held-out unit."""
-    if assessment.run.info.voided:  # no advice can rest on its figures
+    if assessment.run.info.ending.voided:  # no advice can rest on its figures
         return
     advice = [
         *_on_weakest_facet(visible),
@@ -62,7 +62,7 @@ def next_steps(
 
 def _on_failures(assessment: Assessment) -> Iterator[str]:
     for each in assessment.failures:
-        if not (each.outcome is Outcome.NOT_SCANNED and assessment.run.info.early_decisions):
+        if not (each.outcome is Outcome.NOT_SCANNED and assessment.run.info.ending.early_decisions):
             ended = f"{counted(each.count, 'scan')} ended as {each.outcome}"
             remedy = _REMEDIES[each.outcome]
             if each.reasons.keys() == {EXCLUDED.reason}:
@@ -147,7 +147,7 @@ def _on_certainty(assessment: Assessment) -> Iterator[str]:
     rate = assessment.rates[metric]
     if (rate.high or 0) - (rate.low or 0) > _WIDE_INTERVAL:
         remedy = "a larger corpus"
-        if assessment.units < info.scope.corpus_units or info.early_decisions:
+        if assessment.units < info.scope.corpus_units or info.ending.early_decisions:
             remedy = "the whole corpus"
         yield f"{subject} could be anywhere from {interval(rate)}. To narrow that, scan {remedy}."
     if assessment.repeats and (flipping := assessment.repeats.flipping):
@@ -155,7 +155,7 @@ def _on_certainty(assessment: Assessment) -> Iterator[str]:
             f"{counted(len(flipping), 'unit')} flipped between repeats. Judge a change against a "
             "baseline, which allows for that noise."
         )
-    if not info.blind:
+    if not info.experiment.blind:
         yield "Run again without --skillbench-unblinded, to see how much the names gave away."
 
 
@@ -214,7 +214,7 @@ def _case(result: str, row: Row, assessment: Assessment, quotes: Quotes | None) 
         for name, vs in unit.facets.items()
         if len(assessment.facets.get(name, ())) > 1
     ]
-    if assessment.run.info.repeats > 1:
+    if assessment.run.info.experiment.repeats > 1:
         details.append(("Repeat", str(row.repeat)))
     if isinstance(row.result, Scored):
         score = "" if row.result.score is None else f", score {row.result.score:g}"

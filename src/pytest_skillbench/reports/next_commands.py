@@ -23,7 +23,7 @@ def unit_command(name: str, unit_id: str, *options: str, db: Path | None) -> str
 def next_commands(shown: Assessment, db: Path | None) -> Iterator[tuple[str, str]]:
     """What each is for, and the command."""
     info = shown.run.info
-    if info.voided or info.status.unfinished:  # the next step is to run it again
+    if info.ending.voided or info.status.unfinished:  # the next step is to run it again
         return
     options = [f"--run={info.id}", *["--holdout"] * shown.names_holdout]
     if unit_id := next(filterfalse(is_opaque, _worth_a_look(shown)), None):

@@ -137,7 +137,7 @@ def results(assessment: Assessment) -> Iterator[Block]:
 
 def _in_words(assessment: Assessment) -> Iterator[str]:
     whole, info = assessment.whole, assessment.run.info
-    units = "units" if info.repeats == 1 else "scans"
+    units = "units" if info.experiment.repeats == 1 else "scans"
     if whole.positives:
         positives = f"{whole.positives:,} {wording.positives_name(info)} {units}"
         yield f"The scanner caught {whole.tp:,} of {positives}."
@@ -244,11 +244,11 @@ def outcomes(assessment: Assessment) -> Iterator[Block]:
 
 
 def date(info: RunInfo) -> str:
-    return f"{info.started_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+    return f"{info.provenance.started_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
 def footer(info: RunInfo) -> str:
-    return f"Measured with pytest-skillbench {info.skillbench_version}".strip() + "."
+    return f"Measured with pytest-skillbench {info.provenance.skillbench_version}".strip() + "."
 
 
 def method(assessment: Assessment, title: str = "") -> Iterator[Block]:
@@ -257,8 +257,8 @@ def method(assessment: Assessment, title: str = "") -> Iterator[Block]:
     facts = [*_scanner(info), *_run(assessment), *_corpus(info)]
     rows = [(name, value) for name, value in facts if value]
     yield ReportTable(title, (), rows, text_columns=2, folded=bool(title))
-    if info.command:
-        yield Code([f"$ {line}" for line in info.command.split("\n")])
+    if info.provenance.command:
+        yield Code([f"$ {line}" for line in info.provenance.command.split("\n")])
 
 
 def _scanner(info: RunInfo) -> Iterator[tuple[str, str | None]]:
@@ -285,16 +285,29 @@ def _run(assessment: Assessment) -> Iterator[tuple[str, str | None]]:
     info = assessment.run.info
     yield "Date", date(info)
     yield "Run", f"{info.id} ({info.name})" if info.name else info.id
-    yield "Project commit", info.git_commit and wording.commit(info.git_commit, info.git_dirty)
+    yield (
+        "Project commit",
+        info.provenance.git_commit
+        and wording.commit(info.provenance.git_commit, info.provenance.git_dirty),
+    )
     yield "Targets", wording.scope(assessment)
     yield "Policy", wording.policy(info)
-    blind = "yes: neutral paths, no answer files" if info.blind else "no: original names and files"
+    blind = (
+        "yes: neutral paths, no answer files"
+        if info.experiment.blind
+        else "no: original names and files"
+    )
     yield "Blind", blind
     reach = "only the gateway to its model" if info.scanner.model_backed else "no network"
     confined = f"yes: it saw only its own files and one unit, and had {reach}"
     if info.scanner.adapter != "predictions":  # those scans were made somewhere else
         yield "Sandbox", confined if info.scanner.sandboxed else "no"
-    yield "Deadline", "none" if info.deadline is None else f"{info.deadline:g} s for each scan"
+    yield (
+        "Deadline",
+        "none"
+        if info.provenance.deadline is None
+        else f"{info.provenance.deadline:g} s for each scan",
+    )
 
 
 def _corpus(info: RunInfo) -> Iterator[tuple[str, str | None]]:

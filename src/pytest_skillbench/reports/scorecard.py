@@ -27,7 +27,7 @@ def scorecard(assessment: Assessment) -> dict[str, Any]:
     whole = assessment.whole
     # A scorecard gets published, so it does not name the machine or the corpus's place on it.
     run = assessment.run.info.model_dump(
-        mode="json", exclude={"host": True, "corpus": {"location"}}
+        mode="json", exclude={"provenance": {"host"}, "experiment": {"corpus": {"location"}}}
     )
     run["scanner"]["files"] = shorter_list(run["scanner"]["files"], _MAX_SCANNER_FILES)
     card = {
@@ -59,7 +59,7 @@ def scorecard(assessment: Assessment) -> dict[str, Any]:
         "family_intervals": {
             metric: asdict(estimate)
             for metric in ("recall", "fpr")
-            if whole.copies(metric) > assessment.run.info.repeats
+            if whole.copies(metric) > assessment.run.info.experiment.repeats
             and (estimate := whole.estimate(metric))
         },
         "repeats": asdict(assessment.repeats) if assessment.repeats else None,
@@ -170,7 +170,7 @@ def _context(assessment: Assessment) -> dict[str, Any]:
 
 def _units(assessment: Assessment) -> Iterator[dict[str, Any]]:
     """A key that would be empty is left out, except for ``verdict`` and ``as_expected``."""
-    categories, has_repeats = set(assessment.facets), assessment.run.info.repeats > 1
+    categories, has_repeats = set(assessment.facets), assessment.run.info.experiment.repeats > 1
     for row in assessment.run.rows:
         unit, result = row.unit, row.result
         entry: dict[str, Any] = {"id": unit.id, "label": unit.label, "outcome": result.outcome}

@@ -131,7 +131,7 @@ def _rates(assessment: Assessment, width: int) -> Iterator[Line]:
 
 def _parts(assessment: Assessment, width: int) -> Iterator[Line]:
     if assessment.holdout:
-        header, *rows = part_table(assessment.holdout, assessment.run.info.repeats)
+        header, *rows = part_table(assessment.holdout, assessment.run.info.experiment.repeats)
         yield from in_columns(header, rows, width)
 
 

@@ -82,7 +82,7 @@ def field_precision(assessment: Assessment) -> str:
 def score_figures(assessment: Assessment, curves: Curves) -> str:
     text = f"ROC area {figure(curves.roc_auc)}, PR area {figure(curves.pr_auc)}"
     # With fewer negative units, one false alarm is already past the fixed rate.
-    if curves.negatives / assessment.run.info.repeats >= 1 / FIXED_FPR:
+    if curves.negatives / assessment.run.info.experiment.repeats >= 1 / FIXED_FPR:
         text += f", recall {figure(curves.recall_at_fixed_fpr)} at {FIXED_FPR:.0%} FPR"
     return f"{text}, from {curves.positives:,} positive and {curves.negatives:,} negative scans"
 
@@ -171,8 +171,8 @@ def scope(assessment: Assessment) -> str:
         text += f", of kind {', '.join(info.scope.kinds)}"
     if info.scope.filters:
         text += f", selected by {' '.join(info.scope.filters)}"
-    if info.repeats > 1:
-        text += f", each scanned {info.repeats} times"
+    if info.experiment.repeats > 1:
+        text += f", each scanned {info.experiment.repeats} times"
     return text
 
 
@@ -199,8 +199,8 @@ def notices(assessment: Assessment) -> list[str]:
     """What a reader must know before believing the figures."""
     info = assessment.run.info
     said = [_ending(assessment), *assessment.not_judged]
-    if info.voided:
-        said.insert(0, f"Void, so these figures prove nothing: {info.voided.rstrip('.')}.")
+    if info.ending.voided:
+        said.insert(0, f"Void, so these figures prove nothing: {info.ending.voided.rstrip('.')}.")
     if info.scope.retry_of:
         said.append(
             f"Biased subset: only the units that run {info.scope.retry_of} got wrong or did not "
@@ -210,7 +210,7 @@ def notices(assessment: Assessment) -> list[str]:
         index, shards = info.scope.shard
         said.append(f"Shard {index} of {shards}: merge the shards for the figures of the whole.")
     said += [_corrections(assessment), *_holdout_gaps(assessment)]
-    if not info.blind:
+    if not info.experiment.blind:
         said.append("Unblinded: the scanner saw original names and files, which may show labels.")
     if assessment.presumed:
         said.append(
@@ -219,7 +219,7 @@ def notices(assessment: Assessment) -> list[str]:
         )
     said += profile_hints(assessment)
     said.append(_missing_class(assessment))
-    said += info.warnings
+    said += info.provenance.warnings
     # One that starts with an option is about the command line.
     said += [it if it.startswith("--") else f"Corpus warning: {it}" for it in info.corpus.warnings]
     return [notice for notice in said if notice]
@@ -273,7 +273,7 @@ def _ending(assessment: Assessment) -> str | None:
     if info.status is Status.STOPPED_EARLY:
         decided = ", ".join(
             f"{decision.gate} {'passed' if decision.passed else 'failed'}"
-            for decision in info.early_decisions
+            for decision in info.ending.early_decisions
         )
         return (
             f"Stopped early, after {done}"
@@ -282,7 +282,11 @@ def _ending(assessment: Assessment) -> str | None:
         )
     if info.status is Status.INTERRUPTED:
         # A void run's own notice has given the cause.
-        reason = f": {info.stop_reason.rstrip('.')}" if info.stop_reason and not info.voided else ""
+        reason = (
+            f": {info.ending.stop_reason.rstrip('.')}"
+            if info.ending.stop_reason and not info.ending.voided
+            else ""
+        )
         return f"Interrupted after {done}{reason}."
     return f"Still running, at {done}." if info.status is Status.RUNNING else None
 

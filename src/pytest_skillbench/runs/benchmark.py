@@ -143,16 +143,22 @@ def _as_resumed(request: Request, run: RunInfo) -> Request:
         "scanner": run.scanner.name,
         "sandbox": run.scanner.sandboxed,
         "kinds": run.scope.kinds,
-        "deadline": longest_deadline([run.deadline, request.deadline]),
-        **run.model_dump(include={"name", "repeats", "blind", "fresh", "stop_early"}),
+        "deadline": longest_deadline([run.provenance.deadline, request.deadline]),
+        "name": run.name,
+        "repeats": run.experiment.repeats,
+        "blind": run.experiment.blind,
+        "fresh": run.provenance.fresh,
+        "stop_early": run.criteria.stop_early,
     }
     own = {field: value for field, value in own.items() if field not in request.typed}
     typed = {part: it for part, it in vars(request.criteria).items() if part in request.typed}
-    if run.baseline and typed.get("baseline") in (LATEST, run.name):  # now the run itself
+    if run.criteria.baseline and typed.get("baseline") in (LATEST, run.name):  # now the run itself
         typed.pop("baseline", None)
-    if run.baseline and run.format == 1 and "baseline" not in typed:  # it kept only the name
-        file = request.rootdir / run.baseline
-        typed["baseline"] = str(file) if file.is_file() else run.baseline
+    if (
+        run.criteria.baseline and run.format == 1 and "baseline" not in typed
+    ):  # it kept only the name
+        file = request.rootdir / run.criteria.baseline
+        typed["baseline"] = str(file) if file.is_file() else run.criteria.baseline
     if own.get("fresh") and "calls" not in request.typed:
         own["calls"] = CallMode.LIVE
     # The run's plan already is the sample, the shard or the retry.
@@ -162,7 +168,7 @@ def _as_resumed(request: Request, run: RunInfo) -> Request:
 
 def _judge(request: Request, store: Store, resumed: RunInfo | None) -> Judge:
     # A baseline is replaced only by a session that asks for it.
-    own = resumed and resumed.model_copy(update={"format": FORMAT, "update_baseline": False})
+    own = resumed and resumed.changed(format=FORMAT, update_baseline=False)
     judge = Judge(request.criteria, store, request.rootdir, own)
     if judge.file_to_update:
         return judge

@@ -103,8 +103,8 @@ def with_project_criteria(typed: Criteria, project: Project, own: RunInfo | None
     )
     return replace(
         typed,
-        gates=typed.gates or (() if own and own.gates else ini.gates),
-        baseline=typed.baseline or (None if own and own.baseline else ini.baseline),
+        gates=typed.gates or (() if own and own.criteria.gates else ini.gates),
+        baseline=typed.baseline or (None if own and own.criteria.baseline else ini.baseline),
         positive=typed.positive or ini.positive,
         threshold=ini.threshold if typed.threshold is None else typed.threshold,
         prevalence=typed.prevalence or ini.prevalence,
@@ -156,8 +156,10 @@ class Judge:
         self._given, self._own, self._rootdir = given, own, rootdir
         self._stores = (store, *other_stores)
         self.policy = given.policy(own.policy if own else Policy())
-        self.gates = [parse_gate(text) for text in given.gates or (own.gates if own else ())]
-        self.strict = bool(own and own.strict) if given.strict is None else given.strict
+        self.gates = [
+            parse_gate(text) for text in given.gates or (own.criteria.gates if own else ())
+        ]
+        self.strict = bool(own and own.criteria.strict) if given.strict is None else given.strict
         self.baseline: Run | None = None
         self.baseline_problem: str | None = None
         """Why the run's own baseline cannot be had again."""
@@ -172,7 +174,7 @@ class Judge:
                     f"The baseline is run {own.id} itself, so the comparison could not fail. "
                     "Name an earlier run."
                 )
-        elif own and own.baseline and own.format > 1:
+        elif own and own.criteria.baseline and own.format > 1:
             try:
                 self.baseline = self._own_baseline(own)
             except SetupError as error:
@@ -208,11 +210,14 @@ class Judge:
             "policy": self.policy,
             "gates": tuple(gate.text for gate in self.gates),
             "strict": self.strict,
-            "prevalence": self._given.prevalence or (own.prevalence if own else DEFAULT_PREVALENCE),
-            "baseline": own and own.baseline,
-            "baseline_id": own and own.baseline_id,
-            "baseline_name": own and own.baseline_name,
-            "update_baseline": bool(own and own.update_baseline and not self._given.baseline),
+            "prevalence": self._given.prevalence
+            or (own.criteria.prevalence if own else DEFAULT_PREVALENCE),
+            "baseline": own and own.criteria.baseline,
+            "baseline_id": own and own.criteria.baseline_id,
+            "baseline_name": own and own.criteria.baseline_name,
+            "update_baseline": bool(
+                own and own.criteria.update_baseline and not self._given.baseline
+            ),
         }
         if file := self.file_to_update:
             update |= {
@@ -228,7 +233,7 @@ class Judge:
                 "baseline_id": base.info.id,
                 "baseline_name": name,
             }
-        return info.model_copy(update=update)
+        return info.changed(**update)
 
     def assess(self, run: Run) -> Assessment:
         """Its ``exit_code`` is the judgement."""
@@ -246,14 +251,14 @@ class Judge:
     def baseline_files(self) -> list[Path]:
         """The files that are the run's baseline, or the project's. They only move up."""
         files = find_project(self._rootdir).paths("baseline", "baseline")
-        if self._own and self._own.baseline:
-            files.append(self._rootdir / self._own.baseline)
+        if self._own and self._own.criteria.baseline:
+            files.append(self._rootdir / self._own.criteria.baseline)
         if self.baseline and self.baseline.scorecard:
             files.append(self.baseline.scorecard)
         return files
 
     def _file_to_update(self) -> Path:
-        own = self._own and self._own.baseline
+        own = self._own and self._own.criteria.baseline
         file = Path(self._given.baseline or self._rootdir / (own or "")).expanduser()
         if file.suffix.lower() != ".json" and not file.is_file():
             raise SetupError(
@@ -275,8 +280,8 @@ class Judge:
         if run.scorecard or ref not in (LATEST, run.info.name):
             return run
         earlier = {info.id for info in store.runs() if ref in (LATEST, info.name)}
-        while (base_id := run.info.baseline_id) in earlier - {run.info.id}:
-            if ref == LATEST and (self._own or run.info.baseline_name != LATEST):
+        while (base_id := run.info.criteria.baseline_id) in earlier - {run.info.id}:
+            if ref == LATEST and (self._own or run.info.criteria.baseline_name != LATEST):
                 break
             earlier.remove(run.info.id)
             base = store.load(base_id)
@@ -288,18 +293,20 @@ class Judge:
 
     def _own_baseline(self, own: RunInfo) -> Run:
         """The very run that it was judged against, wherever that still is."""
-        assert own.baseline
-        file, wanted = self._rootdir / own.baseline, own.baseline_id
-        problem = f"its baseline {own.baseline} is gone"
+        assert own.criteria.baseline
+        file, wanted = self._rootdir / own.criteria.baseline, own.criteria.baseline_id
+        problem = f"its baseline {own.criteria.baseline} is gone"
         if file.is_file():
             try:
                 run = read_scorecard(file)
             except SetupError:
-                problem = f"its baseline {own.baseline} can no longer be read"
+                problem = f"its baseline {own.criteria.baseline} can no longer be read"
             else:
                 if run.info.id == wanted:
                     return _if_still_finished(run)
-                problem = f"{own.baseline} now holds another run than its baseline, {wanted}"
+                problem = (
+                    f"{own.criteria.baseline} now holds another run than its baseline, {wanted}"
+                )
         for store in self._stores:
             if wanted and any(info.id == wanted for info in store.runs()):
                 return _if_still_finished(store.load(wanted))
@@ -318,7 +325,7 @@ def _replaceable(file: Path) -> Run | None:
 
 def _if_still_finished(base: Run) -> Run:
     """A resume can reopen a run that has served as a baseline."""
-    if base.info.status.unfinished or base.info.voided:
+    if base.info.status.unfinished or base.info.ending.voided:
         raise SetupError(f"its baseline {base.info.id} has since been resumed, and did not finish")
     return base
 

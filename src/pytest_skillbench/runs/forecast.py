@@ -42,7 +42,7 @@ def forecast(plan: Plan, store: Store, calls: CallMode = CallMode.AUTO) -> Forec
     rejected = sum(isinstance(task.known, Failed) for task in plan.tasks)
     seconds = cost = least_cost = None if to_scan else 0.0
     if to_scan and typical:
-        seconds = typical.seconds * to_scan / min(plan.info.workers, to_scan)
+        seconds = typical.seconds * to_scan / min(plan.info.provenance.workers, to_scan)
     if calls is CallMode.REPLAY:
         cost = least_cost = 0.0
     elif to_scan and typical and typical.cost is not None:

@@ -28,9 +28,10 @@ def load(store: Store, ref: str) -> Run:
     run = store.load(ref)
     if run.info.status is Status.RUNNING:
         raise SetupError(f"The run {run.info.id} is still going. Wait for it, or stop it first.")
-    if run.info.voided:
+    if run.info.ending.voided:
         raise SetupError(
-            f"The run {run.info.id} cannot be resumed, because it is void. {run.info.voided} "
+            f"The run {run.info.id} cannot be resumed, because it is void. "
+            f"{run.info.ending.voided} "
             "Leave out --skillbench-resume. A new run reuses the scans that still hold."
         )
     return run
@@ -40,7 +41,7 @@ def check_unchanged(run: Run, now: RunInfo, units: Sequence[PlannedUnit]) -> Non
     if run.info.format == 1 and run.info.scanner.fingerprint != now.scanner.fingerprint:
         raise SetupError(
             f"The run {run.info.id} cannot be resumed, because an earlier version of "
-            f"pytest-skillbench ({run.info.skillbench_version}) made it, and its scans are not "
+            "pytest-skillbench made it, and its scans are not "
             "reused. Leave out --skillbench-resume to scan everything again."
         )
     if now.scanner.sandboxed and not run.info.scanner.sandboxed:
@@ -75,21 +76,25 @@ def doubt_about_scanner(one: RunInfo, other: RunInfo) -> str | None:
             return None
         return f"{lack}, and the commit, or a file or variable that it may read, has changed"
     # An earlier release recorded only the commit.
-    is_clean = one.git_dirty is False and other.git_dirty is False
-    if is_clean and one.git_commit == other.git_commit:
+    is_clean = one.provenance.git_dirty is False and other.provenance.git_dirty is False
+    if is_clean and one.provenance.git_commit == other.provenance.git_commit:
         return None
     return f"{lack}, and no git commit shows that they are the same"
 
 
 def reopened(run: RunInfo, now: RunInfo) -> RunInfo:
     """The run's record, with what this session may change, and without its earlier ending."""
-    criteria = {"format", "gates", "strict", "baseline", "baseline_id", "prevalence", "stop_early"}
-    criteria |= {"update_baseline", "baseline_name"}
-    ending = {"status", "stop_reason", "finished_at", "hit_maxfail", "other_failures"}
-    changed = now.model_dump(include={"name", "deadline", "workers", "fresh", *criteria, *ending})
-    # All its scans are credited to the first commit, even if another is checked out now.
-    dirty = run.git_dirty or run.git_commit != now.git_commit or now.git_dirty
-    return run.model_copy(update={**changed, "early_decisions": (), "git_dirty": dirty})
+    then, here = run.provenance, now.provenance
+    return run.changed(
+        format=now.format, name=now.name, criteria=now.criteria, ending=now.ending
+    ).changed(
+        fresh=here.fresh,
+        deadline=here.deadline,
+        workers=here.workers,
+        xfailed=run.ending.xfailed,
+        # All its scans are credited to the first commit, even if another is checked out now.
+        git_dirty=then.git_dirty or then.git_commit != here.git_commit or here.git_dirty,
+    )
 
 
 def experiment_changes(before: RunInfo, now: RunInfo) -> list[str]:
@@ -138,44 +143,44 @@ def merged_record(shards: Sequence[Run]) -> RunInfo:
             "The shards do not add up to the units that were selected. Run them again."
         )
     stopped = [info for info in infos if info.status is not Status.COMPLETE]
-    voided = next((f"Shard {_name(it)}: {it.voided}" for it in infos if it.voided), None)
-    compared = next((info for info in infos if info.baseline), first)
+    voided = next(
+        (f"Shard {_name(it)}: {it.ending.voided}" for it in infos if it.ending.voided), None
+    )
+    compared = next((info for info in infos if info.criteria.baseline), first)
     scope = {
         "shard": None,
         "selection_digest": None,
         "unselected": marks_without(first.scope.unselected, units),
     }
-    return first.model_copy(
-        update={
-            "id": new_run_id(),
-            "status": Status.INTERRUPTED if stopped else Status.COMPLETE,
-            "stop_reason": f"Shard {_name(stopped[0])} was not finished." if stopped else None,
-            "started_at": min(info.started_at for info in infos),
-            "finished_at": max(info.finished_at or info.started_at for info in infos),
-            "corpus_digest": first.scope.selection_digest,
-            "scope": first.scope.model_copy(update=scope),
-            "gates": tuple(dict.fromkeys(gate for info in infos for gate in info.gates)),
-            "strict": any(info.strict for info in infos),
-            "baseline": compared.baseline,
-            "baseline_id": compared.baseline_id,
-            "baseline_name": compared.baseline_name,
-            "rescans": tuple(each for info in infos for each in info.rescans),
-            "format": max(info.format for info in infos),
-            "voided": voided,
-            "hit_maxfail": any(info.hit_maxfail for info in stopped),
-            "other_failures": sum(info.other_failures for info in infos),
-            "xfailed": tuple(sorted(key for info in infos for key in info.xfailed)),
-            "git_dirty": any(info.git_dirty for info in infos) or first.git_dirty,
-            "deadline": longest_deadline([info.deadline for info in infos]),
-            "workers": sum(info.workers for info in infos),
-            "command": _without_shard(first.command),
-            "host": ", ".join(dict.fromkeys(info.host for info in infos)),
-        }
+    return first.changed(
+        id=new_run_id(),
+        status=Status.INTERRUPTED if stopped else Status.COMPLETE,
+        stop_reason=f"Shard {_name(stopped[0])} was not finished." if stopped else None,
+        started_at=min(info.provenance.started_at for info in infos),
+        finished_at=max(info.ending.finished_at or info.provenance.started_at for info in infos),
+        corpus_digest=first.scope.selection_digest,
+        scope=first.scope.model_copy(update=scope),
+        gates=tuple(dict.fromkeys(gate for info in infos for gate in info.criteria.gates)),
+        strict=any(info.criteria.strict for info in infos),
+        baseline=compared.criteria.baseline,
+        baseline_id=compared.criteria.baseline_id,
+        baseline_name=compared.criteria.baseline_name,
+        rescans=tuple(each for info in infos for each in info.ending.rescans),
+        format=max(info.format for info in infos),
+        voided=voided,
+        hit_maxfail=any(info.ending.hit_maxfail for info in stopped),
+        other_failures=sum(info.ending.other_failures for info in infos),
+        xfailed=tuple(sorted(key for info in infos for key in info.ending.xfailed)),
+        git_dirty=any(info.provenance.git_dirty for info in infos) or first.provenance.git_dirty,
+        deadline=longest_deadline([info.provenance.deadline for info in infos]),
+        workers=sum(info.provenance.workers for info in infos),
+        command=_without_shard(first.provenance.command),
+        host=", ".join(dict.fromkeys(info.provenance.host for info in infos)),
     )
 
 
 def check_one_baseline(shards: Sequence[Run]) -> None:
-    if len({shard.info.baseline_id for shard in shards} - {None}) > 1:
+    if len({shard.info.criteria.baseline_id for shard in shards} - {None}) > 1:
         raise SetupError(
             "The shards were compared with different baselines. Name one with --baseline."
         )
@@ -196,7 +201,7 @@ def _differences(one: RunInfo, other: RunInfo) -> list[str]:
         found.append("they split the run into different numbers of shards")
     if one.scope.selection_digest != other.scope.selection_digest:
         found.append("they were cut from different units, labels or files")
-    if len({one.git_commit, other.git_commit} - {None}) > 1:
+    if len({one.provenance.git_commit, other.provenance.git_commit} - {None}) > 1:
         found.append("they were made at different commits")
     return found
 

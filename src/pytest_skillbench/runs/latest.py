@@ -26,6 +26,6 @@ def _lack(info: RunInfo, units: int) -> str | None:
     if units < info.scope.corpus_units:
         selected = f" ({' '.join(info.scope.filters)})" if info.scope.filters else ""
         return f"has only {units:,} of {info.scope.corpus_units:,} units{selected}"
-    if info.voided:
+    if info.ending.voided:
         return "is void"
     return "has not finished" if info.status.unfinished else None

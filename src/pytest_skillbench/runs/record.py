@@ -43,22 +43,22 @@ def new_run(
     }
     commit = git_commit(project)
     sources = (*sources, Path(corpus.info.location))
-    return RunInfo(
-        format=FORMAT,
-        id=new_run_id(),
-        started_at=datetime.now(UTC),
-        corpus=corpus.info,
-        corpus_digest=corpus_digest(units),
-        scanner=scanner,
-        scope=scope.model_copy(update=marks),
-        git_commit=commit,
-        git_dirty=git_dirty(project, outputs, sources) if commit else None,
-        host=platform.node(),
-        as_root=os.geteuid() == 0,
-        loopback_only=_loopback_only(),
-        skillbench_version=metadata.version("pytest-skillbench"),
-        **fields,
-    )
+    record = {
+        "format": FORMAT,
+        "id": new_run_id(),
+        "started_at": datetime.now(UTC),
+        "corpus": corpus.info,
+        "corpus_digest": corpus_digest(units),
+        "scanner": scanner,
+        "scope": scope.model_copy(update=marks),
+        "git_commit": commit,
+        "git_dirty": git_dirty(project, outputs, sources) if commit else None,
+        "host": platform.node(),
+        "as_root": os.geteuid() == 0,
+        "loopback_only": _loopback_only(),
+        "skillbench_version": metadata.version("pytest-skillbench"),
+    }
+    return RunInfo.model_validate(record | fields)
 
 
 def _loopback_only() -> bool | None:

@@ -85,7 +85,7 @@ class LiveRun:
             stop.request(self._budget.objection())
 
     def note(self, **changes: object) -> None:
-        self.info = self.info.model_copy(update=changes)
+        self.info = self.info.changed(**changes)
 
     def add(self, entry: ScanEntry, *, unsaved: bool) -> bool:
         """Takes in each try at a task. False if the task has gained no result by it."""
@@ -112,7 +112,7 @@ class LiveRun:
     def void(self, reason: str) -> None:
         """The run can never pass. That is journalled at once, since it may yet be killed."""
         self.stop.request(reason, cancel=True)
-        if self.info.voided is None:
+        if self.info.ending.voided is None:
             self.note(voided=storable(reason))
             self._append(RunEntry(run=self.info), durable=True)
 

@@ -23,7 +23,7 @@ _FIRST_REPEAT = 10_000
 def rescan_flips(benchmark: Benchmark, live: LiveRun, job: Job, notify: Notify) -> None:
     """Notes on the run which flips against its baseline came again."""
     base, store, request = benchmark.judge.baseline, benchmark.store, benchmark.request
-    if base is None or live.info.update_baseline or live.info.voided:
+    if base is None or live.info.criteria.update_baseline or live.info.ending.voided:
         return
     head = store.load(live.info.id)
     if not head.rows or any(row.result == NEVER_REACHED for row in head.rows):
@@ -44,7 +44,7 @@ def rescan_flips(benchmark: Benchmark, live: LiveRun, job: Job, notify: Notify) 
             return Row(unit, NEVER_REACHED)
         else:
             entry, unsaved = worker.scan(
-                Task(units[unit_id], repeat, unit.digest), head.info.deadline
+                Task(units[unit_id], repeat, unit.digest), head.info.provenance.deadline
             )
             live.add(entry, unsaved=unsaved)
             result, found = entry.scan.result, list(entry.scan.findings)

@@ -79,7 +79,7 @@ class UnitsOnDisk:
         self, planned: PlannedUnit, content: Content, hide: Hidden, opened: ExitStack
     ) -> Revisited:
         try:
-            tree = opened.enter_context(open_tree(content, hide, self._info.blind))
+            tree = opened.enter_context(open_tree(content, hide, self._info.experiment.blind))
             # A run of imported predictions has no digests, so there the id must do.
             is_same = planned.digest is None or digest_of(tree) == planned.digest
         except RejectedError as rejected:

@@ -126,9 +126,7 @@ class Store:
         fingerprint = info.scanner.fingerprint
         try:
             with Journal(self.path, info.id, CONTROLLER) as journal:
-                for entry in plan_entries(
-                    info.model_copy(update={"status": Status.RUNNING}), units
-                ):
+                for entry in plan_entries(info.changed(status=Status.RUNNING), units):
                     journal.append(entry)
                 for unit_id, scan in scans.items():
                     journal.append(

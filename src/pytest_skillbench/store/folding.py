@@ -166,5 +166,5 @@ def _close_abandoned_runs(connection: DuckDBPyConnection, live: set[str]) -> Non
     for (record,) in running:
         run = RunInfo.model_validate_json(record)
         if run.id not in live:
-            put_run(connection, run.model_copy(update=killed))
+            put_run(connection, run.changed(**killed))
     connection.commit()

@@ -52,7 +52,7 @@ def check_trend_paths(paths: Sequence[Path]) -> None:
 
 def write_trend(trend: Trend, path: Path) -> None:
     infos = [point.info for series in trend.series for point in series.points]
-    infos.sort(key=lambda info: info.started_at.timestamp())
+    infos.sort(key=lambda info: info.provenance.started_at.timestamp())
     span = " to ".join(dict.fromkeys(date(info).split()[0] for info in (infos[0], infos[-1])))
     document = Document(
         title=f"Trend on {first_few([*dict.fromkeys(info.corpus.name for info in infos)])}",
@@ -72,24 +72,24 @@ def _title(series: Series) -> str:
         title += f", of kind {', '.join(info.scope.kinds)}"
     if info.scope.filters:
         title += f", selected by {' '.join(info.scope.filters)}"
-    return title if info.blind else f"{title}, unblinded"
+    return title if info.experiment.blind else f"{title}, unblinded"
 
 
 def _commit(info: RunInfo) -> str:
-    if not info.git_commit:
+    if not info.provenance.git_commit:
         return UNDEFINED
-    return info.git_commit[:7] + ("-dirty" if info.git_dirty else "")
+    return info.provenance.git_commit[:7] + ("-dirty" if info.provenance.git_dirty else "")
 
 
 def _label(info: RunInfo) -> str:
-    return _commit(info) if info.git_commit else info.id[:7]
+    return _commit(info) if info.provenance.git_commit else info.id[:7]
 
 
 def _table(series: Series, *, intervals: bool = False, dated: bool = True) -> list[list[str]]:
     """Below a header. A column that would add nothing is left out."""
     points = series.points
     wanted = {
-        "commit": any(point.info.git_commit for point in points),
+        "commit": any(point.info.provenance.git_commit for point in points),
         "run": True,
         "date": dated,
         "version": intervals and len({point.info.scanner.version for point in points}) > 1,

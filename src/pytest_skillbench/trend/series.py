@@ -80,7 +80,7 @@ class Trend:
 
 def unfit_for_trend(info: RunInfo) -> str | None:
     """Why its figures do not stand for its scope."""
-    if info.voided:
+    if info.ending.voided:
         return "void"
     if info.status is not Status.COMPLETE:
         return "unfinished" if info.status.unfinished else "stopped early"
@@ -92,16 +92,16 @@ def unfit_for_trend(info: RunInfo) -> str | None:
 def like_with_like(infos: Iterable[RunInfo]) -> list[list[RunInfo]]:
     """Groups of one scanner, corpus and selection, each oldest first. The freshest group leads."""
     groups = defaultdict(list)
-    for info in sorted(infos, key=lambda info: info.started_at.timestamp()):
+    for info in sorted(infos, key=lambda info: info.provenance.started_at.timestamp()):
         selection = (frozenset(info.scope.kinds), frozenset(info.scope.filters))
-        groups[info.scanner.name, info.corpus.name, selection, info.blind].append(info)
-    return sorted(groups.values(), key=lambda group: -group[-1].started_at.timestamp())
+        groups[info.scanner.name, info.corpus.name, selection, info.experiment.blind].append(info)
+    return sorted(groups.values(), key=lambda group: -group[-1].provenance.started_at.timestamp())
 
 
 def steps(alike: Sequence[RunInfo], commit_times: Mapping[str, int]) -> list[Step]:
     """In the order of their commits if all are known, since old commits may be measured late."""
-    if all(info.git_commit in commit_times for info in alike):
-        alike = sorted(alike, key=lambda info: commit_times[info.git_commit or ""])
+    if all(info.provenance.git_commit in commit_times for info in alike):
+        alike = sorted(alike, key=lambda info: commit_times[info.provenance.git_commit or ""])
     found: list[Step] = []
     for info in alike:
         if found and _state(found[-1][-1]) == _state(info):
@@ -113,11 +113,13 @@ def steps(alike: Sequence[RunInfo], commit_times: Mapping[str, int]) -> list[Ste
 
 def _state(info: RunInfo) -> tuple[object, ...]:
     """Without a clean commit or a full fingerprint, two runs may differ in ways that we miss."""
-    is_pinned = (info.git_commit and not info.git_dirty) or info.scanner.reusable
+    is_pinned = (
+        info.provenance.git_commit and not info.provenance.git_dirty
+    ) or info.scanner.reusable
     unpinned = None if is_pinned else info.id
     return (
-        info.git_commit,
-        bool(info.git_dirty),
+        info.provenance.git_commit,
+        bool(info.provenance.git_dirty),
         info.scanner.fingerprint,
         info.corpus_digest,
         unpinned,
@@ -182,7 +184,7 @@ def gather_trend(
     if not groups:
         reasons = "; ".join(f"{first_few(ids)}: {why}" for why, ids in left_out.items())
         raise SetupError(f"A trend needs complete runs, and there is none ({reasons}).")
-    times = _commit_times({info.git_commit or "" for info in fit}, rootdir)
+    times = _commit_times({info.provenance.git_commit or "" for info in fit}, rootdir)
     series = [_series(steps(it, times), named, store, criteria, last) for it in groups]
     return Trend(series, dict(left_out))
 

@@ -118,9 +118,9 @@ class Comparison(Record):
 
 def check_finished(base: RunInfo) -> None:
     """Refuses a baseline whose own figures prove nothing."""
-    if base.voided:
+    if base.ending.voided:
         raise SetupError(
-            f"Run {base.id} cannot be a baseline, because it is void. {base.voided} "
+            f"Run {base.id} cannot be a baseline, because it is void. {base.ending.voided} "
             "Make the baseline again."
         )
     if base.status.unfinished:
@@ -165,7 +165,9 @@ def compare(base: Run, head: Run) -> Comparison:
         side: [move for move in moves if move.pair.positive is side] for side in (True, False)
     }
 
-    test = ChangeTest(min(base.info.repeats, head.info.repeats), deterministic)
+    test = ChangeTest(
+        min(base.info.experiment.repeats, head.info.experiment.repeats), deterministic
+    )
     # Luck alone improves units that were picked for being wrong, so no test can judge a retry.
     testable = not deterministic and base.info.scope.retry_of == head.info.scope.retry_of
     judged = test.judge(classes, {} if failures_count else failing.doubts, testable=testable)
@@ -278,8 +280,8 @@ def _notes(base: RunInfo, head: RunInfo, pairs: list[Pair], *, misdeclared: bool
             "A retry holds only units that went wrong before. It cannot show what else broke, and "
             "luck alone improves a noisy scanner on them. Scan all the units to judge a change."
         )
-    if base.repeats != head.repeats:
-        scans = counted(min(base.repeats, head.repeats), "scan")
+    if base.experiment.repeats != head.experiment.repeats:
+        scans = counted(min(base.experiment.repeats, head.experiment.repeats), "scan")
         yield f"The runs differ in repeats, so {scans} of each unit in each run could be compared."
     units = [(pair.base[0].unit, pair.unit) for pair in pairs]
     if unchecked := sum(old.digest is None or new.digest is None for old, new in units):
@@ -288,7 +290,7 @@ def _notes(base: RunInfo, head: RunInfo, pairs: list[Pair], *, misdeclared: bool
 
 def _rescanned(base: RunInfo, head: Run) -> dict[str, bool]:
     """Whether each rescanned unit's flip against this base came again."""
-    found = {it.unit: it.repeated for it in head.info.rescans if it.baseline_id == base.id}
+    found = {it.unit: it.repeated for it in head.info.ending.rescans if it.baseline_id == base.id}
     ids = {opaque_id(row.unit.id): row.unit.id for row in head.rows} if found else {}
     return {ids[unit]: came_again for unit, came_again in found.items() if unit in ids}
 

@@ -147,12 +147,15 @@ def _set_up(info: RunInfo) -> Iterator[tuple[str, str | None]]:
     yield "kinds", ",".join(scope.kinds)
     yield "filters", " ".join(scope.filters) or None
     yield "shard", "/".join(map(str, scope.shard)) if scope.shard else None
-    yield "blind", "yes" if info.blind else "no"
-    yield "deadline", None if info.deadline is None else f"{info.deadline:g} s"
-    yield "repeats", str(info.repeats)
+    yield "blind", "yes" if info.experiment.blind else "no"
+    yield (
+        "deadline",
+        None if info.provenance.deadline is None else f"{info.provenance.deadline:g} s",
+    )
+    yield "repeats", str(info.experiment.repeats)
     yield "positive", info.policy.positive
     yield "threshold", None if info.policy.threshold is None else f"{info.policy.threshold:g}"
-    yield "skillbench version", info.skillbench_version or None
+    yield "skillbench version", info.provenance.skillbench_version or None
 
 
 def heard_the_same(base: Row, head: Row) -> bool:
