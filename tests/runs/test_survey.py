@@ -3,10 +3,10 @@ import random
 
 import pytest
 
+from pytest_skillbench.corpora import measuring as digests
 from pytest_skillbench.model.files import cache_folder
 from pytest_skillbench.model.unit import Corpus, CorpusInfo, Folder, Inline, Label, Unit
 from pytest_skillbench.runs.survey import survey
-from pytest_skillbench.staging import digest_cache as digests
 
 
 def planned(contents, **fields):
