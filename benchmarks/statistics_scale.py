@@ -12,8 +12,9 @@ from pathlib import Path
 
 from statistics_runs import TIMED_OUT, noisy_run_info, planned_units
 
+from pytest_skillbench.analysis.assessment import assess
 from pytest_skillbench.analysis.comparison import compare
-from pytest_skillbench.analysis.families import family_recall, group
+from pytest_skillbench.analysis.families import group
 from pytest_skillbench.model.scan import Effort, Finding, Scan, Scored
 from pytest_skillbench.model.unit import Label
 from pytest_skillbench.store.database import Store
@@ -74,7 +75,7 @@ def measure(count):
         runs = []
         yield "load both runs", cpu_seconds(runs.extend, map(store.load, ids))
     yield "compare them", cpu_seconds(compare, *runs)
-    yield "recall by family", cpu_seconds(family_recall, runs[0])
+    yield "assess one", cpu_seconds(assess, runs[0])
     for name, shared in SHARED.items():
         corpus = texts(count, shared)
         yield f"group {name}", cpu_seconds(group, list(corpus), corpus.__getitem__)

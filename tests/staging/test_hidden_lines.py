@@ -96,13 +96,13 @@ def test_malskillbench_hides_its_generators_markers(tmp_path):
     [
         ("malskills", 'path = "M"\nhide = "NOTES.md"'),
         ("mine", 'path = "M"'),
-        ("mine", 'path = "M/data/ground_truth/benign"'),
+        ("mine", 'benign = "M/data/ground_truth/benign"'),
         ("mine", 'malicious = "M/data/ground_truth/malicious"'),
     ],
 )
 def test_malskills_hides_the_registrys_record_however_it_is_named(tmp_path, name, keys):
     make_malskills(tmp_path / "M")
-    by_path = load(tmp_path / "M/data/ground_truth/benign")
+    by_path = load(tmp_path / "M/data/ground_truth")
     for corpus in (load_dataset(tmp_path, keys, name), by_path):
         assert "_meta.json" not in str([list(seen(it.content, it.hide)) for it in corpus.units])
         assert "_meta.json" in str([list(seen(it.content)) for it in corpus.units])
