@@ -27,6 +27,13 @@ class Policy(Record):
     positive: Literal["malicious", "suspicious"] = "malicious"
     threshold: FiniteFloat | None = None
 
+    def overridden(self, positive: str | None = None, threshold: float | None = None) -> "Policy":
+        """A copy with the values that are given."""
+        threshold = self.threshold if threshold is None else threshold
+        return Policy.model_validate(
+            {"positive": positive or self.positive, "threshold": threshold}
+        )
+
     def is_positive(self, label: Label) -> bool:
         return label in ("malicious", self.positive)
 
