@@ -36,13 +36,13 @@ fake on corpus: all 24 units (12 malicious, 12 benign)
 Run 0123456789ab. Positive means malicious.
 
 caught (TP) 7  missed (FN) 4  false alarms (FP) 1  cleared (TN) 10
-                      value     95% interval   worst case   flag everything
-recall                0.636   0.354 to 0.848        0.583             1.000
-false-positive rate   0.091   0.016 to 0.377        0.167             1.000
-precision             0.875   0.529 to 0.978        0.778             0.500
-F1                    0.737   0.484 to 0.893        0.667             0.667
-accuracy              0.773   0.566 to 0.899        0.708             0.500
-MCC                   0.567   0.121 to 0.798        0.430               n/a
+                     value    95% interval  worst case  flag everything
+recall               0.636  0.354 to 0.848       0.583            1.000
+false-positive rate  0.091  0.016 to 0.377       0.167            1.000
+precision            0.875  0.529 to 0.978       0.778            0.500
+F1                   0.737  0.484 to 0.893       0.667            0.667
+accuracy             0.773  0.566 to 0.899       0.708            0.500
+MCC                  0.567  0.121 to 0.798       0.430              n/a
 
 scored        22 of 24 (11 reused from earlier runs)
 timeout       1 (1 malicious): some_timeout 1

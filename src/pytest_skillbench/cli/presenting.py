@@ -8,7 +8,8 @@ import click
 
 from pytest_skillbench.analysis.assessment import Assessment, leaderboard
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.reports.lines import Line
+from pytest_skillbench.reports.document import Block, Document, Section
+from pytest_skillbench.reports.lines import Line, as_lines
 from pytest_skillbench.reports.saving import save
 from pytest_skillbench.reports.terminal import leaderboard_summary, summary
 from pytest_skillbench.runs.criteria import Judge
@@ -28,8 +29,6 @@ def present(
     db: Path | None = None,
 ) -> int:
     """Writes the reports, prints ``lines`` or else the summary, and returns the exit code."""
-    for notice in dict.fromkeys(notice for each in assessments for notice in each.not_judged):
-        click.echo(notice, err=True)
     if lines is None:
         lines = _summary(assessments, db and database_to_name(db))
     # First, since a closed pipe ends the command.
@@ -50,6 +49,11 @@ def _summary(assessments: Sequence[Assessment], db: Path | None) -> list[Line]:
     if len(assessments) > 1:
         return leaderboard_summary(leaderboard(assessments), width=terminal_width(), db=db)
     return summary(assessments[0], width=terminal_width(), db=db)
+
+
+def echo(content: Document | Iterable[Section | Block]) -> None:
+    """Prints it at the terminal's width."""
+    echo_lines(as_lines(content, terminal_width()))
 
 
 def echo_lines(lines: Iterable[Line]) -> None:

@@ -1,8 +1,17 @@
-"""A written report before it has a format. All its text is plain, and each format escapes it."""
+"""What is shown to a reader, before it has a format. All its text is plain.
+
+``lines.py`` renders it for a terminal, ``markdown.py`` and ``html.py`` as files, and ``tables.py``
+one table as CSV or JSON. Each escapes the text in its own way.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Literal
+
+from pytest_skillbench.model.text import printable
+
+UNDEFINED = "n/a"
 
 Tone = Literal["", "good", "bad", "warn"]
 
@@ -22,14 +31,42 @@ class ReportTable:
     title: str
     header: Sequence[str]
     """Empty for a list of names and values."""
-    rows: Sequence[Sequence[str | Marked]]
-    text_columns: int = 1
-    """The columns after these hold figures."""
+    rows: Sequence[Sequence[object]]
+    """A cell is text, ``Marked``, or a value such as a query returns."""
+    text_columns: int | None = 1
+    """The columns after these hold figures. With None, those that hold only numbers do."""
     note: str = ""
     folded: bool = False
     """A detail, which stays closed until the reader opens it."""
     wide: bool = False
     """It needs the page's whole width, though it has few columns."""
+
+    @property
+    def figure_columns(self) -> list[bool]:
+        """For each column, whether it holds figures, which are set to the right and never cut."""
+        columns = range(len(self.header or self.rows[0]))
+        if self.text_columns is not None:
+            return [index >= self.text_columns for index in columns]
+        return [all(row[i] is None or is_number(row[i]) for row in self.rows) for i in columns]
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
+
+
+def cell_text(value: object) -> str:
+    """A table's cell for people: one printable line, with fractions rounded."""
+    if isinstance(value, Marked):
+        return printable(value.text)
+    if value is None:
+        return UNDEFINED
+    if isinstance(value, float):
+        return f"{value:.2g}" if 0 < abs(value) < 0.001 else f"{value:.3f}"
+    if isinstance(value, list | tuple):
+        return ",".join(map(cell_text, value))
+    if isinstance(value, dict):
+        return " ".join(f"{cell_text(key)}={cell_text(each)}" for key, each in value.items())
+    return str(value).lower() if isinstance(value, bool) else printable(str(value))
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,12 +84,57 @@ class Paragraph:
 
 
 @dataclass(frozen=True, slots=True)
+class Notice:
+    """What a reader must know before believing the rest."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Fact:
+    name: str
+    value: str | Sequence[str]
+    """Text, or a list of items such as ids, which a terminal does not break across lines."""
+    tone: Tone = ""
+    verbatim: bool = False
+    """A command or a path, which stays on one line so that it can be pasted."""
+
+    @property
+    def text(self) -> str:
+        return self.value if isinstance(self.value, str) else ", ".join(self.value)
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    """Names, each with its value beside it."""
+
+    facts: Sequence[Fact]
+    title: str = ""
+    folded: bool = False
+
+    @property
+    def table(self) -> ReportTable:
+        rows = [
+            (it.name, Marked(it.text, it.tone, 0.5) if it.tone else it.text) for it in self.facts
+        ]
+        return ReportTable(self.title, (), rows, text_columns=2, folded=self.folded)
+
+
+def facts(*every: Fact, title: str = "", folded: bool = False) -> list[Facts]:
+    """One block of the facts that have a value, or no block if none has."""
+    known = [fact for fact in every if fact.value]
+    return [Facts(known, title, folded)] if known else []
+
+
+@dataclass(frozen=True, slots=True)
 class Bullets:
     items: Sequence[str]
 
 
 @dataclass(frozen=True, slots=True)
 class Code:
+    """Lines that are shown as they are, and never wrapped or cut."""
+
     lines: Sequence[str]
 
 
@@ -73,13 +155,19 @@ class Case:
 class Cases:
     cases: Sequence[Case]
 
+    @property
+    def table(self) -> ReportTable:
+        rows = [(c.unit, c.label, c.result, c.answer, ", ".join(c.rules)) for c in self.cases]
+        return ReportTable("", ("Unit", "Label", "Result", "Answer", "Rules"), rows, 5)
 
-Block = ReportTable | Chart | Paragraph | Bullets | Code | Cases
+
+Block = ReportTable | Chart | Paragraph | Notice | Facts | Bullets | Code | Cases
 
 
 @dataclass(frozen=True, slots=True)
 class Section:
     title: str
+    """May be empty."""
     blocks: Sequence[Block]
 
 
@@ -95,14 +183,14 @@ class Tile:
 @dataclass(frozen=True, slots=True)
 class Document:
     title: str
-    subtitle: str
-    notices: Sequence[str]
-    tiles: Sequence[Tile]
-    sections: Sequence[Section]
-    footer: str
+    subtitle: str = ""
+    notices: Sequence[str] = ()
+    tiles: Sequence[Tile] = ()
+    sections: Sequence[Section] = ()
+    footer: str = ""
 
 
 def sections(*titled: tuple[str, Iterable[Block]]) -> list[Section]:
-    """Those that have something to say."""
+    """A section for each title and its blocks, leaving out those with no block."""
     every = (Section(title, list(blocks)) for title, blocks in titled)
     return [section for section in every if section.blocks]

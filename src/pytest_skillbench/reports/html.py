@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.reports import charts
-from pytest_skillbench.reports.document import Case, Document
+from pytest_skillbench.reports.document import Case, Document, cell_text
 
 
 def html(document: Document) -> str:
@@ -24,6 +24,7 @@ def html(document: Document) -> str:
     )
     environment.filters |= {
         "kind": lambda block: type(block).__name__,
+        "cell_text": cell_text,
         "results": _results,
         "record": _record,
     }

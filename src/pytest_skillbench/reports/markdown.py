@@ -2,7 +2,9 @@
 
 import html
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from pytest_skillbench.model.text import abridged, printable, shortened
 from pytest_skillbench.reports.document import (
@@ -12,9 +14,11 @@ from pytest_skillbench.reports.document import (
     Chart,
     Code,
     Document,
-    Marked,
+    Facts,
+    Notice,
     Paragraph,
     ReportTable,
+    cell_text,
 )
 
 MAX_LENGTH = 65_536
@@ -65,8 +69,13 @@ def _plain(text: str) -> str:
     return text.replace("&", "&amp;").replace("<", "&lt;")
 
 
-def markdown(document: Document) -> str:
-    """Lists and tables are shortened until it fits, and only then are the last blocks dropped."""
+def markdown(document: Document, *, whole: bool = False) -> str:
+    """Unless it is wanted ``whole``, lists and tables are shortened until it fits in a comment.
+
+    Only if that is not enough are the last blocks dropped.
+    """
+    if whole:
+        return "\n\n".join(_document(document, sys.maxsize)) + "\n"
     for limit in _ROW_LIMITS:
         blocks = list(_document(document, limit))
         if _length(blocks) <= MAX_LENGTH:
@@ -85,32 +94,35 @@ def _length(blocks: Sequence[str]) -> int:
 
 def _document(document: Document, limit: int) -> Iterator[str]:
     yield f"# {escaped(document.title)}"
-    yield escaped(document.subtitle)
+    if document.subtitle:
+        yield escaped(document.subtitle)
     if document.notices:
         yield "\n".join(f"> {line}" for line in _bullets(document.notices, limit))
     for section in document.sections:
         # The points of a curve or of a histogram are no use in a comment.
         if blocks := [b for b in section.blocks if not (isinstance(b, Chart) and b.table.folded)]:
-            yield f"## {escaped(section.title)}"
+            if section.title:
+                yield f"## {escaped(section.title)}"
             yield from (_block(block, limit) for block in blocks)
-    yield f"<sub>{escaped(document.footer)}</sub>"
+    if document.footer:
+        yield f"<sub>{escaped(document.footer)}</sub>"
 
 
 def _block(block: Block, limit: int) -> str:
     match block:
         case Paragraph(text, tone):
             return f"**{escaped(text)}**" if tone else escaped(text)
+        case Notice(text):
+            return f"> {escaped(text)}"
         case Bullets(items):
             return "\n".join(_bullets(items, limit))
         case Code(lines):
             code = "\n".join(printable(shortened(line, 4 * _MAX_TEXT)) for line in lines)
             fence = _fence(code, 3)
             return f"{fence}console\n{code}\n{fence}"
-        case Cases(cases):
-            rows = [(c.unit, c.label, c.result, c.answer, ", ".join(c.rules)) for c in cases]
-            header = ("Unit", "Label", "Result", "Answer", "Rules")
-            return _table(ReportTable("", header, rows, len(header)), min(limit, _CASES_SHOWN))
-        case Chart(table=table) | (ReportTable() as table):
+        case Cases(table=table):
+            return _table(table, min(limit, _CASES_SHOWN))
+        case Chart(table=table) | Facts(table=table) | (ReportTable() as table):
             return _table(table, limit)
 
 
@@ -118,16 +130,20 @@ def _bullets(items: Sequence[str], limit: int) -> list[str]:
     return [f"- {escaped(item)}" for item in abridged(items, limit)]
 
 
-def _table(table: ReportTable, limit: int) -> str:
-    def line(cells: Sequence[str | Marked]) -> str:
-        texts = (cell.text if isinstance(cell, Marked) else cell for cell in cells)
-        return table_row(map(escaped, texts))
+def markdown_table(table: ReportTable, escape: Callable[[str], str] = inline) -> str:
+    """The table's header and rows alone, with nothing cut."""
+    rule = "|".join("--:" if figures else "---" for figures in table.figure_columns)
+    header, *rows = (
+        table_row(escape(cell_text(cell)) for cell in row)
+        for row in (table.header or ("", ""), *table.rows)
+    )
+    return "\n".join([header, f"|{rule}|", *rows])
 
-    header = table.header or ("", "")
+
+def _table(table: ReportTable, limit: int) -> str:
     # A list of names and values is short, and each of its rows matters.
     rows = table.rows[:limit] if table.header else table.rows
-    rule = "|".join("---" if i < table.text_columns else "--:" for i in range(len(header)))
-    parts = ["\n".join([line(header), f"|{rule}|", *map(line, rows)])]
+    parts = [markdown_table(replace(table, rows=rows), escaped)]
     if len(rows) < len(table.rows):
         parts.append(f"The first {len(rows)} of {len(table.rows):,}. The HTML report has them all.")
     if table.note:

@@ -198,7 +198,7 @@ def run_names(placings: Sequence[RankedRun]) -> list[str]:
 def notices(assessment: Assessment) -> list[str]:
     """What a reader must know before believing the figures."""
     info = assessment.run.info
-    said = [_ending(assessment), *assessment.not_judged]
+    said = [_ending(assessment)]
     if info.ending.voided:
         said.insert(0, f"Void, so these figures prove nothing: {info.ending.voided.rstrip('.')}.")
     if info.scope.retry_of:
