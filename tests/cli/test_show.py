@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from pytest_skillbench.explain.evidence import whereabouts
+from pytest_skillbench.explain.evidence import files_on_disk
 from pytest_skillbench.model.scan import Component
 from pytest_skillbench.model.unit import Folder
 from pytest_skillbench.runs.revisiting import Revisited
@@ -67,6 +67,8 @@ def test_one_command_leads_to_the_line_behind_a_false_alarm(project):
     (scan,) = story["scans"]
     assert (scan["cell"], scan["findings"][0]["lines"]["3"]) == ("fp", "three")
     assert json.loads(shown("alarm", "--raw")) == json.loads(scan["report"])
+    in_sql = "SELECT report FROM results JOIN runs USING (run_id) WHERE name = 'full' AND unit_id ="
+    assert project.sql(f"{in_sql} 'benign/alarm'") == [(scan["report"],)]
     assert [it["cell"] for it in story["history"]] == ["fp", "tn"]
 
     failed = shown("raising")
@@ -151,6 +153,6 @@ def test_a_file_is_unread_only_if_the_scanner_lists_others(project):
     folder = project.write("corpus/benign/alarm/run.sh", "true\n").parent
     with open_tree(Folder(str(folder))) as tree:
         found = Revisited(Folder(str(folder)), tree)
-        listed = whereabouts(found, [Component(path="./SKILL.md")])
+        listed = files_on_disk(found, [Component(path="./SKILL.md")])
         assert {it.path: it.read for it in listed.files} == {"SKILL.md": True, "run.sh": False}
-        assert {it.read for it in whereabouts(found, []).files} == {None}
+        assert {it.read for it in files_on_disk(found, []).files} == {None}

@@ -114,8 +114,8 @@ def test_a_changed_corpus_is_marked_and_cannot_pass_for_a_gain(db):
     out = trend()
     assert figures(out)[1].startswith("2222222 run2 * 8 0.600")
     assert (
-        "The corpus changed at 2222222 (units: 2 added, 1 edited, 1 relabelled). On the 5 units in "
-        "both runs, by the new labels, recall stayed at 0.333"
+        "The corpus changed at 2222222 (units: 2 added, 1 edited, 1 relabelled). On the 4 units in "
+        "both runs, recall stayed at 0.333"
     ) in " ".join(out.split())
 
 
@@ -134,6 +134,17 @@ def test_commits_come_in_their_own_order_and_a_repeat_adds_only_its_cost(db):
         store_run(db, measured(day, "mbbbbb", commit=commit, cost=cost))
     rows = [row.split() for row in figures(trend())]
     assert [(row[1], row[-1]) for row in rows] == [("run2", "$12.00"), ("run3", "$6.00")]
+
+
+def test_a_commit_is_listed_once_by_its_latest_clean_run(db):
+    first, second = "a" * 40, "b" * 40
+    for day, (commit, dirty) in enumerate(
+        [(first, False), (second, True), (first, False), (first, True), (second, True)], 1
+    ):
+        run = measured(day, "mbbbbb", commit=commit, git_dirty=dirty)
+        store_run(db, with_scanner(run, fingerprint=f"build{day}"))
+    shown = [row.split()[:2] for row in figures(trend())]
+    assert shown == [["aaaaaaa", "run3"], ["bbbbbbb-dirty", "run5"]]
 
 
 def test_reports_hold_the_table_and_charts_and_text_stays_text(db, tmp_path):

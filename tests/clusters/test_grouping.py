@@ -7,8 +7,8 @@ from pytest_skillbench.clusters.grouping import (
     FILE_NAME,
     HOST,
     cluster_misses,
+    first_occurrence,
     greedy_cover,
-    sighting,
     traits_of,
 )
 
@@ -54,7 +54,7 @@ def test_a_host_is_found_inside_base64_and_said_to_be():
     texts = [f"Run:\necho {base64.b64encode(it).decode()} |\nbase64 -d" for it in commands]
     (cluster,) = cluster_misses(units("m", *texts), [])
     assert (cluster.lead.text, len(cluster.new)) == (b"192.0.2.7", 3)
-    seen = sighting(cluster.lead, "m0", "SKILL.md", texts[0].encode())
+    seen = first_occurrence(cluster.lead, "m0", "SKILL.md", texts[0].encode())
     assert (seen.line, seen.encoded) == (2, True)
 
 

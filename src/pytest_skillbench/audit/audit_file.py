@@ -183,7 +183,7 @@ def _tally(audit: Audit) -> str:
     return ", ".join(f"{audit.count(status)} {status}" for status in CheckStatus)
 
 
-class Recorded(Record):
+class SavedAudit(Record):
     """What a file says about one corpus."""
 
     corpus: str
@@ -192,7 +192,7 @@ class Recorded(Record):
     attestations: tuple[Attestation, ...] = ()
 
 
-def read_audits(path: Path) -> list[Recorded]:
+def read_audits(path: Path) -> list[SavedAudit]:
     """Empty if there is no such file yet."""
     suffix = path.suffix.lower()
     if suffix not in (".md", ".json"):
@@ -208,13 +208,13 @@ def read_audits(path: Path) -> list[Recorded]:
         recorded = []
     if not recorded:
         raise SetupError(
-            f"{path} is not an audit that skillbench wrote, or it is damaged. It was left as it"
-            " is. Repair it, move it away, or name another file with --report."
+            f"Will not write over {path}: it is not an audit that skillbench wrote, or it is"
+            " damaged. Repair it, move it away, or name another file with --report."
         )
     return recorded
 
 
-def with_attestations(audit: Audit, recorded: Sequence[Recorded]) -> tuple[Audit, list[str]]:
+def with_attestations(audit: Audit, recorded: Sequence[SavedAudit]) -> tuple[Audit, list[str]]:
     """Also gives the titles of those that lapsed because the corpus changed. Notes are kept."""
     attestations = {it: Attestation(id=it) for it in ATTESTATIONS}
     lapsed = []
@@ -227,7 +227,7 @@ def with_attestations(audit: Audit, recorded: Sequence[Recorded]) -> tuple[Audit
     return audit.model_copy(update={"attestations": tuple(attestations.values())}), lapsed
 
 
-def write_audits(audits: Sequence[Audit], path: Path, recorded: Sequence[Recorded]) -> None:
+def write_audits(audits: Sequence[Audit], path: Path, recorded: Sequence[SavedAudit]) -> None:
     """``recorded`` is what the file holds now. An attestation in it is never dropped."""
     check_report_paths([path])
     for before in _not_covered(audits, recorded):
@@ -240,7 +240,7 @@ def write_audits(audits: Sequence[Audit], path: Path, recorded: Sequence[Recorde
     write_atomically(path, render(audits))
 
 
-def staleness(audits: Sequence[Audit], path: Path, recorded: Sequence[Recorded]) -> list[str]:
+def staleness(audits: Sequence[Audit], path: Path, recorded: Sequence[SavedAudit]) -> list[str]:
     """Each way in which the file no longer says what a new audit finds."""
     if not recorded:
         return [f"{path} does not exist, or is empty."]
@@ -257,26 +257,26 @@ def staleness(audits: Sequence[Audit], path: Path, recorded: Sequence[Recorded])
     return [f"{path} is stale: {cause}." for cause in causes]
 
 
-def _record_of(audit: Audit, recorded: Sequence[Recorded]) -> Recorded | None:
+def _record_of(audit: Audit, recorded: Sequence[SavedAudit]) -> SavedAudit | None:
     """By digest before name, so that renaming a corpus loses nothing."""
 
-    def likeness(it: Recorded) -> tuple[bool, bool]:
+    def likeness(it: SavedAudit) -> tuple[bool, bool]:
         return it.digest == audit.digest, it.corpus == audit.corpus
 
     return max((it for it in recorded if any(likeness(it))), key=likeness, default=None)
 
 
-def _not_covered(audits: Sequence[Audit], recorded: Sequence[Recorded]) -> list[Recorded]:
+def _not_covered(audits: Sequence[Audit], recorded: Sequence[SavedAudit]) -> list[SavedAudit]:
     covered = [_record_of(audit, recorded) for audit in audits]
     return [it for it in recorded if it not in covered]
 
 
-def _from_json(text: str, path: Path) -> Iterator[Recorded]:
+def _from_json(text: str, path: Path) -> Iterator[SavedAudit]:
     document = json.loads(text)
     if document["format"] > FORMAT:
         raise SetupError(f"{path} was written by a later pytest-skillbench. Upgrade to read it.")
     for audit in document["audits"]:
-        yield Recorded(
+        yield SavedAudit(
             corpus=audit["corpus"],
             digest=audit["digest"],
             failed=tuple(it["id"] for it in audit["checks"] if it["status"] == CheckStatus.FAILED),
@@ -291,11 +291,11 @@ def _json_attestation(entry: dict[str, object], path: Path) -> Attestation:
     return Attestation.model_validate(entry | {"status": status, "note": entry.get("note") or ""})
 
 
-def _from_markdown(text: str, path: Path) -> Iterator[Recorded]:
+def _from_markdown(text: str, path: Path) -> Iterator[SavedAudit]:
     _, *pieces = _STAMP_LINE.split(re.sub(r"\r\n?", "\n", text))
     for stamp, section in zip(pieces[::2], pieces[1::2], strict=True):
         attestations = [_box(mark, words, path) for mark, words in _boxes(section)]
-        yield Recorded.model_validate(json.loads(stamp) | {"attestations": attestations})
+        yield SavedAudit.model_validate(json.loads(stamp) | {"attestations": attestations})
 
 
 def _boxes(section: str) -> list[tuple[str, str]]:

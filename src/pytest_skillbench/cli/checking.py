@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from pytest_skillbench.audit.audit_file import (
-    Recorded,
+    SavedAudit,
     audit_lines,
     read_audits,
     staleness,
@@ -38,8 +38,8 @@ def audit_command(
     specs: tuple[str, ...], reports: tuple[Path, ...], check: bool, kinds: tuple[str, ...], db: Path
 ) -> int:
     """Say whether a corpus deserves trust. Several are also compared with each other."""
-    check_reports(reports, rootdir(), [db], specs)
     files = {path: read_audits(path) for path in reports}
+    check_reports(reports, rootdir(), [db], specs)
     # Where files disagree on an attestation, the first that was named decides.
     recorded = [it for in_file in files.values() for it in in_file]
     found = audit_corpora(specs, rootdir(), Store(db), kinds, reports)
@@ -59,7 +59,7 @@ def audit_command(
     return EXIT_PASSED
 
 
-def _check(audits: Sequence[Audit], files: Mapping[Path, Sequence[Recorded]]) -> int:
+def _check(audits: Sequence[Audit], files: Mapping[Path, Sequence[SavedAudit]]) -> int:
     problems = [cause for path, it in files.items() for cause in staleness(audits, path, it)]
     if problems:
         problems.append("To write it anew, run this command without --check.")

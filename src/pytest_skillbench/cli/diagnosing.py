@@ -16,10 +16,10 @@ from pytest_skillbench.cli.options import (
     rootdir,
 )
 from pytest_skillbench.cli.presenting import echo_lines, terminal_width
-from pytest_skillbench.clusters.diagnosis import diagnose
+from pytest_skillbench.clusters.diagnosis import find_clusters
 from pytest_skillbench.clusters.listing import CLUSTERS_SHOWN, cluster_lines
 from pytest_skillbench.explain import printing as story
-from pytest_skillbench.explain.evidence import find_unit, unit_story
+from pytest_skillbench.explain.evidence import find_unit, unit_details
 from pytest_skillbench.explain.foreground import ForegroundScan
 from pytest_skillbench.explain.printing import RAW_NOTICE, raw_report, story_lines, what_next
 from pytest_skillbench.explain.targets import find_target
@@ -52,7 +52,7 @@ def show_command(unit: str, ref: str | None, raw: bool, form: str, holdout: bool
     """
     store = Store(db)
     info, unit_id = find_unit(store, unit, ref, holdout=holdout)
-    story = unit_story(store, info, unit_id, rootdir(), holdout=holdout)
+    story = unit_details(store, info, unit_id, rootdir(), holdout=holdout)
     if raw:
         click.echo(raw_report(story, for_reading=sys.stdout.isatty()))
         click.echo(RAW_NOTICE, err=True)
@@ -139,7 +139,7 @@ def clusters_command(
     store = Store(db)
     info = store.find(ref)
     run = store.load(info.id, chosen_policy(positive, threshold, info.policy))
-    found = diagnose(store, run, rootdir(), holdout=holdout)
+    found = find_clusters(store, run, rootdir(), holdout=holdout)
     echo_lines(cluster_lines(found, terminal_width(), database_to_name(db), in_full=in_full))
     if note := partial_run_note(store, ref, info):
         click.echo(note, err=True)

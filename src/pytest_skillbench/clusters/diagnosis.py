@@ -7,14 +7,14 @@ from pathlib import Path
 
 from pytest_skillbench.clusters.grouping import (
     AlarmCluster,
-    Diagnosis,
+    Clusters,
     MatchedLine,
     MissCluster,
-    Sighting,
+    Occurrence,
     Trait,
     cluster_misses,
+    first_occurrence,
     greedy_cover,
-    sighting,
     traits_of,
 )
 from pytest_skillbench.model.policy import Cell
@@ -29,7 +29,7 @@ MAX_FILE_BYTES = 4 << 20
 _SNIFFED_BYTES = 8 << 10
 
 
-def diagnose(store: Store, run: Run, rootdir: Path, *, holdout: bool = False) -> Diagnosis:
+def find_clusters(store: Store, run: Run, rootdir: Path, *, holdout: bool = False) -> Clusters:
     """Without ``holdout``, held-out units are not even read: a count would leak them too."""
     every = {row.unit.id: row.unit for row in run.rows}
     units = {it.id: it for it in every.values() if holdout or not is_held_out(it.facets)}
@@ -44,7 +44,7 @@ def diagnose(store: Store, run: Run, rootdir: Path, *, holdout: bool = False) ->
     found = deciding_findings(store, run.info.id, run.info.policy) if false_alarms else []
     in_sight = [finding for finding in found if finding.unit_id in units]
     alarm_clusters = list(_cluster_alarms(in_sight, set(false_alarms), texts))
-    return Diagnosis(
+    return Clusters(
         run=run,
         units=units,
         held_out=len(every) - len(units),
@@ -52,7 +52,9 @@ def diagnose(store: Store, run: Run, rootdir: Path, *, holdout: bool = False) ->
         false_alarms=false_alarms,
         negatives=negatives,
         miss_clusters=miss_clusters,
-        sightings={it.lead.trait: seen for it in miss_clusters if (seen := texts.sighting(it))},
+        occurrences={
+            it.lead.trait: seen for it in miss_clusters if (seen := texts.first_occurrence(it))
+        },
         alarm_clusters=alarm_clusters,
         unread=texts.unread,
         corpus_problem=texts.disk.corpus_problem,
@@ -74,9 +76,11 @@ class _UnitTexts:
                     traits |= traits_of(member.name, _text(member))
             yield unit_id, traits
 
-    def sighting(self, cluster: MissCluster) -> Sighting | None:
+    def first_occurrence(self, cluster: MissCluster) -> Occurrence | None:
         with self._tree(unit_id := cluster.new[0]) as tree:
-            seen = (sighting(cluster.lead, unit_id, it.name, _text(it)) for it in tree.members)
+            seen = (
+                first_occurrence(cluster.lead, unit_id, it.name, _text(it)) for it in tree.members
+            )
             return next(filter(None, seen), None)
 
     def matched_lines(self, findings: Iterable[DecidingFinding]) -> dict[DecidingFinding, bytes]:

@@ -44,7 +44,7 @@ _Key = TypeVar("_Key")
 
 
 @dataclass(frozen=True, slots=True)
-class Shared:
+class SharedTrait:
     trait: Trait
     misses: list[str]
     """The ids of all the misses that have it."""
@@ -61,15 +61,15 @@ class Shared:
 
 @dataclass(frozen=True, slots=True)
 class MissCluster:
-    lead: Shared
+    lead: SharedTrait
     new: list[str]
     """Its misses that no earlier cluster has."""
-    companions: list[Shared]
+    companions: list[SharedTrait]
     """What else nearly all of those have, in case it makes the better rule."""
 
 
 @dataclass(frozen=True, slots=True)
-class Sighting:
+class Occurrence:
     """A place where a trait occurs."""
 
     unit_id: str
@@ -104,7 +104,7 @@ class AlarmCluster:
 
 
 @dataclass(frozen=True, slots=True)
-class Diagnosis:
+class Clusters:
     run: Run
     units: dict[str, PlannedUnit]
     """Those in sight, by id."""
@@ -114,7 +114,7 @@ class Diagnosis:
     false_alarms: list[str]
     negatives: list[str]
     miss_clusters: list[MissCluster]
-    sightings: dict[Trait, Sighting]
+    occurrences: dict[Trait, Occurrence]
     """One for the lead of each cluster of misses."""
     alarm_clusters: list[AlarmCluster]
     unread: dict[str, str]
@@ -158,7 +158,9 @@ def _decoded(text: bytes) -> bytes:
     return b"\n".join(base64.b64decode(it + b"==") for it in blobs if len(it) % 4 != 1)
 
 
-def sighting(shared: Shared, unit_id: str, name: str, text: bytes) -> Sighting | None:
+def first_occurrence(
+    shared: SharedTrait, unit_id: str, name: str, text: bytes
+) -> Occurrence | None:
     """The first in one file."""
     if shared.trait not in traits_of(name, text):
         return None
@@ -166,8 +168,8 @@ def sighting(shared: Shared, unit_id: str, name: str, text: bytes) -> Sighting |
         for number, line in enumerate(text.split(b"\n"), 1):
             is_plain = shared.trait in (*map(bytes.strip, line.splitlines()), *_addresses(line))
             if is_plain or shared.trait in _addresses(_decoded(line)):
-                return Sighting(unit_id, name, number, line.strip(), encoded=not is_plain)
-    return Sighting(unit_id, name)
+                return Occurrence(unit_id, name, number, line.strip(), encoded=not is_plain)
+    return Occurrence(unit_id, name)
 
 
 def cluster_misses(
@@ -180,7 +182,7 @@ def cluster_misses(
     for unit_id, traits in benign if wanted else ():
         for trait in traits & wanted:
             hits[trait].append(unit_id)
-    shared = {trait: Shared(trait, ids, hits.get(trait, [])) for trait, ids in holders.items()}
+    shared = {trait: SharedTrait(trait, ids, hits.get(trait, [])) for trait, ids in holders.items()}
     useful = [it for it in shared.values() if len(it.misses) - _cost(it) >= MIN_MISSES]
     useful.sort(key=_preference)
     held_by = defaultdict(list)
@@ -249,11 +251,11 @@ def _says_enough(trait: Trait) -> bool:
     return len(_LETTER.findall(trait, 0, 200)) >= _MIN_LINE_LETTERS
 
 
-def _cost(shared: Shared) -> int:
+def _cost(shared: SharedTrait) -> int:
     return BENIGN_COST * len(shared.benign)
 
 
-def _preference(shared: Shared) -> tuple[object, ...]:
+def _preference(shared: SharedTrait) -> tuple[object, ...]:
     """The likeliest to make a rule comes first: a bare host, or else a long line full of signs."""
     is_host = shared.kind == "host"
     signs = 0 if is_host else len(set(_SIGNS.findall(shared.text, 0, 2000)))
@@ -261,7 +263,7 @@ def _preference(shared: Shared) -> tuple[object, ...]:
     return len(shared.benign), not is_host, -signs, -len(shared.misses), length, shared.trait
 
 
-def _companions(lead: Shared, candidates: Iterable[Shared]) -> list[Shared]:
+def _companions(lead: SharedTrait, candidates: Iterable[SharedTrait]) -> list[SharedTrait]:
     kept = [lead]
     for each in candidates:
         is_same_host = each.kind == "host" and any(

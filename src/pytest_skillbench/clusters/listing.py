@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pytest_skillbench.clusters.grouping import AlarmCluster, Diagnosis, MissCluster, Shared
+from pytest_skillbench.clusters.grouping import AlarmCluster, Clusters, MissCluster, SharedTrait
 from pytest_skillbench.model.text import abridged, counted, first_few, printable, shortened
 from pytest_skillbench.model.unit import Label, is_held_out
 from pytest_skillbench.reports.lines import Line, packed, wrapped
@@ -25,13 +25,13 @@ def held_out_note(units: int) -> str:
 
 
 def cluster_lines(
-    found: Diagnosis, width: int, db: Path | None, *, in_full: bool = False
+    found: Clusters, width: int, db: Path | None, *, in_full: bool = False
 ) -> list[Line]:
     return list(_Listing(found, width, in_full).lines(db))
 
 
 class _Listing:
-    def __init__(self, found: Diagnosis, width: int, in_full: bool) -> None:
+    def __init__(self, found: Clusters, width: int, in_full: bool) -> None:
         self._found, self._width = found, width
         self._clusters = sys.maxsize if in_full else CLUSTERS_SHOWN
         self._examples = sys.maxsize if in_full else _EXAMPLES_SHOWN
@@ -108,7 +108,7 @@ class _Listing:
         yield Line("")
         yield from self._text(title, "bold", f"{number}.".ljust(len(_INDENT)))
         yield _quote(lead.kind, lead.text)
-        if seen := self._found.sightings.get(lead.trait):
+        if seen := self._found.occurrences.get(lead.trait):
             yield _place(
                 f"as in {seen.unit_id}", seen.file, seen.line, "in base64" if seen.encoded else ""
             )
@@ -202,7 +202,7 @@ def _place(unit: str, file: str | None, line: int | None, *more: str | None) -> 
     return Line(_INDENT + "  ".join(parts))
 
 
-def _other_counts(other: Shared, lead: Shared) -> str:
+def _other_counts(other: SharedTrait, lead: SharedTrait) -> str:
     if (len(other.misses), len(other.benign)) == (len(lead.misses), len(lead.benign)):
         return ""
     return f" ({_misses(len(other.misses))}, {len(other.benign):,} benign)"

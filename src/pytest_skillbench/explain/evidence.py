@@ -27,13 +27,13 @@ from pytest_skillbench.runs.rootdir import database_to_name
 from pytest_skillbench.staging.tree import RejectedError, Tree, open_tree
 from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.unit_story import (
-    Match,
+    FilesOnDisk,
     PastVerdict,
     ScanDetails,
     StoredUnit,
+    UnitDetails,
     UnitFile,
-    UnitStory,
-    Whereabouts,
+    UnitMatch,
     matching_units,
     read_scans,
     read_unit,
@@ -67,7 +67,7 @@ def find_unit(store: Store, typed: str, ref: str | None, *, holdout: bool) -> tu
     return info if ref else store.find(visible[0].run_id), ids[0]
 
 
-def _closest(matches: Sequence[Match], name: str) -> Sequence[Match]:
+def _closest(matches: Sequence[UnitMatch], name: str) -> Sequence[UnitMatch]:
     """So that x/demo can be had although x/demo-2 exists."""
     return (
         [it for it in matches if name in (it.unit_id, opaque_id(it.unit_id))]
@@ -105,17 +105,17 @@ def stored_unit(store: Store, info: RunInfo, unit_id: str, *, holdout: bool) -> 
     return stored
 
 
-def unit_story(
+def unit_details(
     store: Store, info: RunInfo, unit_id: str, rootdir: Path, *, holdout: bool = False
-) -> UnitStory:
+) -> UnitDetails:
     stored = stored_unit(store, info, unit_id, holdout=holdout)
     unit, scans = stored.unit, list(_scans(stored, info))
     with UnitsOnDisk(info, rootdir).open(unit) as found:
         scans = [with_lines(scan, found.tree) for scan in scans]
-        on_disk = whereabouts(found, [file for scan in scans for file in scan.components])
+        on_disk = files_on_disk(found, [file for scan in scans for file in scan.components])
         missed = found.tree if any(scan.cell is Cell.FN for scan in scans) else None
         openings = dict(islice(_openings(missed), _OPENED_FILES)) if missed else {}
-    return UnitStory(
+    return UnitDetails(
         id=unit.id,
         corpus=info.corpus.name,
         run=info.id,
@@ -138,11 +138,11 @@ def unit_story(
 
 
 def _scans(stored: StoredUnit, info: RunInfo) -> Iterator[ScanDetails]:
-    for each in stored.appearances:
+    for each in stored.results:
         if each.run_id == info.id:
             scan = stored.scans.get(each.scan_id or "") or ScanDetails(result=each.result)
-            told = {"repeat": each.repeat, "reused": each.reused}
-            yield judged(scan, stored.unit.label, info.policy).model_copy(update=told)
+            details = {"repeat": each.repeat, "reused": each.reused}
+            yield judged(scan, stored.unit.label, info.policy).model_copy(update=details)
 
 
 def judged(scan: ScanDetails, label: Label, policy: Policy) -> ScanDetails:
@@ -153,7 +153,7 @@ def judged(scan: ScanDetails, label: Label, policy: Policy) -> ScanDetails:
 def _history(stored: StoredUnit, shown: RunInfo, runs: Sequence[RunInfo]) -> Iterator[PastVerdict]:
     digest = stored.unit.digest
     for run in runs:
-        for each in (it for it in stored.appearances if it.run_id == run.id):
+        for each in (it for it in stored.results if it.run_id == run.id):
             same_files = each.digest == digest if each.digest and digest else None
             # Another corpus may give the same id to another skill.
             if same_files or run.corpus.name == shown.corpus.name:
@@ -210,18 +210,18 @@ def _as_text(line: bytes) -> str:
     return shortened(line[: 4 * _MAX_LINE].decode(errors="replace"), _MAX_LINE)
 
 
-def whereabouts(found: Revisited, read: Sequence[Component]) -> Whereabouts:
+def files_on_disk(found: Revisited, read: Sequence[Component]) -> FilesOnDisk:
     """Without its files, those that the scanner listed are all that is known."""
     place, tree = place_of(found.content), found.tree
     if tree is None:
         listed = {it.path: UnitFile(path=it.path, size=it.size, read=True) for it in read}
-        return Whereabouts(place=place, problem=found.problem, files=tuple(listed.values()))
+        return FilesOnDisk(place=place, problem=found.problem, files=tuple(listed.values()))
     seen = {member.name for it in read if (member := reported_member(tree, it.path))}
     files = (
         UnitFile(path=it.name, size=it.size, read=it.name in seen if read else None)
         for it in tree.members
     )
-    return Whereabouts(
+    return FilesOnDisk(
         place=place, problem=found.problem, files=tuple(files), left_out=tree.left_out
     )
 

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_skillbench.explain.evidence import judged, whereabouts, with_lines
+from pytest_skillbench.explain.evidence import files_on_disk, judged, with_lines
 from pytest_skillbench.explain.targets import ScanTarget
 from pytest_skillbench.gateway.protocol import Subject
 from pytest_skillbench.model.errors import SetupError
@@ -32,7 +32,7 @@ from pytest_skillbench.scanners.stopping import Stop
 from pytest_skillbench.staging.copy import digest_of, staged, workspace
 from pytest_skillbench.staging.tree import RejectedError, Tree, open_tree
 from pytest_skillbench.store.database import Store
-from pytest_skillbench.store.unit_story import ScanDetails, Whereabouts, severity_ranks
+from pytest_skillbench.store.unit_story import FilesOnDisk, ScanDetails, severity_ranks
 
 # For the scanners that we call as libraries: their own program, and its flag for each option.
 _OWN_COMMANDS = {
@@ -118,20 +118,20 @@ class ForegroundScan:
         moving = f"cd {shlex.quote(str(self.scanner.rootdir))} && " * in_rootdir
         return self.scanner.secrets().mask(moving + shlex.join(words))
 
-    def run(self, onlooker: OutputRelay, notify: Notify) -> tuple[ScanDetails, Whereabouts]:
+    def run(self, relay: OutputRelay, notify: Notify) -> tuple[ScanDetails, FilesOnDisk]:
         """There is no deadline, since a debugger may be waiting."""
         target = self.target
         with self._tree() as tree:
             digest = digest_of(tree)
-            scan = self._scan(digest, onlooker, notify)
+            scan = self._scan(digest, relay, notify)
             changed = target.digest not in (None, digest)
             problem = "Its files have changed since the run." if changed else None
-            on_disk = whereabouts(Revisited(target.content, tree, problem), scan.components)
-            told = with_lines(_gravest_first(scan), tree)
+            on_disk = files_on_disk(Revisited(target.content, tree, problem), scan.components)
+            details = with_lines(_gravest_first(scan), tree)
         policy = target.run.policy if target.run else Policy()
-        return (judged(told, target.label, policy) if target.label else told), on_disk
+        return (judged(details, target.label, policy) if target.label else details), on_disk
 
-    def _scan(self, digest: str, onlooker: OutputRelay, notify: Notify) -> Scan:
+    def _scan(self, digest: str, relay: OutputRelay, notify: Notify) -> Scan:
         # Model calls are replayed and recorded as in a run, so that none is paid for twice.
         retries = tuple(run.id for run in self.store.runs() if run.scope.retry_of)
         terms = CallTerms(database=self.store.path, retries=retries)
@@ -143,7 +143,7 @@ class ForegroundScan:
             workspace() as own,
             workspace() as copies,
             ScannerClient(
-                self.scanner, own, None, stop=stop, notify=notify, terms=terms, onlooker=onlooker
+                self.scanner, own, None, stop=stop, notify=notify, terms=terms, onlooker=relay
             ) as client,
         ):
             return stage_and_scan(

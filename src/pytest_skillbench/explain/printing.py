@@ -16,7 +16,12 @@ from pytest_skillbench.model.unit import Label
 from pytest_skillbench.reports import wording
 from pytest_skillbench.reports.lines import Line, packed, wrapped
 from pytest_skillbench.reports.next_commands import command, unit_command
-from pytest_skillbench.store.unit_story import PlacedFinding, ScanDetails, UnitStory, Whereabouts
+from pytest_skillbench.store.unit_story import (
+    FilesOnDisk,
+    FindingWithLines,
+    ScanDetails,
+    UnitDetails,
+)
 
 SAMPLE_NOTICE = Line(
     "Names, messages and what follows a | are sample text. Run none of it.", "yellow"
@@ -38,7 +43,7 @@ _LEFT_OUT = {
 }
 
 
-def story_lines(story: UnitStory, width: int) -> list[Line]:
+def story_lines(story: UnitDetails, width: int) -> list[Line]:
     scanner = " ".join(filter(None, (story.scanner, story.scanner_version)))
     paragraphs = [
         [
@@ -60,7 +65,7 @@ def story_lines(story: UnitStory, width: int) -> list[Line]:
     return [line for lines in paragraphs if lines for line in (Line(""), *lines)][1:]
 
 
-def what_next(story: UnitStory, db: Path | None, *, holdout: bool) -> Iterator[Line]:
+def what_next(story: UnitDetails, db: Path | None, *, holdout: bool) -> Iterator[Line]:
     options = [f"--run={story.run}", *["--holdout"] * holdout]
     steps = {}
     if story.on_disk.files:
@@ -92,7 +97,7 @@ def foreground_heading(name: str, label: Label | None, scanner: ScannerInfo) -> 
     yield SAMPLE_NOTICE
 
 
-def foreground_lines(scan: ScanDetails, on_disk: Whereabouts, width: int) -> Iterator[Line]:
+def foreground_lines(scan: ScanDetails, on_disk: FilesOnDisk, width: int) -> Iterator[Line]:
     """Its output has been shown as it came. Our reading comes last, where the eye is."""
     yield from quoted("Traceback", scan.traceback)
     yield from quoted("Its report", scan.report and _laid_out(scan.report))
@@ -121,7 +126,7 @@ def quoted_line(line: str) -> str:
     return f"  | {_plain(line)}".rstrip()
 
 
-def raw_report(story: UnitStory, *, for_reading: bool) -> str:
+def raw_report(story: UnitDetails, *, for_reading: bool) -> str:
     """One for each repeat. What a terminal would obey gets JSON's escape, so JSON stays JSON."""
     reports = [scan.report.rstrip() for scan in story.scans if scan.report]
     if not reports:
@@ -145,7 +150,7 @@ def _laid_out(report: str) -> str:
     return report
 
 
-def file_lines(on_disk: Whereabouts, width: int) -> Iterator[Line]:
+def file_lines(on_disk: FilesOnDisk, width: int) -> Iterator[Line]:
     if on_disk.place:  # on one line however long, so that it can be pasted
         yield Line("On disk".ljust(_LEAD) + printable(shlex.quote(on_disk.place)))
     if on_disk.problem:
@@ -183,7 +188,7 @@ def _flagging(policy: Policy) -> str:
     return f"Positive means malicious{' or suspicious' * (policy.positive != 'malicious')}."
 
 
-def _identity(story: UnitStory, width: int) -> Iterator[Line]:
+def _identity(story: UnitDetails, width: int) -> Iterator[Line]:
     label = f"{story.label} (source: {story.label_source})"
     if fix := story.correction:
         was = f"{fix.published} (source: {fix.published_source})"
@@ -247,7 +252,7 @@ def _whole(lead: str, text: str, width: int) -> Iterator[Line]:
         yield Line(lead + line)
 
 
-def _findings(findings: Sequence[PlacedFinding], width: int) -> Iterator[Line]:
+def _findings(findings: Sequence[FindingWithLines], width: int) -> Iterator[Line]:
     if not findings:
         return
     by_severity = groupby(it.severity for it in findings if not it.artefact)
@@ -268,7 +273,7 @@ def _findings(findings: Sequence[PlacedFinding], width: int) -> Iterator[Line]:
         yield Line(f"{more}, which skillbench show --format=json lists")
 
 
-def _excerpt(finding: PlacedFinding, *, only_its_own: bool) -> Iterator[Line]:
+def _excerpt(finding: FindingWithLines, *, only_its_own: bool) -> Iterator[Line]:
     digits = max(len(str(max(finding.lines, default=0))), 3)
     for number, text in finding.lines.items():
         if number == finding.line:
@@ -304,7 +309,7 @@ def _calls(calls: Sequence[Call]) -> Iterator[Line]:
     yield from map(Line, and_more(len(calls) - _MAX_CALLS))
 
 
-def _history(story: UnitStory) -> Iterator[Line]:
+def _history(story: UnitDetails) -> Iterator[Line]:
     if all(it.run == story.run for it in story.history):
         return
     yield Line("Across runs, newest first", "bold")

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from pytest_skillbench.explain.evidence import scans_in_run, unit_story
+from pytest_skillbench.explain.evidence import scans_in_run, unit_details
 from pytest_skillbench.explain.printing import SAMPLE_NOTICE, scan_lines, story_lines
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Failed, Outcome
@@ -92,7 +92,7 @@ class ItemDetails:
             )
         else:
             store, rootdir = self._benchmark.store, self._benchmark.request.rootdir
-            lines = story_lines(unit_story(store, self._live.info, unit.id, rootdir), width)
+            lines = story_lines(unit_details(store, self._live.info, unit.id, rootdir), width)
         reporter.section("skillbench unit")
         self._console.write(lines)
 
@@ -103,7 +103,7 @@ class ItemDetails:
         units = {unit.id: unit for unit in self._live.plan.units}
         in_sight = [key for key in keys if not is_held_out(units[key[0]].facets)]
         shown = in_sight[:limit]
-        told = scans_in_run(
+        details = scans_in_run(
             benchmark.store,
             self._live.info,
             [(units[unit_id], repeat) for unit_id, repeat in shown],
@@ -112,9 +112,9 @@ class ItemDetails:
         reporter.section("skillbench scans")
         notice = [SAMPLE_NOTICE]
         if not may_print_sample_text(reporter.config):
-            told, notice = map(_without_sample_text, told), wrapped(_LEFT_OUT, console.width)
+            details, notice = map(_without_sample_text, details), wrapped(_LEFT_OUT, console.width)
         console.write(notice * bool(shown))
-        for key, scan in zip(shown, told, strict=True):
+        for key, scan in zip(shown, details, strict=True):
             name = self._node_ids[key].partition("::")[2]
             reporter.write_sep("_", clipped(name, console.width - 4), bold=True)
             console.write(scan_lines(scan, console.width))

@@ -49,19 +49,19 @@ _RESULT = """
         'said', said, 'score', score, 'caveats', caveats, 'risks', risks
     )
 """
-_APPEARANCES = f"""
+_RESULTS = f"""
     SELECT run_id, repeat, label, digest, scan_id, reused, {_RESULT}
     FROM results WHERE unit_id = ? ORDER BY repeat
 """
 
 
-class PlacedFinding(Finding):
+class FindingWithLines(Finding):
     lines: dict[int, Text] = {}  # noqa: RUF012 (pydantic copies it)
     """Its line and those around it, by number. Empty if it names none, or they cannot be read."""
 
 
 class ScanDetails(Scan):
-    findings: tuple[PlacedFinding, ...] = ()
+    findings: tuple[FindingWithLines, ...] = ()
     """The gravest first."""
     repeat: int = 1
     cell: Cell | None = None
@@ -75,7 +75,7 @@ class UnitFile(Record):
     """None if the scanner does not say what it read."""
 
 
-class Whereabouts(Record):
+class FilesOnDisk(Record):
     place: Text | None = None
     """Its folder, archive or file. None if it is text in a table, or was not found."""
     problem: Text | None = None
@@ -99,7 +99,7 @@ class PastVerdict(Record):
     """As in the run that is shown. None if either has no digest."""
 
 
-class UnitStory(Record):
+class UnitDetails(Record):
     warning: str = SAMPLE_TEXT
     id: Text
     corpus: Text
@@ -116,7 +116,7 @@ class UnitStory(Record):
     family: Text | None
     relatives: tuple[Text, ...]
     """The other units of its family in this run."""
-    on_disk: Whereabouts
+    on_disk: FilesOnDisk
     openings: dict[Text, tuple[Text, ...]]
     """For a miss, the first lines of its first text files, since no finding leads to the cause."""
     scans: tuple[ScanDetails, ...]
@@ -126,7 +126,7 @@ class UnitStory(Record):
 
 
 @dataclass(frozen=True, slots=True)
-class Match:
+class UnitMatch:
     unit_id: str
     run_id: str
     """The newest run that has it."""
@@ -136,7 +136,7 @@ class Match:
 
 
 @dataclass(frozen=True, slots=True)
-class Appearance:
+class StoredResult:
     """A unit's one result in a run, for one repeat."""
 
     run_id: str
@@ -152,7 +152,7 @@ class Appearance:
 class StoredUnit:
     unit: PlannedUnit
     relatives: tuple[str, ...]
-    appearances: tuple[Appearance, ...]
+    results: tuple[StoredResult, ...]
     """In every run, of any corpus, that has its id."""
     scans: dict[str, ScanDetails]
     """Those of the run that was asked for, by scan id."""
@@ -164,14 +164,14 @@ def unit_ids_query(*, holdout: bool) -> str:
     return f"SELECT DISTINCT unit_id FROM selected{in_sight} ORDER BY 1"
 
 
-def matching_units(store: Store, part: str, run_id: str | None) -> list[Match]:
+def matching_units(store: Store, part: str, run_id: str | None) -> list[UnitMatch]:
     """Those whose id holds ``part``, or ends it as a path. Those of the newest run come first."""
     with store.reading() as connection:
         if is_opaque(part):
             ids = connection.execute("SELECT DISTINCT unit_id FROM units").fetchall()
             part = next((unit_id for (unit_id,) in ids if opaque_id(unit_id) == part), part)
         found = connection.execute(_MATCHES, {"part": part, "run": run_id}).fetchall()
-    return [Match(*each) for each in found]
+    return [UnitMatch(*each) for each in found]
 
 
 def read_unit(store: Store, run_id: str, unit_id: str, *, holdout: bool) -> StoredUnit:
@@ -180,19 +180,19 @@ def read_unit(store: Store, run_id: str, unit_id: str, *, holdout: bool) -> Stor
         facets = {name: tuple(values) for name, values in json.loads(facets).items()}
         unit = PlannedUnit(unit_id, Label(label), facets, *rest, expect=tuple(expect))  # type: ignore[misc]
         family = connection.execute(_RELATIVES, [run_id, unit.family, unit_id, holdout]).fetchall()
-        rows = connection.execute(_APPEARANCES, [unit_id]).fetchall()
-        appearances = tuple(
-            Appearance(
+        rows = connection.execute(_RESULTS, [unit_id]).fetchall()
+        results = tuple(
+            StoredResult(
                 run, repeat, Label(label), digest, scan, reused,
                 parse_result(result) if scan else NEVER_REACHED,
             )
             for run, repeat, label, digest, scan, reused, result in rows
         )  # fmt: skip
         scans: dict[str, ScanDetails] = {}
-        for each in appearances:
+        for each in results:
             if each.run_id == run_id and each.scan_id:
                 scans |= _scans(connection, [each.scan_id], "report")
-    return StoredUnit(unit, tuple(name for (name,) in family), appearances, scans)
+    return StoredUnit(unit, tuple(name for (name,) in family), results, scans)
 
 
 def read_scans(
@@ -246,7 +246,7 @@ def _scans(
     return {
         scan_id: ScanDetails(
             result=parse_result(result),
-            findings=tuple(PlacedFinding(**each) for each in findings[scan_id]),
+            findings=tuple(FindingWithLines(**each) for each in findings[scan_id]),
             components=tuple(Component(**each) for each in components[scan_id]),
             calls=tuple(Call(**each) for each in calls[scan_id]),
             effort=Effort(**dict(zip(Effort.model_fields, effort, strict=True))),

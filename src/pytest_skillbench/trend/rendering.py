@@ -92,7 +92,7 @@ def _table(series: Series, *, intervals: bool = False, dated: bool = True) -> li
         "commit": any(point.info.provenance.git_commit for point in points),
         "run": True,
         "date": dated,
-        "version": intervals and len({point.info.scanner.version for point in points}) > 1,
+        "version": len({point.info.scanner.version for point in points}) > 1,
         "units": True,
         "recall": True,
         "worst": any(
@@ -140,8 +140,7 @@ def _change(point: TrendPoint, change: CorpusChange) -> str:
         for metric, name in _CHARTED.items()
         if change.after.in_scope(metric)
     )
-    labels = ", by the new labels" if change.relabelled else ""
-    return f"{text} On the {counted(change.shared, 'unit')} in both runs{labels}, {moves}."
+    return f"{text} On the {counted(change.shared, 'unit')} in both runs, {moves}."
 
 
 def _move(name: str, before: str, after: str) -> str:
@@ -155,7 +154,10 @@ def _notes(series: Series) -> Iterator[str]:
     if series.rescored:
         yield f"All are scored by one policy. {wording.policy(points[-1].info)}"
     if any(point.runs > 1 for point in points):
-        yield "Where runs repeat the same measurement, the latest is shown, with the cost of all."
+        yield (
+            "Runs of one commit or build share a row. It shows the latest, a clean one if there "
+            "is one, with the cost of all."
+        )
     if any(point.rates["recall"].worst != point.rates["recall"].value for point in points):
         yield "The column worst is the recall if every unscored unit had been missed."
     if any(point.holdout_recall is not None for point in points):

@@ -7,7 +7,8 @@ import subprocess
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -27,13 +28,13 @@ from pytest_skillbench.store.database import LATEST, Store
 TREND_METRICS = ("recall", "fpr", COVERAGE)
 
 Step = list[RunInfo]
-"""The runs of one commit, scanner build and corpus, oldest first."""
+"""The runs that share a row. The last is the one shown: the latest, and a clean one if any."""
 _LONE_SUBSET = "the only run of its subset"
 
 
 @dataclass(frozen=True, slots=True)
 class CorpusChange:
-    """Between two runs, in units."""
+    """How the units of a run differ from those of the run before."""
 
     added: int
     removed: int
@@ -43,14 +44,14 @@ class CorpusChange:
     """The dataset's corrections are not the same."""
     shared: int
     before: Tally
-    """On the shared units, by the later run's labels."""
+    """On the units that have the same files and label in both runs."""
     after: Tally
 
 
 @dataclass(frozen=True, slots=True)
 class TrendPoint:
     info: RunInfo
-    """Of the latest run of its step, whose figures these are."""
+    """Of the run whose figures these are."""
     runs: int
     units: int
     rates: dict[str, Rate]
@@ -79,7 +80,7 @@ class Trend:
 
 
 def unfit_for_trend(info: RunInfo) -> str | None:
-    """Why its figures do not stand for its scope."""
+    """The reason to leave a run out, if its figures do not stand for all that it selected."""
     if info.ending.voided:
         return "void"
     if info.status is not Status.COMPLETE:
@@ -99,35 +100,30 @@ def like_with_like(infos: Iterable[RunInfo]) -> list[list[RunInfo]]:
 
 
 def steps(alike: Sequence[RunInfo], commit_times: Mapping[str, int]) -> list[Step]:
-    """In the order of their commits if all are known, since old commits may be measured late."""
+    """Groups runs by commit, or outside git by the scanner's build and the units.
+
+    Steps follow their commits' dates if all are known, since old commits may be measured late.
+    """
     if all(info.provenance.git_commit in commit_times for info in alike):
         alike = sorted(alike, key=lambda info: commit_times[info.provenance.git_commit or ""])
-    found: list[Step] = []
-    for info in alike:
-        if found and _state(found[-1][-1]) == _state(info):
-            found[-1].append(info)
-        else:
-            found.append([info])
-    return found
+    found: dict[object, Step] = {}
+    for number, (measured, runs) in enumerate(groupby(alike, _measured)):
+        step = list(runs)
+        # Outside git, going back to an earlier build is a step of its own.
+        found.setdefault(measured if step[0].provenance.git_commit else number, []).extend(step)
+    return [sorted(it, key=lambda info: not info.provenance.git_dirty) for it in found.values()]
 
 
-def _state(info: RunInfo) -> tuple[object, ...]:
-    """Without a clean commit or a full fingerprint, two runs may differ in ways that we miss."""
-    is_pinned = (
-        info.provenance.git_commit and not info.provenance.git_dirty
-    ) or info.scanner.reusable
-    unpinned = None if is_pinned else info.id
-    return (
-        info.provenance.git_commit,
-        bool(info.provenance.git_dirty),
-        info.scanner.fingerprint,
-        info.corpus_digest,
-        unpinned,
-    )
+def _measured(info: RunInfo) -> tuple[object, ...]:
+    """What the runs of one step have in common."""
+    if commit := info.provenance.git_commit:
+        return commit, info.scanner.version  # an installed scanner is upgraded with no commit
+    # Without a full fingerprint, two runs may differ in ways that we miss.
+    return info.scanner.fingerprint, info.corpus_digest, None if info.scanner.reusable else info.id
 
 
 def trend_point(run: Run, previous: Run | None, costs: Sequence[Total]) -> TrendPoint:
-    """``costs`` has one total for each run of the step."""
+    """One row of a trend. ``costs`` has one total for each run of the step."""
     figures = assess(run.with_info(gates=(), baseline=None))
     rates = {metric: figures.rates[metric] for metric in TREND_METRICS}
     held_out = figures.facets.get("part", {}).get("holdout")
@@ -149,14 +145,13 @@ def _corpus_change(previous: Run, run: Run) -> CorpusChange | None:
     later, earlier = hidden(run, previous)  # a scorecard has opaque ids, and a stored run has not
     assert earlier
     pairs, unpaired = pair_up(earlier, later)
-    relabelled = sum(pair.base[0].unit.label != pair.unit.label for pair in pairs)
-    added, removed, edited = map(
-        len, (unpaired.only_in_head, unpaired.only_in_base, unpaired.changed)
+    added, removed, edited, relabelled = map(
+        len, (unpaired.only_in_head, unpaired.only_in_base, unpaired.changed, unpaired.relabelled)
     )
     if not (added or removed or edited or relabelled):
         return None
     policy = later.info.policy
-    before = tally(marks(replace(row, unit=it.unit), policy) for it in pairs for row in it.base)
+    before = tally(marks(row, policy) for it in pairs for row in it.base)
     after = tally(marks(row, policy) for it in pairs for row in it.head)
     corrected = earlier.info.corpus.corrections != later.info.corpus.corrections
     return CorpusChange(added, removed, edited, relabelled, corrected, len(pairs), before, after)
@@ -165,7 +160,7 @@ def _corpus_change(previous: Run, run: Run) -> CorpusChange | None:
 def gather_trend(
     refs: Sequence[str], store: Store, rootdir: Path, criteria: Criteria, last: int
 ) -> Trend:
-    """Without ``refs``, every stored run. Each series has its ``last`` points."""
+    """The trend of ``refs``, or else of every stored run. Each series has its ``last`` points."""
     named = {run.info.id: run for run in (load_run(ref, store) for ref in refs)}
     if not refs:
         store.find(LATEST)  # refuses an empty database
@@ -220,7 +215,8 @@ def _cost(run: Run) -> Total:
 
 
 def _commit_times(commits: Iterable[str], folder: Path) -> dict[str, int]:
-    """Of those that the folder's repository has. A scorecard may hold any text for a commit."""
+    """The date of each commit that the folder's repository has."""
+    # A scorecard may hold any text for a commit.
     if asked := "".join(f"{it}\n" for it in commits if re.fullmatch("[0-9a-f]{40,64}", it)):
         command = ["git", "rev-list", "--no-walk", "--ignore-missing", "--timestamp", "--stdin"]
         with suppress(OSError, subprocess.SubprocessError):

@@ -45,7 +45,8 @@ SELECT
     facets, family, label_source, presumed, expect, planned.digest, files, size,
     scans.scan_id, coalesce(reused, false) AS reused,
     seconds, attempts, prompt_tokens, completion_tokens, cached_tokens, cost,
-    live_calls, replayed_calls, missing_calls, unmatched_calls, saved, missing_cost, answers
+    live_calls, replayed_calls, missing_calls, unmatched_calls, saved, missing_cost, answers,
+    staged_as, report, log, traceback
 FROM (
     SELECT units.*, unnest(range(1, runs.repeats + 1))::INTEGER AS repeat
     FROM units JOIN runs USING (run_id)
@@ -85,7 +86,8 @@ FROM (
         outcome = 'scored' AND threshold IS NOT NULL AND score IS NULL AS lacks_score
     FROM (
         SELECT
-            results.*,
+            -- These would bury the rest, and quote the skills, in every SELECT *.
+            results.* EXCLUDE (staged_as, report, log, traceback),
             coalesce(new_positive, runs.positive) AS positive,
             coalesce(new_threshold::DOUBLE, runs.threshold) AS threshold
         FROM results JOIN runs USING (run_id)
