@@ -2,11 +2,10 @@
 
 import pytest
 
-from pytest_skillbench.model.run import PlannedUnit
 from pytest_skillbench.model.scan import Scan
-from pytest_skillbench.model.unit import Label
-from pytest_skillbench.runs.reuse import EarlierScans
-from pytest_skillbench.runs.survey import Surveyed
+from pytest_skillbench.model.unit import Inline, Label, Unit
+from pytest_skillbench.runs.scanning import Task
+from pytest_skillbench.runs.survey import EarlierScans
 from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.journal import Journal, ScanEntry
 from support.runs import make_info, result_of
@@ -46,6 +45,6 @@ def earlier(tmp_path_factory):
 )
 def test_bytes_folder_name_and_repeat_must_all_match(earlier, digest, wanted, expected):
     unit_id, name, repeat = wanted
-    planned = PlannedUnit(unit_id, Label.BENIGN, {}, digest)
-    found = earlier.find(Surveyed(None, planned, name, None), repeat)
+    unit = Unit(unit_id, Label.BENIGN, Inline({}), {}, "table")
+    found = earlier.find(Task(unit, repeat, digest=digest, staged_as=name))
     assert (found and (found.unit_id, found.staged_as, found.repeat)) == expected

@@ -8,7 +8,7 @@ import pytest
 from pytest_skillbench.corpora.registry import load_corpus
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.policy import Policy
-from pytest_skillbench.model.scan import Failed, Finding
+from pytest_skillbench.model.scan import Failed, Finding, Scan
 from pytest_skillbench.model.unit import Corpus, Label, Unit, is_held_out
 from pytest_skillbench.plugin.collection import SkillMarks, shown_id
 from pytest_skillbench.plugin.console import Console
@@ -21,14 +21,18 @@ from pytest_skillbench.plugin.settings import (
     session_deadline,
     setting,
 )
-from pytest_skillbench.runs.benchmark import DEFAULT_SCANNER
+from pytest_skillbench.runs.benchmark import DEFAULT_SCANNER, check_upload
 from pytest_skillbench.runs.confinement import confine
-from pytest_skillbench.runs.on_demand import OnDemandScans
+from pytest_skillbench.runs.scanning import Job, ScanWorker
+from pytest_skillbench.runs.survey import EarlierScans, survey
 from pytest_skillbench.scanners.registry import load_scanner
+from pytest_skillbench.scanners.routing import CallTerms
+from pytest_skillbench.scanners.stopping import Stop
+from pytest_skillbench.staging.copy import sweep_abandoned
 from pytest_skillbench.store.database import Store
 
 _CORPORA = pytest.StashKey[dict[str, Corpus]]()
-_SCANS = pytest.StashKey[dict[tuple[str, str], OnDemandScans]]()
+_SCANS = pytest.StashKey[dict[tuple[str, str], "_FixtureScans"]]()
 _USAGE = 'Mark the test with the corpus to use, as in @pytest.mark.skillbench("demo").'
 
 
@@ -55,6 +59,40 @@ class _FixtureParam:
     corpus: Corpus
     unit: Unit
     scanner: str
+
+
+class _FixtureScans:
+    """Scans a corpus's units as tests ask for them, outside any run, and stores the scans."""
+
+    def __init__(self, config: pytest.Config, corpus: Corpus, scanner_name: str) -> None:
+        self._store = store = Store(database(config))
+        scanner = load_scanner(scanner_name, config.rootpath)
+        scanner = confine(scanner, corpus, store.path, asked=bool(setting(config, "sandbox")))
+        check_upload(corpus, scanner.info)
+        sweep_abandoned()
+        self.allowance = scanner.profile.allowance()
+        self._tasks = {task.unit.id: task for task in survey(corpus, corpus.units)}
+        self._earlier = EarlierScans(store, scanner.info, fresh=bool(setting(config, "fresh")))
+        self._scans: dict[str, Scan] = {}
+        self._stop = Stop()
+        terms = CallTerms(call_mode(config)).after(store.runs(), scanner.info)
+        job = Job(None, scanner, None, True, store.path, terms)
+        self._worker = ScanWorker(job, "tests", self._stop, Console(config).notify)
+
+    def scan(self, unit: Unit, deadline: float | None) -> Scan:
+        task = self._tasks[unit.id]
+        scan = self._scans.get(unit.id) or self._earlier.find_with_findings(task)
+        if scan is None:
+            if self._stop.reason:
+                raise SetupError(self._stop.reason)
+            entry, _ = self._worker.scan(task, deadline)
+            scan = self._scans[unit.id] = entry.scan
+        return scan
+
+    def close(self) -> None:
+        self._worker.close()
+        self._stop.close()
+        self._store.try_folding()
 
 
 class _ScanDeadlines:
@@ -143,17 +181,9 @@ def _matching(corpus: Corpus, wanted: Mapping[str, object]) -> list[Unit]:
     return units
 
 
-def _scans(config: pytest.Config, case: _FixtureParam) -> OnDemandScans:
+def _scans(config: pytest.Config, case: _FixtureParam) -> _FixtureScans:
     opened, key = config.stash.setdefault(_SCANS, {}), (case.corpus.info.location, case.scanner)
     if key not in opened:
-        scanner, asked = load_scanner(case.scanner, config.rootpath), setting(config, "sandbox")
-        opened[key] = OnDemandScans(
-            case.corpus,
-            confine(scanner, case.corpus, database(config), asked=bool(asked)),
-            Store(database(config)),
-            fresh=bool(setting(config, "fresh")),
-            notify=Console(config).notify,
-            calls=call_mode(config),
-        )
+        opened[key] = _FixtureScans(config, case.corpus, case.scanner)
         config.add_cleanup(opened[key].close)
     return opened[key]

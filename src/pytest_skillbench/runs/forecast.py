@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.policy import Cell
-from pytest_skillbench.model.scan import Failed, Outcome, Scan
+from pytest_skillbench.model.scan import Outcome, Scan
 from pytest_skillbench.model.unit import Label
 from pytest_skillbench.runs.plan import Plan
 from pytest_skillbench.runs.scanning import TaskKey
@@ -39,7 +39,7 @@ class Forecast:
 def forecast(plan: Plan, store: Store, calls: CallMode = CallMode.AUTO) -> Forecast:
     typical = store.typical_scan(plan.info.scanner)
     to_scan = len(plan.to_scan)
-    rejected = sum(isinstance(task.known, Failed) for task in plan.tasks)
+    rejected = sum(task.rejection is not None for task in plan.tasks)
     seconds = cost = least_cost = None if to_scan else 0.0
     if to_scan and typical:
         seconds = typical.seconds * to_scan / min(plan.info.provenance.workers, to_scan)
@@ -47,8 +47,7 @@ def forecast(plan: Plan, store: Store, calls: CallMode = CallMode.AUTO) -> Forec
         cost = least_cost = 0.0
     elif to_scan and typical and typical.cost is not None:
         recorded = typical.recorded if calls is CallMode.AUTO else ()
-        digests = {unit.id: unit.digest for unit in plan.units}
-        new = sum(digests[task.unit.id] not in recorded for task in plan.to_scan)
+        new = sum(task.digest not in recorded for task in plan.to_scan)
         cost, least_cost = typical.cost * to_scan, typical.cost * new
     return Forecast(
         labels=Counter(unit.label for unit in plan.units),

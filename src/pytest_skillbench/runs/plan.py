@@ -1,8 +1,7 @@
 """Freezes a run: every planned scan, which are known already, and the order of the rest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from pytest_skillbench.analysis.sequential import EarlyStop
 from pytest_skillbench.model.run import PlannedUnit, Run, RunInfo, Scope, id_marks
@@ -10,10 +9,9 @@ from pytest_skillbench.model.scan import Outcome, Result, Scored
 from pytest_skillbench.runs import joining
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.record import corpus_digest, new_run
-from pytest_skillbench.runs.reuse import EarlierScans
 from pytest_skillbench.runs.scanning import Task, TaskKey
 from pytest_skillbench.runs.scope import Selection, shuffle_key
-from pytest_skillbench.runs.survey import Surveyed, survey
+from pytest_skillbench.runs.survey import EarlierScans, survey
 
 
 @dataclass(frozen=True)
@@ -31,11 +29,6 @@ class Plan:
     @property
     def to_scan(self) -> list[Task]:
         return [task for task in self.tasks if task.known is None]
-
-
-class _Tasks(NamedTuple):
-    tasks: list[Task]
-    reused: dict[TaskKey, str]
 
 
 def make_plan(
@@ -72,12 +65,12 @@ def make_plan(
     elif request.budget is not None:  # what is scanned before the stop is then a fair sample
         tasks.sort(key=lambda task: (task.repeat, shuffle_key(task.unit.id, request.seed)))
     elif not keep_order:
-        tasks = _largest_first(tasks, {unit.id: unit.size or 0 for unit in units}, workers)
+        tasks = _largest_first(tasks, workers)
     return Plan(info, units, tasks, reused, early_stop, left_out)
 
 
-def _survey(benchmark: Benchmark, selection: Selection) -> dict[str, Surveyed]:
-    """All shards, so that each finds the same families and can prove that it belongs."""
+def _survey(benchmark: Benchmark, selection: Selection) -> dict[str, Task]:
+    """Surveys all shards, so that each finds the same families and can prove that it belongs."""
     units = selection.all_shards
     if benchmark.resumed:
         planned = {row.unit.id for row in benchmark.resumed.rows}
@@ -88,7 +81,7 @@ def _survey(benchmark: Benchmark, selection: Selection) -> dict[str, Surveyed]:
 def _record(
     benchmark: Benchmark,
     selection: Selection,
-    whole: dict[str, Surveyed],
+    whole: dict[str, Task],
     units: Sequence[PlannedUnit],
     *,
     workers: int,
@@ -128,7 +121,8 @@ def _record(
     return benchmark.judge.stamped(info)
 
 
-def _tasks(benchmark: Benchmark, chosen: Sequence[Surveyed]) -> _Tasks:
+def _tasks(benchmark: Benchmark, chosen: Sequence[Task]) -> tuple[list[Task], dict[TaskKey, str]]:
+    """A task for each repeat, with its result if that is known, and the reused scans' ids."""
     request, resumed = benchmark.request, benchmark.resumed
     earlier = EarlierScans(benchmark.store, benchmark.scanner.info, fresh=request.fresh)
     kept: dict[TaskKey, Result] = {
@@ -137,14 +131,14 @@ def _tasks(benchmark: Benchmark, chosen: Sequence[Surveyed]) -> _Tasks:
         if isinstance(row.result, Scored)
     }
     tasks, reused = [], {}
-    for surveyed in chosen:
+    for first in chosen:
         for repeat in range(1, request.repeats + 1):
-            key = (surveyed.unit.id, repeat)
-            known = surveyed.rejection or kept.get(key)
-            if known is None and (scan := earlier.find(surveyed, repeat)):
-                known, reused[key] = scan.result, scan.scan_id
-            tasks.append(Task(surveyed.unit, repeat, surveyed.planned.digest, known))
-    return _Tasks(tasks, reused)
+            task = first if repeat == 1 else replace(first, repeat=repeat)
+            known = task.rejection or kept.get(task.key)
+            if known is None and (scan := earlier.find(task)):
+                known, reused[task.key] = scan.result, scan.scan_id
+            tasks.append(replace(task, known=known) if known else task)
+    return tasks, reused
 
 
 def _skipped_by_resume(run: Run, tasks: Sequence[Task]) -> int:
@@ -154,10 +148,10 @@ def _skipped_by_resume(run: Run, tasks: Sequence[Task]) -> int:
     return len(unreached.difference(task.key for task in tasks))
 
 
-def _largest_first(tasks: list[Task], sizes: dict[str, int], workers: int) -> list[Task]:
-    """So that no long scan trails at the end. What needs no scan goes last, to fill the gaps."""
+def _largest_first(tasks: list[Task], workers: int) -> list[Task]:
+    """Orders by size, so that no long scan trails at the end. What needs no scan goes last."""
     todo = [task for task in tasks if task.known is None]
-    todo.sort(key=lambda task: (-sizes[task.unit.id], task.repeat, shuffle_key(task.unit.id)))
+    todo.sort(key=lambda task: (-(task.size or 0), task.repeat, shuffle_key(task.unit.id)))
     ordered = todo + [task for task in tasks if task.known is not None]
     if workers == 1 or len(ordered) < 2 * workers:
         return ordered

@@ -178,8 +178,8 @@ class LiveRun:
             links = tuple((*key, scan_id) for key, scan_id in plan.reused.items())
             yield ReuseEntry(run_id=plan.info.id, scans=links)
         for task in plan.tasks:
-            if isinstance(task.known, Failed):
-                yield self._entry(task, unscanned(task.known))
+            if task.rejection:
+                yield self._entry(task, unscanned(task.rejection))
         yield from plan_entries(plan.info, () if self._resumed else plan.units)
 
     def _entry(self, task: Task, scan: Scan) -> ScanEntry:

@@ -1,6 +1,7 @@
 """Makes the further scans that a comparison asks for, once a run's own scans are done."""
 
 from contextlib import closing
+from dataclasses import replace
 from functools import cache
 
 from pytest_skillbench.analysis.comparison import compare
@@ -10,9 +11,8 @@ from pytest_skillbench.model.run import Row
 from pytest_skillbench.model.scan import NEVER_REACHED
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.recorder import LiveRun
-from pytest_skillbench.runs.reuse import EarlierScans
-from pytest_skillbench.runs.scanning import Job, ScanWorker, Task
-from pytest_skillbench.runs.survey import survey
+from pytest_skillbench.runs.scanning import Job, ScanWorker
+from pytest_skillbench.runs.survey import EarlierScans, survey
 from pytest_skillbench.scanners.routing import Notify
 
 # Rescans are numbered past any run's repeats. So they get new answers from a model, and only a
@@ -33,24 +33,21 @@ def rescan_flips(benchmark: Benchmark, live: LiveRun, job: Job, notify: Notify) 
     base = with_real_ids(base, planned)
     scanner = benchmark.scanner.info
     earlier = cache(lambda: EarlierScans(store, scanner, fresh=request.fresh))
-    findings = cache(lambda: store.findings_by_scan(scanner.fingerprint))
 
     def scan_again(unit_id: str, number: int) -> Row:
-        unit, repeat = planned[unit_id], _FIRST_REPEAT + number
-        (surveyed,) = survey(benchmark.corpus, [units[unit_id]], request.blind)
-        if known := earlier().find(surveyed, repeat):
-            result, found = known.result, findings().get(known.scan_id, [])
-        elif live.stop.reason:
-            return Row(unit, NEVER_REACHED)
-        else:
-            entry, unsaved = worker.scan(
-                Task(units[unit_id], repeat, unit.digest), head.info.provenance.deadline
-            )
-            live.add(entry, unsaved=unsaved)
-            result, found = entry.scan.result, list(entry.scan.findings)
-        return Row(
-            unit, result, rules=tuple(it.rule for it in found if it.rule and not it.artefact)
+        unit, (surveyed,) = (
+            planned[unit_id],
+            survey(benchmark.corpus, [units[unit_id]], request.blind),
         )
+        task = replace(surveyed, repeat=_FIRST_REPEAT + number, digest=unit.digest)
+        if (scan := earlier().find_with_findings(task)) is None:
+            if live.stop.reason:
+                return Row(unit, NEVER_REACHED)
+            entry, unsaved = worker.scan(task, head.info.provenance.deadline)
+            live.add(entry, unsaved=unsaved)
+            scan = entry.scan
+        rules = tuple(it.rule for it in scan.findings if it.rule and not it.artefact)
+        return Row(unit, scan.result, rules=rules)
 
     with closing(ScanWorker(job, "rescans", live.stop, notify)) as worker:
         live.note(rescans=rescan(base, head, compare(base, head), scan_again))

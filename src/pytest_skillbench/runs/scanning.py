@@ -9,6 +9,7 @@ from pathlib import Path
 from pytest_skillbench.gateway.client import RecordingSource
 from pytest_skillbench.gateway.protocol import Subject
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
+from pytest_skillbench.model.run import PlannedUnit
 from pytest_skillbench.model.scan import Effort, Failed, Outcome, Result, Scan, Scored
 from pytest_skillbench.model.unit import Unit
 from pytest_skillbench.scanners.client import ScannerClient, SharedSockets
@@ -20,6 +21,7 @@ from pytest_skillbench.staging.tree import LINK, RejectedError, open_tree
 from pytest_skillbench.store.journal import Journal, ScanEntry
 
 TaskKey = tuple[str, int]
+"""A unit's id and a repeat, which name a task within its run."""
 LINK_LEFT_OUT = "link_left_out"
 # Why a unit is not_scanned, when that also stops the run.
 SETUP_FAILED, HOST_FAULT, SCANNER_CHANGED = "setup_failed", "host_fault", "scanner_changed"
@@ -35,17 +37,49 @@ _UNIT_CHANGED = Failed(
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """One planned scan, and one test item."""
+    """One scan of a unit, and the parameter of its test item.
 
-    unit: Unit
+    ``survey`` fills in what it measures, and the plan what is known already.
+    """
+
+    unit: Unit = field(repr=False)  # pytest prints parameters, and a unit may hold its text
     repeat: int = 1
+    run: int = 0
+    """Its run's position among the runs of one command."""
     digest: str | None = None
-    known: Result | None = None
+    files: int | None = None
+    size: int | None = None
+    staged_as: str | None = None
+    """The name of the folder that the scanner gets."""
+    family: str | None = None
+    known: Result | None = field(default=None, repr=False)
     """Its result, if it needs no scan: it is reused, rejected, or kept by a resume."""
 
     @property
     def key(self) -> TaskKey:
         return self.unit.id, self.repeat
+
+    @property
+    def rejection(self) -> Failed | None:
+        """Why the unit cannot be staged. No other failure is known in advance."""
+        return self.known if isinstance(self.known, Failed) else None
+
+    @property
+    def planned(self) -> PlannedUnit:
+        """The unit as a run records it."""
+        unit = self.unit
+        return PlannedUnit(
+            id=unit.id,
+            label=unit.label,
+            facets=unit.facets,
+            digest=self.digest,
+            files=self.files,
+            size=self.size,
+            label_source=unit.label_source,
+            presumed=unit.presumed,
+            family=self.family,
+            expect=unit.expect,
+        )
 
 
 @dataclass(frozen=True)

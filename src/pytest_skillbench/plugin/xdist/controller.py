@@ -174,7 +174,7 @@ class XdistController:
 
 
 def _bare(task: Task) -> Task:
-    return Task(replace(task.unit, content=_ELSEWHERE), task.repeat, task.digest, task.known)
+    return replace(task, unit=replace(task.unit, content=_ELSEWHERE))
 
 
 def _spooled(tasks: Iterable[Task], folder: Path) -> list[Task]:
