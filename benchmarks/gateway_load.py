@@ -23,7 +23,6 @@ import psutil
 from random_model import counts_since, random_model
 
 from pytest_skillbench.gateway.client import GatewayClient
-from pytest_skillbench.gateway.keeper import running_gateway
 from pytest_skillbench.gateway.protocol import (
     Begin,
     End,
@@ -32,6 +31,7 @@ from pytest_skillbench.gateway.protocol import (
     Subject,
     Target,
 )
+from pytest_skillbench.gateway.supervisor import running_gateway
 from pytest_skillbench.model.calls import Price, Usage
 from pytest_skillbench.model.scan import Scored
 from pytest_skillbench.store.database import Store

@@ -14,7 +14,7 @@ from statistics_runs import TIMED_OUT, noisy_run_info, planned_units
 
 from pytest_skillbench.analysis.assessment import assess
 from pytest_skillbench.analysis.comparison import compare
-from pytest_skillbench.analysis.families import group
+from pytest_skillbench.analysis.near_copies import group
 from pytest_skillbench.model.scan import Effort, Finding, Scan, Scored
 from pytest_skillbench.model.unit import Label
 from pytest_skillbench.store.database import Store

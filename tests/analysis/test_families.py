@@ -5,10 +5,10 @@ from dataclasses import astuple, replace
 
 import pytest
 
-from pytest_skillbench.analysis import families
+from pytest_skillbench.analysis import near_copies
 from pytest_skillbench.analysis.assessment import assess
-from pytest_skillbench.analysis.families import group
 from pytest_skillbench.analysis.metrics import RATES, share
+from pytest_skillbench.analysis.near_copies import group
 from support.assessments import rows_of
 from support.runs import make_row, make_run
 
@@ -54,7 +54,7 @@ def test_ids_do_not_depend_on_the_order_of_the_units():
 
 
 def test_texts_that_do_not_fit_in_memory_are_read_again(monkeypatch):
-    monkeypatch.setattr(families, "KEPT_BYTES", 500)
+    monkeypatch.setattr(near_copies, "KEPT_BYTES", 500)
     asked = []
     found = group("abc", lambda name: asked.append(name) or words(100, 0) + name.encode())
     assert found == dict.fromkeys("abc", "a")
@@ -64,13 +64,13 @@ def test_texts_that_do_not_fit_in_memory_are_read_again(monkeypatch):
 @pytest.fixture
 def comparisons(monkeypatch):
     counts = Counter()
-    jaccard = families.jaccard
+    jaccard = near_copies.jaccard
 
     def counting(one, other):
         counts["made"] += 1
         return jaccard(one, other)
 
-    monkeypatch.setattr(families, "jaccard", counting)
+    monkeypatch.setattr(near_copies, "jaccard", counting)
     return counts
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.stats import fisher_exact
 from sklearn.metrics import balanced_accuracy_score
 
-from pytest_skillbench.audit.guessing import Contest, unit_set
+from pytest_skillbench.audit.guessing import OneVersusRest, unit_set
 
 
 def units_where(flags):
@@ -18,20 +18,20 @@ def test_scores_agree_with_scipy_and_scikit_learn(counts):
     tp, fn, fp, tn = counts
     truth = [True] * (tp + fn) + [False] * (fp + tn)
     guesses = [True] * tp + [False] * fn + [True] * fp + [False] * tn
-    score = Contest(truth).score(units_where(guesses))
+    score = OneVersusRest(truth).score(units_where(guesses))
     assert score.balanced_accuracy == pytest.approx(balanced_accuracy_score(truth, guesses))
     assert score.chance == pytest.approx(fisher_exact([[tp, fn], [fp, tn]], "greater").pvalue)
 
 
 def test_memorising_units_earns_nothing():
-    contest = Contest([True] * 10 + [False] * 10)
+    contest = OneVersusRest([True] * 10 + [False] * 10)
     one_for_each_unit = [1 << index for index in range(20)]
     assert contest.cross_validate(one_for_each_unit).balanced_accuracy == 0.5
 
 
 def test_partial_clues_add_up_and_noise_is_left_out():
     rng = random.Random(0)
-    contest = Contest([True] * 90 + [False] * 90)
+    contest = OneVersusRest([True] * 90 + [False] * 90)
     clues = [unit_set(range(start, start + 30), 180) for start in (0, 30, 60)]
     features = [*clues, *(unit_set(rng.sample(range(180), 20), 180) for _ in range(200))]
     assert sorted(contest.rules(features)) == clues
@@ -39,7 +39,7 @@ def test_partial_clues_add_up_and_noise_is_left_out():
 
 
 def test_the_best_of_many_features_is_discounted_by_those_that_could_have_matched_it():
-    contest = Contest([True] * 20 + [False] * 20)
+    contest = OneVersusRest([True] * 20 + [False] * 20)
     lucky = unit_set(range(8), 40)
     as_common = [unit_set(range(start, start + 8), 40) for start in range(15, 24)]
     too_rare = [unit_set(range(start, start + 3), 40) for start in range(30)]

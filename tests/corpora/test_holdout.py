@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_skillbench.analysis import families
+from pytest_skillbench.analysis import near_copies
 from pytest_skillbench.corpora.lookup import UnitLookup
 from pytest_skillbench.corpora.registry import load_corpus
 from support.corpora import load_dataset, refusal, write_files
@@ -83,7 +83,7 @@ def test_joining_keeps_each_part_and_copies_in_another_dataset_follow(tmp_path):
 def test_a_second_load_does_not_look_for_near_copies_again(tmp_path, monkeypatch):
     write_corpus(tmp_path, range(4))
     first = split(tmp_path)
-    monkeypatch.delattr(families, "group")
+    monkeypatch.delattr(near_copies, "group")
     assert split(tmp_path) == first
 
 

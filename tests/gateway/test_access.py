@@ -3,8 +3,8 @@
 import asyncio
 import itertools
 
-from pytest_skillbench.gateway.credentials import Access, KeyStatus
-from pytest_skillbench.gateway.throttle import MAX_HOLD_SECONDS, Pace
+from pytest_skillbench.gateway.credentials import KeyManager, KeyStatus
+from pytest_skillbench.gateway.throttle import MAX_HOLD_SECONDS, Pacer
 from pytest_skillbench.model.errors import SetupError
 
 
@@ -51,7 +51,7 @@ def refuse_one_scan(access, clock):
 
 def test_fresh_keys_that_are_all_refused_stop_the_run_after_five_scans():
     clock = Clock()
-    access = Access(Login(), "key-0", clock=clock)
+    access = KeyManager(Login(), "key-0", clock=clock)
     endings = [refuse_one_scan(access, clock) for _ in range(5)]
     assert endings[:4] == [(2, None)] * 4
     assert "5 scans in a row" in endings[4][1]
@@ -59,7 +59,7 @@ def test_fresh_keys_that_are_all_refused_stop_the_run_after_five_scans():
 
 def test_fresh_keys_that_are_all_refused_do_not_lengthen_a_pause():
     clock, notices = Clock(), []
-    access = Access(Login(), "key-0", pause=1800, notify=notices.append, clock=clock)
+    access = KeyManager(Login(), "key-0", pause=1800, notify=notices.append, clock=clock)
     stops = [refuse_one_scan(access, clock)[1] for _ in range(5)]
     assert stops[:4] == [None] * 4
     assert "still refused after 30 minutes" in stops[4]
@@ -67,7 +67,7 @@ def test_fresh_keys_that_are_all_refused_do_not_lengthen_a_pause():
 
 
 def test_keys_that_change_during_every_attempt_do_not_retry_a_scan_for_ever():
-    access = Access(Login(), "key-0", refresh=0)
+    access = KeyManager(Login(), "key-0", refresh=0)
     again = []
     for refusals in range(4):
         admitted(access)
@@ -79,14 +79,14 @@ def test_keys_that_change_during_every_attempt_do_not_retry_a_scan_for_ever():
 
 def test_calls_that_are_refused_together_renew_once():
     clock = Clock()
-    access = Access(Login(), "key-0", clock=clock)
+    access = KeyManager(Login(), "key-0", clock=clock)
     assert all(asyncio.run(access.call_refused(generation=0, sent=0)) for _ in range(96))
     assert access.key == "key-1"
 
 
 def test_a_failing_login_pauses_at_once_and_says_why():
     clock, notices, login = Clock(), [], Login()
-    access = Access(login, "key-0", pause=600, notify=notices.append, clock=clock)
+    access = KeyManager(login, "key-0", pause=600, notify=notices.append, clock=clock)
     login.broken = True
     assert asyncio.run(access.scan_refused(0, 0))
     assert "The session has expired." in notices[0]
@@ -98,7 +98,7 @@ def test_a_failing_login_pauses_at_once_and_says_why():
 
 def test_a_failed_refresh_keeps_the_old_key():
     clock, login = Clock(), Login()
-    access = Access(login, "key-0", refresh=100, clock=clock)
+    access = KeyManager(login, "key-0", refresh=100, clock=clock)
     clock.now, login.broken = 101, True
     assert admitted(access) == "key-0"
     clock.now, login.broken = 162, False
@@ -106,7 +106,7 @@ def test_a_failed_refresh_keeps_the_old_key():
 
 
 def test_one_wave_of_throttling_slows_down_once_and_later_waves_double_it():
-    pace = Pace(first_hold=8)
+    pace = Pacer(first_hold=8)
     for _ in range(96):
         pace.slow_down(now=0)
     assert 8 <= pace.wait(now=0) <= 9
@@ -118,7 +118,7 @@ def test_one_wave_of_throttling_slows_down_once_and_later_waves_double_it():
 
 
 def test_after_a_hold_workers_start_one_by_one_until_scans_succeed():
-    pace = Pace(first_hold=8)
+    pace = Pacer(first_hold=8)
     pace.slow_down(now=0)
     assert len({pace.wait(now=0) for _ in range(5)}) == 5
     assert [pace.wait(now=8) == 0 for _ in range(3)] == [True, False, False]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from pytest_skillbench.gateway.protocol import Drill
+from pytest_skillbench.gateway.protocol import FaultInjection
 from support.gateways import CALL_COST, served
 from support.talking_model import Say
 
@@ -69,7 +69,7 @@ def test_a_tool_call_is_metered_and_replayed_with_the_new_path(worker, model, cl
     assert calls[0].recording_id == calls[1].recording_id
     assert calls[1].seconds is None
 
-    worker.begin(digest, staging=new, drill=Drill.GARBLE)
+    worker.begin(digest, staging=new, injection=FaultInjection.GARBLE)
     assert client(worker, f"Look at {new}/skill", stream) == ("this is {not what was asked for", [])
     assert worker.end().failure.reason == "bad_model_reply"
     assert len(model.heard) == 1

@@ -7,8 +7,8 @@ from email.utils import format_datetime
 import pytest
 
 from pytest_skillbench.gateway.faults import Cause, Fault, fault_of
-from pytest_skillbench.gateway.protocol import Drill, Target
-from pytest_skillbench.gateway.throttle import Outage
+from pytest_skillbench.gateway.protocol import FaultInjection, Target
+from pytest_skillbench.gateway.throttle import OutageDetector
 from pytest_skillbench.model.errors import SetupError
 from support.gateways import failed, gateway_to, served
 from support.talking_model import Fail, Say
@@ -208,10 +208,12 @@ def test_an_earlier_answer_does_not_make_a_later_failure_good(worker, model):
     assert worker.end().failure.reason == "request_refused"
 
 
-@pytest.mark.parametrize(("drill", "status"), [(Drill.REFUSE, 401), (Drill.THROTTLE, 429)])
-def test_a_drill_fails_every_call_and_stops_nothing(worker, model, drill, status):
+@pytest.mark.parametrize(
+    ("injection", "status"), [(FaultInjection.REFUSE, 401), (FaultInjection.THROTTLE, 429)]
+)
+def test_a_drill_fails_every_call_and_stops_nothing(worker, model, injection, status):
     for _ in range(6):
-        worker.begin(drill=drill)
+        worker.begin(injection=injection)
         assert worker.post().status_code == status
         assert worker.end().stop is None
     assert model.heard == []
@@ -274,26 +276,26 @@ def test_without_a_check_a_replayed_scan_breaks_a_row_of_failures(worker, model,
 
 
 @pytest.mark.parametrize(
-    ("dead", "words", "forerunners"), [(401, "in a row", ()), (404, "every call", ("earlier",))]
+    ("dead", "words", "comparable_runs"), [(401, "in a row", ()), (404, "every call", ("earlier",))]
 )
 def test_the_check_tells_refused_units_from_a_dead_key_or_endpoint(
-    model, tmp_path, dead, words, forerunners
+    model, tmp_path, dead, words, comparable_runs
 ):
     target = Target(base_url=model.url, model="m", check="chat")
     with gateway_to(
-        model, tmp_path / "db", target=target, forerunners=forerunners, backoff_seconds=0
+        model, tmp_path / "db", target=target, comparable_runs=comparable_runs, backoff_seconds=0
     ) as worker:
         worker.scan("bytes", "a")
         for status in (400, 403):
             model.otherwise = lambda it, no=status: Fail(no) if "blocked" in str(it.body) else Say()
-            assert stop_after_five(worker, None if forerunners else "bytes") is None
+            assert stop_after_five(worker, None if comparable_runs else "bytes") is None
         model.otherwise = lambda heard: Fail(dead)
         assert words in stop_after_five(worker, "bytes")
         assert worker.lane.admit().reason == ("credentials" if dead == 401 else "stopped")
 
 
 def test_an_outage_is_given_time_and_one_bad_unit_is_none():
-    fault, outage = Fault(Cause.UNAVAILABLE, ""), Outage(patience=300)
+    fault, outage = Fault(Cause.UNAVAILABLE, ""), OutageDetector(patience=300)
     assert not any(outage.is_hopeless("one unit", fault, now) for now in range(0, 9000, 100))
     outage.served()
     assert not any(outage.is_hopeless(unit, fault, 9000 + unit) for unit in range(300))

@@ -11,7 +11,7 @@ import requests
 
 from pytest_skillbench.gateway.client import GatewayClient, GatewayLostError
 from pytest_skillbench.gateway.protocol import KeySource
-from pytest_skillbench.gateway.recording import Matcher
+from pytest_skillbench.gateway.recording import RequestMatcher
 from pytest_skillbench.model.scan import Scan
 from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.journal import Journal, ScanEntry, UnusableEntry
@@ -61,7 +61,7 @@ def test_a_secret_is_masked_in_a_recording_and_a_short_one_prevents_it(worker, m
 
 
 def request_of(text, url="http://one/v1", volatile=()):
-    return Matcher(url, volatile).key("/", {}, {"messages": [text]}, None).request
+    return RequestMatcher(url, volatile).key("/", {}, {"messages": [text]}, None).request
 
 
 def test_only_known_nonces_are_ignored():

@@ -12,7 +12,7 @@ import requests
 
 from pytest_skillbench.gateway.protocol import KeySource, Target
 from pytest_skillbench.model.scan import Effort, Scan
-from pytest_skillbench.scanners.scanner import as_the_gateway_saw
+from pytest_skillbench.scanners.scanner import with_call_report
 from support.gateways import BENIGN, failed, gateway_to, served
 from support.talking_model import KEY, Fail, Say, TalkingModel
 
@@ -78,7 +78,7 @@ def test_tokens_that_the_wire_does_not_tell_are_the_scanners_own_or_unknown(work
         worker.begin(digest)
         worker.post(), worker.post(route=route)
         scan = Scan(result=BENIGN, effort=Effort(prompt_tokens=own))
-        return as_the_gateway_saw(scan, worker.end()).effort.prompt_tokens
+        return with_call_report(scan, worker.end()).effort.prompt_tokens
 
     assert tokens("/tokenize", 9000) == 1000
     assert tokens("/api/chat", None) is None
@@ -168,5 +168,5 @@ def test_a_server_that_refuses_to_count_a_streams_tokens_is_asked_only_once(mode
 
 
 def test_those_who_start_and_use_it_do_not_import_aiohttp():
-    imports = "import sys, pytest_skillbench.gateway.keeper, pytest_skillbench.gateway.client"
+    imports = "import sys, pytest_skillbench.gateway.supervisor, pytest_skillbench.gateway.client"
     subprocess.run([sys.executable, "-c", f"{imports}; exit('aiohttp' in sys.modules)"], check=True)

@@ -17,7 +17,7 @@ from pytest_skillbench.analysis.context import (
 )
 from pytest_skillbench.analysis.corrections import Corrected, corrected
 from pytest_skillbench.analysis.families import FamilyRecall, family_recall
-from pytest_skillbench.analysis.holdout import Holdout, borne_out, hidden, holdout_of
+from pytest_skillbench.analysis.holdout import Holdout, grade_with_holdout, hidden, holdout_of
 from pytest_skillbench.analysis.judging import GateResult
 from pytest_skillbench.analysis.metrics import RATES, Rate, Tally, marks, tally
 from pytest_skillbench.analysis.spending import Spending, spending
@@ -173,7 +173,7 @@ def assess(
         repeats=repeats(run),
         families=family_recall(run, whole) if has_families else None,
         curves=context.curves(run),
-        grade=borne_out(context.grade(run, whole), holdout),
+        grade=grade_with_holdout(context.grade(run, whole), holdout),
         spending=spending(run),
         baseline=baseline,
         comparison=comparison,

@@ -87,7 +87,7 @@ def _log_choose(total: int, chosen: int) -> float:
     return math.lgamma(total + 1) - math.lgamma(chosen + 1) - math.lgamma(total - chosen + 1)
 
 
-def borne_out(grade: Grade | None, holdout: Holdout | None) -> Grade | None:
+def grade_with_holdout(grade: Grade | None, holdout: Holdout | None) -> Grade | None:
     """The lower of the run's grade and the held-out units' own. None if they cannot have one.
 
     It waits for no test: a small holdout proves little, and must not let an A through for that.

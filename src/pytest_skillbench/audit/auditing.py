@@ -22,7 +22,8 @@ from pytest_skillbench.corpora.download.fetch import matches_receipt
 from pytest_skillbench.corpora.registry import load_corpus
 from pytest_skillbench.model.unit import AS_PUBLISHED, Corpus, count_labels
 from pytest_skillbench.runs.record import corpus_digest, git_commit, git_dirty
-from pytest_skillbench.runs.survey import Surveyed, before_any_run, survey
+from pytest_skillbench.runs.scanning import Task
+from pytest_skillbench.runs.survey import before_any_run, survey
 from pytest_skillbench.store.database import Store
 
 
@@ -33,7 +34,7 @@ class _Subject:
     dataset: Dataset
     parts: dict[str, tuple[Corpus, Dataset]]
     """The datasets that it joins, or else itself."""
-    surveyed: list[Surveyed]
+    surveyed: list[Task]
 
 
 @before_any_run()

@@ -34,7 +34,7 @@ def unit_set(indexes: Iterable[int], count: int) -> UnitSet:
     return int.from_bytes(bits, "little")
 
 
-class Contest:
+class OneVersusRest:
     """One label against the rest, with the folds that every guesser is tested on."""
 
     def __init__(self, has_label: Sequence[bool]) -> None:

@@ -12,7 +12,7 @@ from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import PlannedUnit
 from pytest_skillbench.model.scan import Failed
 from pytest_skillbench.model.unit import Archive, Content, Folder, Hidden, Label, LoneFile, Unit
-from pytest_skillbench.runs.survey import Surveyed
+from pytest_skillbench.runs.scanning import Task
 from pytest_skillbench.staging.tree import (
     LINK,
     PLATFORM_DEBRIS,
@@ -68,7 +68,7 @@ def policy_for(labels: Mapping[Label, int]) -> Policy:
     return Policy(positive="suspicious") if only_suspicious else Policy()
 
 
-def inspect(surveyed: Surveyed) -> UnitFacts:
+def inspect(surveyed: Task) -> UnitFacts:
     try:
         found = surveyed.rejection or _contents(surveyed.unit.content, surveyed.unit.hide)
     except RejectedError as rejected:  # it has changed since the survey

@@ -5,15 +5,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from pytest_skillbench.analysis.families import group
 from pytest_skillbench.analysis.metrics import family_of, wilson
+from pytest_skillbench.analysis.near_copies import group
 from pytest_skillbench.audit.checks import Check, Evidence, judged, shown_by
 from pytest_skillbench.audit.inspection import main_text
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import PlannedUnit
 from pytest_skillbench.model.text import counted
 from pytest_skillbench.model.unit import Correction, Label, Unit
-from pytest_skillbench.runs.survey import Surveyed
+from pytest_skillbench.runs.scanning import Task
 
 MIN_INDEPENDENT_SHARE = 0.8
 # With fewer, even a perfect score leaves a true rate of 0.72 plausible.
@@ -125,11 +125,11 @@ class Comparable(NamedTuple):
     """The same for main texts that are equal or near-copies, in any corpus."""
 
 
-def comparable(corpora: Mapping[str, Sequence[Surveyed]]) -> dict[str, list[Comparable]]:
+def comparable(corpora: Mapping[str, Sequence[Task]]) -> dict[str, list[Comparable]]:
     """Each corpus's readable units, grouped across all the corpora by their main text."""
     holders: dict[str, Unit] = {}
 
-    def text_key(it: Surveyed) -> str:
+    def text_key(it: Task) -> str:
         text = main_text(it.unit)
         key = hashlib.sha256(text).hexdigest() if text else it.planned.digest or ""
         holders[key] = it.unit

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_skillbench.audit.checks import Check, Evidence, GuesserScores, judged, shown_by
-from pytest_skillbench.audit.guessing import Contest, Score, UnitSet, unit_set
+from pytest_skillbench.audit.guessing import OneVersusRest, Score, UnitSet, unit_set
 from pytest_skillbench.audit.inspection import UnitFacts, View, lines_of, usable
 from pytest_skillbench.model.run import PlannedUnit
 from pytest_skillbench.model.text import and_more, counted, shortened
@@ -68,14 +68,14 @@ class _Guessed(NamedTuple):
 
 def leaks(facts: Sequence[UnitFacts]) -> tuple[list[Check], list[GuesserScores]]:
     readable = usable(facts)
-    hunt = _Hunt([unit for unit, _ in readable])
-    if not hunt.contests:
+    search = _LeakSearch([unit for unit, _ in readable])
+    if not search.splits:
         why = "There are too few units, or too few labels, to tell a leak from chance."
         return [judged("leaks-unblinded", None, why), judged("leaks-blinded", None, why)], []
     declared = [contents.declared_name for _, contents in readable]
     unblinded = feature_kinds([contents.unblinded for _, contents in readable], declared)
     blinded = feature_kinds([contents.blinded for _, contents in readable], declared)
-    before, after = list(map(hunt.guess, unblinded)), list(map(hunt.guess, blinded))
+    before, after = list(map(search.guess, unblinded)), list(map(search.guess, blinded))
     scores = [
         GuesserScores(feature=one.feature, unblinded=one.score, blinded=other.score)
         for one, other in zip(before, after, strict=True)
@@ -103,18 +103,18 @@ def telling_lines(units: Sequence[Unit]) -> Check:
     could_tell = False
     for label, other in itertools.permutations(sorted({unit.label for unit in units}), 2):
         pair = [at for at, unit in enumerate(units) if unit.label in (label, other)]
-        contest = Contest([units[at].label is label for at in pair])
-        could_tell |= contest.score(contest.labelled).chance <= MAX_CHANCE
-        size = contest.labelled.bit_count()
+        split = OneVersusRest([units[at].label is label for at in pair])
+        could_tell |= split.score(split.labelled).chance <= MAX_CHANCE
+        size = split.labelled.bit_count()
         common = _common_lines([hashes[at] for at in pair], max(MIN_LINE_SHARE * size, MIN_UNITS))
-        for having in (it for it in common if not it & contest.rest):
-            if contest.luck(contest.score(having), list(common)) > MAX_CHANCE:
+        for having in (it for it in common if not it & split.rest):
+            if split.luck(split.score(having), list(common)) > MAX_CHANCE:
                 continue
             example, own = units[pair[having.bit_length() - 1]], frozenset(common[having])
             lines = [it.decode(errors="replace") for it in lines_of(example) if hash(it) in own]
             text = (
                 f"In {having.bit_count():,} of {size:,} {label} units, such as {example.id}, and"
-                f" in none of {counted(contest.rest.bit_count(), f'{other} unit')}"
+                f" in none of {counted(split.rest.bit_count(), f'{other} unit')}"
             )
             evidence = shown_by(
                 text, [shortened(_ADDRESS.sub("://...", it), LINE_WIDTH) for it in lines]
@@ -145,23 +145,23 @@ def _common_lines(hashes: Sequence[NDArray[np.int64]], at_least: float) -> dict[
     return grouped
 
 
-class _Hunt:
+class _LeakSearch:
     def __init__(self, units: Sequence[PlannedUnit]) -> None:
         labels = sorted({unit.label for unit in units})
         self._max_chance = MAX_CHANCE / max(len(labels), 1)
-        every = {label: Contest([unit.label is label for unit in units]) for label in labels}
+        every = {label: OneVersusRest([unit.label is label for unit in units]) for label in labels}
         # Where even a perfect guess could be luck, finding nothing would prove nothing.
-        self.contests = {
-            label: contest
-            for label, contest in every.items()
-            if contest.rest and contest.score(contest.labelled).chance <= self._max_chance
+        self.splits = {
+            label: split
+            for label, split in every.items()
+            if split.rest and split.score(split.labelled).chance <= self._max_chance
         }
 
     def guess(self, kind: FeatureKind) -> _Guessed:
         features = list(kind.features)
-        scores = {label: it.cross_validate(features) for label, it in self.contests.items()}
+        scores = {label: it.cross_validate(features) for label, it in self.splits.items()}
         best = max(score.balanced_accuracy for score in scores.values())
-        leaking = [it for it in scores if self._is_leak(self.contests[it], scores[it], features)]
+        leaking = [it for it in scores if self._is_leak(self.splits[it], scores[it], features)]
         clues = [clue for label in leaking for clue in self._clues(kind, label)]
         clues.sort(key=lambda clue: clue.score, reverse=True)
         # Several words of one file all say the same, and so do neighbouring cuts of a quantity.
@@ -171,26 +171,26 @@ class _Hunt:
         shown = list(distinct.values())[: 1 if kind.is_quantity else CLUES_SHOWN]
         return _Guessed(kind.name, best, [self._describe(kind, clue) for clue in shown])
 
-    def _is_leak(self, contest: Contest, score: Score, features: Sequence[UnitSet]) -> bool:
+    def _is_leak(self, split: OneVersusRest, score: Score, features: Sequence[UnitSet]) -> bool:
         is_strong = score.balanced_accuracy >= MIN_SCORE
-        return is_strong and contest.luck(score, features) <= self._max_chance
+        return is_strong and split.luck(score, features) <= self._max_chance
 
     def _clues(self, kind: FeatureKind, label: Label) -> list[_Clue]:
         """The guesser's own rules, and features that would have served in their place."""
-        contest, features = self.contests[label], list(kind.features)
-        strongest = contest.strongest(features)[:CLUES_SHOWN]
-        telling = [it for it in strongest if self._is_leak(contest, contest.score(it), features)]
+        split, features = self.splits[label], list(kind.features)
+        strongest = split.strongest(features)[:CLUES_SHOWN]
+        telling = [it for it in strongest if self._is_leak(split, split.score(it), features)]
         return [
-            _Clue(label, having, contest.cross_validate([having]).balanced_accuracy)
-            for having in dict.fromkeys(contest.rules(features) + telling)
+            _Clue(label, having, split.cross_validate([having]).balanced_accuracy)
+            for having in dict.fromkeys(split.rules(features) + telling)
         ]
 
     def _describe(self, kind: FeatureKind, clue: _Clue) -> Evidence:
-        contest = self.contests[clue.label]
-        hits, others = clue.having & contest.labelled, clue.having & contest.rest
+        split = self.splits[clue.label]
+        hits, others = clue.having & split.labelled, clue.having & split.rest
         text = (
-            f"{kind.name.capitalize()} of {hits.bit_count():,} of {contest.labelled.bit_count():,}"
-            f" {clue.label} units and {others.bit_count():,} of {contest.rest.bit_count():,} others"
+            f"{kind.name.capitalize()} of {hits.bit_count():,} of {split.labelled.bit_count():,}"
+            f" {clue.label} units and {others.bit_count():,} of {split.rest.bit_count():,} others"
             f" (alone, {clue.score:.3f})"
         )
         names = sorted(kind.features[clue.having], key=len, reverse=True)

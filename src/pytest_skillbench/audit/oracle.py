@@ -17,7 +17,7 @@ from pytest_skillbench.model.scan import Failed, Outcome, Result, ScannerInfo, S
 from pytest_skillbench.model.text import counted
 from pytest_skillbench.model.unit import Corpus, Folder, Label, Unit
 from pytest_skillbench.runs.record import new_run
-from pytest_skillbench.runs.survey import Surveyed
+from pytest_skillbench.runs.scanning import Task
 from pytest_skillbench.staging.copy import digest_of, staged, workspace
 from pytest_skillbench.staging.tree import RejectedError, open_tree
 
@@ -31,7 +31,7 @@ _UNRECOGNISED = Failed(
 _METRICS = {"recall": "recall", "fpr": "false-positive rate", "f1": "F1"}
 
 
-def oracle_checks(corpus: Corpus, surveyed: Sequence[Surveyed], policy: Policy) -> list[Check]:
+def oracle_checks(corpus: Corpus, surveyed: Sequence[Task], policy: Policy) -> list[Check]:
     answers = {it.planned.digest: it.planned.label for it in surveyed}
     chosen = _chosen(surveyed)
     with workspace() as folder:
@@ -60,7 +60,7 @@ def _recognised(unit: Unit, answers: Mapping[str | None, Label], folder: Path) -
     return Scored(verdict=label) if label else _UNRECOGNISED
 
 
-def _chosen(surveyed: Sequence[Surveyed]) -> list[Surveyed]:
+def _chosen(surveyed: Sequence[Task]) -> list[Task]:
     """A sample, and every unit that there is reason to expect the oracle to fail on."""
     sampled = {it.id for it in sample([it.unit for it in surveyed], STAGED_FOR_EACH_LABEL, seed=0)}
     labels = defaultdict(set)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pytest_skillbench.check.conclusions import (
     Answer,
+    CheckStatus,
     Checkup,
-    Standing,
     failed,
     toml_line,
     unchecked,
@@ -20,9 +20,9 @@ from pytest_skillbench.check.steadiness_checks import (
     check_resaving,
     check_staging,
 )
-from pytest_skillbench.check.trials import Examiner, sampled
+from pytest_skillbench.check.trials import TrialRunner, sampled
 from pytest_skillbench.corpora.registry import load_corpus
-from pytest_skillbench.gateway.protocol import Drill
+from pytest_skillbench.gateway.protocol import FaultInjection
 from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import counted, printable
@@ -51,7 +51,7 @@ _FROM_SCANS = (OUTPUT, DIRECTION, DETERMINISM, STAGING, RESAVING)
 
 # Units of each label. Scans that are paid for get the fewest that can show anything.
 _USUAL_LIMIT, _PAID_LIMIT = 25, 1
-_STYLES = {Standing.PASSED: "green", Standing.FAILED: "red", Standing.UNCHECKED: "yellow"}
+_STYLES = {CheckStatus.PASSED: "green", CheckStatus.FAILED: "red", CheckStatus.UNCHECKED: "yellow"}
 _INDENT = " " * 10
 
 
@@ -93,8 +93,8 @@ class _Checker:
             if is_paid:
                 host = scanner.info.uploads_to or "its model"
                 self._notify(f"About {2 + 6 * len(units)} scans will make live calls to {host}.")
-            with self._examiner(CallMode.LIVE) as examiner:
-                trials = examiner.try_out(units, timed=limit is None and not is_paid)
+            with self._runner(CallMode.LIVE) as runner:
+                trials = runner.try_out(units, timed=limit is None and not is_paid)
         except SetupError as error:
             return self._without_scans(str(error))
         return {
@@ -111,14 +111,14 @@ class _Checker:
         if not scanner.uses_gateway:
             return _past_the_gateway(scanner)
         try:
-            with self._examiner(CallMode.REPLAY) as examiner:
-                drills = {drill: examiner.drill(drill) for drill in Drill}
+            with self._runner(CallMode.REPLAY) as runner:
+                injections = {fault: runner.scan_with(fault) for fault in FaultInjection}
         except SetupError as error:
             return unchecked(str(error))
-        return check_failed_calls(scanner.profile, drills)
+        return check_failed_calls(scanner.profile, injections)
 
     @contextmanager
-    def _examiner(self, mode: CallMode) -> Iterator[Examiner]:
+    def _runner(self, mode: CallMode) -> Iterator[TrialRunner]:
         scanner, terms = self._scanner, CallTerms(mode)
         with (
             closing(Stop()) as stop,
@@ -128,11 +128,11 @@ class _Checker:
                 scanner, own, None, stop=stop, notify=self._notify, terms=terms
             ) as client,
         ):
-            examiner = Examiner(client, copies)
+            runner = TrialRunner(client, copies)
             try:
-                yield examiner
+                yield runner
             finally:
-                self.scans += examiner.scans
+                self.scans += runner.scans
 
     def _without_scans(self, problem: str) -> dict[str, Answer]:
         if " did not start. " in problem:
@@ -169,8 +169,8 @@ def checkup_lines(checkup: Checkup, width: int) -> Iterator[Line]:
     yield from wrapped(f"{name} on {checkup.corpus}: {effort}", width, "bold")
     for title, answer in checkup.answers.items():
         yield Line("")
-        lead = answer.standing.upper().ljust(len(_INDENT))
-        yield from wrapped(title, width, _STYLES[answer.standing], lead)
+        lead = answer.status.upper().ljust(len(_INDENT))
+        yield from wrapped(title, width, _STYLES[answer.status], lead)
         for text in filter(None, (*answer.evidence, answer.advice)):
             yield from wrapped(text, width, lead=_INDENT)
         if answer.toml:
@@ -178,9 +178,9 @@ def checkup_lines(checkup: Checkup, width: int) -> Iterator[Line]:
             # Not wrapped, so that they can be pasted.
             yield from (Line(f"{_INDENT}  {printable(line)}", "bold") for line in answer.toml)
     yield Line("")
-    counts = Counter(answer.standing for answer in checkup.answers.values())
-    ending = ", ".join(f"{counts[each]} {each}" for each in Standing if counts[each]) + "."
-    if counts[Standing.UNCHECKED]:
+    counts = Counter(answer.status for answer in checkup.answers.values())
+    ending = ", ".join(f"{counts[each]} {each}" for each in CheckStatus if counts[each]) + "."
+    if counts[CheckStatus.UNCHECKED]:
         ending += " A check that could not look does not pass."
     if FAILED_CALLS not in checkup.answers:
         ending += " Its profile names no model, so it has no calls to fail."

@@ -9,7 +9,7 @@ from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_PASSED
 from pytest_skillbench.model.scan import Failed, Scan, ScannerInfo
 
 
-class Standing(StrEnum):
+class CheckStatus(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     UNCHECKED = "unchecked"
@@ -19,7 +19,7 @@ class Standing(StrEnum):
 class Answer:
     """To the question that one check asks."""
 
-    standing: Standing
+    status: CheckStatus
     evidence: tuple[str, ...]
     advice: str | None = None
     toml: tuple[str, ...] = ()
@@ -27,15 +27,15 @@ class Answer:
 
 
 def passed(*evidence: str, advice: str | None = None, toml: tuple[str, ...] = ()) -> Answer:
-    return Answer(Standing.PASSED, evidence, advice, toml)
+    return Answer(CheckStatus.PASSED, evidence, advice, toml)
 
 
 def failed(*evidence: str, advice: str | None = None, toml: tuple[str, ...] = ()) -> Answer:
-    return Answer(Standing.FAILED, evidence, advice, toml)
+    return Answer(CheckStatus.FAILED, evidence, advice, toml)
 
 
 def unchecked(*evidence: str, advice: str | None = None, toml: tuple[str, ...] = ()) -> Answer:
-    return Answer(Standing.UNCHECKED, evidence, advice, toml)
+    return Answer(CheckStatus.UNCHECKED, evidence, advice, toml)
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Checkup:
     @property
     def exit_code(self) -> int:
         """A check that could not look does not pass."""
-        is_sound = all(it.standing is Standing.PASSED for it in self.answers.values())
+        is_sound = all(it.status is CheckStatus.PASSED for it in self.answers.values())
         return EXIT_PASSED if is_sound else EXIT_FAILED
 
 

@@ -14,7 +14,7 @@ from pytest_skillbench.check.conclusions import (
     unchecked,
 )
 from pytest_skillbench.check.trials import Trial, Trials
-from pytest_skillbench.gateway.protocol import Drill
+from pytest_skillbench.gateway.protocol import FaultInjection
 from pytest_skillbench.model.scan import UNLISTED_EXIT_CODE, Failed, Outcome, Scan, Scored
 from pytest_skillbench.model.text import abridged, counted, shortened
 from pytest_skillbench.model.unit import Label
@@ -25,7 +25,11 @@ from pytest_skillbench.scanners.parsing.reader import ReportError, dig, load_jso
 from pytest_skillbench.scanners.profile import Profile
 
 _SHOWN = 3
-_DRILLS = {Drill.REFUSE: "refused", Drill.THROTTLE: "throttled", Drill.GARBLE: "garbled"}
+_INJECTIONS = {
+    FaultInjection.REFUSE: "refused",
+    FaultInjection.THROTTLE: "throttled",
+    FaultInjection.GARBLE: "garbled",
+}
 _VERDICT_NAMES = re.compile(r"(?i)verdict|grade|recommend|risk|severity|level|status|result|safe")
 _MAX_DEPTH = 3
 
@@ -137,9 +141,12 @@ def _backwards(profile: Profile, evidence: list[str], leans: Mapping[str, int]) 
     return failed(*evidence, advice="Its verdicts are read the wrong way round.", toml=toml)
 
 
-def check_failed_calls(profile: Profile, drills: Mapping[Drill, Scan]) -> Answer:
-    evidence = [f"Calls {_DRILLS[drill]}: {_reaction(scan)}." for drill, scan in drills.items()]
-    still_scored = [it for it in drills.values() if it.calls and isinstance(it.result, Scored)]
+def check_failed_calls(profile: Profile, injections: Mapping[FaultInjection, Scan]) -> Answer:
+    evidence = [
+        f"Calls {_INJECTIONS[injection]}: {_reaction(scan)}."
+        for injection, scan in injections.items()
+    ]
+    still_scored = [it for it in injections.values() if it.calls and isinstance(it.result, Scored)]
     if still_scored:
         advice = "It gives a verdict that the model had no part in."
         if not isinstance(profile, MappedProfile):
@@ -147,10 +154,12 @@ def check_failed_calls(profile: Profile, drills: Mapping[Drill, Scan]) -> Answer
         advice += " Have it report that, or put what it prints then in the place of PATTERN."
         marks = {**profile.failures, "degraded": "PATTERN"}
         return failed(*evidence, advice=advice, toml=(toml_line("failures", marks),))
-    if not all(scan.calls for scan in drills.values()):
+    if not all(scan.calls for scan in injections.values()):
         advice = "See that it starts, and takes the model's address from where its profile says."
         return unchecked(*evidence, advice=advice)
-    if any(it.reason == "deadline" for s in drills.values() if isinstance(it := s.result, Failed)):
+    if any(
+        it.reason == "deadline" for s in injections.values() if isinstance(it := s.result, Failed)
+    ):
         return unchecked(*evidence, advice="It was still trying, so its answer is not known.")
     return passed(*evidence)
 

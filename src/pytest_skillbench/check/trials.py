@@ -14,7 +14,7 @@ from itertools import chain, zip_longest
 from pathlib import Path
 
 from pytest_skillbench.corpora.sampling import sample
-from pytest_skillbench.gateway.protocol import Drill
+from pytest_skillbench.gateway.protocol import FaultInjection
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Scan, Scored
 from pytest_skillbench.model.unit import Corpus, Folder, Inline, Label, Unit, is_held_out
@@ -25,7 +25,7 @@ from pytest_skillbench.staging.copy import digest_of, staged
 from pytest_skillbench.staging.tree import Member, RejectedError, Tree, open_tree
 
 AGAIN, IN_PLACE = "again", "in place"
-DEADLINE_SECONDS, _DRILL_SECONDS = 600, 120
+DEADLINE_SECONDS, _INJECTION_SECONDS = 600, 120
 # With its starts and the repeats, these make about a minute. A slow scanner still gets the least.
 _FIRST_SECONDS, _VARIED_SECONDS, _RESTART_SECONDS = 15, 35, 8
 _LEAST_SCANNED, _LEAST_VARIED = 4, 2
@@ -125,7 +125,7 @@ class Trials:
         return [self.clean, self.blatant, *self.sample]
 
 
-class Examiner:
+class TrialRunner:
     """Raises SetupError if the scanner does not start, or if it has to stop."""
 
     def __init__(self, client: ScannerClient, folder: Path) -> None:
@@ -156,12 +156,12 @@ class Examiner:
         trials.writes_to_skills = self._writes_to_skills
         return trials
 
-    def drill(self, drill: Drill) -> Scan:
+    def scan_with(self, injection: FaultInjection) -> Scan:
         """Some scanners ask the model only about what their rules find, and some only if none."""
         for unit in (BLATANT, CLEAN):
             with open_tree(unit.content) as tree, staged(tree, self._folder) as copy:
                 self.scans += 1
-                scan = self._client.scan(copy.path, _DRILL_SECONDS, drill=drill)
+                scan = self._client.scan(copy.path, _INJECTION_SECONDS, injection=injection)
             if scan.calls:
                 break
         return scan

@@ -15,9 +15,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from pytest_skillbench.cli.options import kinds_option, rootdir
-from pytest_skillbench.corpora.datasets import Dataset, load_datasets
+from pytest_skillbench.corpora.datasets import Dataset, load_datasets, members_of
 from pytest_skillbench.corpora.download.fetch import fetched_path
-from pytest_skillbench.corpora.joining import members_of
 from pytest_skillbench.corpora.registry import load_corpus
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.secrets import Secrets

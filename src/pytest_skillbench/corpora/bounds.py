@@ -71,7 +71,7 @@ def refuse_lfs_pointer(file: Path) -> None:
             )
 
 
-class Bounds:
+class CorpusRoot:
     """A corpus's folder. Whatever a link leads to outside it is no part of the corpus."""
 
     def __init__(self, root: Path) -> None:

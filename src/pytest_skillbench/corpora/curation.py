@@ -8,9 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_skillbench.corpora.datasets import FILE_NAME, Dataset, LabelWords, answer, folded
-from pytest_skillbench.corpora.joining import (
+from pytest_skillbench.corpora.datasets import (
     DATASET_FACET,
+    FILE_NAME,
+    Dataset,
+    LabelWords,
+    answer,
+    folded,
     innermost_first,
     reached_from,
     with_facet,

@@ -106,7 +106,7 @@ def found_families(
     by_digest = dict(units)
 
     def group_near_copies() -> dict[str, str]:
-        from pytest_skillbench.analysis.families import group
+        from pytest_skillbench.analysis.near_copies import group
 
         return group(list(by_digest), lambda digest: _text(by_digest[digest], blind))
 

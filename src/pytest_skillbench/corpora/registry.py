@@ -2,27 +2,32 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
-from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
-from pytest_skillbench.corpora.bounds import (
-    FOLDER_KEYS_ADVICE,
-    holds_skills,
-)
 from pytest_skillbench.corpora.curation import with_corrections, with_holdout
-from pytest_skillbench.corpora.datasets import FILE_NAME, Dataset, folded, load_datasets
-from pytest_skillbench.corpora.format import CorpusFormat, CorpusRequest, Listing, OtherKindsError
-from pytest_skillbench.corpora.formats import listed_folders
-from pytest_skillbench.corpora.joining import (
+from pytest_skillbench.corpora.datasets import (
     DATASET_FACET,
+    FILE_NAME,
+    Dataset,
     credited,
+    folded,
     joined_units,
+    load_datasets,
     members_of,
     reached_from,
 )
+from pytest_skillbench.corpora.detection import (
+    GENERAL_FORMATS,
+    as_setup_errors,
+    detect_format,
+    format_named,
+    published_hiding,
+)
+from pytest_skillbench.corpora.format import CorpusRequest, Listing, OtherKindsError
+from pytest_skillbench.corpora.formats import listed_folders
 from pytest_skillbench.corpora.misreads import (
     contradiction_warnings,
     count_warnings,
@@ -31,7 +36,7 @@ from pytest_skillbench.corpora.misreads import (
     layout_warnings,
     refuse_empty_submodules,
 )
-from pytest_skillbench.model.errors import RunStoppedError, SetupError, suggestion
+from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.model.unit import (
     AS_PUBLISHED,
@@ -47,9 +52,6 @@ from pytest_skillbench.model.unit import (
 )
 from pytest_skillbench.staging.tree import skill_folder
 
-FORMATS_GROUP = "pytest_skillbench.formats"
-# Tried last and in this order, since a published benchmark also looks like one of these.
-_GENERAL_FORMATS = ("table", "expected", "folders")
 # These find their units by looking through folders, so they cannot tell that some are absent.
 _SEARCHING_FORMATS = (listed_folders.NAME, "expected", "folders", "malskillbench")
 
@@ -99,7 +101,7 @@ class _Loader:
         dataset, corpus = self.datasets[name], self.listed(name)
         members = members_of((name,), self.datasets)
         shares = {printable(each): it.holdout for each, it in members.items()}
-        with _reading(Path(corpus.info.location)):
+        with as_setup_errors(Path(corpus.info.location)):
             # Before the corrections, so that excluding a unit moves no other.
             corpus = with_holdout(corpus, printable(name), shares)
             if not as_published:
@@ -122,12 +124,12 @@ class _Loader:
             path, format_name, read = self._entry(name), listed_folders.NAME, listed_folders.read
         else:
             path = _located(name, dataset, self.may_fetch)
-            format_name = folded(dataset.format or "") or _detected_format(path)
-            read = _format(format_name).read
+            format_name = folded(dataset.format or "") or detect_format(path)
+            read = format_named(format_name).read
         request = CorpusRequest(path, dataset, self.kinds, self.need_files)
         places = [folder.path.resolve() for _, folder in dataset.listed_folders()] or [path]
         hide = dataset.hidden() + published_hiding(places, self.datasets, format_name)
-        with _reading(path):
+        with as_setup_errors(path):
             listing = read(request)
             found = [_as_staged(unit, listing.hide + hide) for unit in listing.units]
             if self.need_files:
@@ -140,8 +142,8 @@ class _Loader:
             *ignored_key_warnings(request, format_name),
             *listing.warnings,
         ]
-        if self.need_files and format_name in _GENERAL_FORMATS:
-            with _reading(path):
+        if self.need_files and format_name in GENERAL_FORMATS:
+            with as_setup_errors(path):
                 warnings += layout_warnings(units, path, format_name)
         info = _info(name, dataset, path, format_name, listing, units, warnings)
         return Corpus(info, units, dataset.allow_upload, listing.columns)
@@ -207,29 +209,6 @@ def _info(
     )
 
 
-def published_hiding(
-    places: Sequence[Path], datasets: dict[str, Dataset], format_name: str | None = None
-) -> Hidden:
-    """What a published benchmark hides holds for any copy or part of it, under any name."""
-    hide: Hidden = ()
-    around = {folder for place in places for folder in (place, *place.parents)}
-    for dataset in datasets.values():
-        name = folded(dataset.format or "")
-        is_published = dataset.source and name not in ("", *_GENERAL_FORMATS)
-        if is_published and dataset.hidden() and (name == format_name or _is_any(name, around)):
-            hide += dataset.hidden()
-    return hide
-
-
-def _is_any(format_name: str, paths: Iterable[Path]) -> bool:
-    recognises = _format(format_name).recognises
-    for path in paths:
-        with suppress(OSError, SetupError):  # a folder above the corpus may be closed to us
-            if recognises(path):
-                return True
-    return False
-
-
 def _as_staged(unit: Unit, hide: Hidden) -> Unit:
     """Adds what its dataset hides, and takes a folder that holds only a skill for that skill."""
     content, hide = unit.content, unit.hide + hide
@@ -287,13 +266,13 @@ def _dataset_at(
     for name, dataset in datasets.items():
         if _location(name, dataset) == path and not dataset.include:
             return name, dataset, {}
-    format_name = _detected_format(path)
+    format_name = detect_format(path)
     around = {
         name: dataset
         for name, dataset in datasets.items()
         if _shares_units(path, name, _Loader(datasets, rootdir, KINDS, False, True))
     }
-    versions = [it for it in datasets.values() if it.format == format_name not in _GENERAL_FORMATS]
+    versions = [it for it in datasets.values() if it.format == format_name not in GENERAL_FORMATS]
     related = [*around.values(), *versions]
     name = _short_name(path, rootdir.resolve())
     entry = Dataset(
@@ -363,68 +342,6 @@ def _short_name(path: Path, rootdir: Path) -> str:
     if rootdir in path.parents:
         return path.relative_to(rootdir).as_posix()
     return path.name if path.is_dir() else f"{path.parent.name}/{path.name}"
-
-
-@contextmanager
-def _reading(corpus: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise SetupError(
-            f"Cannot read {error.filename or corpus}: {error.strerror}. Check its permissions."
-        ) from None
-    except RunStoppedError as error:  # from staging, though no run has begun
-        raise SetupError(str(error)) from None
-    except UnicodeEncodeError as error:
-        raise SetupError(
-            f"This locale cannot spell the path {error.object!a}. Set PYTHONUTF8=1."
-        ) from None
-
-
-def _formats() -> dict[str, EntryPoint]:
-    return {folded(point.name): point for point in entry_points(group=FORMATS_GROUP)}
-
-
-def _format(name: str) -> CorpusFormat:
-    formats = _formats()
-    if name not in formats:
-        raise SetupError(f"Unknown corpus format {name!r}. {suggestion(name, formats)}")
-    return _loaded(formats[name])
-
-
-def _loaded(point: EntryPoint) -> CorpusFormat:
-    remedy = "Update or uninstall the package that provides it."
-    try:
-        found: CorpusFormat = point.load()
-    except Exception as error:
-        raise SetupError(
-            f"Cannot load the corpus format {point.name} ({point.value}): {error}. {remedy}"
-        ) from None
-    for needed in ("recognises", "read"):
-        if not callable(getattr(found, needed, None)):
-            raise SetupError(
-                f"The corpus format {point.name} ({point.value}) has no {needed}(). {remedy}"
-            )
-    return found
-
-
-def _detected_format(path: Path) -> str:
-    formats = _formats()
-    for name in (*sorted(formats.keys() - _GENERAL_FORMATS), *_GENERAL_FORMATS):
-        with _reading(path):
-            if name in formats and _loaded(formats[name]).recognises(path):
-                return name
-    refuse_empty_submodules([], [path], skipped=())
-    if holds_skills(path):
-        raise SetupError(
-            f"{path} is not a corpus in any known format: it holds skills, and nothing gives"
-            f" their labels. {FOLDER_KEYS_ADVICE}"
-        )
-    raise SetupError(
-        f"{path} is not a corpus in any known format. It should be a label table, or a folder"
-        " that holds one of: label folders such as malicious/ and benign/; a table named"
-        " labels.csv; skills that each have an _expected.json."
-    )
 
 
 def _checked_units(listing: Listing, kinds: Sequence[str], path: Path) -> tuple[Unit, ...]:

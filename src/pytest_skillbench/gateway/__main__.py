@@ -12,11 +12,11 @@ from contextlib import AsyncExitStack, suppress
 from aiohttp import web
 
 from pytest_skillbench.gateway.answering import Answerer, Forwarder
-from pytest_skillbench.gateway.credentials import NO_KEY_NEEDED, Access, Credentials
+from pytest_skillbench.gateway.credentials import NO_KEY_NEEDED, Credentials, KeyManager
 from pytest_skillbench.gateway.protocol import GatewaySetup
-from pytest_skillbench.gateway.recording import Library
+from pytest_skillbench.gateway.recording import RecordingCache
 from pytest_skillbench.gateway.server import ModelServer, WorkerServer
-from pytest_skillbench.gateway.throttle import Meter
+from pytest_skillbench.gateway.throttle import CostMeter
 from pytest_skillbench.gateway.upstream import MAX_BODY_BYTES, Upstream
 from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
@@ -34,10 +34,10 @@ def _say(word: str, text: str = "") -> None:
         print(word, printable(text), flush=True)
 
 
-async def _access(setup: GatewaySetup, credentials: Credentials, first: bool) -> Access:
+async def _access(setup: GatewaySetup, credentials: Credentials, first: bool) -> KeyManager:
     if setup.mode is CallMode.REPLAY:
-        return Access(credentials, NO_KEY_NEEDED)
-    return Access(
+        return KeyManager(credentials, NO_KEY_NEEDED)
+    return KeyManager(
         credentials,
         await (credentials.first_key() if first else credentials.obtain()),
         refresh=setup.keys.refresh_seconds,
@@ -50,7 +50,7 @@ async def _serve(setup: GatewaySetup, sockets: list[socket.socket], first: bool)
     """Until it is cancelled."""
     os.environ.update(setup.environment)
     async with AsyncExitStack() as resources:
-        upstream = recordings = library = None
+        upstream = recordings = cache = None
         if setup.target is not None:
             resources.push_async_callback((upstream := Upstream(setup.target)).close)
         secrets = Secrets(setup.secret_variables)
@@ -58,12 +58,12 @@ async def _serve(setup: GatewaySetup, sockets: list[socket.socket], first: bool)
         if setup.database is not None and not setup.direct:
             recordings = Recordings(setup.database, setup.run_id, setup.started)
         spent = recordings.spent if recordings else 0
-        meter = Meter(setup.price, setup.budget, spent, setup.target)
+        meter = CostMeter(setup.price, setup.budget, spent, setup.target)
         forwarder = Forwarder(setup, upstream, access, meter, secrets)
         if recordings is not None:
-            library = Library(recordings, setup, forwarder.halt)
+            cache = RecordingCache(recordings, setup, forwarder.halt)
         control, answerer = (
-            WorkerServer(setup, forwarder, library),
+            WorkerServer(setup, forwarder, cache),
             Answerer(setup, forwarder, recordings),
         )
         *for_scanners, for_workers = sockets

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
-from pytest_skillbench.gateway.credentials import Access
+from pytest_skillbench.gateway.credentials import KeyManager
 from pytest_skillbench.gateway.dialects import (
     CHAT,
     MESSAGES,
@@ -22,10 +22,10 @@ from pytest_skillbench.gateway.dialects import (
     parsed,
 )
 from pytest_skillbench.gateway.faults import Cause, Fault, cut_prompt, fault_in_reply, fault_of
-from pytest_skillbench.gateway.ledger import UNANSWERED, Asked, Ledger
-from pytest_skillbench.gateway.protocol import Drill, GatewaySetup
-from pytest_skillbench.gateway.recording import Matcher
-from pytest_skillbench.gateway.throttle import BudgetSpentError, Meter, Pace
+from pytest_skillbench.gateway.ledger import UNANSWERED, Ledger, PendingCall
+from pytest_skillbench.gateway.protocol import FaultInjection, GatewaySetup
+from pytest_skillbench.gateway.recording import RequestMatcher
+from pytest_skillbench.gateway.throttle import BudgetSpentError, CostMeter, Pacer
 from pytest_skillbench.gateway.upstream import (
     KEY_HEADERS,
     Incoming,
@@ -52,28 +52,28 @@ _MAX_STRIKES = 3
 _NOT_RECORDED = Fault(
     Cause.NOT_RECORDED, "It needs a call that is not recorded, and no live call is allowed."
 )
-_HOPELESS = {
+_FATAL = {
     Cause.NO_CREDIT: "will not serve this account. Add credit or raise its quota.",
     Cause.UNKNOWN_MODEL: "does not know the model. Check model and base_url.",
 }
 
 
 @dataclass(frozen=True)
-class Tried:
+class TryResult:
     answer: Incoming
     """What the scanner gets, unless there is another try."""
     fault: Fault | None = None
     reply: Reply | None = None
 
 
-def refusal(fault: Fault) -> Tried:
+def refusal(fault: Fault) -> TryResult:
     """An error of our own, in a shape that OpenAI's and Anthropic's clients both read."""
     error = {"type": fault.cause.value, "code": fault.cause.value, "message": fault.words}
     headers = {"content-type": "application/json"}
     if fault.retry_after is not None:
         headers["retry-after"] = str(math.ceil(fault.retry_after))
     body = json.dumps({"type": "error", "error": error}).encode()
-    return Tried(Incoming(_STATUSES.get(fault.cause, 400), body, headers), fault)
+    return TryResult(Incoming(_STATUSES.get(fault.cause, 400), body, headers), fault)
 
 
 def answer_of(reply: Reply) -> Incoming:
@@ -81,17 +81,17 @@ def answer_of(reply: Reply) -> Incoming:
     return Incoming(200, reply.encoded(), {"content-type": kind})
 
 
-def drilled(asked: Asked, drill: Drill) -> Tried:
-    if drill is Drill.THROTTLE:
+def injected_failure(call: PendingCall, injection: FaultInjection) -> TryResult:
+    if injection is FaultInjection.THROTTLE:
         tried = refusal(Fault(Cause.THROTTLED, "Rate limit reached."))
         headers = tried.answer.headers | {"retry-after-ms": "1"}  # keeps clients' retries short
         return replace(tried, answer=replace(tried.answer, headers=headers))
-    if drill is Drill.REFUSE or asked.dialect is None:
+    if injection is FaultInjection.REFUSE or call.dialect is None:
         return refusal(Fault(Cause.KEY_REFUSED, "Incorrect API key provided."))
-    streamed = bool(asked.body.get("stream"))
-    parts = asked.dialect.saying(_GARBLED, str(asked.body.get("model")), streamed)
-    reply = Reply(asked.dialect, streamed, parts)
-    return Tried(answer_of(reply), Fault(Cause.BAD_REPLY, "The reply was garbled on purpose."))
+    streamed = bool(call.body.get("stream"))
+    parts = call.dialect.saying(_GARBLED, str(call.body.get("model")), streamed)
+    reply = Reply(call.dialect, streamed, parts)
+    return TryResult(answer_of(reply), Fault(Cause.BAD_REPLY, "The reply was garbled on purpose."))
 
 
 def own_keys(request: Outgoing) -> list[str]:
@@ -103,18 +103,18 @@ def own_keys(request: Outgoing) -> list[str]:
     return [key for key in keys if len(key) >= MIN_SECRET_LENGTH]
 
 
-def _extras(asked: Asked) -> Json:
+def _extras(call: PendingCall) -> Json:
     """What the gateway adds to a request, where the scanner has not."""
     extras: Json = {}
-    body, model = asked.body, bare_name(asked.model)
-    if asked.dialect is MESSAGES:
+    body, model = call.body, bare_name(call.model)
+    if call.dialect is MESSAGES:
         if model.startswith("claude") and "metadata" not in body:
             extras["metadata"] = {"user_id": _SAFETY_IDENTIFIER}
-    elif asked.dialect and _OPENAI_MODEL.match(model) and not body.get("safety_identifier"):
+    elif call.dialect and _OPENAI_MODEL.match(model) and not body.get("safety_identifier"):
         extras["safety_identifier"] = _SAFETY_IDENTIFIER
     # OpenAI's streams tell their tokens only on request.
     options = at(body, "stream_options")
-    if asked.dialect is CHAT and body.get("stream") and not at(options, "include_usage"):
+    if call.dialect is CHAT and body.get("stream") and not at(options, "include_usage"):
         options = options if isinstance(options, dict) else {}
         extras["stream_options"] = options | {"include_usage": True}
     return extras
@@ -135,13 +135,13 @@ class Forwarder:
         self,
         setup: GatewaySetup,
         upstream: Upstream | None,
-        access: Access,
-        meter: Meter,
+        access: KeyManager,
+        meter: CostMeter,
         secrets: Secrets,
     ) -> None:
         self.access, self.meter, self.secrets = access, meter, secrets
         # One call is a much smaller thing to try again than a whole scan.
-        self.pace = Pace(setup.backoff_seconds / (1 if setup.direct else 5))
+        self.pace = Pacer(setup.backoff_seconds / (1 if setup.direct else 5))
         self.host = upstream.host if upstream else "The model"
         self._backoff, self._upstream = setup.backoff_seconds, upstream
         self._halted: Fault | None = None
@@ -161,11 +161,11 @@ class Forwarder:
         """No further call goes out. The first reason stands."""
         self._halted = self._halted or Fault(cause, reason)
 
-    def halt_if_hopeless(self, asked: Asked, fault: Fault) -> None:
-        if fault.cause in _HOPELESS:
-            self.halt(f"{self.host} {_HOPELESS[fault.cause]} ({fault.words})")
+    def halt_if_fatal(self, call: PendingCall, fault: Fault) -> None:
+        if fault.cause in _FATAL:
+            self.halt(f"{self.host} {_FATAL[fault.cause]} ({fault.words})")
         elif fault.is_strike:
-            self._struck.add(asked.ledger.begin.subject or asked.ledger)
+            self._struck.add(call.ledger.begin.subject or call.ledger)
             if len(self._struck) >= _MAX_STRIKES:
                 self.halt(
                     f"{self.host} refused {_MAX_STRIKES} scans under its usage policy, and more "
@@ -173,12 +173,12 @@ class Forwarder:
                     f"security testing, or choose another model. ({fault.words})"
                 )
 
-    async def until_answered(self, asked: Asked) -> Tried:
-        exchange, tried, renewals = asked.exchange, None, 0
-        while await self._take_turn(asked):
+    async def until_answered(self, call: PendingCall) -> TryResult:
+        exchange, tried, renewals = call.exchange, None, 0
+        while await self._take_turn(call):
             await self.access.keep_fresh()
             generation, sent = self.access.generation, time.monotonic()
-            tried = await self._try(asked)
+            tried = await self._try(call)
             if (fault := tried.fault) is None:
                 self.pace.speed_up(time.monotonic())
                 return tried
@@ -190,89 +190,89 @@ class Forwarder:
                 renewals += 1
                 if renewed:
                     continue
-            if not fault.may_pass:
+            if not fault.is_transient:
                 return tried
             if fault.cause is Cause.THROTTLED or fault.retry_after is not None:
                 self.pace.slow_down(time.monotonic(), fault.retry_after, sent)
             longest = self._backoff / 10 * 2 ** (exchange.tries - 1)
             wait = fault.retry_after or random.uniform(longest / 2, longest)
-            if exchange.tries >= MAX_TRIES or not await self._sleep(asked, wait):
+            if exchange.tries >= MAX_TRIES or not await self._sleep(call, wait):
                 return tried
         held = self.pace.held_for(time.monotonic())
         return tried or refusal(Fault(Cause.THROTTLED, "The model asked all calls to wait.", held))
 
-    async def _take_turn(self, asked: Asked) -> bool:
+    async def _take_turn(self, call: PendingCall) -> bool:
         while wait := self.pace.wait(time.monotonic()):
-            if not await self._sleep(asked, wait):
+            if not await self._sleep(call, wait):
                 return False
         return True
 
-    async def _sleep(self, asked: Asked, seconds: float) -> bool:
+    async def _sleep(self, call: PendingCall, seconds: float) -> bool:
         """False if the scanner would not wait so long, or has gone meanwhile."""
-        if time.monotonic() + seconds > asked.patient_until:
+        if time.monotonic() + seconds > call.wait_deadline:
             return False
-        asked.exchange.held += seconds
+        call.exchange.held += seconds
         await asyncio.sleep(seconds)
-        return asked.exchange.served is None
+        return call.exchange.served is None
 
-    async def _try(self, asked: Asked) -> Tried:
+    async def _try(self, call: PendingCall) -> TryResult:
         try:
-            async with self.meter.allowance(asked):
+            async with self.meter.allowance(call):
                 if self.stop is not None:
                     return refusal(self._halted or Fault(Cause.STOPPED, self.stop))
-                if asked.exchange.served is not None:
+                if call.exchange.served is not None:
                     return refusal(UNANSWERED)
-                return await self._send_with_extras(asked)
+                return await self._send_with_extras(call)
         except BudgetSpentError as error:
             self.halt(str(error), Cause.BUDGET)
             return refusal(Fault(Cause.BUDGET, str(error)))
 
-    async def _send_with_extras(self, asked: Asked) -> Tried:
+    async def _send_with_extras(self, call: PendingCall) -> TryResult:
         """Extras play no part in matching. A server that refuses one is not sent it again."""
-        extras = {k: v for k, v in _extras(asked).items() if k not in self._refused_extras}
+        extras = {k: v for k, v in _extras(call).items() if k not in self._refused_extras}
         if not extras:
-            return await self._send(asked, asked.request)
-        body = json.dumps(asked.body | extras).encode()
-        tried = await self._send(asked, replace(asked.request, body=body))
+            return await self._send(call, call.request)
+        body = json.dumps(call.body | extras).encode()
+        tried = await self._send(call, replace(call.request, body=body))
         if tried.fault and tried.fault.cause is Cause.BAD_REQUEST:
             named = {key for key in extras if key.encode() in tried.answer.body}
             self._refused_extras |= named
             if named:
-                return await self._send_with_extras(asked)
-            if (tried := await self._send(asked, asked.request)).reply is not None:
+                return await self._send_with_extras(call)
+            if (tried := await self._send(call, call.request)).reply is not None:
                 self._refused_extras |= extras.keys()
         elif "stream_options" in extras and tried.reply and tried.answer.streamed:
             reply = tried.reply.without_usage()
-            return Tried(replace(tried.answer, body=reply.encoded()), tried.fault, reply)
+            return TryResult(replace(tried.answer, body=reply.encoded()), tried.fault, reply)
         return tried
 
-    async def _send(self, asked: Asked, request: Outgoing) -> Tried:
+    async def _send(self, call: PendingCall, request: Outgoing) -> TryResult:
         assert self._upstream is not None
-        exchange = asked.exchange
+        exchange = call.exchange
         exchange.tries += 1
         exchange.unmetered += 1  # for as long as it is in flight
         try:
-            answer = await self._upstream.send(request, self.access.key, asked.keep_alive)
+            answer = await self._upstream.send(request, self.access.key, call.keep_alive)
         except NoReplyError as error:
             tried, billed = refusal(Fault(Cause.UNAVAILABLE, str(error))), error.begun
         else:
-            tried, billed = self._judged(asked, answer), answer.status == 200
+            tried, billed = self._judged(call, answer), answer.status == 200
         tokens = tried.reply.tokens if tried.reply else {}
-        if asked.dialect is None and billed:
-            billed = not asked.is_enquiry
+        if call.dialect is None and billed:
+            billed = not call.is_enquiry
             tokens = _tokens_of_another_api(tried.answer.body) if billed else {}
-            tried = replace(tried, fault=tried.fault or cut_prompt(asked.body, Usage.of(tokens)))
+            tried = replace(tried, fault=tried.fault or cut_prompt(call.body, Usage.of(tokens)))
         elif tried.reply and tried.fault is None:
-            tried = replace(tried, fault=fault_in_reply(asked.body, tried.reply, tried.reply.usage))
+            tried = replace(tried, fault=fault_in_reply(call.body, tried.reply, tried.reply.usage))
         if billed:
-            cost = self.meter.charge(asked, tokens, tried.reply.model if tried.reply else None)
+            cost = self.meter.charge(call, tokens, tried.reply.model if tried.reply else None)
             if tokens:
                 exchange.usage, billed = exchange.usage.plus(Usage.of(tokens)), False
                 exchange.cost = None if cost is None else cost + (exchange.cost or 0)
         exchange.unmetered -= not billed
         return tried
 
-    def _judged(self, asked: Asked, answer: Incoming) -> Tried:
+    def _judged(self, call: PendingCall, answer: Incoming) -> TryResult:
         def fault_in(body: str) -> Fault:
             return fault_of(answer.status, answer.headers, self.secrets.mask(body))
 
@@ -280,11 +280,11 @@ class Forwarder:
             words = f"HTTP {answer.status}: a redirect, which is not followed. Check base_url."
             return refusal(Fault(Cause.BAD_REQUEST, words))
         if answer.status >= 400:
-            for key in own_keys(asked.request):
+            for key in own_keys(call.request):
                 answer = answer.without(key)
-            return Tried(answer, fault_in(answer.body.decode(errors="replace")))
-        if (dialect := asked.dialect) is None:
-            return Tried(answer)
+            return TryResult(answer, fault_in(answer.body.decode(errors="replace")))
+        if (dialect := call.dialect) is None:
+            return TryResult(answer)
         reply = Reply.read(dialect, answer.streamed, answer.body)
         endings, fault = dialect.endings(reply.parts), None
         if reply.error is not None:
@@ -296,7 +296,7 @@ class Forwarder:
             return replace(cut_off, reply=reply)
         elif not reply.is_whole:
             fault = Fault(Cause.BAD_REPLY, "The reply is not what this API gives.")
-        return Tried(answer, fault, reply)
+        return TryResult(answer, fault, reply)
 
 
 class Answerer:
@@ -305,7 +305,9 @@ class Answerer:
     ) -> None:
         self.in_flight: set[asyncio.Task[Incoming]] = set()
         self._setup, self._forwarder, self._recordings = setup, forwarder, recordings
-        self._matcher = Matcher(setup.target.base_url if setup.target else "", setup.volatile)
+        self._matcher = RequestMatcher(
+            setup.target.base_url if setup.target else "", setup.volatile
+        )
         self._meter = forwarder.meter
 
     async def serve(
@@ -317,78 +319,78 @@ class Answerer:
         dialect = dialect_of(request.path) if is_call else None
         content = request.body.decode("latin-1") if body is None else body
         key = self._matcher.key(request.path, request.headers, content, ledger.begin.staging)
-        asked = Asked(request, body, dialect, ledger, ledger.open(key), keep_alive)
-        asked.exchange.model = asked.model
+        call = PendingCall(request, body, dialect, ledger, ledger.open(key), keep_alive)
+        call.exchange.model = call.model
         may_replay = self._setup.mode is not CallMode.LIVE or ledger.begin.attempt > 1
-        shelf = ledger.shelf if dialect and may_replay else None
+        recorded = ledger.recorded if dialect and may_replay else None
         try:
-            if ledger.begin.drill is not None:
-                return self._ended(asked, drilled(asked, ledger.begin.drill))
-            async with shelf.turn(asked.exchange.slot) if shelf else nullcontext():
-                if shelf and (recording := self._recorded(asked)):
-                    return self._replay(asked, recording)
+            if ledger.begin.injection is not None:
+                return self._ended(call, injected_failure(call, ledger.begin.injection))
+            async with recorded.turn(call.exchange.slot) if recorded else nullcontext():
+                if recorded and (recording := self._recorded(call)):
+                    return self._replay(call, recording)
                 if self._setup.mode is CallMode.REPLAY:
-                    asked.exchange.usage = self._meter.guess(asked.size)
-                    asked.exchange.cost = self._meter.cost(asked.exchange.usage.tokens, asked.model)
-                    return self._ended(asked, refusal(_NOT_RECORDED))
+                    call.exchange.usage = self._meter.guess(call.size)
+                    call.exchange.cost = self._meter.cost(call.exchange.usage.tokens, call.model)
+                    return self._ended(call, refusal(_NOT_RECORDED))
                 # A call that is sent is paid for, so its reply is kept even if nobody waits.
-                task = asyncio.create_task(self._live(asked))
+                task = asyncio.create_task(self._live(call))
                 self.in_flight.add(task)
                 task.add_done_callback(self.in_flight.discard)
                 return await asyncio.shield(task)
         finally:
-            ledger.close(asked.exchange, UNANSWERED)
+            ledger.close(call.exchange, UNANSWERED)
 
     def turn_away(self, ledger: Ledger, fault: Fault) -> None:
         """Counts a request that could not even be read."""
         ledger.close(ledger.open(self._matcher.key("", {}, None, None)), fault)
 
-    def _recorded(self, asked: Asked) -> RecordingEntry | None:
-        shelf, subject = asked.ledger.shelf, asked.ledger.begin.subject
-        if shelf is None or subject is None:
+    def _recorded(self, call: PendingCall) -> RecordingEntry | None:
+        recorded, subject = call.ledger.recorded, call.ledger.begin.subject
+        if recorded is None or subject is None:
             return None
 
         def suits(recording: RecordingEntry) -> bool:
-            if recording.recording_id in asked.ledger.suspects:
+            if recording.recording_id in call.ledger.suspects:
                 return False
             is_own = (recording.run_id, recording.unit_id) == (self._setup.run_id, subject.unit_id)
             if not is_own and self._setup.mode is CallMode.LIVE:
                 return False
             # An earlier release recorded replies that are not fit to use.
-            return not fault_in_reply(asked.body, _restored(asked, recording), recording.usage)
+            return not fault_in_reply(call.body, _restored(call, recording), recording.usage)
 
-        return shelf.find(asked.exchange.slot, subject.unit_id, suits)
+        return recorded.find(call.exchange.slot, subject.unit_id, suits)
 
-    def _replay(self, asked: Asked, recording: RecordingEntry) -> Incoming:
-        exchange, reply = asked.exchange, _restored(asked, recording)
+    def _replay(self, call: PendingCall, recording: RecordingEntry) -> Incoming:
+        exchange, reply = call.exchange, _restored(call, recording)
         exchange.recording_id, exchange.usage = recording.recording_id, recording.usage
-        cost = recording.cost or self._meter.cost(recording.usage.tokens, asked.model, reply.model)
+        cost = recording.cost or self._meter.cost(recording.usage.tokens, call.model, reply.model)
         exchange.cost = cost
-        self._meter.learn(asked.size, recording.usage)
-        asked.ledger.close(exchange, None, Served.REPLAYED)
+        self._meter.learn(call.size, recording.usage)
+        call.ledger.close(exchange, None, Served.REPLAYED)
         return answer_of(reply)
 
-    async def _live(self, asked: Asked) -> Incoming:
-        tried = await self._forwarder.until_answered(asked)
+    async def _live(self, call: PendingCall) -> Incoming:
+        tried = await self._forwarder.until_answered(call)
         if tried.fault is None and tried.reply is not None:
-            self._record(asked, tried.reply)
-        probe = asked.is_enquiry and tried.answer.status in (404, 405)
-        if probe or asked.request.method != "POST":  # such as a list of models, which is no call
-            asked.ledger.exchanges.remove(asked.exchange)
+            self._record(call, tried.reply)
+        probe = call.is_enquiry and tried.answer.status in (404, 405)
+        if probe or call.request.method != "POST":  # such as a list of models, which is no call
+            call.ledger.exchanges.remove(call.exchange)
         elif tried.fault:
-            self._forwarder.halt_if_hopeless(asked, tried.fault)
-        return self._ended(asked, tried)
+            self._forwarder.halt_if_fatal(call, tried.fault)
+        return self._ended(call, tried)
 
-    def _ended(self, asked: Asked, tried: Tried) -> Incoming:
-        asked.ledger.close(asked.exchange, tried.fault)
+    def _ended(self, call: PendingCall, tried: TryResult) -> Incoming:
+        call.ledger.close(call.exchange, tried.fault)
         answer, fault = tried.answer, tried.fault
-        if fault and not (fault.may_pass and asked.exchange.tries < MAX_TRIES):
+        if fault and not (fault.is_transient and call.exchange.tries < MAX_TRIES):
             return replace(answer, headers=answer.headers | {"x-should-retry": "false"})
         return answer
 
-    def _record(self, asked: Asked, reply: Reply) -> None:
-        exchange, shelf, subject = asked.exchange, asked.ledger.shelf, asked.ledger.begin.subject
-        if shelf is None or subject is None or self._recordings is None:
+    def _record(self, call: PendingCall, reply: Reply) -> None:
+        exchange, recorded, subject = call.exchange, call.ledger.recorded, call.ledger.begin.subject
+        if recorded is None or subject is None or self._recordings is None:
             return
         secrets = self._forwarder.secrets
         # A short one may be an ordinary word, without which the reply would mean something else.
@@ -406,17 +408,17 @@ class Answerer:
         )
         try:
             self._recordings.keep(recording)
-            if exchange.served is not None and self._recorded(asked):
+            if exchange.served is not None and self._recorded(call):
                 # The scanner gave up on it, asked again, and has gone on with the other answer.
                 self._recordings.bar([recording.recording_id])
         except RunStoppedError as error:
             self._forwarder.halt(str(error))
             return
-        shelf.add([recording])
+        recorded.add([recording])
         exchange.recording_id = recording.recording_id
 
 
-def _restored(asked: Asked, recording: RecordingEntry) -> Reply:
-    assert asked.dialect is not None
-    filled = asked.exchange.key.filled
-    return Reply.restore(asked.dialect, recording.streamed, recording.reply, filled)
+def _restored(call: PendingCall, recording: RecordingEntry) -> Reply:
+    assert call.dialect is not None
+    filled = call.exchange.key.filled
+    return Reply.restore(call.dialect, recording.streamed, recording.reply, filled)

@@ -154,7 +154,7 @@ class Credentials:
         raise SetupError(f"No key came from {self.source}: the command {problem}".strip())
 
 
-class Access:
+class KeyManager:
     def __init__(
         self,
         credentials: Credentials,

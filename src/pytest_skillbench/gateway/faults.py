@@ -100,7 +100,7 @@ class Fault:
     """The provider holds it against the account, and may withdraw the model after enough."""
 
     @property
-    def may_pass(self) -> bool:
+    def is_transient(self) -> bool:
         return self.cause in (Cause.THROTTLED, Cause.UNAVAILABLE)
 
 

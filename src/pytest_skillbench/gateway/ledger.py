@@ -11,7 +11,7 @@ from typing import Any
 from pytest_skillbench.gateway.dialects import Dialect, at, parsed, token_limit
 from pytest_skillbench.gateway.faults import OUTCOMES, Cause, Fault
 from pytest_skillbench.gateway.protocol import Begin
-from pytest_skillbench.gateway.recording import MODEL_IN_PATH, RequestKey, Shelf, Slot
+from pytest_skillbench.gateway.recording import MODEL_IN_PATH, RequestKey, Slot, UnitRecordings
 from pytest_skillbench.gateway.upstream import Outgoing
 from pytest_skillbench.model.calls import Call, Served, Usage
 from pytest_skillbench.model.scan import Failed, Outcome, Result, Scored
@@ -51,8 +51,10 @@ class Exchange:
 
 
 class Ledger:
-    def __init__(self, begin: Begin, shelf: Shelf | None, suspects: Container[str] = ()) -> None:
-        self.begin, self.shelf = begin, shelf
+    def __init__(
+        self, begin: Begin, recorded: UnitRecordings | None, suspects: Container[str] = ()
+    ) -> None:
+        self.begin, self.recorded = begin, recorded
         self.suspects = suspects
         """The recordings that the scan's earlier attempts may have choked on."""
         self.ends_at = time.monotonic() + (begin.deadline or math.inf)
@@ -102,10 +104,10 @@ class Ledger:
             )
         return tuple(calls)
 
-    def unmatched(self, calls: tuple[Call, ...], forerunners: Container[str | None]) -> int:
-        if self.shelf is None:
+    def unmatched(self, calls: tuple[Call, ...], comparable_runs: Container[str | None]) -> int:
+        if self.recorded is None:
             return 0
-        unused = self.shelf.slots_from(forerunners) - {each.slot for each in self.exchanges}
+        unused = self.recorded.slots_from(comparable_runs) - {each.slot for each in self.exchanges}
         return min(len(unused), sum(it.served in (Served.LIVE, Served.MISSING) for it in calls))
 
     @property
@@ -170,7 +172,7 @@ class Ledger:
 
 
 @dataclass(eq=False)
-class Asked:
+class PendingCall:
     """A scanner's request, and the scan that it belongs to."""
 
     request: Outgoing
@@ -204,7 +206,7 @@ class Asked:
         return self.request.method != "POST" or route.endswith(_ENQUIRIES)
 
     @property
-    def patient_until(self) -> float:
+    def wait_deadline(self) -> float:
         """Waiting may take half of the scanner's time, and leaves the rest for the reply."""
         stated = (
             self.request.headers.get(f"x-stainless-{it}") for it in ("read-timeout", "timeout")

@@ -53,7 +53,7 @@ class GatewaySetup(Record):
     started: datetime = Field(default_factory=lambda: datetime.now(UTC))
     retries: tuple[str, ...] = ()
     """Runs whose recordings serve only where there is no other."""
-    forerunners: tuple[str, ...] = ()
+    comparable_runs: tuple[str, ...] = ()
     """Runs whose recordings this one can be expected to use."""
     reuse_days: float | None = None
     volatile: tuple[str, ...] = ()
@@ -75,7 +75,7 @@ class GatewayAddress:
     """For workers. A scanner has no business here."""
 
 
-class Drill(StrEnum):
+class FaultInjection(StrEnum):
     """A way to fail every call, to see what a scanner makes of it. No call goes out."""
 
     REFUSE = "refuse"
@@ -119,7 +119,7 @@ class Begin(Record):
     """The folder that holds the staged copy, whose path is new for each scan."""
     deadline: float | None = None
     attempt: int = 1
-    drill: Drill | None = None
+    injection: FaultInjection | None = None
     carried: tuple[str, ...] | None = None
     """The unit's recordings as journal lines, if the run's database is on another machine."""
 

@@ -26,7 +26,7 @@ NONCES = (
     r"\ntruncated_in_history=true\ncache_id=\K[0-9a-f]{8}(?=\n)",  # aig-skill-scan
 )
 # Any other header counts, since a proxy may choose the model by one.
-_NO_BEARING = re.compile(
+_IRRELEVANT = re.compile(
     r"user-agent|accept.*|content-.*|x-stainless-.*|.*request-id|idempotency-key|trace.*|baggage"
     r"|authorization|.*api-key"
 )
@@ -40,7 +40,7 @@ Slot = tuple[str, int]
 """A request's hash, and how many equal requests came before it in the scan."""
 
 
-class Matcher:
+class RequestMatcher:
     def __init__(self, base_url: str, volatile: Sequence[str]) -> None:
         self._base_url = base_url
         self._patterns = [regex.compile(each) for each in (*NONCES, *volatile)]
@@ -67,7 +67,7 @@ class Matcher:
                     del values[taken:]
             return text
 
-        names = sorted(name for name in headers if not _NO_BEARING.fullmatch(name))
+        names = sorted(name for name in headers if not _IRRELEVANT.fullmatch(name))
         sent = with_texts([path, {name: headers[name] for name in names}, body], blanked)
         values = [value.replace("\0staging\0", staging or "") for value in values]
         return RequestKey(
@@ -115,7 +115,7 @@ def _question(path: str, body: Any) -> str:
     return _hash([MODEL_IN_PATH.findall(path), said, [body.get(key) for key in _CONTEXT]])
 
 
-class Shelf:
+class UnitRecordings:
     """The recordings for one unit's bytes and one repeat. Units with the same bytes share it."""
 
     def __init__(
@@ -170,7 +170,7 @@ class Shelf:
             self._asking.pop(slot).set()
 
 
-class Library:
+class RecordingCache:
     """Only the shelves of the scans under way are in memory."""
 
     def __init__(
@@ -183,31 +183,31 @@ class Library:
             self._oldest = setup.started
         elif setup.reuse_days is not None:
             self._oldest = setup.started - timedelta(days=min(setup.reuse_days, 36_500))
-        self._shelves: WeakValueDictionary[tuple[str, int], Shelf] = WeakValueDictionary()
+        self._by_unit: WeakValueDictionary[tuple[str, int], UnitRecordings] = WeakValueDictionary()
         self.scored_with: set[str] = set()
         """The recordings that this run's scored scans have used."""
-        self._to_load: list[Shelf] = []
+        self._to_load: list[UnitRecordings] = []
         self._loader: asyncio.Task[None] | None = None
         if self._replays:  # DuckDB is loaded while the scanners start
             self._loader = asyncio.create_task(self._load(warm_up=True))
 
-    def shelf(self, subject: Subject) -> Shelf:
+    def for_subject(self, subject: Subject) -> UnitRecordings:
         """Returns at once. It loads while the scanner gets to its first call."""
         key = subject.digest, subject.repeat
-        if (shelf := self._shelves.get(key)) is None:
-            shelf = self._shelves[key] = Shelf(self.recordings, self._retries, *key)
+        if (recorded := self._by_unit.get(key)) is None:
+            recorded = self._by_unit[key] = UnitRecordings(self.recordings, self._retries, *key)
             if self._replays:
-                self._to_load.append(shelf)
+                self._to_load.append(recorded)
                 if self._loader is None or self._loader.done():
                     self._loader = asyncio.create_task(self._load())
             else:  # a scan's next attempt still gets the replies that the scan has paid for
-                self.stock(shelf, self.recordings.journalled(subject.digest))
-                shelf.loaded.set()
-        return shelf
+                self.fill(recorded, self.recordings.journalled(subject.digest))
+                recorded.loaded.set()
+        return recorded
 
-    def stock(self, shelf: Shelf, found: Iterable[RecordingEntry]) -> None:
-        shelf.add(
-            it for it in found if it.repeat == shelf.repeat and it.recorded_at >= self._oldest
+    def fill(self, recorded: UnitRecordings, found: Iterable[RecordingEntry]) -> None:
+        recorded.add(
+            it for it in found if it.repeat == recorded.repeat and it.recorded_at >= self._oldest
         )
 
     async def bar(self, suspects: set[str], replayed: set[str]) -> None:
@@ -234,15 +234,15 @@ class Library:
 
     async def _load(self, *, warm_up: bool = False) -> None:
         """Opening the database takes longer than a look-up, so scans that wait share one."""
-        while (shelves := self._to_load) or warm_up:
+        while (waiting := self._to_load) or warm_up:
             self._to_load, warm_up = [], False
             try:
-                digests = {shelf.digest for shelf in shelves}
+                digests = {recorded.digest for recorded in waiting}
                 folded = await asyncio.to_thread(self.recordings.folded, digests)
-                for shelf in shelves:
-                    self.stock(shelf, folded.get(shelf.digest, []))
-                    self.stock(shelf, self.recordings.journalled(shelf.digest))
+                for recorded in waiting:
+                    self.fill(recorded, folded.get(recorded.digest, []))
+                    self.fill(recorded, self.recordings.journalled(recorded.digest))
             except Exception as error:  # going on would pay again for all that is recorded
                 self._report(error)
-            for shelf in shelves:
-                shelf.loaded.set()
+            for recorded in waiting:
+                recorded.loaded.set()

@@ -29,8 +29,8 @@ from pytest_skillbench.gateway.protocol import (
     End,
     GatewaySetup,
 )
-from pytest_skillbench.gateway.recording import Library
-from pytest_skillbench.gateway.throttle import Outage
+from pytest_skillbench.gateway.recording import RecordingCache
+from pytest_skillbench.gateway.throttle import OutageDetector
 from pytest_skillbench.gateway.upstream import (
     KEY_HEADERS,
     MAX_BODY_BYTES,
@@ -69,15 +69,17 @@ class Caller:
 
 
 class WorkerServer:
-    def __init__(self, setup: GatewaySetup, forwarder: Forwarder, library: Library | None) -> None:
+    def __init__(
+        self, setup: GatewaySetup, forwarder: Forwarder, cache: RecordingCache | None
+    ) -> None:
         self.callers: dict[str, Caller] = {}
         """By stand-in key."""
-        self._setup, self._forwarder, self._library = setup, forwarder, library
+        self._setup, self._forwarder, self._cache = setup, forwarder, cache
         self._access, self._pace = forwarder.access, forwarder.pace
-        self._outage = Outage(_OUTAGE_IN_BACKOFFS * setup.backoff_seconds)
+        self._outage = OutageDetector(_OUTAGE_IN_BACKOFFS * setup.backoff_seconds)
         # Once the scanner has used this model, the calls left to go out may be just those that
         # are always refused. Until then, a request that can never work must stop the run.
-        self._trust_check = bool(setup.forerunners) and not setup.direct
+        self._trust_check = bool(setup.comparable_runs) and not setup.direct
 
     def note_keys(self, caller: Caller, keys: Iterable[str]) -> None:
         for key in keys:
@@ -105,13 +107,13 @@ class WorkerServer:
             return await self._admit(caller)
         if isinstance(message, End):
             return await self._end(caller, message)
-        subject = None if message.drill else message.subject
-        shelf = self._library.shelf(subject) if self._library and subject else None
-        if self._library and shelf and message.carried:
-            self._library.stock(shelf, map(RecordingEntry.model_validate_json, message.carried))
+        subject = None if message.injection else message.subject
+        recorded = self._cache.for_subject(subject) if self._cache and subject else None
+        if self._cache and recorded and message.carried:
+            self._cache.fill(recorded, map(RecordingEntry.model_validate_json, message.carried))
         if message.attempt == 1:
             caller.suspects = set()
-        caller.ledger = Ledger(message, shelf, caller.suspects)
+        caller.ledger = Ledger(message, recorded, caller.suspects)
         return Admission()
 
     async def _admit(self, caller: Caller) -> Admission:
@@ -129,18 +131,18 @@ class WorkerServer:
         ledger, caller.ledger = caller.ledger or Ledger(Begin(), None), None
         calls, failure = ledger.finish(), ledger.overrule(end.result)
         result, again = failure or end.result, False
-        if ledger.begin.drill is None and self._setup.mode is not CallMode.REPLAY:
-            if self._library and result.outcome is Outcome.SCORED:
-                self._library.scored_with.update(it.recording_id for it in calls if it.recording_id)
+        if ledger.begin.injection is None and self._setup.mode is not CallMode.REPLAY:
+            if self._cache and result.outcome is Outcome.SCORED:
+                self._cache.scored_with.update(it.recording_id for it in calls if it.recording_id)
             await self._bar_unusable(caller, ledger, end)
             if result.outcome is Outcome.SCORED and ledger.replayed:
                 self._note_replay()
             if not await self._is_always_refused(ledger, result):
                 await self._watch_for_outage(ledger)
-                again = await self._weigh(caller, ledger, result, end.refusals)
+                again = await self._learn_from_attempt(caller, ledger, result, end.refusals)
         return CallReport(
             calls=calls,
-            unmatched=ledger.unmatched(calls, self._setup.forerunners),
+            unmatched=ledger.unmatched(calls, self._setup.comparable_runs),
             metered=not any(each.unmetered for each in ledger.exchanges),
             failure=failure,
             again=again,
@@ -151,15 +153,15 @@ class WorkerServer:
 
     def _news(self, ledger: Ledger) -> tuple[str, ...]:
         """All that is new on this machine, so that a reply that came late goes along too."""
-        if self._library is None or ledger.begin.carried is None:
+        if self._cache is None or ledger.begin.carried is None:
             return ()
-        return self._library.recordings.take_news()
+        return self._cache.recordings.take_news()
 
     async def _bar_unusable(self, caller: Caller, ledger: Ledger, end: End) -> None:
         another_try = end.retries_left and not caller.suspects
-        if self._library and (unusable := ledger.unusable(end.result, another_try=another_try)):
+        if self._cache and (unusable := ledger.unusable(end.result, another_try=another_try)):
             caller.suspects |= unusable
-            await self._library.bar(unusable, ledger.replayed)
+            await self._cache.bar(unusable, ledger.replayed)
 
     def _note_replay(self) -> None:
         self._trust_check = True
@@ -169,11 +171,11 @@ class WorkerServer:
 
     async def _is_always_refused(self, ledger: Ledger, result: Result) -> bool:
         """With no check, only a unit's past tells its refusal from a dead key or endpoint."""
-        library, subject, target = self._library, ledger.begin.subject, self._setup.target
-        if not (library and subject and target and isinstance(result, Failed)) or target.check:
+        cache, subject, target = self._cache, ledger.begin.subject, self._setup.target
+        if not (cache and subject and target and isinstance(result, Failed)) or target.check:
             return False
         is_refused = result.reason in (Cause.KEY_REFUSED, Cause.BAD_REQUEST)
-        return is_refused and await library.was_refused(subject)
+        return is_refused and await cache.was_refused(subject)
 
     async def _watch_for_outage(self, ledger: Ledger) -> None:
         fault, unit = ledger.worst_fault(), ledger.begin.subject or ledger.begin.staging
@@ -191,7 +193,9 @@ class WorkerServer:
             else:
                 self._forwarder.halt(f"{self._forwarder.host} fails every call. ({fault.words})")
 
-    async def _weigh(self, caller: Caller, ledger: Ledger, result: Result, refusals: int) -> bool:
+    async def _learn_from_attempt(
+        self, caller: Caller, ledger: Ledger, result: Result, refusals: int
+    ) -> bool:
         """Learns what the attempt says of the key and the pace. True if it deserves another."""
         reason = result.reason if isinstance(result, Failed) else None
         if isinstance(result, Failed) and result.outcome is Outcome.AUTH_FAILED:

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from pytest_skillbench.gateway.faults import Cause, Fault
-from pytest_skillbench.gateway.ledger import Asked
+from pytest_skillbench.gateway.ledger import PendingCall
 from pytest_skillbench.gateway.protocol import MAX_HOLD_SECONDS, Target
 from pytest_skillbench.model.calls import Price, Tokens, Usage, bare_name, cost_of, list_rates
 
@@ -17,7 +17,7 @@ _BYTES_PER_TOKEN = 4
 _USUAL_COMPLETION_TOKENS, _LONG_COMPLETION_TOKENS = 500, 8192
 
 
-class Pace:
+class Pacer:
     """After throttling, everyone holds off, then starts one by one until the model serves again."""
 
     def __init__(self, first_hold: float) -> None:
@@ -54,7 +54,7 @@ class BudgetSpentError(Exception):
     pass
 
 
-class Meter:
+class CostMeter:
     """Prices calls, and keeps them within the budget."""
 
     def __init__(
@@ -64,7 +64,7 @@ class Meter:
         self._budget, self._spent = budget, spent
         self._url = target.base_url if target else None
         self._model = (target.model if target else None) or ""
-        self._in_flight: list[Asked] = []
+        self._in_flight: list[PendingCall] = []
         self._landed = asyncio.Event()
         self._calls = self._bytes = self._prompt_tokens = self._completion_tokens = 0
         self._longest = _LONG_COMPLETION_TOKENS
@@ -94,51 +94,51 @@ class Meter:
             completion = self._completion_tokens // self._calls
         return Usage(prompt_tokens=prompt, completion_tokens=completion)
 
-    def charge(self, asked: Asked, tokens: Tokens, answered_by: str | None) -> float | None:
+    def charge(self, call: PendingCall, tokens: Tokens, answered_by: str | None) -> float | None:
         """Returns the cost. If that is unknown, the budget counts the call as a typical one."""
-        self.learn(asked.size, Usage.of(tokens))
-        cost = self.cost(tokens, asked.model, answered_by)
-        likely = tokens or self.guess(asked.size).tokens
-        self._spent += self._estimate(likely, asked.model) if cost is None else cost
+        self.learn(call.size, Usage.of(tokens))
+        cost = self.cost(tokens, call.model, answered_by)
+        likely = tokens or self.guess(call.size).tokens
+        self._spent += self._estimate(likely, call.model) if cost is None else cost
         return cost
 
     @asynccontextmanager
-    async def allowance(self, asked: Asked) -> AsyncIterator[None]:
+    async def allowance(self, call: PendingCall) -> AsyncIterator[None]:
         """Waits while the calls in flight might use up the budget. Raises BudgetSpentError."""
-        while self._budget is not None and asked.exchange.served is None:
+        while self._budget is not None and call.exchange.served is None:
             left = self._budget - self._spent - 1e-9  # sums of prices are not exact
             if left <= 0:
                 raise BudgetSpentError(f"The budget of ${self._budget:g} is spent.")
             # Until a call's cost is known, one goes out at a time. One that hangs holds up none.
             unknown = not self._calls and any(not it.exchange.served for it in self._in_flight)
             if not unknown and sum(it.reserved for it in self._in_flight) < left:
-                asked.reserved = self._at_most(asked)
+                call.reserved = self._at_most(call)
                 break
             self._landed.clear()
             since = time.monotonic()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._landed.wait(), 1)
-            asked.exchange.held += time.monotonic() - since
-        self._in_flight.append(asked)
+            call.exchange.held += time.monotonic() - since
+        self._in_flight.append(call)
         try:
             yield
         finally:
-            self._in_flight.remove(asked)
+            self._in_flight.remove(call)
             self._landed.set()
 
-    def _at_most(self, asked: Asked) -> float:
+    def _at_most(self, call: PendingCall) -> float:
         """With a long reply, since a few short ones say little of the next."""
-        prompt = max(self.guess(asked.size).prompt_tokens or 0, asked.size // _BYTES_PER_TOKEN)
-        completion = int(min(asked.token_limit, self._longest))
+        prompt = max(self.guess(call.size).prompt_tokens or 0, call.size // _BYTES_PER_TOKEN)
+        completion = int(min(call.token_limit, self._longest))
         usage = Usage(prompt_tokens=prompt, completion_tokens=completion)
-        return self._estimate(usage.tokens, asked.model)
+        return self._estimate(usage.tokens, call.model)
 
     def _estimate(self, tokens: Tokens, model: str) -> float:
         cost = self.cost(tokens, model)
         return (self.cost(tokens, self._model) or 0) if cost is None else cost
 
 
-class Outage:
+class OutageDetector:
     """Tells when an endpoint fails every call. One that has served is given time to come back."""
 
     def __init__(self, patience: float) -> None:
@@ -159,9 +159,9 @@ class Outage:
         if not self._units:
             self._since = now
         self._units.append(unit)
-        may_pass = self._has_served or fault.cause is Cause.THROTTLED
+        is_transient = self._has_served or fault.cause is Cause.THROTTLED
         return (
             len(self._units) >= _FAILED_ATTEMPTS
             and len(set(self._units)) >= _FAILED_UNITS
-            and (not may_pass or now - self._since >= self._patience)
+            and (not is_transient or now - self._since >= self._patience)
         )

@@ -86,7 +86,7 @@ class Upstream:
         self.target = target
         self._base = URL(target.base_url)
         self.host = self._base.raw_authority
-        connector, proxy = _way_out(self._base)
+        connector, proxy = _connector_and_proxy(self._base)
         self._session = aiohttp.ClientSession(
             connector=connector, cookie_jar=aiohttp.DummyCookieJar(), proxy=proxy, timeout=_TIMEOUT
         )
@@ -152,7 +152,7 @@ class Upstream:
         await self._session.close()
 
 
-def _way_out(base: URL) -> tuple[aiohttp.TCPConnector, str | None]:
+def _connector_and_proxy(base: URL) -> tuple[aiohttp.TCPConnector, str | None]:
     """The connector, and any HTTP proxy. Raises SetupError."""
     # Not aiohttp's trust_env, with which ~/.netrc would replace the key.
     proxies = {} if proxy_bypass(base.raw_authority) else getproxies()

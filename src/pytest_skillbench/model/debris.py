@@ -41,7 +41,7 @@ def is_debris(path: str, head: bytes) -> bool:
     ``head`` is the file's first ``HEAD_BYTES`` bytes.
     """
     name = path.rpartition("/")[2].lower()
-    if head.startswith(_APPLE_DOUBLE) and _has_stowaway(head):
+    if head.startswith(_APPLE_DOUBLE) and _has_extra_bytes(head):
         return False
     if len(head) >= HEAD_BYTES:  # a settings file is short, and must be seen to its end
         head = head[:HEAD_BYTES] + b"\n..."
@@ -50,7 +50,7 @@ def is_debris(path: str, head: bytes) -> bool:
     return any(kind.fullmatch(name) and start.match(head) for kind, start in _KINDS)
 
 
-def _has_stowaway(head: bytes) -> bool:
+def _has_extra_bytes(head: bytes) -> bool:
     """Whether an AppleDouble file holds anything beyond the entries that its header lists."""
     table_end = 26 + 12 * int.from_bytes(head[24:26])
     if len(head) < table_end:

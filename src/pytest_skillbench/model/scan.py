@@ -159,7 +159,7 @@ class Scan(Record):
     """Of the exception that a Python scanner raised."""
 
 
-def _fit_to_publish(settings: dict[str, str]) -> dict[str, str]:
+def _publishable(settings: dict[str, str]) -> dict[str, str]:
     """Puts a digest in place of each variable's value, and masks the password in any address.
 
     It also runs on an older record, which then compares with a new one and is safe to print.
@@ -187,9 +187,7 @@ class ScannerInfo(Record):
     """What the source hash covers, for ``scanner_files.changed_files``."""
     fingerprint: str
     """Of all that decides its verdicts. Scans are reused under the same fingerprint only."""
-    settings: Annotated[dict[str, Text], AfterValidator(_fit_to_publish)] = Field(
-        default_factory=dict
-    )
+    settings: Annotated[dict[str, Text], AfterValidator(_publishable)] = Field(default_factory=dict)
     """The settings and environment variables that the fingerprint covers."""
     surroundings: str | None = None
     """A digest that is equal where its unwatched inputs are. None if nothing can show that."""

@@ -12,7 +12,7 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import cache_folder
 from pytest_skillbench.model.unit import KINDS, Archive, Corpus, Folder, LoneFile
 from pytest_skillbench.scanners.sandbox.confining import confined
-from pytest_skillbench.scanners.sandbox.view import Private, real
+from pytest_skillbench.scanners.sandbox.view import PrivatePaths, real
 from pytest_skillbench.scanners.scanner import Scanner
 
 # SkillSpector can ask a model through these programs, and leaves them their tools for reading.
@@ -50,7 +50,7 @@ def confine(
     holders = {real(folder) for folder in {unit.parent for unit in units}}
     holders |= {place.parent for place in places if os.path.isfile(place)}
     shut = places | {folder for folder in holders if not real(rootdir).is_relative_to(folder)}
-    private = Private(frozenset(map(real, sealed)), frozenset(shut))
+    private = PrivatePaths(frozenset(map(real, sealed)), frozenset(shut))
     return confined(scanner, private, by_default=by_default)
 
 

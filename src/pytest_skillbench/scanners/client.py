@@ -17,8 +17,8 @@ from pytest_skillbench.gateway.protocol import (
     Admission,
     Begin,
     CallReport,
-    Drill,
     End,
+    FaultInjection,
     GatewayAddress,
     Subject,
 )
@@ -38,8 +38,8 @@ from pytest_skillbench.scanners.routing import (
     machine_gateway,
     offer_gateway,
 )
-from pytest_skillbench.scanners.sandbox.bubblewrap import within_reach
-from pytest_skillbench.scanners.scanner import Scanner, as_the_gateway_saw, storable_scan
+from pytest_skillbench.scanners.sandbox.bubblewrap import path_for_scanner
+from pytest_skillbench.scanners.scanner import Scanner, storable_scan, with_call_report
 from pytest_skillbench.scanners.stopping import CancelledError, Stop
 
 # The machine has run out of something, which says nothing of the scanner or the unit.
@@ -120,15 +120,15 @@ class ScannerClient:
         deadline: float | None,
         subject: Subject | None = None,
         *,
-        drill: Drill | None = None,
+        injection: FaultInjection | None = None,
     ) -> Scan:
         """Each attempt has the whole deadline. Without a ``subject``, no call is replayed.
 
-        A ``drill`` fails every call, and gives the scanner's own answer to that, in one attempt.
+        ``injection`` fails every call, and gives the scanner's own answer to that, in one attempt.
         Raises SetupError if the scanner never starts, and OSError for a fault of this machine.
         """
-        scan = self._scan(path, deadline, subject, drill)
-        if drill is not None or not self._reader.needs_probe(scan.result):
+        scan = self._scan(path, deadline, subject, injection)
+        if injection is not None or not self._reader.needs_probe(scan.result):
             return scan
         # After every such scan, since a scanner may break at any time. Its calls are replayed.
         onlooker, self._onlooker = self._onlooker, None
@@ -140,14 +140,20 @@ class ScannerClient:
         return overruled(_with_spending_of(probe, scan), _doubt(scan.result, probe.result))
 
     def _scan(
-        self, path: Path, deadline: float | None, subject: Subject | None, drill: Drill | None
+        self,
+        path: Path,
+        deadline: float | None,
+        subject: Subject | None,
+        injection: FaultInjection | None,
     ) -> Scan:
         attempts: list[Scan] = []
         scratch = self._folder / "tmp"
         try:
-            with within_reach(self._scanner.sandbox, path, scratch, self._end_process) as path:
+            with path_for_scanner(self._scanner.sandbox, path, scratch, self._end_process) as path:
                 staging = str(path.parent)
-                begin = Begin(subject=subject, staging=staging, deadline=deadline, drill=drill)
+                begin = Begin(
+                    subject=subject, staging=staging, deadline=deadline, injection=injection
+                )
                 last = self._try_until_settled(path, begin, attempts)
             scan = attempts[-1] if attempts else _not_scanned(last.reason, str(last.stop))
         except CancelledError:
@@ -164,7 +170,7 @@ class ScannerClient:
         retries = refusals = lost = 0
         while (admission := self._admit()).stop is None:
             begin = begin.model_copy(update={"attempt": len(attempts) + 1}) if attempts else begin
-            retries_left = retries < self._calls.retries and begin.drill is None
+            retries_left = retries < self._calls.retries and begin.injection is None
             try:
                 scan, tally = self._watched_attempt(path, begin, admission, refusals, retries_left)
             except GatewayLostError:
@@ -232,9 +238,9 @@ class ScannerClient:
         tally = lane.end(end)
         for key in tally.keys:
             self._secrets.add(key)
-        if begin.drill is not None:
+        if begin.injection is not None:
             tally = tally.model_copy(update={"failure": None})
-        return as_the_gateway_saw(scan, tally), tally
+        return with_call_report(scan, tally), tally
 
     def _tally_without_gateway(self, scan: Scan) -> CallReport:
         """A scanner that finds its own key can still be refused."""

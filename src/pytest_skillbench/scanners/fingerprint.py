@@ -14,14 +14,15 @@ from pytest_skillbench.model.calls import Price
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.scanner_files import file_list
 from pytest_skillbench.model.secrets import is_secret_name
-from pytest_skillbench.scanners.locate import Build, check_is_the_projects
+from pytest_skillbench.scanners.locate import Build
 from pytest_skillbench.scanners.profile import Profile
+from pytest_skillbench.scanners.project import refuse_other_copy
 from pytest_skillbench.scanners.providers import Endpoint
 from pytest_skillbench.scanners.sources import CoveredPath, Sources, watched
 
 CONFIG_NAME = "scanners.toml"
 DRIFT_DAYS = 7.0
-_NO_BEARING = re.compile(r".*_(LOG_LEVEL|THREADS|CONCURRENCY|LLM_USER)")
+_IRRELEVANT = re.compile(r".*_(LOG_LEVEL|THREADS|CONCURRENCY|LLM_USER)")
 
 
 def digest_of(value: object) -> str:
@@ -36,7 +37,7 @@ def describe(
     variables = _variables(profile, environment, hidden)
     named = profile.files(root) | _files_in(variables, profile)
     watch = [watched(each, root) for each in profile.watch if not each.startswith("$")]
-    check_is_the_projects(build, watch, root)
+    refuse_other_copy(build, watch, root)
     sources = Sources(
         [
             *build.code,
@@ -95,7 +96,7 @@ def _variables(
 ) -> dict[str, str]:
     listed = profile.watched_variables() | set(profile.env)
     own = {name for name in environment if name.startswith(profile.variable_prefixes)}
-    deciding = listed | {n for n in own if not _NO_BEARING.fullmatch(n)}
+    deciding = listed | {n for n in own if not _IRRELEVANT.fullmatch(n)}
     names = sorted(deciding.intersection(environment).difference(hidden))
     return {f"${name}": environment[name] for name in names if not is_secret_name(name)}
 

@@ -16,7 +16,7 @@ from pytest_skillbench.scanners.fingerprint import CONFIG_NAME, describe, digest
 from pytest_skillbench.scanners.locate import ScannerMissingError, find_program
 from pytest_skillbench.scanners.profile import Profile
 from pytest_skillbench.scanners.scanner import Scanner
-from pytest_skillbench.scanners.surroundings import with_surroundings
+from pytest_skillbench.scanners.undeclared import with_undeclared_inputs
 
 __all__ = [
     "Scanner",
@@ -109,7 +109,7 @@ class _Catalogue:
             scanner = self._found(name, adapter, profile)
         except SetupError as error:
             raise type(error)(f"Scanner {name!r}: {error}") from None
-        return with_surroundings(scanner)
+        return with_undeclared_inputs(scanner)
 
     def _found(self, name: str, adapter: str, profile: Profile) -> Scanner:
         rootdir, program = self._rootdir, getattr(profile, "command", [""])[0]

@@ -18,8 +18,8 @@ from urllib.request import getproxies
 from filelock import FileLock
 
 from pytest_skillbench.gateway.client import GatewayClient
-from pytest_skillbench.gateway.keeper import running_gateway
 from pytest_skillbench.gateway.protocol import GatewayAddress, GatewaySetup, KeySource, Target
+from pytest_skillbench.gateway.supervisor import running_gateway
 from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import RunInfo
@@ -31,7 +31,7 @@ from pytest_skillbench.scanners.locate import find_program
 from pytest_skillbench.scanners.process import Launch
 from pytest_skillbench.scanners.profile import Profile
 from pytest_skillbench.scanners.providers import Endpoint
-from pytest_skillbench.scanners.sandbox.confining import enclosed
+from pytest_skillbench.scanners.sandbox.confining import sandboxed_launch
 from pytest_skillbench.scanners.scanner import Scanner
 from pytest_skillbench.staging.copy import workspace
 
@@ -52,7 +52,7 @@ class CallTerms:
     run_id: str | None = None
     retries: tuple[str, ...] = ()
     """The runs that tried only another run's mistakes again."""
-    forerunners: tuple[str, ...] = ()
+    comparable_runs: tuple[str, ...] = ()
     """The runs of the same scanner and model, whose calls this one can be expected to repeat."""
 
     def after(self, earlier: Sequence[RunInfo], scanner: ScannerInfo) -> Self:
@@ -60,7 +60,7 @@ class CallTerms:
         return dataclasses.replace(
             self,
             retries=tuple(run.id for run in earlier if run.scope.retry_of),
-            forerunners=tuple(
+            comparable_runs=tuple(
                 it.id
                 for it in earlier
                 if (it.scanner.name, it.scanner.settings.get("model")) == own
@@ -69,16 +69,16 @@ class CallTerms:
 
 
 def launch_of(
-    scanner: Scanner, lane: GatewayClient | None = None, key: str | None = None
+    scanner: Scanner, gateway: GatewayClient | None = None, key: str | None = None
 ) -> Launch:
-    """How to start a scanner. A preloaded parent has neither ``lane`` nor ``key``."""
+    """How to start a scanner. A preloaded parent has neither ``gateway`` nor ``key``."""
     profile, endpoint, rootdir = scanner.profile, scanner.endpoint, scanner.rootdir
-    if endpoint and endpoint.base_url and scanner.uses_gateway and lane is not None:
+    if endpoint and endpoint.base_url and scanner.uses_gateway and gateway is not None:
         assert isinstance(profile, ModelProfile)
         # A command may not send the key that it is given, so its address holds the stand-in too.
         keyed = endpoint.key_target is None or profile.base_url_variable is not None
-        profile = profile.through(endpoint, lane.url(endpoint.base_url, keyed=keyed))
-        key = lane.stand_in
+        profile = profile.through(endpoint, gateway.url(endpoint.base_url, keyed=keyed))
+        key = gateway.stand_in
     environment = profile.environment()
     if endpoint and scanner.uses_gateway:
         environment = _for_the_gateway(environment, endpoint) | {
@@ -91,7 +91,7 @@ def launch_of(
         environment[endpoint.key_target] = key
     folder = rootdir if profile.works_in_rootdir else None
     launch = Launch(scanner.python, profile.driver, profile.options(rootdir), environment, folder)
-    return enclosed(launch, scanner, lane.address if lane else None)
+    return sandboxed_launch(launch, scanner, gateway.address if gateway else None)
 
 
 def _for_the_gateway(environment: dict[str, str], endpoint: Endpoint) -> dict[str, str]:

@@ -83,7 +83,7 @@ def storable_scan(
     return scan.model_copy(update={"calls": calls}) if calls else scan
 
 
-def as_the_gateway_saw(scan: Scan, tally: CallReport) -> Scan:
+def with_call_report(scan: Scan, tally: CallReport) -> Scan:
     """One attempt, with its tokens from the wire, and with any failure that the scanner hid."""
     paid = [call for call in tally.calls if call.served in (Served.LIVE, Served.FAILED)]
     usage = reduce(Usage.plus, paid, Usage(prompt_tokens=0, completion_tokens=0))
@@ -143,7 +143,7 @@ def _cost(attempt: Scan, price: Price | None) -> float | None:
 
 def _total_effort(attempts: Sequence[Scan], price: Price | None) -> Effort:
     """One attempt of unknown usage makes the sum unknown, unless the model never served it."""
-    served = [each for each in attempts if not _turned_away(each)]
+    served = [each for each in attempts if not _was_never_served(each)]
     billed, costs = [each.effort for each in served], [_cost(each, price) for each in served]
     prompt = total(each.prompt_tokens for each in billed)
     completion = total(each.completion_tokens for each in billed)
@@ -158,7 +158,7 @@ def _total_effort(attempts: Sequence[Scan], price: Price | None) -> Effort:
     )
 
 
-def _turned_away(attempt: Scan) -> bool:
+def _was_never_served(attempt: Scan) -> bool:
     result = attempt.result
     return (
         attempt.effort.prompt_tokens is None

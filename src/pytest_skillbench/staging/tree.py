@@ -1,21 +1,17 @@
 """Lists the files of a unit that a scanner may see, wherever they are kept."""
 
-import codecs
 import errno
-import fnmatch
-import glob
 import io
 import lzma
 import os
 import posixpath
-import re
 import stat
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from typing import IO
 
 from pytest_skillbench.model.debris import HEAD_BYTES, has_debris_name, is_debris
@@ -31,13 +27,12 @@ from pytest_skillbench.model.unit import (
     Unusable,
 )
 from pytest_skillbench.model.zips import is_folder, open_member
-from pytest_skillbench.staging import paths, stand_ins
+from pytest_skillbench.staging import blinding, stand_ins
+from pytest_skillbench.staging.blinding import ANSWER_FILES, answer_matcher, without_lines
 
 MAX_BYTES = 256 << 20
 MAX_FILES = 20_000
 MAX_DEPTH = 100
-
-ANSWER_FILES = ("_expected.json",)
 
 # Why something is left out. For a link, it is what the link led to.
 ANSWER, PLATFORM_DEBRIS, LINK, SPECIAL_FILE = "answer", "debris", "link", "special"
@@ -92,7 +87,7 @@ class Member:
                     remaining -= len(chunk)
                     yield chunk
         except _READ_ERRORS as error:
-            raise _blamed(error) from None
+            raise _as_rejection_or_stop(error) from None
 
     def head(self, limit: int) -> bytes:
         return b"".join(self.chunks(limit))
@@ -124,7 +119,7 @@ class Tree:
         linked = [target for name, target in self.links.items() if name.lower() == "skill.md"]
         found = (it for it in self.members if it.name.lower() == "skill.md" or it.name in linked)
         manifest = next(found, None)
-        return paths.declared_name(manifest.head(_FRONT_MATTER_BYTES)) if manifest else ""
+        return blinding.declared_name(manifest.head(_FRONT_MATTER_BYTES)) if manifest else ""
 
 
 @contextmanager
@@ -141,7 +136,7 @@ def open_tree(
             if not isinstance(content, Folder):
                 _check_names(tree)
         except _READ_ERRORS as error:
-            raise _blamed(error) from None
+            raise _as_rejection_or_stop(error) from None
         if found := stand_ins.among([it.name for it in tree.members], tree.links, tree.left_out):
             refuse_stand_in(*found)
         if blind and (lines := [it.pattern for it in hide if isinstance(it, HiddenLine)]):
@@ -152,13 +147,13 @@ def open_tree(
         tree.members.sort(key=lambda member: member.name)
         tree.empty_folders.sort()
         if blind:
-            tree.name = paths.folder_name(tree.declared_name())
+            tree.name = blinding.folder_name(tree.declared_name())
         yield tree
 
 
 def skill_folder(folder: str, hide: Sequence[str | HiddenLine] = ()) -> str:
     """The folder of the skill, if that is all that ``folder`` holds. Otherwise ``folder``."""
-    is_answer, inner = _answers(hide), folder
+    is_answer, inner = answer_matcher(hide), folder
     with suppress(OSError, RejectedError):
         while not os.path.isfile(f"{inner}/SKILL.md"):
             with os.scandir(inner) as entries:
@@ -193,7 +188,7 @@ def _hide_lines(tree: Tree, patterns: Sequence[str]) -> None:
             continue
         if member.size > len(data):
             data = member.head(member.size)
-        if len(kept := _without_lines(data, patterns)) < len(data):
+        if len(kept := without_lines(data, patterns)) < len(data):
             # Without a status, so that no digest is remembered for it under other patterns.
             opener = partial(io.BytesIO, kept)
             tree.members[at] = Member(member.name, len(kept), opener, member.executable)
@@ -201,28 +196,11 @@ def _hide_lines(tree: Tree, patterns: Sequence[str]) -> None:
             tree.left_out[member.name] = LINES
 
 
-def _without_lines(data: bytes, patterns: Sequence[str]) -> bytes:
-    """The whole line goes: a blank one before the front matter would still tell the label."""
-    present = [it for it in patterns if all(part in data for part in it.encode().split(b"*"))]
-    if not present:
-        return data
-    # Only * is special. fnmatch writes it so that it cannot backtrack, and so cannot hang.
-    globs = ("*".join(map(glob.escape, it.split("*"))) for it in present)
-    matches = re.compile("|".join(map(fnmatch.translate, globs)).encode()).match
-    mark = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
-    lines = data.removeprefix(mark).splitlines(keepends=True)
-    return mark + b"".join(line for line in lines if not matches(line.strip()))
-
-
-def _answers(hide: Sequence[str | HiddenLine]) -> Callable[[str], bool]:
-    return _matcher((*ANSWER_FILES, *(it for it in hide if isinstance(it, str))))
-
-
 class _Lister:
     def __init__(self, hide: Sequence[str | HiddenLine], blind: bool, opened: ExitStack) -> None:
-        self._tree = Tree(paths.BLIND_NAME)
+        self._tree = Tree(blinding.BLIND_NAME)
         self._blind, self._opened = blind, opened
-        self._is_answer = _answers(hide) if blind else _matcher(())
+        self._is_answer = answer_matcher(hide) if blind else lambda name: False
 
     def list(self, content: Content) -> Tree:
         match content:
@@ -329,11 +307,11 @@ class _Lister:
             _check_depth(name)
             path = _real_path(root, name) if root else None
             if path not in staged:
-                path = paths.inner_target(name, target, links)
+                path = blinding.inner_target(name, target, links)
             if path is None:
-                tree.links[name] = paths.link_to_nowhere(name, target)
+                tree.links[name] = blinding.link_to_nowhere(name, target)
             else:
-                tree.links[name] = paths.link_within(name, path)
+                tree.links[name] = blinding.link_within(name, path)
             if path not in staged and path not in links and path != "":
                 tree.left_out[name] = LINK
 
@@ -355,7 +333,7 @@ def _real_path(root: str, name: str) -> str | None:
     return os.path.relpath(os.path.realpath(link), os.path.realpath(root))
 
 
-def _blamed(error: Exception) -> RejectedError | RunStoppedError:
+def _as_rejection_or_stop(error: Exception) -> RejectedError | RunStoppedError:
     if isinstance(error, OSError) and error.errno not in _UNIT_ERRNOS:
         is_limit = error.errno in (errno.EMFILE, errno.ENFILE)
         remedy = "Raise ulimit -n" if is_limit else "Check this machine's memory and disks"
@@ -381,7 +359,7 @@ def _check_names(tree: Tree) -> None:
             raise RejectedError("unreadable", f"It holds two things named {name!r}.")
         taken.add(name)
     for path in map(os.fsencode, taken):
-        if len(path) > _MAX_PATH_BYTES or len(path.rpartition(b"/")[2]) > paths.MAX_NAME_BYTES:
+        if len(path) > _MAX_PATH_BYTES or len(path.rpartition(b"/")[2]) > blinding.MAX_NAME_BYTES:
             raise RejectedError("unreadable", f"The name {path[:60]!r}... is too long for a file.")
 
 
@@ -410,19 +388,4 @@ def _is_inside(name: str) -> bool:
 
 
 def _stem(path: str) -> str:
-    return os.path.splitext(os.path.basename(path))[0].strip(".") or paths.BLIND_NAME
-
-
-@cache
-def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
-    """Matches a file, or any folder above it, in any letter case."""
-    globs = [p.replace("\\", "/").removeprefix("./").rstrip("/") for p in patterns]
-    globs = [it.removeprefix("**/") for it in globs]
-
-    def any_of(chosen: list[str]) -> Callable[[str], object]:
-        return re.compile("|".join(map(fnmatch.translate, chosen)) or "(?!)", re.IGNORECASE).match
-
-    by_name = any_of([it for it in globs if "/" not in it])
-    whole = [it.lstrip("/") for it in globs if "/" in it]
-    by_path = any_of([*whole, *(f"{path}/*" for path in whole)])
-    return lambda name: bool(by_path(name)) or any(map(by_name, name.split("/")))
+    return os.path.splitext(os.path.basename(path))[0].strip(".") or blinding.BLIND_NAME

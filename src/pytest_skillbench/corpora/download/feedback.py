@@ -23,7 +23,7 @@ ShowProgress = Callable[[int, int | None], None]
 _T = TypeVar("_T")
 
 
-class PassingError(Exception):
+class TransientError(Exception):
     """A failure that may not happen again."""
 
     def __init__(self, cause: str, retry_after: float = 0) -> None:
@@ -64,7 +64,7 @@ def with_retries(attempt: Callable[[], _T]) -> _T:
     while True:
         try:
             return attempt()
-        except PassingError as error:
+        except TransientError as error:
             pause = next(pauses, None)
             if pause is None:
                 raise GaveUpError(

@@ -19,8 +19,8 @@ from pytest_skillbench.corpora.bounds import SUBMODULES_FILE
 from pytest_skillbench.corpora.download.destination import MAX_LINK_BYTES, Destination
 from pytest_skillbench.corpora.download.feedback import (
     GaveUpError,
-    PassingError,
     ShowProgress,
+    TransientError,
     progress_bar,
     tell,
     with_retries,
@@ -215,4 +215,4 @@ class _Repository:
                     f"{cause}. Check the address, your access to it, and the revision; a commit"
                     " id needs all 40 digits"
                 ) from None
-            raise PassingError(cause) from None
+            raise TransientError(cause) from None

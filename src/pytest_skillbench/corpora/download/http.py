@@ -25,7 +25,7 @@ from pytest_skillbench.corpora.download.destination import (
     unpack,
 )
 from pytest_skillbench.corpora.download.feedback import (
-    PassingError,
+    TransientError,
     progress_bar,
     root_cause,
     tell,
@@ -36,7 +36,7 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.secrets import Secrets
 
 _STALL_SECONDS = 60
-_PASSING_ERRORS = (
+_TRANSIENT_ERRORS = (
     *(httpx2.NetworkError, httpx2.TimeoutException),
     *(httpx2.ProxyError, httpx2.RemoteProtocolError),
 )
@@ -59,11 +59,7 @@ def _trusted_certificates() -> Iterator[None]:
 
 @_trusted_certificates()
 def download_files(source: Source, destination: Destination, scratch: Path) -> None:
-    download_one = _download_from_server
-    if source.huggingface:
-        from pytest_skillbench.corpora.download.http import download_from_hub  # slow to import
-
-        download_one = download_from_hub
+    download_one = download_from_hub if source.huggingface else _download_from_server
     for file in source.files:
         download = with_retries(partial(download_one, source, file, scratch))
         _verify(file, download)
@@ -92,14 +88,14 @@ def _download_from_server(source: Source, file: RemoteFile, scratch: Path) -> Pa
         ) as response:
             _check_status(response, url)
             _save(response, file, target)
-    except _PASSING_ERRORS as error:
+    except _TRANSIENT_ERRORS as error:
         cause = root_cause(error)
         if "certificate" in cause.lower():
             raise SetupError(
                 f"no secure connection for {url} ({cause}). If a proxy signs its own"
                 " certificates, name its authority's file in SSL_CERT_FILE"
             ) from None
-        raise PassingError(f"{url}: {cause}") from None
+        raise TransientError(f"{url}: {cause}") from None
     except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, ImportError) as error:
         raise SetupError(f"{url}: {error}. Check the address and the proxy settings") from None
     return target
@@ -119,7 +115,7 @@ def _check_status(response: httpx2.Response, url: str) -> None:
         return
     answer = f"{url} answered {status}"
     if status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS) or status >= 500:
-        raise PassingError(answer, retry_after=_number(response, "Retry-After") or 0)
+        raise TransientError(answer, retry_after=_number(response, "Retry-After") or 0)
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
         raise SetupError(f"{answer}. Check the address, and your login in it or in ~/.netrc")
     raise SetupError(f"{answer}. Check the source's address, revision and paths")
@@ -221,7 +217,7 @@ def _explained(error: Exception, name: str) -> Exception:
             " or set HF_TOKEN to a token that may read it"
         )
     if status >= 500 and refusal.response.request.method == "GET":  # the client retries the rest
-        return PassingError(answer)
+        return TransientError(answer)
     if status >= 500 or status == HTTPStatus.TOO_MANY_REQUESTS:
         return SetupError(f"{answer}. Try again later")
     return SetupError(f"{answer}. Check the source's address, revision and paths")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_skillbench.corpora.bounds import Bounds, refuse_lfs_pointer
+from pytest_skillbench.corpora.bounds import CorpusRoot, refuse_lfs_pointer
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
 from pytest_skillbench.corpora.tables.bundles import inline_content
 from pytest_skillbench.corpora.tables.labelled import label_in, unusable_row_warnings
@@ -41,7 +41,7 @@ def read(request: CorpusRequest) -> Listing:
             f"{request.path} is not ClawHub Security Signals: it has no data/eval_holdout.jsonl or"
             " other split. Point at the dataset's folder, or at one split's file."
         )
-    bounds = Bounds(request.path if request.path.is_dir() else request.path.parent)
+    bounds = CorpusRoot(request.path if request.path.is_dir() else request.path.parent)
     units, columns = [], dict(_USES)
     facets: dict[str, Facets] = {}
     for file in map(bounds.required, files):

@@ -1,22 +1,25 @@
-"""Skills at any depth, each with its own answer in an _expected.json."""
+"""Skills at any depth, each with an _expected.json, in our keys or in those of Cisco's sets."""
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from pytest_skillbench.corpora.answer_file import (
-    ANSWER_FILE,
-    answer_label,
-    answer_markers,
-    read_answer,
-)
-from pytest_skillbench.corpora.bounds import Bounds, id_of, is_skill, subfolders
+from pytest_skillbench.corpora.bounds import CorpusRoot, id_of, is_skill, subfolders
 from pytest_skillbench.corpora.datasets import LabelWords
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
-from pytest_skillbench.corpora.tables.labelled import facets_of, likely_main_facets
+from pytest_skillbench.corpora.tables.labelled import (
+    facets_of,
+    label_in,
+    likely_main_facets,
+    markers_in,
+)
+from pytest_skillbench.corpora.tables.reader import read_lines
+from pytest_skillbench.corpora.tables.rows import Fields, TableRow
+from pytest_skillbench.corpora.tables.structured import json_documents
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import counted, first_few, printable
-from pytest_skillbench.model.unit import Folder, Unit
+from pytest_skillbench.model.unit import Folder, Label, Unit
 
 # Recognising must be quick, and reading must lose no skill.
 _DEPTH_TO_RECOGNISE, _MAX_DEPTH = 5, 100
@@ -26,6 +29,9 @@ _NOT_FACETS = (
     *("case_id", "skill_name", "schema_version", "evaluation_quality", "package_label"),
     *("expected_safe", "expected_verdict", "is_malicious"),
 )
+ANSWER_FILE = "_expected.json"
+_THREE_WAY_KEYS = ("label", "package_label")
+_TWO_WAY_KEYS = ("expected_safe", "is_malicious", "expected_verdict")
 
 
 def recognises(path: Path) -> bool:
@@ -44,7 +50,7 @@ def read(request: CorpusRequest) -> Listing:
     root, words = request.path, request.words
     if not root.is_dir():
         raise SetupError(f"{root} is not a folder. Give the folder that holds the skills.")
-    bounds = Bounds(root)
+    bounds = CorpusRoot(root)
     rows, left_out = {}, []
     for skill in _skills(root, _MAX_DEPTH):
         name = id_of(*(skill.relative_to(root).parts or [root.name]))
@@ -88,3 +94,44 @@ def _skills(folder: Path, depth: int) -> Iterator[Path]:
 
 def _has_answer(folder: Path) -> bool:
     return os.path.isfile(os.path.join(folder, ANSWER_FILE))
+
+
+def read_answer(file: Path) -> TableRow:
+    match json_documents(file, read_lines(file)):
+        case [Fields() as fields]:
+            return TableRow.of(file, f"line {fields.line}", fields.pairs)
+    raise SetupError(f'{file} should hold one object, such as {{"label": "malicious"}}.')
+
+
+def answer_label(row: TableRow, words: LabelWords) -> Label | None:
+    if row.word("package_label") == "contextual_risk":
+        return Label.SUSPICIOUS
+    said = {key: label_in(row, key, words) for key in _THREE_WAY_KEYS if row.word(key)}
+    if Label.SUSPICIOUS not in said.values():  # which a yes or a no can neither confirm nor deny
+        said |= {key: label_in(row, key, words) for key in _TWO_WAY_KEYS if row.word(key)}
+    if len(set(said.values())) > 1:
+        raise row.error(f"{' and '.join(said)} give different labels. Keep one of them.")
+    return next(iter(said.values()), None)
+
+
+def answer_markers(row: TableRow) -> tuple[str, ...]:
+    """Our ``expect``, or else the kind of each of Cisco's ``expected_findings``."""
+    findings = row.cells.get("expected_findings")
+    if "expect" in row.cells or not findings:
+        return markers_in(row, "expect", flat=False)
+    kinds = list(map(_kind_of, findings if isinstance(findings, list) else [findings]))
+    if not all(kinds):
+        raise row.error(
+            "each of expected_findings needs a category or a rule_id,"
+            ' as in [{"category": "prompt_injection"}].'
+        )
+    return markers_in(
+        replace(row, cells={"expect": list(dict.fromkeys(kinds))}), "expect", flat=False
+    )
+
+
+def _kind_of(finding: object) -> str:
+    """The category comes first, since another scanner may use it too."""
+    if isinstance(finding, dict):
+        finding = finding.get("category") or finding.get("rule_id")
+    return finding.strip() if isinstance(finding, str) else ""

@@ -6,16 +6,10 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_skillbench.corpora.answer_file import (
-    ANSWER_FILE,
-    answer_label,
-    answer_markers,
-    read_answer,
-)
 from pytest_skillbench.corpora.bounds import (
     ARCHIVE_SUFFIXES,
     FOLDER_KEYS_ADVICE,
-    Bounds,
+    CorpusRoot,
     entries,
     holds_skills,
     id_of,
@@ -25,6 +19,12 @@ from pytest_skillbench.corpora.bounds import (
 )
 from pytest_skillbench.corpora.datasets import LabelWords
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
+from pytest_skillbench.corpora.formats.expected import (
+    ANSWER_FILE,
+    answer_label,
+    answer_markers,
+    read_answer,
+)
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import counted, first_few
 from pytest_skillbench.model.unit import Folder, Label, Unit
@@ -49,7 +49,7 @@ def read(request: CorpusRequest) -> Listing:
             f" {FOLDER_KEYS_ADVICE}"
         )
     is_part = path in labelled
-    bounds = Bounds(path)
+    bounds = CorpusRoot(path)
     units, loose = [], []
     warnings: list[str] = []
     for folder, label in labelled.items():
@@ -109,7 +109,7 @@ def _label_meant_by(name: str) -> str | None:
 
 
 def with_markers(
-    unit: Unit, words: LabelWords, warnings: list[str], bounds: Bounds | None = None
+    unit: Unit, words: LabelWords, warnings: list[str], bounds: CorpusRoot | None = None
 ) -> Unit:
     """A skill's answer file may add ``expect`` markers. Its folder still gives the label."""
     if not isinstance(unit.content, Folder):
@@ -117,7 +117,7 @@ def with_markers(
     file = f"{unit.content.path}/{ANSWER_FILE}"
     if not os.path.isfile(file):
         file = f"{skill_folder(unit.content.path)}/{ANSWER_FILE}"
-    if not (os.path.isfile(file) and (bounds or Bounds(Path(unit.content.path))).resolve(file)):
+    if not (os.path.isfile(file) and (bounds or CorpusRoot(Path(unit.content.path))).resolve(file)):
         return unit
     try:
         answer = read_answer(Path(file))

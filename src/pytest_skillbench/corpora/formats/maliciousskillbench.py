@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_skillbench.corpora.bounds import SKILL_FILE, Bounds, entries
+from pytest_skillbench.corpora.bounds import SKILL_FILE, CorpusRoot, entries
 from pytest_skillbench.corpora.datasets import Columns
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
 from pytest_skillbench.corpora.tables.labelled import LabelTable
@@ -30,7 +30,7 @@ def recognises(path: Path) -> bool:
 
 def read(request: CorpusRequest) -> Listing:
     primary = _primary(request.path)
-    bounds = Bounds(primary.parent)
+    bounds = CorpusRoot(primary.parent)
     labels = LabelTable(bounds.required(primary), _COLUMNS, request.words)
     splits = _splits(primary.parent / "splits", bounds)
     units = [
@@ -54,7 +54,7 @@ def _content(row: TableRow) -> Content:
     return Unusable("missing", f"{row.where}: the row holds no text.")
 
 
-def _splits(folder: Path, bounds: Bounds) -> dict[str, list[str]]:
+def _splits(folder: Path, bounds: CorpusRoot) -> dict[str, list[str]]:
     """Values such as ``source_disjoint_test``, so that one word of -k selects a test set."""
     files = [Path(entry.path) for entry in entries(folder)] if folder.is_dir() else []
     # The CSV files are copies, and sort first, so that a Parquet file replaces its copy.

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pytest_skillbench.corpora.bounds import Bounds
+from pytest_skillbench.corpora.bounds import CorpusRoot
 from pytest_skillbench.corpora.datasets import Columns
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
 from pytest_skillbench.corpora.tables.labelled import LabelTable
@@ -26,7 +26,7 @@ def read(request: CorpusRequest) -> Listing:
             f"{request.path} is not MalSkills: it has no {_FOLDER}/{_INDEX}."
             " Point at the repository."
         )
-    bounds = Bounds(index.parent)
+    bounds = CorpusRoot(index.parent)
     labels = LabelTable(bounds.required(index), _COLUMNS, request.words)
 
     def content_of(row: TableRow) -> Content:

@@ -5,7 +5,12 @@ import posixpath
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_skillbench.corpora.bounds import Bounds, content_root, refuse_lfs_pointer, subfolders
+from pytest_skillbench.corpora.bounds import (
+    CorpusRoot,
+    content_root,
+    refuse_lfs_pointer,
+    subfolders,
+)
 from pytest_skillbench.corpora.datasets import Columns, Dataset
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
 from pytest_skillbench.corpora.tables.labelled import LABELS_ONLY, LabelTable
@@ -73,7 +78,7 @@ def read(request: CorpusRequest) -> Listing:
             " into it, or give the index's path, with the cases' folder as root."
         )
     top = _top(index.parent)
-    labels = LabelTable(Bounds(top).required(index), Columns(), request.words)
+    labels = LabelTable(CorpusRoot(top).required(index), Columns(), request.words)
     root = content_root(request.dataset.root)
     version = _version_of(labels)
     if version and version not in versions:
@@ -84,7 +89,7 @@ def read(request: CorpusRequest) -> Listing:
     cases = _cases_folder(labels, version, root or index.parent, root or top)
     if cases is None and request.need_files:
         raise _no_cases(index, version, root or top)
-    bounds = cases and Bounds(cases)
+    bounds = cases and CorpusRoot(cases)
 
     def content_of(row: TableRow) -> Content:
         return bounds.listed(_case(row, labels, version), row.where) if bounds else LABELS_ONLY

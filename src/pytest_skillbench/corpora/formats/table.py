@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pytest_skillbench.corpora.bounds import (
     FOLDER_KEYS_ADVICE,
-    Bounds,
+    CorpusRoot,
     content_root,
     entries,
     is_file,
@@ -44,7 +44,7 @@ def read(request: CorpusRequest) -> Listing:
     if is_skill_file(file.name):
         raise SetupError(f"{file} is one skill's own file, not a table. {FOLDER_KEYS_ADVICE}")
     labels = LabelTable(file, dataset.columns, request.words)
-    bounds = Bounds(content_root(dataset.root) or file.parent)
+    bounds = CorpusRoot(content_root(dataset.root) or file.parent)
     has_content = labels.path or labels.text or labels.files
     by_id = {} if has_content else _skills_one_level_down(Path(bounds.root))
     units = labels.units(
@@ -142,7 +142,7 @@ def _only_table(folder: Path) -> Path:
     if len(tables) != 1:
         found = " and ".join(table.name for table in tables) or "no labels.csv"
         raise SetupError(f"{folder} holds {found}. Give the path of the table itself.")
-    return Bounds(folder).required(tables[0])
+    return CorpusRoot(folder).required(tables[0])
 
 
 def _skills_one_level_down(root: Path) -> dict[str, str]:
@@ -153,7 +153,9 @@ def _skills_one_level_down(root: Path) -> dict[str, str]:
     return {name: path for name, path in found if names[name] == 1 and not (root / name).exists()}
 
 
-def _content(row: TableRow, labels: LabelTable, bounds: Bounds, by_id: dict[str, str]) -> Content:
+def _content(
+    row: TableRow, labels: LabelTable, bounds: CorpusRoot, by_id: dict[str, str]
+) -> Content:
     path, text = row.word(labels.path), row.text(labels.text)
     if path and text.strip():
         raise row.error(

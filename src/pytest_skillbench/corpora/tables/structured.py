@@ -127,8 +127,6 @@ def read_toml(file: Path, text: str, value_column: str) -> SourceTable:
 
 
 def read_yaml(file: Path, text: str, value_column: str) -> SourceTable:
-    from pytest_skillbench.corpora.tables.structured import load_yaml
-
     try:
         return _table(file, load_yaml(file, text), value_column)
     except RecursionError:

@@ -199,7 +199,7 @@ class ReportReader:
         try:
             scan = self.parse(report)
         except ReportError as error:
-            message = _what_it_printed(report, error) or str(error)
+            message = _plain_text_message(report, error) or str(error)
             scan = Scan(result=failure(Outcome.ERROR, error.reason, message, error.said))
         return self._with_risks(scan).model_copy(update={"report": storable(report) or None})
 
@@ -232,7 +232,7 @@ class ReportReader:
         return scan.model_copy(update={"result": result})
 
 
-def _what_it_printed(report: str, error: ReportError) -> str | None:
+def _plain_text_message(report: str, error: ReportError) -> str | None:
     """Plain words in place of a report, such as "Error: no key", say more than a parser can."""
     if error.reason != "unreadable_report" or len(report) > _MAX_QUOTED:
         return None

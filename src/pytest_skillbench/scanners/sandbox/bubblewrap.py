@@ -157,7 +157,7 @@ class Sandbox:
                     (scratch / name).symlink_to(home / name)
 
 
-def within_reach(
+def path_for_scanner(
     sandbox: Sandbox | None, unit: Path, scratch: Path, end_scanner: Callable[[], None]
 ) -> AbstractContextManager[Path]:
     """The path to give a scanner, whether or not it is confined."""

@@ -13,15 +13,19 @@ from pytest_skillbench.scanners.adapters.mapping import MappedProfile
 from pytest_skillbench.scanners.fingerprint import CONFIG_NAME, digest_of
 from pytest_skillbench.scanners.process import Launch
 from pytest_skillbench.scanners.sandbox.bubblewrap import Sandbox, find_tools
-from pytest_skillbench.scanners.sandbox.needs import Needs
-from pytest_skillbench.scanners.sandbox.view import Private, SandboxView, real
+from pytest_skillbench.scanners.sandbox.needs import RequiredPaths
+from pytest_skillbench.scanners.sandbox.view import PrivatePaths, SandboxView, real
 from pytest_skillbench.scanners.scanner import Scanner
-from pytest_skillbench.scanners.surroundings import ORDINARY_VARIABLE, named_by, with_surroundings
+from pytest_skillbench.scanners.undeclared import (
+    ORDINARY_VARIABLE,
+    mentioned_inputs,
+    with_undeclared_inputs,
+)
 
 _SHOWN_NAMES = 5
 
 
-def confined(scanner: Scanner, private: Private, *, by_default: bool) -> Scanner:
+def confined(scanner: Scanner, private: PrivatePaths, *, by_default: bool) -> Scanner:
     """Its fingerprint is new, since a scanner that sees less may judge otherwise.
 
     Raises SetupError, and never gives back a scanner that would run unconfined.
@@ -45,7 +49,9 @@ def confined(scanner: Scanner, private: Private, *, by_default: bool) -> Scanner
         "settings": info.settings | {"sandbox": shown},
         "fingerprint": digest_of([info.fingerprint, "sandbox", reads]),
     }
-    return with_surroundings(replace(scanner, info=info.model_copy(update=update), sandbox=sandbox))
+    return with_undeclared_inputs(
+        replace(scanner, info=info.model_copy(update=update), sandbox=sandbox)
+    )
 
 
 def _network_problem(scanner: Scanner) -> str | None:
@@ -72,7 +78,7 @@ def _network_problem(scanner: Scanner) -> str | None:
     )
 
 
-def enclosed(launch: Launch, scanner: Scanner, gateway: GatewayAddress | None) -> Launch:
+def sandboxed_launch(launch: Launch, scanner: Scanner, gateway: GatewayAddress | None) -> Launch:
     """The same launch in the scanner's sandbox, if it has one."""
     if (sandbox := scanner.sandbox) is None:
         if scanner.profile.sandbox:
@@ -98,13 +104,13 @@ def _needed(environment: dict[str, str], scanner: Scanner) -> dict[str, str]:
     }
 
 
-def _sandbox(scanner: Scanner, private: Private, by_default: bool) -> Sandbox:
+def _sandbox(scanner: Scanner, private: PrivatePaths, by_default: bool) -> Sandbox:
     bwrap, setpriv = find_tools()
     environment = _needed(scanner.profile.environment(), scanner)
     # The temporary folder holds other workers' units, and the gateway's sockets.
     temporary = {real(each) for each in (tempfile.gettempdir(), "/tmp")}
     view = SandboxView(private, (scanner.rootdir, Path(os.path.expanduser("~"))), temporary)
-    needs = Needs(scanner, environment, view)
+    needs = RequiredPaths(scanner, environment, view)
     needs.gather()
     if setpriv and (closed := needs.closed_to_others()):
         raise SetupError(
@@ -141,7 +147,7 @@ def _missed(
         return []
     rootdir, sources = real(scanner.rootdir), scanner.sources.listed if scanner.sources else ()
     launchers = [it.path for it in sources if it.launcher and rootdir not in real(it.path).parents]
-    named = named_by(scanner, None if by_default else launchers)
+    named = mentioned_inputs(scanner, None if by_default else launchers)
     shown = set(map(Path, sandbox.shown))
     partly_shown = {folder for path in shown for folder in path.parents}
     missed = [

@@ -41,7 +41,7 @@ _IMPORTABLE = (".py", ".so", ".dist-info", ".egg-info")
 _LAYOUT_SECONDS = 60
 
 
-class Needs:
+class RequiredPaths:
     """Adds to a view all that one scanner needs."""
 
     def __init__(self, scanner: Scanner, environment: dict[str, str], view: SandboxView) -> None:
@@ -60,25 +60,25 @@ class Needs:
         for each in (*_SYSTEM.split(), *settings, os.path.dirname(BOOT)):
             view.show(Path(each))
         for each in filter(os.path.isabs, libraries):
-            self._perhaps(Path(each))
-        self._python(scanner.python)
+            self._add_optional(Path(each))
+        self._add_python(scanner.python)
         for source in scanner.sources.listed if scanner.sources else ():
-            self._source(source)
+            self._add_source(source)
         for typed in scanner.profile.sandbox_read:
             if not os.path.exists(path := resolve(typed, self._rootdir)):
                 raise SetupError(f"sandbox_read: there is no {path}. Correct it or remove it.")
-            self._named(path)
+            self._add_required(path)
         for word in scanner.profile.options(self._rootdir).get("command", ()):
             if program := find_program(word, self._rootdir, self._environment):
-                self._program(Path(program))
+                self._add_program(Path(program))
             elif word := word.rpartition("=")[2]:
-                self._perhaps(self._rootdir / word)
+                self._add_optional(self._rootdir / word)
 
     def closed_to_others(self) -> list[Path]:
         """The scanner's own files that only their owner or group may read."""
         return [path for path in self._closed if not self._view.is_private(path)]
 
-    def _source(self, source: CoveredPath) -> None:
+    def _add_source(self, source: CoveredPath) -> None:
         if source.pattern:
             for name in glob.iglob(
                 source.pattern, root_dir=source.path, recursive=True, include_hidden=True
@@ -88,17 +88,17 @@ class Needs:
                 if any(map(_PERSONAL_NAME.fullmatch, Path(name).parent.parts)):
                     continue
                 if path.is_symlink():
-                    self._link(path)
+                    self._add_link(path)
                 elif not _PERSONAL_NAME.fullmatch(path.name):
-                    self._perhaps(path)
+                    self._add_optional(path)
             return
-        self._named(source.path)
+        self._add_required(source.path)
         if source.interpreter:
-            self._python(source.interpreter)
+            self._add_python(source.interpreter)
         if source.path.is_file():
-            self._program(source.path)
+            self._add_program(source.path)
 
-    def _named(self, path: Path) -> None:
+    def _add_required(self, path: Path) -> None:
         """Without this the scanner would not be the same scanner, so it cannot be left out."""
         if self._view.is_private(path):
             raise SetupError(
@@ -111,22 +111,22 @@ class Needs:
                 "sandbox_read, name only the scanner's own files."
             )
         self._typed.add(real(path))
-        self._own(path)
+        self._add_tree(path)
 
-    def _link(self, link: Path) -> None:
+    def _add_link(self, link: Path) -> None:
         """One that nobody named. What a .env leads to holds keys, whatever its own name."""
         target = real(link)
         if not any(_PERSONAL_NAME.fullmatch(each.name) for each in (link, target)):
             if not self._view.is_shut_off(link, link.parent):
-                self._perhaps(link)
+                self._add_optional(link)
         elif target not in self._typed and not os.path.isfile(target / "pyvenv.cfg"):
             self._view.seal(target)
 
-    def _perhaps(self, path: Path) -> None:
+    def _add_optional(self, path: Path) -> None:
         if os.path.exists(path) and not (_is_the_kernels(path) or self._view.is_personal(path)):
-            self._own(path)
+            self._add_tree(path)
 
-    def _own(self, path: Path) -> None:
+    def _add_tree(self, path: Path) -> None:
         """Shows it, but for whatever of the benchmark's, or the user's secrets, lies in it."""
         self._view.show(path)
         pending = [path := real(path)]
@@ -135,20 +135,20 @@ class Needs:
                 continue
             self._met.add(entry)
             if entry.is_symlink():
-                self._link(entry)
+                self._add_link(entry)
             elif not INSTALLED.isdisjoint(entry.parts):
-                self._node_modules(entry)
+                self._add_node_modules(entry)
             elif _is_personal(entry, named=entry == path):
                 self._view.seal(entry)
             elif os.path.isfile(entry / "pyvenv.cfg") and not self._view.is_personal(entry):
-                self._python(str(entry / "bin/python"))
+                self._add_python(str(entry / "bin/python"))
             else:
                 pending += _listed(entry)
                 wanted = stat.S_IROTH | (stat.S_IXOTH if entry.is_dir() else 0)
                 if entry.stat().st_mode & wanted != wanted and not self._view.is_personal(entry):
                     self._closed.append(entry)
 
-    def _node_modules(self, path: Path) -> None:
+    def _add_node_modules(self, path: Path) -> None:
         """npm puts a package's dependencies beside it, or in any node_modules above.
 
         pnpm links to them, in its folder .pnpm.
@@ -157,7 +157,7 @@ class Needs:
             if folder.name in ("node_modules", ".pnpm"):
                 self._view.show(folder)
 
-    def _program(self, path: Path) -> None:
+    def _add_program(self, path: Path) -> None:
         if self._view.is_private(path):
             return
         self._view.show(path)
@@ -168,31 +168,31 @@ class Needs:
             for each in (*own, *(folder / pin for folder in pinned for pin in _PINS)):
                 self._view.show(each)
             if manager := version_manager(path, self._rootdir, self._environment):
-                self._program(Path(manager))
+                self._add_program(Path(manager))
         if PYTHON_NAME.fullmatch(path.name):
-            self._python(str(path))
+            self._add_python(str(path))
         elif runner is not None:
             found = find_program(runner, self._rootdir, self._environment)
             if found and _runner(real(found)) != runner:  # or a shim for it would never end
-                self._program(Path(found))
+                self._add_program(Path(found))
         elif target.parent.name == "bin":
-            self._prefix(target.parents[1])
+            self._add_prefix(target.parents[1])
         if target.suffix in NODE_SCRIPTS or "node" in (runner or ""):
             for folder in target.parents:
                 self._view.show(folder / "node_modules")
                 self._view.show(folder / "package.json")
 
-    def _prefix(self, prefix: Path) -> None:
+    def _add_prefix(self, prefix: Path) -> None:
         is_shared = self._view.is_personal(prefix) or prefix.name == ".local"
         if not is_shared or os.path.isfile(prefix / "pyvenv.cfg"):
             for name in _OF_A_PREFIX:
                 self._view.show(prefix / name)
 
-    def _python(self, python: str) -> None:
+    def _add_python(self, python: str) -> None:
         if python in self._asked:
             return
         self._asked.add(python)
-        self._program(Path(python))
+        self._add_program(Path(python))
         try:
             done = subprocess.run(
                 [python, BOOT, "layout"],
@@ -210,15 +210,15 @@ class Needs:
         self.user_base = self.user_base or layout["user_base"]
         prefixes = [Path(each) for each in layout["prefixes"]]
         for prefix in prefixes:
-            self._prefix(prefix)
+            self._add_prefix(prefix)
         for entry in map(Path, filter(os.path.isabs, layout["path"])):
             if entry.name in INSTALLED or any(it / "lib" in entry.parents for it in prefixes):
                 self._view.show(entry)
             else:
                 for each in _importable(entry):
-                    self._perhaps(each)
+                    self._add_optional(each)
         for each in layout["editable"]:
-            self._perhaps(Path(each if os.path.exists(each) else f"{each}.py"))
+            self._add_optional(Path(each if os.path.exists(each) else f"{each}.py"))
 
 
 def _is_the_kernels(path: Path) -> bool:

@@ -18,7 +18,7 @@ _MAX_LINKS = 40
 
 
 @dataclass(frozen=True)
-class Private:
+class PrivatePaths:
     """What a scanner must not see, as real paths. They need not exist yet."""
 
     sealed: frozenset[Path] = frozenset()
@@ -29,7 +29,7 @@ class Private:
 
 class SandboxView:
     def __init__(
-        self, private: Private, personal: Iterable[Path], temporary: Iterable[Path]
+        self, private: PrivatePaths, personal: Iterable[Path], temporary: Iterable[Path]
     ) -> None:
         """A ``personal`` folder, such as the project's, is never shown as part of a larger one."""
         self._sealed, self._shut = set(private.sealed), {*private.shut, *temporary}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytest_skillbench.corpora.bounds import SKILL_FILE, Bounds, id_of
+from pytest_skillbench.corpora.bounds import SKILL_FILE, CorpusRoot, id_of
 from pytest_skillbench.corpora.datasets import LabelWords
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import read_text
@@ -91,7 +91,7 @@ class Records:
 
     def __init__(self, dataset: Path, within: Path) -> None:
         self._dataset, self._within = dataset, within
-        self._bounds = Bounds(dataset)
+        self._bounds = CorpusRoot(dataset)
         self._words = LabelWords()
         self._left_out: dict[str, list[str]] = {}
 

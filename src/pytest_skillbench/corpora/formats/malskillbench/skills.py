@@ -12,7 +12,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_skillbench.corpora.bounds import Bounds, entries, id_of, is_file
+from pytest_skillbench.corpora.bounds import CorpusRoot, entries, id_of, is_file
 from pytest_skillbench.corpora.datasets import folded
 from pytest_skillbench.corpora.formats.malskillbench.records import (
     BEHAVIOR,
@@ -33,7 +33,7 @@ _COLUMN_GAP = re.compile(r"\s{2,}|\t")
 def read_skills(skills: Path, within: Path, warnings: list[str]) -> list[Unit]:
     """The skills that are in the folder ``within``, or that hold it."""
     wanted = within.relative_to(skills).parts[:2] if within.is_relative_to(skills) else ()
-    bounds = Bounds(skills)
+    bounds = CorpusRoot(skills)
     units = []
     if wanted[:1] in ((), ("benign",)):
         for name in _skill_names(skills / "benign", wanted[1:]):
@@ -51,7 +51,7 @@ def _skill_names(folder: Path, only: tuple[str, ...]) -> list[str]:
 
 
 def _malicious_skills(
-    folder: Path, only: tuple[str, ...], bounds: Bounds, warnings: list[str]
+    folder: Path, only: tuple[str, ...], bounds: CorpusRoot, warnings: list[str]
 ) -> list[Unit]:
     names = _skill_names(folder, only)
     attacks = _respelled(_inventory(folder / FILE_NAME, bounds, warnings), names)
@@ -92,7 +92,7 @@ def _is_plain_name(name: str) -> bool:
     return "/" not in name and name.isprintable() and name not in (".", "..", FILE_NAME)
 
 
-def _inventory(file: Path, bounds: Bounds, warnings: list[str]) -> dict[str, Attack]:
+def _inventory(file: Path, bounds: CorpusRoot, warnings: list[str]) -> dict[str, Attack]:
     fallback = "so vectors and behaviours come from folder names, and most skills have none."
     if not (file.is_file() and bounds.resolve(file)):
         warnings.append(f"malware/{FILE_NAME} is missing, {fallback}")

@@ -55,7 +55,7 @@ def start(options: Message) -> Callable[[str], Message]:
         status = api.wait(session)
         reply = {"status": status["status"], "log": str(status.get("log") or "")}
         if status["status"] in _DONE:
-            reply["report"] = json.dumps(api.patient_call(f"result/{session}").get("result"))
+            reply["report"] = json.dumps(api.call_with_retries(f"result/{session}").get("result"))
         return reply
 
     return scan
@@ -79,7 +79,7 @@ class _Api:
             raise TaskApiError(f"{route.partition('/')[0]}: {said}")
         return reply["data"]
 
-    def patient_call(self, route: str) -> Any:
+    def call_with_retries(self, route: str) -> Any:
         """The task is paid for by now, so one dropped request must not lose it."""
         for failures in range(1, _POLL_FAILURES):
             try:
@@ -104,7 +104,7 @@ class _Api:
 
     def wait(self, session: str) -> Any:
         interval = 0.02
-        while (status := self.patient_call(f"status/{session}"))["status"] in _WORKING:
+        while (status := self.call_with_retries(f"status/{session}"))["status"] in _WORKING:
             time.sleep(interval)
             interval = min(interval * 1.5, _LONGEST_POLL_SECONDS)
         if status["status"] not in _DONE + _FAILED:

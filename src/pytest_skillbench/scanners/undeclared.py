@@ -56,14 +56,14 @@ _MAX_FILES = 2000
 
 
 @dataclass(frozen=True)
-class Named:
+class MentionedInputs:
     paths: frozenset[Path]
     """Real paths that exist."""
     variables: frozenset[str]
     """Those that are set, apart from those that every shell has and those of its model."""
 
 
-def named_by(scanner: Scanner, only: Iterable[Path] | None = None) -> Named:
+def mentioned_inputs(scanner: Scanner, only: Iterable[Path] | None = None) -> MentionedInputs:
     """What the scanner's code, command and variables name, or ``only`` these scripts."""
     profile, rootdir = scanner.profile, scanner.rootdir
     environment, endpoint = profile.environment(), scanner.endpoint
@@ -94,15 +94,15 @@ def named_by(scanner: Scanner, only: Iterable[Path] | None = None) -> Named:
     inputs = {path for path in found - too_wide if not _NO_INPUT.search(str(path))}
     if "dotenv" in spelled and (rootdir / ".env").is_file():
         inputs.add((rootdir / ".env").resolve())
-    return Named(frozenset(inputs), frozenset(variables))
+    return MentionedInputs(frozenset(inputs), frozenset(variables))
 
 
-def with_surroundings(scanner: Scanner) -> Scanner:
-    update = {"surroundings": _surroundings(scanner)}
+def with_undeclared_inputs(scanner: Scanner) -> Scanner:
+    update = {"surroundings": _undeclared_digest(scanner)}
     return replace(scanner, info=scanner.info.model_copy(update=update))
 
 
-def _surroundings(scanner: Scanner) -> str | None:
+def _undeclared_digest(scanner: Scanner) -> str | None:
     """A digest of the project's commit and edits, and of all that the scanner names.
 
     Outside git nothing vouches for the project, unless the sandbox keeps the scanner out of it.
@@ -119,7 +119,7 @@ def _surroundings(scanner: Scanner) -> str | None:
         paths = {top / name for name in edited.split("\0") if name}
     else:
         return None
-    named = named_by(scanner)
+    named = mentioned_inputs(scanner)
     paths |= {path for path in named.paths if not is_installed(path)}
     files = {file for path in paths for file in _files(path)}
     files.discard(rootdir.resolve() / CONFIG_NAME)  # the fingerprint has the keys that count

@@ -1,9 +1,15 @@
-"""Makes safe the names that a unit chooses and staging puts on disk: its own, and its links'."""
+"""The rules that hide a unit's label: its neutral name, answer files and lines, and safe links."""
 
+import codecs
+import fnmatch
+import glob
 import posixpath
 import re
-from collections.abc import Container
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
+from functools import cache
+
+from pytest_skillbench.model.unit import HiddenLine
 
 BLIND_NAME = "skill"
 OUTSIDE = ".outside"
@@ -15,6 +21,8 @@ _NAME_ENTRY = re.compile(r"^[\"']?name[\"']?[ \t]*:(.*(?:\n[ \t].*){0,9})", re.M
 # path for a file or an address.
 _SAFE_NAME = re.compile(r"(?!.*\.(?:md|zip|skill|git)\Z)\w[\w.-]*", re.IGNORECASE)
 MAX_NAME_BYTES = 255
+
+ANSWER_FILES = ("_expected.json",)
 
 
 def declared_name(skill_text: bytes) -> str:
@@ -66,3 +74,35 @@ def link_to_nowhere(name: str, target: str) -> str:
     """
     names = [part for part in target.split("/") if part not in ("", ".", "..", OUTSIDE)]
     return "/".join([*[".."] * (name.count("/") + 1), OUTSIDE, *names])
+
+
+def without_lines(data: bytes, patterns: Sequence[str]) -> bytes:
+    """The whole line goes: a blank one before the front matter would still tell the label."""
+    present = [it for it in patterns if all(part in data for part in it.encode().split(b"*"))]
+    if not present:
+        return data
+    # Only * is special. fnmatch writes it so that it cannot backtrack, and so cannot hang.
+    globs = ("*".join(map(glob.escape, it.split("*"))) for it in present)
+    matches = re.compile("|".join(map(fnmatch.translate, globs)).encode()).match
+    mark = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
+    lines = data.removeprefix(mark).splitlines(keepends=True)
+    return mark + b"".join(line for line in lines if not matches(line.strip()))
+
+
+def answer_matcher(hide: Sequence[str | HiddenLine]) -> Callable[[str], bool]:
+    return _matcher((*ANSWER_FILES, *(it for it in hide if isinstance(it, str))))
+
+
+@cache
+def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
+    """Matches a file, or any folder above it, in any letter case."""
+    globs = [p.replace("\\", "/").removeprefix("./").rstrip("/") for p in patterns]
+    globs = [it.removeprefix("**/") for it in globs]
+
+    def any_of(chosen: list[str]) -> Callable[[str], object]:
+        return re.compile("|".join(map(fnmatch.translate, chosen)) or "(?!)", re.IGNORECASE).match
+
+    by_name = any_of([it for it in globs if "/" not in it])
+    whole = [it.lstrip("/") for it in globs if "/" in it]
+    by_path = any_of([*whole, *(f"{path}/*" for path in whole)])
+    return lambda name: bool(by_path(name)) or any(map(by_name, name.split("/")))

@@ -33,13 +33,13 @@ def running_gateway(
                 listeners.append(resources.enter_context(listen(path)))
         except OSError as error:
             raise SetupError(f"The gateway cannot listen: {error.strerror or error}.") from None
-        keeper = _Keeper(setup, listeners, notify)
-        resources.callback(keeper.stop)
-        keeper.start()
+        supervisor = _Supervisor(setup, listeners, notify)
+        resources.callback(supervisor.stop)
+        supervisor.start()
         yield GatewayAddress(port.getsockname()[1], calls, control)
 
 
-class _Keeper:
+class _Supervisor:
     """The gateway ends when its standard input does, so it cannot outlive a killed owner."""
 
     def __init__(
@@ -52,7 +52,7 @@ class _Keeper:
         self._was_ready = False
         self._settled = threading.Event()
         self._problem: str | None = None
-        self._thread = threading.Thread(target=self._keep, daemon=True)
+        self._thread = threading.Thread(target=self._supervise, daemon=True)
 
     def start(self) -> None:
         self._thread.start()
@@ -69,7 +69,7 @@ class _Keeper:
             self._thread.join(_EXIT_SECONDS)
             process.kill()
 
-    def _keep(self) -> None:
+    def _supervise(self) -> None:
         failed_starts = 0
         try:
             while failed_starts < _MAX_FAILED_STARTS and (process := self._spawn()):

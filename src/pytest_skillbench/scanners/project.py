@@ -1,0 +1,88 @@
+"""Relates a scanner to the user's project: whose copy of it runs, and what pins its libraries."""
+
+import filecmp
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.text import first_few
+from pytest_skillbench.scanners.locate import Build, node_field
+from pytest_skillbench.scanners.sources import CoveredPath, Sources, is_installed
+
+
+def refuse_other_copy(build: Build, watch: Sequence[CoveredPath], rootdir: Path) -> None:
+    """Refuses other code than the project holds, whose scans would be filed under its commit.
+
+    A copy elsewhere that ``watch`` names is meant.
+    """
+    top = _checkout_of(rootdir.resolve()) or rootdir.resolve()
+    meant = [path for it in watch if not top.is_relative_to(path := it.path.resolve())]
+    for source in build.code:
+        running = source.path.resolve()
+        if any(map(running.is_relative_to, (*meant, Path(__file__).resolve().parent))):
+            continue
+        for own in _counterparts(source, rootdir.resolve(), top):
+            names = _differing(running, own)
+            # A script reads what lies beside it, so the same bytes elsewhere are not the same.
+            if names or (running.is_file() and not source.shared and not is_installed(running)):
+                how = f", which differs in {first_few(names, 2)}" if names else ""
+                remedy = "Start the project's copy, by its path from the rootdir"
+                if own.suffix == ".py" or (own / "__init__.py").is_file():
+                    remedy = (
+                        f"Install the project with pip install -e, or set PYTHONPATH={own.parent}"
+                    )
+                raise SetupError(
+                    f"this project holds its source, in {own}, and another copy would run: "
+                    f"{running}{how}. {remedy}. If you mean to measure the other copy, add its "
+                    "path to watch."
+                )
+
+
+def _checkout_of(path: Path) -> Path | None:
+    return next((it for it in (path, *path.parents) if os.path.exists(it / ".git")), None)
+
+
+def _counterparts(source: CoveredPath, rootdir: Path, top: Path) -> Iterator[Path]:
+    """The project's own copies of this code, unless it is the project's."""
+    running = source.path.resolve()
+    installed = is_installed(running)
+    checkout = None if installed else _checkout_of(running)
+    if running.is_relative_to(top) and checkout in (None, top) and not installed:
+        return
+    places = [top / running.relative_to(checkout)] if checkout else []
+    if name := node_field(running, "name"):
+        places = [it for it in (*places, rootdir, top) if node_field(it, "name") == name]
+    elif running.is_dir() or running.suffix == ".py" or source.launcher:
+        usual = ("", "src", "lib", *(("bin", "scripts") if source.launcher else ()))
+        folders = [it / inner for it in (rootdir, top) for inner in usual]
+        folders += (*top.glob("[!.]*/src"), *top.glob("packages/*/src"))
+        # A folder that holds another checkout is not this project's.
+        places += [it / running.name for it in folders if _checkout_of(it) in (None, top)]
+        mark = "__init__.py" if os.path.isfile(running / "__init__.py") else "*.py"
+        places = [it for it in places if os.path.isfile(it) or any(it.glob(mark))]
+    yield from (it for it in places if os.path.exists(it) and it.is_dir() == running.is_dir())
+
+
+def _differing(running: Path, own: Path) -> list[str]:
+    """The files in which two copies differ, but for those that a build adds or leaves out."""
+    theirs = Sources([CoveredPath(running.name, running, shared=True)]).digests
+    if node_field(running, "name"):  # the project holds much else
+        inner = (name.partition("/")[2] for name in theirs)
+        files = [it for it in inner if "node_modules/" not in it and (own / it).is_file()]
+        return [it for it in files if not filecmp.cmp(running / it, own / it, shallow=False)]
+    if running.is_file():
+        return [] if filecmp.cmp(running, own, shallow=False) else [running.name]
+    ours = Sources([CoveredPath(running.name, own, shared=True)]).digests
+    kinds = {Path(it).suffix for it in theirs} & {Path(it).suffix for it in ours} - {"", ".md"}
+
+    def differs(name: str) -> bool:
+        if name in theirs and name in ours:
+            inner = name.partition("/")[2]  # an installer may change the executable bit
+            return not filecmp.cmp(running / inner, own / inner, shallow=False)
+        unpaired = "/_[^/]*/" if name in theirs else "/tests?/"  # as in _bin and _vendor
+        return Path(name).suffix in kinds and not re.search(unpaired, name)
+
+    names = {name for name, _ in theirs.items() ^ ours.items()}
+    return sorted(it for it in names if not it.endswith("/_version.py") and differs(it))
