@@ -8,13 +8,17 @@ else
 install = $(1)/python -m pip install --quiet
 endif
 
-.PHONY: demo test lint wheel-check
+.PHONY: demo test test-slow lint wheel-check
 
 demo: .venv/demo-installed
 	$(BIN)/pytest --skillbench=demo --skillbench-scanner=cisco -n 2
 
 test: .venv/dev-installed
-	$(BIN)/pytest -n auto --dist=worksteal
+	$(BIN)/pytest -n auto --dist=worksteal -m "not slow"
+
+# tests/conftest.py says which tests these are.
+test-slow: .venv/dev-installed
+	$(BIN)/pytest -n auto --dist=worksteal -m slow
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
 import random
 import resource
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 
 import duckdb
@@ -12,12 +14,13 @@ from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import PlannedUnit, Status
 from pytest_skillbench.model.scan import Component, Effort, Failed, Finding, Scan, Scored
 from pytest_skillbench.model.unit import Label
-from pytest_skillbench.store import folding
+from pytest_skillbench.store import file, folding
 from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.earlier_scans import reusable_scans
 from pytest_skillbench.store.journal import (
     CONTROLLER,
     Journal,
+    RunEntry,
     ScanEntry,
     find_journals,
     journal_folder,
@@ -31,7 +34,7 @@ RUN = make_info(status=Status.RUNNING)
 
 @pytest.fixture
 def store(tmp_path):
-    return Store(tmp_path / "my results.duckdb")
+    return Store(tmp_path / "Jo's results.duckdb")
 
 
 def entry(unit_id, word="benign", **fields):
@@ -202,6 +205,26 @@ def test_a_run_is_found_by_id_prefix_name_or_latest(store):
         store.find("ab")
     with pytest.raises(SetupError, match="Did you mean 'main'"):
         store.find("mian")
+
+
+@pytest.mark.parametrize("command", ["runs", "report", "show a", "trend"])
+def test_a_command_starts_duckdb_once(store, monkeypatch, command):
+    with begin(store, "a") as journal:
+        journal.append(entry("a"))
+        journal.append(RunEntry(run=make_info()))
+    started, connect = [], duckdb.connect
+    monkeypatch.setattr(file, "_idle_engines", [])
+    monkeypatch.setattr(duckdb, "connect", lambda **how: started.append(how) or connect(**how))
+    finished = skillbench(*command.split(), "--db", store.path)
+    assert (finished.err, len(started)) == ("", 1)
+
+
+def test_between_two_reads_another_program_can_write_the_file(store):
+    store.add(make_info(), [], {})
+    assert len(store.runs()) == 1
+    empty = "import duckdb, sys; duckdb.connect(sys.argv[1]).execute('DELETE FROM run_records')"
+    subprocess.run([sys.executable, "-c", empty, store.path], check=True)
+    assert store.runs() == []
 
 
 def a_text_file(path):

@@ -18,7 +18,7 @@ from support.shortcuts import take_shortcuts
 from support.warm_python import serve
 
 _ELSEWHERE = (".host.", ".demo.", ".download.", ".cli.", ".__main__")
-_LIBRARIES = (*("pytest_timeout", "xdist.dsession", "xdist.remote", "pdb"),)
+_LIBRARIES = ("pytest_timeout", "xdist.dsession", "xdist.remote", "pdb", "numpy.ma", "platformdirs")
 
 
 def _models(kind):
@@ -40,6 +40,8 @@ for module in pkgutil.walk_packages(pytest_skillbench.__path__, "pytest_skillben
 for model in _models(Record):
     model.model_rebuild()
 metadata.entry_points()
+for name in ("pytest", "pytest-skillbench", "pytest-xdist", "pytest-timeout"):
+    metadata.version(name)
 
 # pytest would warn that it cannot rewrite the assertions of plugins that are loaded already.
 AssertionRewritingHook._warn_already_imported = lambda self, name: None

@@ -10,10 +10,12 @@ import socket
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 
+import duckdb
 from execnet.gateway_io import popen_bootstrapline
 
 from pytest_skillbench.store import file
@@ -25,7 +27,8 @@ spawn_cold = subprocess.Popen.__init__
 
 def take_shortcuts(warm_server):
     """``warm_server`` gives the address of the server of ``warm_python``."""
-    _read_entry_points_once()
+    _read_metadata_once()
+    _start_duckdb_without_threads()
     _copy_new_databases()
     _fork_gateways_and_workers(warm_server)
 
@@ -47,15 +50,36 @@ def start_warm_server():
     return address
 
 
-def _read_entry_points_once():
-    read, known = metadata.Distribution.entry_points.fget, {}
+def _read_metadata_once():
+    """Reading them means parsing the metadata of every installed package."""
 
-    def entry_points(distribution):
-        if (path := str(distribution._path)) not in known:
-            known[path] = read(distribution)
-        return known[path]
+    def once(read):
+        known = {}
 
-    metadata.PathDistribution.entry_points = property(entry_points)
+        def remembered(distribution):
+            if (path := str(distribution._path)) not in known:
+                known[path] = read(distribution)
+            return known[path]
+
+        return property(remembered)
+
+    for name in ("entry_points", "metadata", "_normalized_name"):
+        setattr(
+            metadata.PathDistribution, name, once(getattr(metadata.PathDistribution, name).fget)
+        )
+
+
+def _start_duckdb_without_threads():
+    """Threads would only slow our tiny queries. Without any, a running DuckDB survives a fork."""
+    start = file._start_engine
+
+    def start_alone():
+        engine = start().execute("SET threads = 1")
+        with suppress(duckdb.CatalogException):  # DuckDB 1 has no such threads
+            engine.execute("SET async_threads = 0")
+        return engine
+
+    file._start_engine, file._idle_engines = start_alone, []
 
 
 def _copy_new_databases():

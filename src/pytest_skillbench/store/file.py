@@ -1,4 +1,8 @@
-"""Opens the DuckDB file: only if it is ours and whole, only briefly, and in today's format."""
+"""Opens the DuckDB file: only if it is ours and whole, only briefly, and in today's format.
+
+Starting DuckDB takes ten times as long as attaching a file to it. So a process starts it once, and
+attaches the file for each read or write. In between, other runs are free to use the file.
+"""
 
 import ctypes
 import os
@@ -9,7 +13,6 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import duckdb
 from duckdb import DuckDBPyConnection
@@ -41,9 +44,13 @@ _UNAVAILABLE = (
     duckdb.OutOfMemoryException,
     OSError,
 )
+_idle_engines: list[DuckDBPyConnection] = []
+os.register_at_fork(before=_idle_engines.clear)  # their threads would not survive a fork
 
 
 class DatabaseFile:
+    """Gives connections to the file, and takes turns at it with other processes."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._verified = False
@@ -54,21 +61,22 @@ class DatabaseFile:
         return self.path.exists() and (self.path.is_dir() or self.path.stat().st_size > 0)
 
     def try_folding(self) -> bool:
-        """False if that cannot be done now. The journals then wait for the next command."""
+        """Folds the journals in. False if they have to wait for the next command."""
         with self._turn():
             return self._fold()
 
     @contextmanager
     def reading(self) -> Iterator[DuckDBPyConnection]:
-        with ExitStack() as cleanup:
+        """A read-only connection that sees the journals too, to a copy if the file is taken."""
+        with ExitStack() as opened:
             with self._turn():
                 connection = None
                 if self._fold() and self.exists:
                     with suppress(*_UNAVAILABLE):
-                        connection = self._open_to_read()
-                connection = connection or self.snapshot()
+                        connection = opened.enter_context(self._open_to_read())
+                connection = connection or opened.enter_context(self.snapshot())
             try:
-                yield cleanup.enter_context(connection)
+                yield connection
             except duckdb.IOException as error:
                 rotten = "checksum" in str(error)  # on the disk, since the file was last checked
                 raise self._damaged(error) if rotten else self._cannot("read", error) from None
@@ -105,13 +113,13 @@ class DatabaseFile:
 
     @contextmanager
     def _turn(self, *, creating: bool = False) -> Iterator[None]:
-        """Our own processes queue, where DuckDB would turn all but one away."""
+        """Waits for our other processes, where DuckDB would turn all but one away."""
         folder = journal_folder(self.path)
         if self.exists:
             self._check_magic()
             if not (self._verified or folder.exists()):  # leave no lock beside a stranger's file
                 with suppress(*_UNAVAILABLE):
-                    self._open_verified(self.path).close()
+                    self._verify(self.path)
         with ExitStack() as held:
             try:
                 if creating or self.exists or folder.exists():
@@ -141,15 +149,17 @@ class DatabaseFile:
             if not journal.live and journal.run_id not in going:
                 journal.path.unlink(missing_ok=True)
 
-    def _open_to_read(self) -> DuckDBPyConnection:
-        connection = self._open_verified(self.path)
-        if schema.is_current(connection):
-            self._stamp()
-            return connection
-        connection.close()
-        with self._open_to_write():
+    @contextmanager
+    def _open_to_read(self) -> Iterator[DuckDBPyConnection]:
+        with self._open_verified(self.path) as connection:
+            if schema.is_current(connection):
+                self._stamp()
+                yield connection
+                return
+        with self._open_to_write():  # which brings it up to date
             pass
-        return _connect(self.path, read_only=True)
+        with _connect(self.path, read_only=True) as connection:
+            yield connection
 
     @contextmanager
     def _open_to_write(self) -> Iterator[DuckDBPyConnection]:
@@ -158,7 +168,7 @@ class DatabaseFile:
             _create(self.path)
             self._verified = True
         if not self._verified:
-            self._open_verified(self.path).close()
+            self._verify(self.path)
         with _connect(self.path, read_only=False) as connection:
             self._update(connection)
             yield connection
@@ -169,11 +179,16 @@ class DatabaseFile:
             self._check_format(connection)  # a newer release may have been here meanwhile
             schema.migrate(connection)
 
-    def _open_verified(self, file: Path) -> DuckDBPyConnection:
-        """Read-only, since opening a stranger's file or a damaged one for writing may change it."""
-        with ExitStack() as on_failure:
+    def _verify(self, file: Path) -> None:
+        with self._open_verified(file):
+            pass
+
+    @contextmanager
+    def _open_verified(self, file: Path) -> Iterator[DuckDBPyConnection]:
+        """Refuses a stranger's file or a damaged one, which opening it to write might change."""
+        with ExitStack() as opened:
             try:
-                connection = on_failure.enter_context(_connect(file, read_only=True))
+                connection = opened.enter_context(_connect(file, read_only=True))
                 if not self._verified:
                     self._check_format(connection)
                     if not self._is_as_we_left_it():
@@ -184,12 +199,11 @@ class DatabaseFile:
                 if any(words in str(error) for words in _OUT_OF_REACH):
                     raise
                 raise self._damaged(error) from None
-            on_failure.pop_all()
-        self._verified = True
-        return connection
+            self._verified = True
+            yield connection
 
     def _is_as_we_left_it(self) -> bool:
-        """Reading all of a large file takes seconds, so that is done once after a copy or edit."""
+        """True spares reading the whole file again, which takes seconds for a large one."""
         try:
             return self._stamp_file.read_text() == self._state()
         except (OSError, UnicodeError):
@@ -204,25 +218,30 @@ class DatabaseFile:
         status = self.path.stat()
         return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
-    def snapshot(self) -> DuckDBPyConnection:
+    @contextmanager
+    def snapshot(self) -> Iterator[DuckDBPyConnection]:
         """A private copy with the journals folded in, for when the file itself is taken."""
-        try:
-            # The copy is deleted while it is open, so even a kill leaves nothing behind.
-            with tempfile.TemporaryDirectory() as folder:
-                copy = Path(folder, "results.duckdb")
-                if self.exists:
-                    shutil.copyfile(self.path, copy)
-                    with suppress(FileNotFoundError):
-                        shutil.copyfile(f"{self.path}.wal", f"{copy}.wal")
-                    self._open_verified(copy).close()
-                else:
-                    _create(copy)
-                with _connect(copy, read_only=False) as connection:
-                    self._update(connection)
-                    fold(connection, find_journals(self.path))
-                return _connect(copy, read_only=True)
-        except _UNAVAILABLE as error:
-            raise self._cannot("read", error) from None
+        with ExitStack() as opened:
+            try:
+                # The copy is deleted while it is open, so even a kill leaves nothing behind.
+                with tempfile.TemporaryDirectory() as folder:
+                    self._copy_folded(copy := Path(folder, "results.duckdb"))
+                    connection = opened.enter_context(_connect(copy, read_only=True))
+            except _UNAVAILABLE as error:
+                raise self._cannot("read", error) from None
+            yield connection
+
+    def _copy_folded(self, copy: Path) -> None:
+        if self.exists:
+            shutil.copyfile(self.path, copy)
+            with suppress(FileNotFoundError):
+                shutil.copyfile(f"{self.path}.wal", f"{copy}.wal")
+            self._verify(copy)
+        else:
+            _create(copy)
+        with _connect(copy, read_only=False) as connection:
+            self._update(connection)
+            fold(connection, find_journals(self.path))
 
     def _check_magic(self) -> None:
         offset, magic = _MAGIC
@@ -266,27 +285,56 @@ class DatabaseFile:
         )
 
 
-def _spare_address_space() -> None:
-    """glibc reserves 64 MB for each of DuckDB's threads, which is most of a 1 GB ``ulimit -v``."""
+def _start_engine() -> DuckDBPyConnection:
+    # glibc reserves 64 MB for each of DuckDB's threads, which is most of a 1 GB ``ulimit -v``.
     if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
         with suppress(AttributeError):  # other C libraries have neither the habit nor the call
             ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
+    return duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            # The oldest DuckDB that we allow. Left alone, DuckDB 2 writes what that cannot open.
+            "storage_compatibility_version": "v1.4.0",
+        }
+    )
 
 
-def _connect(path: Path, *, read_only: bool) -> DuckDBPyConnection:
-    _spare_address_space()
-    config: dict[str, Any] = {
-        "autoinstall_known_extensions": False,
-        # The oldest DuckDB that we allow. Left to itself, DuckDB 2 writes what that cannot open.
-        "storage_compatibility_version": "v1.4.0",
-    }
-    connection = duckdb.connect(str(path), read_only=read_only, config=config)
-    connection.execute("SET enable_progress_bar = false")
-    return connection
+@contextmanager
+def _engine() -> Iterator[DuckDBPyConnection]:
+    """Lends a running DuckDB that holds no file. One that met an error is not lent again."""
+    try:
+        engine = _idle_engines.pop()
+    except IndexError:
+        engine = _start_engine()
+    with ExitStack() as unless_reusable:
+        yield unless_reusable.enter_context(engine)
+        # This fails once a user's query has sealed the engine, or a large one has spilled to disk.
+        with suppress(duckdb.Error):
+            engine.execute("DETACH store; SET temp_directory = ''")
+            unless_reusable.pop_all()
+            _idle_engines.append(engine)
+
+
+@contextmanager
+def _connect(path: Path, *, read_only: bool) -> Iterator[DuckDBPyConnection]:
+    """Holds the file, and DuckDB's lock on it, until the context ends."""
+    quoted = str(path).replace("'", "''")
+    mode = "READ_ONLY" if read_only else "READ_WRITE"
+    with _engine() as engine, engine.cursor() as connection:
+        try:
+            connection.execute(f"ATTACH '{quoted}' AS store (TYPE duckdb, {mode})")
+        except duckdb.Error as error:
+            if "file handle conflict" in str(error):  # this very process has it open
+                raise duckdb.ConnectionException(str(error)) from None
+            raise
+        connection.execute(
+            f"USE store; SET temp_directory = '{quoted}.tmp'; SET enable_progress_bar = false"
+        )
+        yield connection
 
 
 def _read_every_block(connection: DuckDBPyConnection) -> None:
-    """DuckDB tests a block's checksum only when a query needs the block."""
+    """Finds damage: DuckDB tests a block's checksum only when a query needs the block."""
     tables = "SELECT table_name FROM duckdb_tables() WHERE schema_name = 'main' AND NOT temporary"
     for (name,) in connection.execute(tables).fetchall():
         quoted = name.replace('"', '""')
@@ -294,7 +342,7 @@ def _read_every_block(connection: DuckDBPyConnection) -> None:
 
 
 def _create(path: Path) -> None:
-    """Under another name first, so that nobody finds a file with half a schema."""
+    """Makes an empty database, under another name first so that nobody finds half of one."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:

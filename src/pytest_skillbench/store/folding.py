@@ -2,83 +2,77 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import is_dataclass
+from datetime import datetime
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from duckdb import DuckDBPyConnection
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from pytest_skillbench.model.run import RunInfo, Status
-from pytest_skillbench.store.journal import JournalFile, RunEntry, live_runs
+from pytest_skillbench.store.journal import (
+    JournalFile,
+    PlanEntry,
+    RecordingEntry,
+    ReuseEntry,
+    RunEntry,
+    ScanEntry,
+    UnusableEntry,
+    live_runs,
+)
 
+# Bounds the memory that folding takes, however long the journals are.
 _BATCH_BYTES = 8 << 20
+_SQL_TYPES = {bool: "BOOLEAN", int: "BIGINT", float: "DOUBLE", datetime: "TIMESTAMP"}
 
-# DuckDB takes a batch of lines apart by itself, from one parameter. Row by row is about seventy
-# times slower. A line that a power cut damaged is passed over.
-_UNPACK = """
-    SELECT unnest(from_json(line, '{shape}'))
-    FROM unnest(string_split(?, chr(10))) AS lines (line) WHERE json_valid(line)
-"""
-_PLAN = _UNPACK.format(
-    shape="""{"run_id": "VARCHAR", "units": [{
-        "id": "VARCHAR", "label": "VARCHAR", "facets": "MAP(VARCHAR, VARCHAR[])",
-        "digest": "VARCHAR", "files": "BIGINT", "size": "BIGINT", "label_source": "VARCHAR",
-        "presumed": "BOOLEAN", "family": "VARCHAR", "expect": ["VARCHAR"]}]}"""
-)
-_REUSE = _UNPACK.format(shape='{"run_id": "VARCHAR", "scans": [["VARCHAR"]]}')
-_SCANS = _UNPACK.format(
-    shape="""{
-        "scan_id": "VARCHAR", "run_id": "VARCHAR", "unit_id": "VARCHAR", "repeat": "INTEGER",
-        "fingerprint": "VARCHAR", "digest": "VARCHAR", "staged_as": "VARCHAR",
-        "finished_at": "TIMESTAMP",
-        "scan": {
-            "result": {
-                "outcome": "VARCHAR", "reason": "VARCHAR", "message": "VARCHAR",
-                "verdict": "VARCHAR", "said": "VARCHAR", "score": "DOUBLE",
-                "caveats": ["VARCHAR"], "risks": ["VARCHAR"]},
-            "effort": {
-                "seconds": "DOUBLE", "attempts": "BIGINT", "prompt_tokens": "BIGINT",
-                "completion_tokens": "BIGINT", "cached_tokens": "BIGINT", "cost": "DOUBLE",
-                "live_calls": "BIGINT", "replayed_calls": "BIGINT", "missing_calls": "BIGINT",
-                "unmatched_calls": "BIGINT", "saved": "DOUBLE", "missing_cost": "DOUBLE",
-                "answers": "VARCHAR"},
-            "calls": [{
-                "attempt": "INTEGER", "request": "VARCHAR", "model": "VARCHAR", "served": "VARCHAR",
-                "reason": "VARCHAR", "recording_id": "VARCHAR", "tries": "INTEGER",
-                "seconds": "DOUBLE", "prompt_tokens": "BIGINT", "completion_tokens": "BIGINT",
-                "cached_tokens": "BIGINT", "cost": "DOUBLE"}],
-            "findings": [{
-                "rule": "VARCHAR", "severity": "VARCHAR", "file": "VARCHAR", "line": "BIGINT",
-                "message": "VARCHAR", "artefact": "BOOLEAN"}],
-            "components": [{
-                "path": "VARCHAR", "type": "VARCHAR", "size": "BIGINT",
-                "executable": "BOOLEAN"}],
-            "report": "VARCHAR", "log": "VARCHAR", "traceback": "VARCHAR"}}"""
-)
-_RECORDINGS = _UNPACK.format(
-    shape="""{
-        "recording_id": "VARCHAR", "run_id": "VARCHAR", "unit_id": "VARCHAR", "digest": "VARCHAR",
-        "repeat": "INTEGER", "request": "VARCHAR", "occurrence": "INTEGER",
-        "recorded_at": "TIMESTAMP",
-        "usage": {
-            "prompt_tokens": "BIGINT", "completion_tokens": "BIGINT", "cached_tokens": "BIGINT"},
-        "cost": "DOUBLE", "streamed": "BOOLEAN", "reply": "VARCHAR"}"""
-)
-_UNUSABLE = _UNPACK.format(shape='{"recording_ids": ["VARCHAR"]}')
+
+def _shape(kind: Any) -> Any:
+    """The JSON form of a Python type, in the notation of DuckDB's ``from_json``."""
+    origin, parts = get_origin(kind), [it for it in get_args(kind) if it is not NoneType]
+    if origin in (Union, UnionType) and len(parts) > 1:  # of records, such as Scored | Failed
+        return {name: field for part in parts for name, field in _shape(part).items()}
+    if origin in (Union, UnionType, Annotated):
+        return _shape(parts[0])
+    if origin is tuple:
+        return [_shape(parts[0])]
+    if origin in (dict, Mapping):
+        return "MAP(VARCHAR, VARCHAR[])"  # only facets are a mapping
+    if is_dataclass(kind):
+        return {name: _shape(field) for name, field in get_type_hints(kind).items()}
+    if origin is None and issubclass(kind, BaseModel):
+        return {name: _shape(field.annotation) for name, field in kind.model_fields.items()}
+    return _SQL_TYPES.get(kind, "VARCHAR")
+
+
+def _unpacked(entry: type[BaseModel]) -> str:
+    """A query that turns journal lines, given as one parameter, into a row each.
+
+    Inserting row by row is about seventy times slower. A line that a power cut damaged is skipped.
+    """
+    return f"""
+        SELECT unnest(from_json(line, '{json.dumps(_shape(entry))}'))
+        FROM unnest(string_split(?, chr(10))) AS lines (line) WHERE json_valid(line)"""
+
+
 _INSERTS = {
     "plan": f"""
         INSERT INTO units BY NAME SELECT id AS unit_id, * EXCLUDE (id)
-        FROM (SELECT run_id, unnest(units, max_depth := 2) FROM ({_PLAN}))""",
+        FROM (SELECT run_id, unnest(units, max_depth := 2) FROM ({_unpacked(PlanEntry)}))""",
     "reuse": f"""
         INSERT INTO run_scans BY NAME SELECT
             run_id, link[1] AS unit_id, link[2]::INTEGER AS repeat, link[3] AS scan_id,
             true AS reused
-        FROM (SELECT run_id, unnest(scans) AS link FROM ({_REUSE}))""",
-    "scan": f"CREATE OR REPLACE TEMP TABLE batch AS {_SCANS}",
+        FROM (SELECT run_id, unnest(scans) AS link FROM ({_unpacked(ReuseEntry)}))""",
+    "scan": f"CREATE OR REPLACE TEMP TABLE batch AS {_unpacked(ScanEntry)}",
     "recording": f"""
-        INSERT INTO recordings BY NAME SELECT * EXCLUDE (usage), unnest(usage)
-        FROM ({_RECORDINGS})""",
-    "unusable": f"INSERT INTO unusable_recordings SELECT unnest(recording_ids) FROM ({_UNUSABLE})",
+        INSERT INTO recordings BY NAME SELECT * EXCLUDE (type, usage), unnest(usage)
+        FROM ({_unpacked(RecordingEntry)})""",
+    "unusable": f"""
+        INSERT INTO unusable_recordings SELECT unnest(recording_ids)
+        FROM ({_unpacked(UnusableEntry)})""",
 }
 _SPREAD_SCANS = """
     INSERT INTO scans BY NAME SELECT
@@ -99,7 +93,7 @@ _SPREAD_SCANS = """
 
 
 def fold(connection: DuckDBPyConnection, journals: Sequence[JournalFile]) -> None:
-    """Afterwards, a journal that is not live holds nothing that the database lacks."""
+    """Stores the lines that are new since the last fold, and closes the runs that were killed."""
     offsets = dict(connection.execute("SELECT name, folded_bytes FROM journals").fetchall())
     batch = _Batch(connection, {j.path.name: offsets.get(j.path.name, 0) for j in journals})
     for journal in journals:
