@@ -81,6 +81,8 @@ class Chart:
 class Paragraph:
     text: str
     tone: Tone = ""
+    whole_words: bool = False
+    """A terminal cuts no word, however long, since it may be the address that matters."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,7 +163,27 @@ class Cases:
         return ReportTable("", ("Unit", "Label", "Result", "Answer", "Rules"), rows, 5)
 
 
-Block = ReportTable | Chart | Paragraph | Notice | Facts | Bullets | Code | Cases
+@dataclass(frozen=True, slots=True)
+class Item:
+    """An entry of a list, with its details indented below it. HTML does not render it."""
+
+    lead: str
+    """A number or a status."""
+    title: str
+    blocks: Sequence["Block"] = ()
+    tone: Tone = ""
+
+
+@dataclass(frozen=True, slots=True)
+class RawMarkdown:
+    """Markup that is read back from the file, so it is not escaped. Other formats leave it out."""
+
+    text: str
+
+
+Block = (
+    ReportTable | Chart | Paragraph | Notice | Facts | Bullets | Code | Cases | Item | RawMarkdown
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,6 +191,7 @@ class Section:
     title: str
     """May be empty."""
     blocks: Sequence[Block]
+    is_subsection: bool = False
 
 
 @dataclass(frozen=True, slots=True)

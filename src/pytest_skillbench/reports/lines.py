@@ -1,5 +1,6 @@
 """A document as lines for a terminal."""
 
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -15,9 +16,11 @@ from pytest_skillbench.reports.document import (
     Document,
     Fact,
     Facts,
+    Item,
     Marked,
     Notice,
     Paragraph,
+    RawMarkdown,
     ReportTable,
     Section,
     cell_text,
@@ -63,6 +66,21 @@ def as_text(content: Document | Iterable[Section | Block], width: int | None = 8
 
 def _block(block: Block, width: int) -> Iterable[Line]:
     match block:
+        case Paragraph(text, tone, whole_words=True):
+            parts = textwrap.wrap(
+                printable(text), width, break_long_words=False, break_on_hyphens=False
+            )
+            return [Line(part, _STYLES[tone]) for part in parts]
+        case Item(lead, title, blocks, tone):
+            lead = f"{lead}{_GAP}" if lead else ""
+            indent = " " * cell_len(lead or _GAP)
+            details = as_lines(blocks, max(width - len(indent), _NARROWEST_TEXT))
+            return [
+                *wrapped(title, width, _STYLES[tone] or "bold", lead),
+                *(Line(f"{indent}{it.text}".rstrip(), it.style) for it in details),
+            ]
+        case RawMarkdown():
+            return []
         case Paragraph(text, tone):
             return wrapped(text, width, _STYLES[tone])
         case Notice(text):

@@ -3,6 +3,7 @@
 import html
 import re
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -15,8 +16,10 @@ from pytest_skillbench.reports.document import (
     Code,
     Document,
     Facts,
+    Item,
     Notice,
     Paragraph,
+    RawMarkdown,
     ReportTable,
     cell_text,
 )
@@ -102,7 +105,7 @@ def _document(document: Document, limit: int) -> Iterator[str]:
         # The points of a curve or of a histogram are no use in a comment.
         if blocks := [b for b in section.blocks if not (isinstance(b, Chart) and b.table.folded)]:
             if section.title:
-                yield f"## {escaped(section.title)}"
+                yield f"{'###' if section.is_subsection else '##'} {escaped(section.title)}"
             yield from (_block(block, limit) for block in blocks)
     if document.footer:
         yield f"<sub>{escaped(document.footer)}</sub>"
@@ -112,6 +115,12 @@ def _block(block: Block, limit: int) -> str:
     match block:
         case Paragraph(text, tone):
             return f"**{escaped(text)}**" if tone else escaped(text)
+        case Item(lead, title, blocks, tone):
+            lead = f"**{escaped(lead)}**" if tone == "bad" else escaped(lead)
+            details = (textwrap.indent(_block(each, limit), "  ") for each in blocks)
+            return "\n".join([f"- {lead}: {escaped(title)}", *details])
+        case RawMarkdown(text):
+            return text
         case Notice(text):
             return f"> {escaped(text)}"
         case Bullets(items):
