@@ -22,7 +22,7 @@ from urllib.parse import urlsplit
 import psutil
 from random_model import counts_since, random_model
 
-from pytest_skillbench.gateway.client import GatewayClient
+from pytest_skillbench.gateway.client import GatewayClient, running_gateway
 from pytest_skillbench.gateway.protocol import (
     Begin,
     End,
@@ -31,7 +31,6 @@ from pytest_skillbench.gateway.protocol import (
     Subject,
     Target,
 )
-from pytest_skillbench.gateway.supervisor import running_gateway
 from pytest_skillbench.model.calls import Price, Usage
 from pytest_skillbench.model.scan import Scored
 from pytest_skillbench.store.database import Store

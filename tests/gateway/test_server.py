@@ -168,5 +168,5 @@ def test_a_server_that_refuses_to_count_a_streams_tokens_is_asked_only_once(mode
 
 
 def test_those_who_start_and_use_it_do_not_import_aiohttp():
-    imports = "import sys, pytest_skillbench.gateway.supervisor, pytest_skillbench.gateway.client"
+    imports = "import sys, pytest_skillbench.gateway.client, pytest_skillbench.gateway.client"
     subprocess.run([sys.executable, "-c", f"{imports}; exit('aiohttp' in sys.modules)"], check=True)

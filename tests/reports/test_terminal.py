@@ -9,7 +9,7 @@ from pytest_skillbench.model.scan import Effort, Scored
 from pytest_skillbench.reports.lines import clipped
 from pytest_skillbench.reports.terminal import summary
 from pytest_skillbench.reports.wording import figure
-from pytest_skillbench.scanners.parsing.skillspector import OSV_OFF
+from pytest_skillbench.scanners.adapters.skillspector import OSV_OFF
 from support.assessments import corpus_info, hostile_run, lifelike_run, rows_of
 from support.comparing import runs_of, sides, with_scanner
 from support.runs import make_row, make_run

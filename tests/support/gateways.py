@@ -9,9 +9,8 @@ from pathlib import Path
 
 import requests
 
-from pytest_skillbench.gateway.client import GatewayClient
+from pytest_skillbench.gateway.client import GatewayClient, running_gateway
 from pytest_skillbench.gateway.protocol import Begin, End, GatewaySetup, KeySource, Subject, Target
-from pytest_skillbench.gateway.supervisor import running_gateway
 from pytest_skillbench.model.calls import Price
 from pytest_skillbench.model.scan import Failed, Scored
 

@@ -34,7 +34,7 @@ from pytest_skillbench.runs.confinement import confine
 from pytest_skillbench.runs.survey import before_any_run
 from pytest_skillbench.scanners.adapters.mapping import MappedProfile
 from pytest_skillbench.scanners.client import ScannerClient
-from pytest_skillbench.scanners.endpoint import ModelProfile
+from pytest_skillbench.scanners.model_profile import ModelProfile
 from pytest_skillbench.scanners.registry import load_scanner
 from pytest_skillbench.scanners.routing import CallTerms, Notify
 from pytest_skillbench.scanners.scanner import Scanner

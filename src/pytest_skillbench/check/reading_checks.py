@@ -20,9 +20,8 @@ from pytest_skillbench.model.text import abridged, counted, shortened
 from pytest_skillbench.model.unit import Label
 from pytest_skillbench.scanners.adapters.command import Command
 from pytest_skillbench.scanners.adapters.mapping import MappedProfile
-from pytest_skillbench.scanners.parsing.contract import WORDS
-from pytest_skillbench.scanners.parsing.reader import ReportError, dig, load_json, number, text
 from pytest_skillbench.scanners.profile import Profile
+from pytest_skillbench.scanners.reader import WORDS, ReportError, dig, load_json, number, text
 
 _SHOWN = 3
 _INJECTIONS = {

@@ -11,13 +11,14 @@ from contextlib import AsyncExitStack, suppress
 
 from aiohttp import web
 
-from pytest_skillbench.gateway.answering import Answerer, Forwarder
+from pytest_skillbench.gateway.answering import Answerer, ModelServer
 from pytest_skillbench.gateway.credentials import NO_KEY_NEEDED, Credentials, KeyManager
+from pytest_skillbench.gateway.forwarding import Forwarder
 from pytest_skillbench.gateway.protocol import GatewaySetup
 from pytest_skillbench.gateway.recording import RecordingCache
-from pytest_skillbench.gateway.server import ModelServer, WorkerServer
 from pytest_skillbench.gateway.throttle import CostMeter
 from pytest_skillbench.gateway.upstream import MAX_BODY_BYTES, Upstream
+from pytest_skillbench.gateway.workers import WorkerServer
 from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.model.secrets import Secrets

@@ -1,79 +1,56 @@
-"""Answers one call: from a recording, or else from the model, trying again if that may help."""
+"""Serves scanners over HTTP. Each call is answered from a recording, or else by the model."""
 
 import asyncio
 import json
-import math
-import random
-import re
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 
-from pytest_skillbench.gateway.credentials import KeyManager
+from aiohttp import web
+
 from pytest_skillbench.gateway.dialects import (
-    CHAT,
-    MESSAGES,
     STREAM_TYPE,
-    Json,
     Reply,
-    at,
     dialect_of,
     parsed,
 )
-from pytest_skillbench.gateway.faults import Cause, Fault, cut_prompt, fault_in_reply, fault_of
+from pytest_skillbench.gateway.faults import Cause, Fault, fault_in_reply
+from pytest_skillbench.gateway.forwarding import (
+    MAX_TRIES,
+    SHORTEST_TOKEN,
+    Forwarder,
+    TryResult,
+    own_keys,
+    refusal,
+)
 from pytest_skillbench.gateway.ledger import UNANSWERED, Ledger, PendingCall
-from pytest_skillbench.gateway.protocol import FaultInjection, GatewaySetup
+from pytest_skillbench.gateway.protocol import (
+    Begin,
+    FaultInjection,
+    GatewaySetup,
+)
 from pytest_skillbench.gateway.recording import RequestMatcher
-from pytest_skillbench.gateway.throttle import BudgetSpentError, CostMeter, Pacer
 from pytest_skillbench.gateway.upstream import (
     KEY_HEADERS,
+    MAX_BODY_BYTES,
     Incoming,
-    NoReplyError,
     Outgoing,
-    Upstream,
+    end_to_end,
 )
-from pytest_skillbench.model.calls import CallMode, Served, Tokens, Usage, bare_name
+from pytest_skillbench.gateway.workers import Caller, WorkerServer
+from pytest_skillbench.model.calls import CallMode, Served
 from pytest_skillbench.model.errors import RunStoppedError
-from pytest_skillbench.model.secrets import MIN_SECRET_LENGTH, Secrets
 from pytest_skillbench.store.journal import RecordingEntry
 from pytest_skillbench.store.recordings import Recordings
 
 _GARBLED = "this is {not what was asked for"
-# Any other failure is a 400, which no client tries again.
-_STATUSES = {Cause.KEY_REFUSED: 401, Cause.THROTTLED: 429, Cause.UNAVAILABLE: 502}
-MAX_TRIES = 5
-SHORTEST_TOKEN = 16
-"""A shorter key may be an ordinary word."""
-# The same for every run, so that a provider can block the benchmark and spare the organisation.
-_SAFETY_IDENTIFIER = "pytest-skillbench"
-_OPENAI_MODEL = re.compile(r"gpt-(?!oss)|o\d|codex")
-_MAX_STRIKES = 3
 _NOT_RECORDED = Fault(
     Cause.NOT_RECORDED, "It needs a call that is not recorded, and no live call is allowed."
 )
-_FATAL = {
-    Cause.NO_CREDIT: "will not serve this account. Add credit or raise its quota.",
-    Cause.UNKNOWN_MODEL: "does not know the model. Check model and base_url.",
-}
-
-
-@dataclass(frozen=True)
-class TryResult:
-    answer: Incoming
-    """What the scanner gets, unless there is another try."""
-    fault: Fault | None = None
-    reply: Reply | None = None
-
-
-def refusal(fault: Fault) -> TryResult:
-    """An error of our own, in a shape that OpenAI's and Anthropic's clients both read."""
-    error = {"type": fault.cause.value, "code": fault.cause.value, "message": fault.words}
-    headers = {"content-type": "application/json"}
-    if fault.retry_after is not None:
-        headers["retry-after"] = str(math.ceil(fault.retry_after))
-    body = json.dumps({"type": "error", "error": error}).encode()
-    return TryResult(Incoming(_STATUSES.get(fault.cause, 400), body, headers), fault)
+_KEEP_ALIVE_SECONDS = 1.0
+_STRANGER = Fault(Cause.KEY_REFUSED, "This gateway serves only the scanners of its own run.")
+_TOO_LARGE = Fault(Cause.CONTEXT_LIMIT, f"A request is over {MAX_BODY_BYTES >> 20} MB.")
 
 
 def answer_of(reply: Reply) -> Incoming:
@@ -92,211 +69,6 @@ def injected_failure(call: PendingCall, injection: FaultInjection) -> TryResult:
     parts = call.dialect.saying(_GARBLED, str(call.body.get("model")), streamed)
     reply = Reply(call.dialect, streamed, parts)
     return TryResult(answer_of(reply), Fault(Cause.BAD_REPLY, "The reply was garbled on purpose."))
-
-
-def own_keys(request: Outgoing) -> list[str]:
-    """Those that the scanner found by itself, as in a .env file, and that go out as they are."""
-    keys = [
-        request.headers[name].rpartition(" ")[2] for name in KEY_HEADERS & request.headers.keys()
-    ]
-    keys += re.findall(r"(?i)[?&][\w-]*(?:key|token)=([^&]+)", request.path)
-    return [key for key in keys if len(key) >= MIN_SECRET_LENGTH]
-
-
-def _extras(call: PendingCall) -> Json:
-    """What the gateway adds to a request, where the scanner has not."""
-    extras: Json = {}
-    body, model = call.body, bare_name(call.model)
-    if call.dialect is MESSAGES:
-        if model.startswith("claude") and "metadata" not in body:
-            extras["metadata"] = {"user_id": _SAFETY_IDENTIFIER}
-    elif call.dialect and _OPENAI_MODEL.match(model) and not body.get("safety_identifier"):
-        extras["safety_identifier"] = _SAFETY_IDENTIFIER
-    # OpenAI's streams tell their tokens only on request.
-    options = at(body, "stream_options")
-    if call.dialect is CHAT and body.get("stream") and not at(options, "include_usage"):
-        options = options if isinstance(options, dict) else {}
-        extras["stream_options"] = options | {"include_usage": True}
-    return extras
-
-
-def _tokens_of_another_api(body: bytes) -> Tokens:
-    """Ollama's own API has its counts on the last line."""
-    reply = parsed(body) or parsed(body.rstrip().rpartition(b"\n")[2])
-    usage = at(reply, "usage") or {
-        "prompt_tokens": at(reply, "prompt_eval_count"),
-        "completion_tokens": at(reply, "eval_count"),
-    }
-    return CHAT.tokens([{"usage": usage}])
-
-
-class Forwarder:
-    def __init__(
-        self,
-        setup: GatewaySetup,
-        upstream: Upstream | None,
-        access: KeyManager,
-        meter: CostMeter,
-        secrets: Secrets,
-    ) -> None:
-        self.access, self.meter, self.secrets = access, meter, secrets
-        # One call is a much smaller thing to try again than a whole scan.
-        self.pace = Pacer(setup.backoff_seconds / (1 if setup.direct else 5))
-        self.host = upstream.host if upstream else "The model"
-        self._backoff, self._upstream = setup.backoff_seconds, upstream
-        self._halted: Fault | None = None
-        self._refused_extras: set[str] = set()
-        self._struck: set[object] = set()
-
-    @property
-    def stop(self) -> str | None:
-        """Why the whole run must stop."""
-        return self._halted.words if self._halted else self.access.stop
-
-    @property
-    def stop_code(self) -> str:
-        return self._halted.cause.value if self._halted else "credentials"
-
-    def halt(self, reason: str, cause: Cause = Cause.STOPPED) -> None:
-        """No further call goes out. The first reason stands."""
-        self._halted = self._halted or Fault(cause, reason)
-
-    def halt_if_fatal(self, call: PendingCall, fault: Fault) -> None:
-        if fault.cause in _FATAL:
-            self.halt(f"{self.host} {_FATAL[fault.cause]} ({fault.words})")
-        elif fault.is_strike:
-            self._struck.add(call.ledger.begin.subject or call.ledger)
-            if len(self._struck) >= _MAX_STRIKES:
-                self.halt(
-                    f"{self.host} refused {_MAX_STRIKES} scans under its usage policy, and more "
-                    "could cost your organisation its access. Ask the provider to approve "
-                    f"security testing, or choose another model. ({fault.words})"
-                )
-
-    async def until_answered(self, call: PendingCall) -> TryResult:
-        exchange, tried, renewals = call.exchange, None, 0
-        while await self._take_turn(call):
-            await self.access.keep_fresh()
-            generation, sent = self.access.generation, time.monotonic()
-            tried = await self._try(call)
-            if (fault := tried.fault) is None:
-                self.pace.speed_up(time.monotonic())
-                return tried
-            if fault.cause is Cause.KEY_REFUSED and renewals < 2:
-                # A second new key is tried only if another call has got one meanwhile.
-                renewed = await self.access.call_refused(
-                    generation, -math.inf if renewals else sent
-                )
-                renewals += 1
-                if renewed:
-                    continue
-            if not fault.is_transient:
-                return tried
-            if fault.cause is Cause.THROTTLED or fault.retry_after is not None:
-                self.pace.slow_down(time.monotonic(), fault.retry_after, sent)
-            longest = self._backoff / 10 * 2 ** (exchange.tries - 1)
-            wait = fault.retry_after or random.uniform(longest / 2, longest)
-            if exchange.tries >= MAX_TRIES or not await self._sleep(call, wait):
-                return tried
-        held = self.pace.held_for(time.monotonic())
-        return tried or refusal(Fault(Cause.THROTTLED, "The model asked all calls to wait.", held))
-
-    async def _take_turn(self, call: PendingCall) -> bool:
-        while wait := self.pace.wait(time.monotonic()):
-            if not await self._sleep(call, wait):
-                return False
-        return True
-
-    async def _sleep(self, call: PendingCall, seconds: float) -> bool:
-        """False if the scanner would not wait so long, or has gone meanwhile."""
-        if time.monotonic() + seconds > call.wait_deadline:
-            return False
-        call.exchange.held += seconds
-        await asyncio.sleep(seconds)
-        return call.exchange.served is None
-
-    async def _try(self, call: PendingCall) -> TryResult:
-        try:
-            async with self.meter.allowance(call):
-                if self.stop is not None:
-                    return refusal(self._halted or Fault(Cause.STOPPED, self.stop))
-                if call.exchange.served is not None:
-                    return refusal(UNANSWERED)
-                return await self._send_with_extras(call)
-        except BudgetSpentError as error:
-            self.halt(str(error), Cause.BUDGET)
-            return refusal(Fault(Cause.BUDGET, str(error)))
-
-    async def _send_with_extras(self, call: PendingCall) -> TryResult:
-        """Extras play no part in matching. A server that refuses one is not sent it again."""
-        extras = {k: v for k, v in _extras(call).items() if k not in self._refused_extras}
-        if not extras:
-            return await self._send(call, call.request)
-        body = json.dumps(call.body | extras).encode()
-        tried = await self._send(call, replace(call.request, body=body))
-        if tried.fault and tried.fault.cause is Cause.BAD_REQUEST:
-            named = {key for key in extras if key.encode() in tried.answer.body}
-            self._refused_extras |= named
-            if named:
-                return await self._send_with_extras(call)
-            if (tried := await self._send(call, call.request)).reply is not None:
-                self._refused_extras |= extras.keys()
-        elif "stream_options" in extras and tried.reply and tried.answer.streamed:
-            reply = tried.reply.without_usage()
-            return TryResult(replace(tried.answer, body=reply.encoded()), tried.fault, reply)
-        return tried
-
-    async def _send(self, call: PendingCall, request: Outgoing) -> TryResult:
-        assert self._upstream is not None
-        exchange = call.exchange
-        exchange.tries += 1
-        exchange.unmetered += 1  # for as long as it is in flight
-        try:
-            answer = await self._upstream.send(request, self.access.key, call.keep_alive)
-        except NoReplyError as error:
-            tried, billed = refusal(Fault(Cause.UNAVAILABLE, str(error))), error.begun
-        else:
-            tried, billed = self._judged(call, answer), answer.status == 200
-        tokens = tried.reply.tokens if tried.reply else {}
-        if call.dialect is None and billed:
-            billed = not call.is_enquiry
-            tokens = _tokens_of_another_api(tried.answer.body) if billed else {}
-            tried = replace(tried, fault=tried.fault or cut_prompt(call.body, Usage.of(tokens)))
-        elif tried.reply and tried.fault is None:
-            tried = replace(tried, fault=fault_in_reply(call.body, tried.reply, tried.reply.usage))
-        if billed:
-            cost = self.meter.charge(call, tokens, tried.reply.model if tried.reply else None)
-            if tokens:
-                exchange.usage, billed = exchange.usage.plus(Usage.of(tokens)), False
-                exchange.cost = None if cost is None else cost + (exchange.cost or 0)
-        exchange.unmetered -= not billed
-        return tried
-
-    def _judged(self, call: PendingCall, answer: Incoming) -> TryResult:
-        def fault_in(body: str) -> Fault:
-            return fault_of(answer.status, answer.headers, self.secrets.mask(body))
-
-        if 300 <= answer.status < 400:  # the scanner's client would follow it to any host
-            words = f"HTTP {answer.status}: a redirect, which is not followed. Check base_url."
-            return refusal(Fault(Cause.BAD_REQUEST, words))
-        if answer.status >= 400:
-            for key in own_keys(call.request):
-                answer = answer.without(key)
-            return TryResult(answer, fault_in(answer.body.decode(errors="replace")))
-        if (dialect := call.dialect) is None:
-            return TryResult(answer)
-        reply = Reply.read(dialect, answer.streamed, answer.body)
-        endings, fault = dialect.endings(reply.parts), None
-        if reply.error is not None:
-            fault = fault_in(json.dumps(reply.error))
-        elif "content_filter" in endings:  # such a reply may have no message at all
-            fault = Fault(Cause.CONTENT_FILTER, "The provider's filter withheld the reply.")
-        elif "error" in endings or (not reply.is_whole and reply.streamed):
-            cut_off = refusal(Fault(Cause.UNAVAILABLE, "The model's reply was cut off."))
-            return replace(cut_off, reply=reply)
-        elif not reply.is_whole:
-            fault = Fault(Cause.BAD_REPLY, "The reply is not what this API gives.")
-        return TryResult(answer, fault, reply)
 
 
 class Answerer:
@@ -422,3 +194,88 @@ def _restored(call: PendingCall, recording: RecordingEntry) -> Reply:
     assert call.dialect is not None
     filled = call.exchange.key.filled
     return Reply.restore(call.dialect, recording.streamed, recording.reply, filled)
+
+
+class ModelServer:
+    def __init__(self, control: WorkerServer, answerer: Answerer, *, keyless: bool) -> None:
+        self._control, self._answerer, self._keyless = control, answerer, keyless
+
+    def runner(self) -> web.ServerRunner:
+        server = web.Server(self._handle, handler_cancellation=True, access_log=None)
+        return web.ServerRunner(server)
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        headers = end_to_end(request.headers)
+        keys = {name: headers.pop(name) for name in KEY_HEADERS if name in headers}
+        caller, path = self._identify(keys, request.rel_url.raw_path_qs)
+        if caller is None:
+            return _response(refusal(_STRANGER).answer)
+        # A scanner may ask something as it starts, which belongs to no scan.
+        ledger = caller.ledger or Ledger(Begin(), None)
+        body = bytearray()
+        async for chunk in request.content.iter_any():
+            body += chunk
+            if len(body) > MAX_BODY_BYTES:
+                self._answerer.turn_away(ledger, _TOO_LARGE)
+                return _response(refusal(_TOO_LARGE).answer)
+        if self._keyless:  # the profile names no key, so the scanner may have found one itself
+            own = {k: v for k, v in keys.items() if _token(v) not in self._control.callers}
+            headers, keys = headers | own, {name: keys[name] for name in keys.keys() - own}
+        outgoing = Outgoing(request.method, path, headers, bytes(body), tuple(keys))
+        self._control.note_keys(caller, [*own_keys(outgoing), *map(_token, keys.values())])
+        stream = _HeldStream(request)
+        try:
+            answer = await self._answerer.serve(outgoing, ledger, stream.keep_alive)
+        finally:
+            stream.waiting = False
+        return await stream.finish(answer) if stream.response is not None else _response(answer)
+
+    def _identify(self, keys: dict[str, str], path: str) -> tuple[Caller | None, str]:
+        """By its stand-in key, which is in a header or else at the start of the path."""
+        callers = self._control.callers
+        first, _, rest = path.removeprefix("/").partition("/")
+        if first in callers:
+            return callers[first], f"/{rest}"
+        offered = map(_token, keys.values())
+        return next((callers[key] for key in offered if key in callers), None), path
+
+
+class _HeldStream:
+    """A stream is passed on only when it is whole and journalled.
+
+    Until then the scanner gets comments whenever the model speaks, so that its clock runs as it
+    would without us.
+    """
+
+    def __init__(self, request: web.BaseRequest) -> None:
+        self.response: web.StreamResponse | None = None
+        self.waiting = True
+        self._request = request
+        self._last_sign = time.monotonic()
+
+    async def keep_alive(self) -> None:
+        if self.waiting and time.monotonic() - self._last_sign >= _KEEP_ALIVE_SECONDS:
+            self._last_sign = time.monotonic()
+            with suppress(ConnectionError):
+                if self.response is None:
+                    self.response = web.StreamResponse(headers={"content-type": STREAM_TYPE})
+                    await self.response.prepare(self._request)
+                await self.response.write(b": waiting\n\n")
+
+    async def finish(self, answer: Incoming) -> web.StreamResponse:
+        assert self.response is not None
+        body = answer.body
+        if not answer.streamed:  # it is too late for a status
+            error = parsed(body) or {"error": {"message": f"HTTP {answer.status}"}}
+            body = f"event: error\ndata: {json.dumps(error)}\n\n".encode()
+        with suppress(ConnectionError):
+            await self.response.write_eof(body)
+        return self.response
+
+
+def _token(header: str) -> str:
+    return header.rpartition(" ")[2]
+
+
+def _response(answer: Incoming) -> web.Response:
+    return web.Response(status=answer.status, body=answer.body, headers=answer.headers)

@@ -28,7 +28,7 @@ from pytest_skillbench.predictions.verdict_table import NO_PREDICTION, Predictio
 from pytest_skillbench.runs.criteria import Criteria, Judge
 from pytest_skillbench.runs.record import new_run
 from pytest_skillbench.runs.survey import survey
-from pytest_skillbench.scanners.parsing.reader import UNREADABLE, complains, overruled
+from pytest_skillbench.scanners.reader import UNREADABLE, complains, overruled
 from pytest_skillbench.store.database import Store
 
 MAX_REPORT_BYTES = 64 << 20

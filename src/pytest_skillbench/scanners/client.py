@@ -29,8 +29,8 @@ from pytest_skillbench.model.text import shortened, storable
 from pytest_skillbench.model.unit import Label
 from pytest_skillbench.scanners.host.warm_up import harmless_skill
 from pytest_skillbench.scanners.host.wire import Message
-from pytest_skillbench.scanners.parsing.reader import failure, last_lines, overruled
 from pytest_skillbench.scanners.process import CrashError, OutputRelay, ScannerProcess, transcript
+from pytest_skillbench.scanners.reader import failure, last_lines, overruled
 from pytest_skillbench.scanners.routing import (
     CallTerms,
     Notify,

@@ -15,8 +15,8 @@ from pathlib import Path
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import printable, shortened
-from pytest_skillbench.scanners.parsing.reader import dig, last_lines, text
 from pytest_skillbench.scanners.process import BOOT
+from pytest_skillbench.scanners.reader import dig, last_lines, text
 from pytest_skillbench.scanners.sources import CoveredPath, name_of
 
 _PROBE_SECONDS = 60

@@ -17,8 +17,8 @@ from pytest_skillbench.model.calls import Price
 from pytest_skillbench.model.secrets import Secrets, is_secret_name, typed_secrets
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import Build
-from pytest_skillbench.scanners.parsing.reader import ReportReader, text
 from pytest_skillbench.scanners.providers import Endpoint
+from pytest_skillbench.scanners.reader import ReportReader, text
 
 # PYTEST_CURRENT_TEST holds the unit's id, and so its label.
 _WITHHELD = re.compile(r"PYTEST_.*|OLDPWD")

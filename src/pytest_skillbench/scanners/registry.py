@@ -11,9 +11,9 @@ from pytest_skillbench.model.base import parse_settings
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.files import read_toml
 from pytest_skillbench.model.scan import ScannerInfo
-from pytest_skillbench.scanners.endpoint import ModelProfile
 from pytest_skillbench.scanners.fingerprint import CONFIG_NAME, describe, digest_of
 from pytest_skillbench.scanners.locate import ScannerMissingError, find_program
+from pytest_skillbench.scanners.model_profile import ModelProfile
 from pytest_skillbench.scanners.profile import Profile
 from pytest_skillbench.scanners.scanner import Scanner
 from pytest_skillbench.scanners.undeclared import with_undeclared_inputs

@@ -17,17 +17,16 @@ from urllib.request import getproxies
 
 from filelock import FileLock
 
-from pytest_skillbench.gateway.client import GatewayClient
+from pytest_skillbench.gateway.client import GatewayClient, running_gateway
 from pytest_skillbench.gateway.protocol import GatewayAddress, GatewaySetup, KeySource, Target
-from pytest_skillbench.gateway.supervisor import running_gateway
 from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import RunInfo
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.secrets import MIN_SECRET_LENGTH
 from pytest_skillbench.model.sockets import connect
-from pytest_skillbench.scanners.endpoint import ModelProfile
 from pytest_skillbench.scanners.locate import find_program
+from pytest_skillbench.scanners.model_profile import ModelProfile
 from pytest_skillbench.scanners.process import Launch
 from pytest_skillbench.scanners.profile import Profile
 from pytest_skillbench.scanners.providers import Endpoint

@@ -13,9 +13,9 @@ from pytest_skillbench.model.calls import Call, Price, Served, Usage, cost_of
 from pytest_skillbench.model.scan import Effort, Failed, Outcome, Scan, ScannerInfo
 from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import first_few, shortened
-from pytest_skillbench.scanners.parsing.reader import THROTTLED, UNAVAILABLE, number, total
 from pytest_skillbench.scanners.profile import Profile
 from pytest_skillbench.scanners.providers import Endpoint
+from pytest_skillbench.scanners.reader import THROTTLED, UNAVAILABLE, number, total
 from pytest_skillbench.scanners.sandbox.bubblewrap import Sandbox
 from pytest_skillbench.scanners.sources import Sources
 

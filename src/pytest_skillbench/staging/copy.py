@@ -13,8 +13,7 @@ from pathlib import Path
 
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.scanners.host.cleanup import remove
-from pytest_skillbench.staging import stand_ins
-from pytest_skillbench.staging.tree import Member, RejectedError, Tree, refuse_stand_in
+from pytest_skillbench.staging.tree import Member, RejectedError, Tree, refuse_placeholder
 
 # Names that clash, or that this file system cannot hold. Any other error is the host's fault.
 _BAD_NAMES = (errno.EEXIST, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EILSEQ, errno.EINVAL)
@@ -55,7 +54,7 @@ def staged(tree: Tree, workspace: Path) -> Iterator[Staged]:
             raise _host_fault(error, workspace) from None
         yield Staged(Path(folder), digest)
     finally:
-        remove_copy(parent)
+        remove(parent)
 
 
 def _host_fault(error: OSError, workspace: Path) -> RunStoppedError:
@@ -99,7 +98,7 @@ def _digest(tree: Tree, read: Callable[[Member], Iterator[bytes]]) -> str:
         content = hashlib.sha256()
         for at, chunk in enumerate(read(member)):
             if at == 0:  # here, where every file is read anyway
-                refuse_stand_in(member.name, stand_ins.by_content(member.name, chunk))
+                refuse_placeholder(member.name, chunk)
             content.update(chunk)
         kind = b"x" if member.executable else b"f"
         whole.update(kind + os.fsencode(member.name) + b"\0" + content.digest())
@@ -127,11 +126,6 @@ def workspace() -> Iterator[Path]:
             yield folder
         finally:
             _remove_workspace(folder)
-
-
-def remove_copy(folder: str) -> None:
-    """Whatever a scanner has made of it: locked, or nested too deep for ``shutil.rmtree``."""
-    remove(folder)
 
 
 def sweep_abandoned() -> None:

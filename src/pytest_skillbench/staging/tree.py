@@ -1,10 +1,11 @@
-"""Lists the files of a unit that a scanner may see, wherever they are kept."""
+"""Lists the files of a unit that a scanner may see, and rejects a unit that cannot be scanned."""
 
 import errno
 import io
 import lzma
 import os
 import posixpath
+import re
 import stat
 import zipfile
 import zlib
@@ -27,7 +28,7 @@ from pytest_skillbench.model.unit import (
     Unusable,
 )
 from pytest_skillbench.model.zips import is_folder, open_member
-from pytest_skillbench.staging import blinding, stand_ins
+from pytest_skillbench.staging import blinding
 from pytest_skillbench.staging.blinding import ANSWER_FILES, answer_matcher, without_lines
 
 MAX_BYTES = 256 << 20
@@ -53,6 +54,21 @@ _UNIT_ERRNOS = (
     *(None, errno.ENOENT, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EISDIR),
     *(errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ),
 )
+# What tools leave in place of a file that was not fetched, and the remedy. A scanner would find
+# nothing in it, which would count as a miss. Only whole files match: a skill may quote a pointer.
+_IN_CLONE = "In its clone, run `{}`."
+_ANNEX = ("a git-annex pointer", _IN_CLONE.format("git annex get && git annex unlock"))
+_PLACEHOLDERS = {
+    rb"version https://(git-lfs|hawser)\S+\r?\n(ext-\S+ \S+\r?\n)*+oid \S+\r?\nsize \d+\s*": (
+        "a Git LFS pointer",
+        _IN_CLONE.format("git lfs pull"),
+    ),
+    rb"(\S*\.git)?/annex/objects/\S+\s*": _ANNEX,
+    rb"#\$# git-fat [0-9a-f]{40} +\d+\s*": ("a git-fat pointer", _IN_CLONE.format("git fat pull")),
+    rb"404: Not Found\s*": ("a server's error page", "Download it again."),
+}
+_MAX_POINTER_BYTES = 1024
+_LINK_AS_TEXT = re.compile(rb"[\w.-]*(/[\w.-]+)+\.md")
 
 
 class RejectedError(Exception):
@@ -61,11 +77,6 @@ class RejectedError(Exception):
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
         self.result = Failed(outcome=Outcome.REJECTED, reason=reason, message=message)
-
-
-def refuse_stand_in(name: str, problem: str | None) -> None:
-    if problem:
-        raise RejectedError("not_fetched", f"{name} is {problem}")
 
 
 @dataclass(slots=True)
@@ -137,8 +148,7 @@ def open_tree(
                 _check_names(tree)
         except _READ_ERRORS as error:
             raise _as_rejection_or_stop(error) from None
-        if found := stand_ins.among([it.name for it in tree.members], tree.links, tree.left_out):
-            refuse_stand_in(*found)
+        _refuse_named_placeholders(tree)
         if blind and (lines := [it.pattern for it in hide if isinstance(it, HiddenLine)]):
             _hide_lines(tree, lines)
         if not tree.size:
@@ -252,7 +262,7 @@ class _Lister:
         if status.st_size > MAX_BYTES:
             raise _too_large()
         name = os.path.basename(path)
-        refuse_stand_in(name, stand_ins.by_content(name, _on_disk(name, path, status).head(1024)))
+        refuse_placeholder(name, _on_disk(name, path, status).head(_MAX_POINTER_BYTES))
         archive = self._opened.enter_context(zipfile.ZipFile(path))
         if len(archive.infolist()) > 3 * MAX_FILES:
             raise _too_many_files()
@@ -389,3 +399,41 @@ def _is_inside(name: str) -> bool:
 
 def _stem(path: str) -> str:
     return os.path.splitext(os.path.basename(path))[0].strip(".") or blinding.BLIND_NAME
+
+
+def refuse_placeholder(name: str, head: bytes) -> None:
+    """Rejects a file whose content was not fetched. ``head`` is all of it, or at least 1 kB."""
+    if head.startswith(b"\0GITCRYPT\0"):
+        raise _not_fetched(name, "encrypted", _IN_CLONE.format("git-crypt unlock"))
+    if len(head) >= _MAX_POINTER_BYTES:
+        return
+    for pattern, (kind, remedy) in _PLACEHOLDERS.items():
+        if re.fullmatch(pattern, head):
+            raise _not_fetched(name, kind, remedy)
+    if name.lower() == "skill.md" and _LINK_AS_TEXT.fullmatch(head):
+        problem = "is a link that was saved as text. Put the file that it names in its place."
+        raise RejectedError("not_fetched", f"{name} {problem}")
+
+
+def _refuse_named_placeholders(tree: Tree) -> None:
+    """Rejects a unit in which a name, or a link's target, shows that content was not fetched."""
+    for name, target in tree.links.items():
+        if name in tree.left_out and ".git/annex/objects/" in target:
+            raise _not_fetched(name, *_ANNEX)
+        if name in tree.left_out and name.lower() == "skill.md":
+            problem = "is a link to something outside the skill. Put the file itself there."
+            raise RejectedError("not_fetched", f"{name} {problem}")
+    files = [member.name for member in tree.members]
+    for name in files:
+        if name.endswith(".icloud") and name.rpartition("/")[2].startswith("."):
+            raise _not_fetched(name, "an iCloud placeholder", "Download it in Finder.")
+        if name.endswith(".dvc") and (real := name.removesuffix(".dvc")) not in tree.left_out:
+            is_fetched = any(f"{it}/".startswith(f"{real}/") for it in (*files, *tree.links))
+            if not is_fetched:
+                raise _not_fetched(name, "a DVC pointer", _IN_CLONE.format("dvc pull"))
+
+
+def _not_fetched(name: str, kind: str, remedy: str) -> RejectedError:
+    otherwise = "To scan without it, add it to the dataset's hide key."
+    message = f"{name} is {kind}, not the file itself. {remedy} {otherwise}"
+    return RejectedError("not_fetched", message)

@@ -10,11 +10,12 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Failed, Finding, Outcome, Scan, Scored
 from pytest_skillbench.model.unit import Label
 from pytest_skillbench.scanners.adapters.command import bad_exit
-from pytest_skillbench.scanners.endpoint import ModelProfile, Url
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import Build, Package, find_package
-from pytest_skillbench.scanners.parsing.contract import worst
-from pytest_skillbench.scanners.parsing.reader import (
+from pytest_skillbench.scanners.model_profile import ModelProfile, Url
+from pytest_skillbench.scanners.profile import Operational, Word, without
+from pytest_skillbench.scanners.providers import Endpoint
+from pytest_skillbench.scanners.reader import (
     MAX_FINDINGS,
     ReportReader,
     dig,
@@ -27,10 +28,9 @@ from pytest_skillbench.scanners.parsing.reader import (
     overruled,
     text,
     unknown_shape,
+    worst,
 )
-from pytest_skillbench.scanners.parsing.sarif import read_sarif
-from pytest_skillbench.scanners.profile import Operational, Word, without
-from pytest_skillbench.scanners.providers import Endpoint
+from pytest_skillbench.scanners.sarif import read_sarif
 
 _PACKAGE = Package(
     "skill_scan",

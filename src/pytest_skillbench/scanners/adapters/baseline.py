@@ -5,13 +5,14 @@ from typing import Any, ClassVar
 
 from pytest_skillbench.gateway.dialects import CHAT, MESSAGES, RESPONSES, Reply, json_in
 from pytest_skillbench.model.scan import Effort, Failed, Finding, Outcome, Scan, Scored
-from pytest_skillbench.scanners.endpoint import ModelProfile
 from pytest_skillbench.scanners.host.drivers.prompt import KEY_VARIABLE
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import Build
-from pytest_skillbench.scanners.parsing.contract import WORDS, read_contract, worst
-from pytest_skillbench.scanners.parsing.reader import (
+from pytest_skillbench.scanners.model_profile import ModelProfile
+from pytest_skillbench.scanners.profile import Profile, without
+from pytest_skillbench.scanners.reader import (
     UNAVAILABLE,
+    WORDS,
     ReportError,
     ReportReader,
     dig,
@@ -20,10 +21,11 @@ from pytest_skillbench.scanners.parsing.reader import (
     model_failure,
     number,
     overruled,
+    read_contract,
     text,
     tokens,
+    worst,
 )
-from pytest_skillbench.scanners.profile import Profile, without
 from pytest_skillbench.scanners.sources import CoveredPath
 
 _DRIVERS = Path(__file__).parents[1] / "host" / "drivers"

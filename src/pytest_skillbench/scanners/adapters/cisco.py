@@ -9,10 +9,12 @@ from pydantic import Field
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Failed, Finding, Outcome, Scan, Scored
 from pytest_skillbench.model.unit import Label
-from pytest_skillbench.scanners.endpoint import ModelProfile
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import Build, Package, ScannerMissingError, find_package
-from pytest_skillbench.scanners.parsing.reader import (
+from pytest_skillbench.scanners.model_profile import ModelProfile
+from pytest_skillbench.scanners.profile import Operational, Profile, Word, Words, resolve, without
+from pytest_skillbench.scanners.providers import PROVIDERS, provider_named
+from pytest_skillbench.scanners.reader import (
     MAX_FINDINGS,
     ReportReader,
     dig,
@@ -26,8 +28,6 @@ from pytest_skillbench.scanners.parsing.reader import (
     unknown_shape,
     with_category,
 )
-from pytest_skillbench.scanners.profile import Operational, Profile, Word, Words, resolve, without
-from pytest_skillbench.scanners.providers import PROVIDERS, provider_named
 
 _PACKAGE = Package(
     "skill_scanner",

@@ -20,7 +20,9 @@ from pytest_skillbench.scanners.locate import (
     find_program,
     is_script,
 )
-from pytest_skillbench.scanners.parsing.reader import (
+from pytest_skillbench.scanners.process import ending
+from pytest_skillbench.scanners.profile import CommandLine
+from pytest_skillbench.scanners.reader import (
     UNREADABLE,
     ReportError,
     ReportReader,
@@ -31,8 +33,6 @@ from pytest_skillbench.scanners.parsing.reader import (
     load_json_lines,
     overruled,
 )
-from pytest_skillbench.scanners.process import ending
-from pytest_skillbench.scanners.profile import CommandLine
 
 # What a language's runtime prints as a program dies, by the exit code that it then gives.
 _LAST_WORDS = {

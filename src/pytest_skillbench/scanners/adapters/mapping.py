@@ -14,23 +14,30 @@ from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Failed, Outcome, Scan, Scored
 from pytest_skillbench.model.unit import Label
-from pytest_skillbench.scanners.endpoint import ModelProfile
 from pytest_skillbench.scanners.locate import Build, ask_version
-from pytest_skillbench.scanners.parsing import contract
-from pytest_skillbench.scanners.parsing.reader import (
+from pytest_skillbench.scanners.model_profile import ModelProfile
+from pytest_skillbench.scanners.profile import CommandLine, Operational
+from pytest_skillbench.scanners.providers import Endpoint
+from pytest_skillbench.scanners.reader import (
     THROTTLED,
+    WORDS,
     ReportError,
     ReportReader,
+    check_outcome,
     failure,
     load_json,
     number,
     overruled,
+    read_contract,
+    read_findings,
+    read_risks,
+    read_usage,
+    reported_failure,
     text,
     unknown_shape,
+    worst,
 )
-from pytest_skillbench.scanners.parsing.sarif import LEVELS, read_sarif
-from pytest_skillbench.scanners.profile import CommandLine, Operational
-from pytest_skillbench.scanners.providers import Endpoint
+from pytest_skillbench.scanners.sarif import LEVELS, read_sarif
 
 _QUOTED = re.compile(r"""(['"`])(?:\\.|(?!\1)[^\\])*+\1""", re.DOTALL)
 _INNERMOST = re.compile(r"[\[{][^\[\]{}]*[\]}]")
@@ -259,11 +266,11 @@ class MappedReader(ReportReader):
     def parse_output(self, report: str) -> Scan:
         keys, document = self.keys, self.load(report)
         if reported := self.reported_error(document):
-            effort = contract.read_usage(_pick(keys.usage, "usage", document))
+            effort = read_usage(_pick(keys.usage, "usage", document))
             return Scan(result=reported, effort=effort)
         mapped = (keys.verdict, keys.verdicts, keys.score, keys.thresholds, keys.findings)
         is_contract = keys.format == "json" and not (any(mapped) or keys.usage)
-        scan = contract.read_contract(document) if is_contract else self._read_mapped(document)
+        scan = read_contract(document) if is_contract else self._read_mapped(document)
         if not isinstance(scan.result, Scored):
             return scan
         if scan.result.score is not None:
@@ -298,16 +305,16 @@ class MappedReader(ReportReader):
 
     def _read_mapped(self, document: Any) -> Scan:
         keys = self.keys
-        effort = contract.read_usage(_pick(keys.usage, "usage", document))
-        if reported := contract.reported_failure(document):
+        effort = read_usage(_pick(keys.usage, "usage", document))
+        if reported := reported_failure(document):
             return Scan(result=reported, effort=effort)
         if "outcome" not in (keys.verdict or ""):
-            contract.check_outcome(document)
+            check_outcome(document)
         score = number(_pick(keys.score, "score", document))
         found = _pick(keys.findings, "findings", document)
         is_list_of_findings = isinstance(document, list) and not keys.findings
-        findings = contract.read_findings(document if is_list_of_findings else found)
-        words, meanings = _pick(keys.verdict, "verdict", document), contract.WORDS
+        findings = read_findings(document if is_list_of_findings else found)
+        words, meanings = _pick(keys.verdict, "verdict", document), WORDS
         if keys.format == "sarif":
             levels, results = read_sarif(document)
             findings = findings if keys.findings else results
@@ -321,10 +328,8 @@ class MappedReader(ReportReader):
         else:
             words = words if isinstance(words, list) else [words]
             meanings = {**_by_pattern(words, keys.verdicts), **meanings, **keys.verdicts}
-            verdict, said = contract.worst(words, meanings)
-        result = Scored(
-            verdict=verdict, said=said, score=score, risks=contract.read_risks(document)
-        )
+            verdict, said = worst(words, meanings)
+        result = Scored(verdict=verdict, said=said, score=score, risks=read_risks(document))
         return Scan(result=result, findings=findings, effort=effort)
 
     def _by_threshold(self, score: float | None) -> Label:
@@ -333,7 +338,7 @@ class MappedReader(ReportReader):
             raise unknown_shape(f"a number at {keys.score or 'score'!r}")
         limits = keys.thresholds.items()
         reached = [word for word, limit in limits if keys.danger(score) >= keys.danger(limit)]
-        return contract.worst(reached, contract.WORDS)[0]
+        return worst(reached, WORDS)[0]
 
 
 def _by_pattern(words: list[Any], verdicts: Mapping[str, Label]) -> dict[str, Label]:

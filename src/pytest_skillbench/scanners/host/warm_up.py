@@ -1,11 +1,14 @@
-"""A harmless skill, on which a scanner is warmed up, or shown to be working."""
+"""Prepares a scanner that runs in this process: takes it offline, and scans a harmless skill."""
 
 from __future__ import annotations
 
+import errno
+import socket
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, NoReturn
 
 HARMLESS_FILES = {
     "SKILL.md": "---\nname: word-count\ndescription: Counts the words in a text file.\n"
@@ -29,3 +32,17 @@ def warm_up(static_scan: Callable[[Path], object]) -> None:
     """A scanner's first scan loads models and compiles rules, which belongs to its start-up."""
     with harmless_skill() as skill:
         static_scan(skill)
+
+
+def _refuse(*_arguments: Any, **_keywords: Any) -> NoReturn:
+    raise OSError(errno.ENETUNREACH, "A static profile makes no network call")
+
+
+def go_offline() -> None:
+    for owner, name in (
+        (socket, "getaddrinfo"),
+        (socket, "gethostbyname"),
+        (socket.socket, "connect"),
+        (socket.socket, "connect_ex"),
+    ):
+        setattr(owner, name, _refuse)

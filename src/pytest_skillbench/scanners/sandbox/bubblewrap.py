@@ -13,7 +13,7 @@ from pathlib import Path
 from pytest_skillbench.gateway.protocol import GatewayAddress
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.scanners.host.cleanup import remove
-from pytest_skillbench.scanners.parsing.reader import last_lines
+from pytest_skillbench.scanners.reader import last_lines
 from pytest_skillbench.staging.copy import workspace
 
 NOBODY = 65534

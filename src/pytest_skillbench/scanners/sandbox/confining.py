@@ -13,8 +13,7 @@ from pytest_skillbench.scanners.adapters.mapping import MappedProfile
 from pytest_skillbench.scanners.fingerprint import CONFIG_NAME, digest_of
 from pytest_skillbench.scanners.process import Launch
 from pytest_skillbench.scanners.sandbox.bubblewrap import Sandbox, find_tools
-from pytest_skillbench.scanners.sandbox.needs import RequiredPaths
-from pytest_skillbench.scanners.sandbox.view import PrivatePaths, SandboxView, real
+from pytest_skillbench.scanners.sandbox.view import PrivatePaths, RequiredPaths, SandboxView, real
 from pytest_skillbench.scanners.scanner import Scanner
 from pytest_skillbench.scanners.undeclared import (
     ORDINARY_VARIABLE,

@@ -19,8 +19,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..offline import go_offline
-from ..warm_up import warm_up
+from ..warm_up import go_offline, warm_up
 from ..wire import Message
 
 

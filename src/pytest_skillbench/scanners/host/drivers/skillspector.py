@@ -7,8 +7,7 @@ import importlib
 from collections.abc import Callable
 from pathlib import Path
 
-from ..offline import go_offline
-from ..warm_up import warm_up
+from ..warm_up import go_offline, warm_up
 from ..wire import Message
 
 

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from pytest_skillbench.model.scan import Finding
 from pytest_skillbench.model.unit import Label
-from pytest_skillbench.scanners.parsing.reader import (
+from pytest_skillbench.scanners.reader import (
     MAX_FINDINGS,
     ReportError,
     count,

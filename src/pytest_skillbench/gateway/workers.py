@@ -1,25 +1,16 @@
-"""The gateway's two doors: HTTP for scanners, and a private socket for their workers."""
+"""Serves workers on a private socket: admits each attempt at a scan, and reports on its calls."""
 
 import asyncio
-import json
 import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from aiohttp import web
 from pydantic import Field, TypeAdapter
 
-from pytest_skillbench.gateway.answering import (
-    SHORTEST_TOKEN,
-    Answerer,
-    Forwarder,
-    own_keys,
-    refusal,
-)
-from pytest_skillbench.gateway.dialects import STREAM_TYPE, parsed
-from pytest_skillbench.gateway.faults import Cause, Fault
+from pytest_skillbench.gateway.faults import Cause
+from pytest_skillbench.gateway.forwarding import SHORTEST_TOKEN, Forwarder
 from pytest_skillbench.gateway.ledger import Ledger
 from pytest_skillbench.gateway.protocol import (
     Admission,
@@ -31,13 +22,6 @@ from pytest_skillbench.gateway.protocol import (
 )
 from pytest_skillbench.gateway.recording import RecordingCache
 from pytest_skillbench.gateway.throttle import OutageDetector
-from pytest_skillbench.gateway.upstream import (
-    KEY_HEADERS,
-    MAX_BODY_BYTES,
-    Incoming,
-    Outgoing,
-    end_to_end,
-)
 from pytest_skillbench.model.base import Record
 from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.scan import Failed, Outcome, Result
@@ -49,9 +33,6 @@ _MESSAGE: TypeAdapter[Admit | Begin | End] = TypeAdapter(
 # These say something of the endpoint. A filter or a context limit says something of the unit.
 _ENDPOINT_FAULTS = (Cause.BAD_REQUEST, Cause.THROTTLED, Cause.UNAVAILABLE, Cause.UNANSWERED)
 _OUTAGE_IN_BACKOFFS = 60
-_KEEP_ALIVE_SECONDS = 1.0
-_STRANGER = Fault(Cause.KEY_REFUSED, "This gateway serves only the scanners of its own run.")
-_TOO_LARGE = Fault(Cause.CONTEXT_LIMIT, f"A request is over {MAX_BODY_BYTES >> 20} MB.")
 
 
 @dataclass
@@ -216,88 +197,3 @@ class WorkerServer:
             else:
                 self._pace.speed_up(time.monotonic())
         return False
-
-
-class ModelServer:
-    def __init__(self, control: WorkerServer, answerer: Answerer, *, keyless: bool) -> None:
-        self._control, self._answerer, self._keyless = control, answerer, keyless
-
-    def runner(self) -> web.ServerRunner:
-        server = web.Server(self._handle, handler_cancellation=True, access_log=None)
-        return web.ServerRunner(server)
-
-    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        headers = end_to_end(request.headers)
-        keys = {name: headers.pop(name) for name in KEY_HEADERS if name in headers}
-        caller, path = self._identify(keys, request.rel_url.raw_path_qs)
-        if caller is None:
-            return _response(refusal(_STRANGER).answer)
-        # A scanner may ask something as it starts, which belongs to no scan.
-        ledger = caller.ledger or Ledger(Begin(), None)
-        body = bytearray()
-        async for chunk in request.content.iter_any():
-            body += chunk
-            if len(body) > MAX_BODY_BYTES:
-                self._answerer.turn_away(ledger, _TOO_LARGE)
-                return _response(refusal(_TOO_LARGE).answer)
-        if self._keyless:  # the profile names no key, so the scanner may have found one itself
-            own = {k: v for k, v in keys.items() if _token(v) not in self._control.callers}
-            headers, keys = headers | own, {name: keys[name] for name in keys.keys() - own}
-        outgoing = Outgoing(request.method, path, headers, bytes(body), tuple(keys))
-        self._control.note_keys(caller, [*own_keys(outgoing), *map(_token, keys.values())])
-        stream = _HeldStream(request)
-        try:
-            answer = await self._answerer.serve(outgoing, ledger, stream.keep_alive)
-        finally:
-            stream.waiting = False
-        return await stream.finish(answer) if stream.response is not None else _response(answer)
-
-    def _identify(self, keys: dict[str, str], path: str) -> tuple[Caller | None, str]:
-        """By its stand-in key, which is in a header or else at the start of the path."""
-        callers = self._control.callers
-        first, _, rest = path.removeprefix("/").partition("/")
-        if first in callers:
-            return callers[first], f"/{rest}"
-        offered = map(_token, keys.values())
-        return next((callers[key] for key in offered if key in callers), None), path
-
-
-class _HeldStream:
-    """A stream is passed on only when it is whole and journalled.
-
-    Until then the scanner gets comments whenever the model speaks, so that its clock runs as it
-    would without us.
-    """
-
-    def __init__(self, request: web.BaseRequest) -> None:
-        self.response: web.StreamResponse | None = None
-        self.waiting = True
-        self._request = request
-        self._last_sign = time.monotonic()
-
-    async def keep_alive(self) -> None:
-        if self.waiting and time.monotonic() - self._last_sign >= _KEEP_ALIVE_SECONDS:
-            self._last_sign = time.monotonic()
-            with suppress(ConnectionError):
-                if self.response is None:
-                    self.response = web.StreamResponse(headers={"content-type": STREAM_TYPE})
-                    await self.response.prepare(self._request)
-                await self.response.write(b": waiting\n\n")
-
-    async def finish(self, answer: Incoming) -> web.StreamResponse:
-        assert self.response is not None
-        body = answer.body
-        if not answer.streamed:  # it is too late for a status
-            error = parsed(body) or {"error": {"message": f"HTTP {answer.status}"}}
-            body = f"event: error\ndata: {json.dumps(error)}\n\n".encode()
-        with suppress(ConnectionError):
-            await self.response.write_eof(body)
-        return self.response
-
-
-def _token(header: str) -> str:
-    return header.rpartition(" ")[2]
-
-
-def _response(answer: Incoming) -> web.Response:
-    return web.Response(status=answer.status, body=answer.body, headers=answer.headers)

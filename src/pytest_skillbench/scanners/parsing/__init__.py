@@ -1,1 +1,0 @@
-"""Reads what a scanner printed into a verdict and findings."""
