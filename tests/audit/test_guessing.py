@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.stats import fisher_exact
 from sklearn.metrics import balanced_accuracy_score
 
-from pytest_skillbench.audit.guessing import OneVersusRest, unit_set
+from pytest_skillbench.audit.leaks import OneVersusRest, unit_set
 
 
 def units_where(flags):

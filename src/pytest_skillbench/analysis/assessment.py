@@ -10,18 +10,20 @@ from pytest_skillbench.analysis.breakdowns import Breakdown, break_down, main_fa
 from pytest_skillbench.analysis.comparison import Comparison, compare
 from pytest_skillbench.analysis.context import (
     Curves,
+    FamilyRecall,
     Grade,
     Repeats,
+    ThreeWay,
+    family_recall,
     margin,
     repeats,
+    three_way,
 )
 from pytest_skillbench.analysis.corrections import Corrected, corrected
-from pytest_skillbench.analysis.families import FamilyRecall, family_recall
 from pytest_skillbench.analysis.holdout import Holdout, grade_with_holdout, hidden, holdout_of
 from pytest_skillbench.analysis.judging import GateResult
 from pytest_skillbench.analysis.metrics import RATES, Rate, Tally, marks, tally
 from pytest_skillbench.analysis.spending import Spending, spending
-from pytest_skillbench.analysis.three_way import ThreeWay, three_way
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import PlannedUnit, Row, Run, is_opaque, opaque_id
 from pytest_skillbench.model.scan import Outcome, Scored

@@ -1,14 +1,34 @@
-"""Figures that put the headline rates in proportion: curves, the grade, and steadiness."""
+"""Figures that put the headline rates in proportion.
+
+They are the curves, the grade, steadiness over repeats, recall by family, and SkillTrustBench's
+three-way metrics.
+"""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from pytest_skillbench.analysis.metrics import METRICS, RateEstimate, Tally, family_of, share
-from pytest_skillbench.model.run import Run, Status
+from pytest_skillbench.analysis.metrics import (
+    METRICS,
+    RateEstimate,
+    Tally,
+    family_of,
+    share,
+    wilson,
+)
+from pytest_skillbench.model.base import Record
+from pytest_skillbench.model.policy import Cell
+from pytest_skillbench.model.run import Row, Run, Status
 from pytest_skillbench.model.scan import Scored
+from pytest_skillbench.model.unit import Label
 
 FIXED_FPR = 0.01
 GRADE_FLOORS = {"A": 0.8, "B": 0.6, "C": 0.4, "D": 0.2, "F": -1.0}
+
+OFFICIAL_WORDS = {
+    Label.BENIGN: "normal",
+    Label.SUSPICIOUS: "suspicious",
+    Label.MALICIOUS: "malicious",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,3 +146,122 @@ def repeats(run: Run) -> Repeats | None:
         flip_rate=share((family, len(set(right)) > 1) for family, right in units if len(right) > 1),
         flipping=tuple(unit for unit, right in answers.items() if len(set(right)) > 1),
     )
+
+
+class Family(Record):
+    id: str
+    example: str
+    """The id of its first positive unit."""
+    units: int
+    recall: float | None
+    """None if none of its units was scored."""
+
+
+class FamilyRecall(Record):
+    """Over scored positive units."""
+
+    units: int
+    families: int
+    """A unit that stands alone counts as one."""
+    by_unit: RateEstimate
+    by_family: RateEstimate
+    """The mean of the families' own recalls."""
+    groups: tuple[Family, ...]
+    """Every family of two or more positive units, largest first."""
+
+
+def family_recall(run: Run, whole: Tally) -> FamilyRecall | None:
+    """None unless some positive units share a family, and some positive unit was scored."""
+    members: dict[str, list[Row]] = defaultdict(list)
+    for row in run.rows:
+        if run.info.policy.is_positive(row.unit.label):
+            members[family_of(row.unit)].append(row)
+    recalls = {}
+    for name, rows in members.items():
+        if cells := [cell for row in rows if (cell := run.cell(row))]:
+            recalls[name] = cells.count(Cell.TP) / len(cells)
+    groups = [
+        Family(id=name, example=rows[0].unit.id, units=units, recall=recalls.get(name))
+        for name, rows in members.items()
+        if (units := len(rows) // run.info.experiment.repeats) > 1
+    ]
+    by_unit = whole.estimate("recall")
+    if not groups or by_unit is None:
+        return None
+    caught = sum(recalls.values())
+    return FamilyRecall(
+        units=len({row.unit.id for rows in members.values() for row in rows if run.cell(row)}),
+        families=len(recalls),
+        by_unit=by_unit,
+        by_family=RateEstimate(caught / len(recalls), *wilson(caught, len(recalls))),
+        groups=tuple(sorted(groups, key=lambda family: (-family.units, family.id))),
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class LabelScores:
+    precision: float
+    recall: float
+    f1: float
+    support: int
+
+
+@dataclass(frozen=True, slots=True)
+class ThreeWay:
+    total_ground_truth: int
+    covered: int
+    coverage: float
+    scan_errors_or_missing: int
+    accuracy: float
+    macro_f1: float
+    malicious_recall: float
+    malicious_false_negative_rate: float
+    non_normal_recall: float
+    per_label: dict[str, LabelScores]
+    confusion: dict[str, dict[str, int]]
+    """By label, then by verdict."""
+    evaluation_scope: str
+
+
+def three_way(run: Run) -> ThreeWay:
+    pairs = Counter(
+        (row.unit.label, row.result.verdict) for row in run.rows if isinstance(row.result, Scored)
+    )
+    covered = pairs.total()
+    per_label = {word: _scores(pairs, label) for label, word in OFFICIAL_WORDS.items()}
+    malicious = per_label["malicious"]
+    malicious_missed = malicious.support - pairs[Label.MALICIOUS, Label.MALICIOUS]
+    non_normal_flagged = sum(count for pair, count in pairs.items() if Label.BENIGN not in pair)
+    is_whole = len(run.rows) == run.info.scope.corpus_units * run.info.experiment.repeats
+    return ThreeWay(
+        total_ground_truth=len(run.rows),
+        covered=covered,
+        coverage=_ratio(covered, len(run.rows)),
+        scan_errors_or_missing=len(run.rows) - covered,
+        accuracy=_ratio(sum(pairs[label, label] for label in Label), covered),
+        macro_f1=sum(scores.f1 for scores in per_label.values()) / len(per_label),
+        malicious_recall=malicious.recall,
+        malicious_false_negative_rate=_ratio(malicious_missed, malicious.support),
+        non_normal_recall=_ratio(non_normal_flagged, covered - per_label["normal"].support),
+        per_label=per_label,
+        confusion={
+            truth: {said: pairs[label, verdict] for verdict, said in OFFICIAL_WORDS.items()}
+            for label, truth in OFFICIAL_WORDS.items()
+        },
+        evaluation_scope=(
+            "full_ground_truth" if is_whole else " ".join(run.info.scope.filters) or "subset"
+        ),
+    )
+
+
+def _scores(pairs: Counter[tuple[Label, Label]], label: Label) -> LabelScores:
+    support = sum(pairs[label, verdict] for verdict in Label)
+    precision = _ratio(pairs[label, label], sum(pairs[truth, label] for truth in Label))
+    recall = _ratio(pairs[label, label], support)
+    return LabelScores(
+        precision, recall, _ratio(2 * precision * recall, precision + recall), support
+    )
+
+
+def _ratio(part: float, whole: float) -> float:
+    return part / whole if whole else 0.0

@@ -30,8 +30,8 @@ from pytest_skillbench.cli.presenting import present, terminal_width
 from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.predictions.columns import ROLES, parse_columns
-from pytest_skillbench.predictions.row_choice import parse_where
 from pytest_skillbench.predictions.scoring import ScoreRequest, score
+from pytest_skillbench.predictions.verdict_table import parse_where
 from pytest_skillbench.reports.comparison import comparison_lines
 from pytest_skillbench.reports.lines import Line
 from pytest_skillbench.reports.saving import check_report_paths

@@ -14,7 +14,6 @@ from pytest_skillbench.corpora.datasets import (
     Dataset,
     LabelWords,
     answer,
-    folded,
     innermost_first,
     reached_from,
     with_facet,
@@ -24,7 +23,7 @@ from pytest_skillbench.corpora.measuring import DigestCache, found_families, mea
 from pytest_skillbench.corpora.tables.reader import read_table
 from pytest_skillbench.corpora.tables.rows import ID, Role, SourceTable, TableRow
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.text import first_few, printable, shortened
+from pytest_skillbench.model.text import first_few, folded, printable, shortened
 from pytest_skillbench.model.unit import (
     CORRECTED,
     DEV,

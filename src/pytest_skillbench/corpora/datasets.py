@@ -2,8 +2,7 @@
 
 import os
 import re
-import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,8 +14,8 @@ from pytest_skillbench.corpora.download.source import Source
 from pytest_skillbench.model.base import Settings, parse_settings
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.files import read_toml
-from pytest_skillbench.model.text import printable
-from pytest_skillbench.model.unit import Corpus, Hidden, HiddenLine, Label, Unit
+from pytest_skillbench.model.text import folded
+from pytest_skillbench.model.unit import Hidden, HiddenLine, Label, Unit
 
 NAMES = {
     "benign": Label.BENIGN,
@@ -31,11 +30,6 @@ NAMES = {
 _ANSWERS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 _ZERO_DECIMALS = re.compile(r"(?<=^[01])[.,]0+$")  # a spreadsheet's 1.0 or 1,00
 DATASET_FACET = "dataset"
-
-
-def folded(word: str) -> str:
-    """The same for any letter case, padding and Unicode form."""
-    return unicodedata.normalize("NFKC", word).strip().casefold()
 
 
 def answer(word: str) -> bool | None:
@@ -300,26 +294,7 @@ def innermost_first(name: str, datasets: Mapping[str, Dataset]) -> list[str]:
     return list(dict.fromkeys((*inner, name)))
 
 
-def joined_units(part: Corpus, name: str, *, prefixed: bool) -> list[Unit]:
-    """Ids and families start with the dataset's name, since two datasets may use the same ones."""
-    name = printable(name)
-    prefix = f"{name}/" if prefixed else ""
-    return [
-        with_facet(
-            replace(unit, id=prefix + unit.id, family=unit.family and prefix + unit.family),
-            DATASET_FACET,
-            name,
-        )
-        for unit in part.units
-    ]
-
-
 def with_facet(unit: Unit, facet: str, value: str | None) -> Unit:
     """A table's own column of that name moves aside."""
     facets = {f"table_{name}" if name == facet else name: it for name, it in unit.facets.items()}
     return replace(unit, facets=facets | {facet: (value,)} if value else facets)
-
-
-def credited(texts: Iterable[tuple[str, str | None]]) -> str | None:
-    """Each dataset's own terms or citation, after its name."""
-    return "\n".join(f"{name}: {text}" for name, text in texts if text) or None

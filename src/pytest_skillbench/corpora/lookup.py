@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
-from pytest_skillbench.corpora.datasets import folded
 from pytest_skillbench.corpora.tables.reader import (
     DELIMITED_SUFFIXES,
     MAX_TITLE_LINES,
@@ -17,7 +16,7 @@ from pytest_skillbench.corpora.tables.reader import (
 from pytest_skillbench.corpora.tables.rows import ID, PATH, column_key, names_units
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.run import is_opaque, opaque_id
-from pytest_skillbench.model.text import first_few, printable, shortened
+from pytest_skillbench.model.text import first_few, folded, printable, shortened
 from pytest_skillbench.model.unit import Archive, Folder, LoneFile, Unit, is_held_out
 
 _Parts = tuple[str, ...]

@@ -12,32 +12,32 @@ from pytest_skillbench.corpora.datasets import (
     DATASET_FACET,
     FILE_NAME,
     Dataset,
-    credited,
-    folded,
-    joined_units,
     load_datasets,
     members_of,
     reached_from,
+    with_facet,
 )
-from pytest_skillbench.corpora.detection import (
+from pytest_skillbench.corpora.format import (
     GENERAL_FORMATS,
+    CorpusRequest,
+    Listing,
+    OtherKindsError,
     as_setup_errors,
     detect_format,
     format_named,
     published_hiding,
 )
-from pytest_skillbench.corpora.format import CorpusRequest, Listing, OtherKindsError
-from pytest_skillbench.corpora.formats import listed_folders
-from pytest_skillbench.corpora.misreads import (
+from pytest_skillbench.corpora.formats.folders import LISTED_FOLDERS, read_listed
+from pytest_skillbench.corpora.sanity_checks import (
     contradiction_warnings,
     count_warnings,
     ignored_key_warnings,
     include_key_warnings,
     layout_warnings,
-    refuse_empty_submodules,
 )
+from pytest_skillbench.corpora.skill_search import refuse_empty_submodules
 from pytest_skillbench.model.errors import SetupError, suggestion
-from pytest_skillbench.model.text import printable
+from pytest_skillbench.model.text import folded, printable
 from pytest_skillbench.model.unit import (
     AS_PUBLISHED,
     KINDS,
@@ -53,7 +53,7 @@ from pytest_skillbench.model.unit import (
 from pytest_skillbench.staging.tree import skill_folder
 
 # These find their units by looking through folders, so they cannot tell that some are absent.
-_SEARCHING_FORMATS = (listed_folders.NAME, "expected", "folders", "malskillbench")
+_SEARCHING_FORMATS = (LISTED_FOLDERS, "expected", "folders", "malskillbench")
 
 
 def load_corpus(
@@ -121,7 +121,7 @@ class _Loader:
 
     def _single(self, name: str, dataset: Dataset) -> Corpus:
         if dataset.listed_folders():
-            path, format_name, read = self._entry(name), listed_folders.NAME, listed_folders.read
+            path, format_name, read = self._entry(name), LISTED_FOLDERS, read_listed
         else:
             path = _located(name, dataset, self.may_fetch)
             format_name = folded(dataset.format or "") or detect_format(path)
@@ -159,7 +159,11 @@ class _Loader:
         if not parts:
             raise lacking[0]
         listing = Listing(
-            [it for each in parts for it in joined_units(parts[each], each, prefixed=each != name)],
+            [
+                it
+                for each in parts
+                for it in _joined_units(parts[each], each, prefixed=each != name)
+            ],
             [f"{each}: {it}" for each, part in parts.items() for it in part.info.warnings],
             main_facets=(DATASET_FACET,),
             three_way=all(part.info.three_way for part in parts.values()),
@@ -173,7 +177,7 @@ class _Loader:
             *listing.warnings,
         ]
         credits = {
-            key: credited(
+            key: _credited(
                 (it, getattr(self.datasets[it], key)) for it in reached_from(name, self.datasets)
             )
             for key in ("terms", "citation")
@@ -376,3 +380,22 @@ def _main_facets(dataset: Dataset, listing: Listing, units: Sequence[Unit]) -> t
                 f" {suggestion(facet, present)}"
             )
     return dataset.main_facets
+
+
+def _joined_units(part: Corpus, name: str, *, prefixed: bool) -> list[Unit]:
+    """Ids and families start with the dataset's name, since two datasets may use the same ones."""
+    name = printable(name)
+    prefix = f"{name}/" if prefixed else ""
+    return [
+        with_facet(
+            replace(unit, id=prefix + unit.id, family=unit.family and prefix + unit.family),
+            DATASET_FACET,
+            name,
+        )
+        for unit in part.units
+    ]
+
+
+def _credited(texts: Iterable[tuple[str, str | None]]) -> str | None:
+    """Each dataset's own terms or citation, after its name."""
+    return "\n".join(f"{name}: {text}" for name, text in texts if text) or None

@@ -4,11 +4,10 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_skillbench.corpora.bounds import FOLDER_KEYS_ADVICE
 from pytest_skillbench.corpora.datasets import Dataset, load_datasets, members_of
-from pytest_skillbench.corpora.detection import published_hiding
-from pytest_skillbench.corpora.misreads import skills_in
+from pytest_skillbench.corpora.format import published_hiding
 from pytest_skillbench.corpora.registry import load_corpus, overlap, places_of
+from pytest_skillbench.corpora.skill_search import FOLDER_KEYS_ADVICE, skills_in
 from pytest_skillbench.explain.evidence import find_unit, held_out_error, place_of, stored_unit
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import RunInfo

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from pytest_skillbench.model.errors import SetupError
@@ -68,3 +69,8 @@ def decoded(data: bytes, name: object = "A file", errors: str = "strict") -> str
             f'{name}, line {line}: not UTF-8. Save the file as UTF-8 ("CSV UTF-8" in Excel).'
         ) from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def folded(word: str) -> str:
+    """The same for any letter case, padding and Unicode form."""
+    return unicodedata.normalize("NFKC", word).strip().casefold()

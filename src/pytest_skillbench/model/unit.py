@@ -16,6 +16,7 @@ CORRECTED = "correction"
 """The label source of a relabelled unit."""
 AS_PUBLISHED = "@published"
 """After a corpus's name, it sets the corrections aside."""
+SKILL_FILE = "SKILL.md"
 
 
 def is_held_out(facets: Facets) -> bool:
@@ -167,3 +168,7 @@ class Corpus:
         if self.allow_upload:
             return []
         return [it.info.name for it in self.parts if not it.allow_upload] or [self.info.name]
+
+
+def is_skill_file(name: str) -> bool:
+    return name.lower() == SKILL_FILE.lower()

@@ -77,7 +77,7 @@ def _is_linked_skill(path: Path, config: pytest.Config) -> bool:
     if not listed or not _holds(path, "skill.md") or _holds_own_tests(path, config):
         return False
     if _LINKED_SKILLS not in config.stash:
-        from pytest_skillbench.corpora.bounds import SkillSearch
+        from pytest_skillbench.corpora.skill_search import SkillSearch
 
         found = [(it, *SkillSearch(it)) for it in listed]
         config.stash[_LINKED_SKILLS] = {os.path.realpath(it) for each in found for it in each}

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_skillbench.analysis.context import OFFICIAL_WORDS, three_way
 from pytest_skillbench.analysis.corrections import EXCLUDED, as_published
-from pytest_skillbench.analysis.three_way import OFFICIAL_WORDS, three_way
 from pytest_skillbench.corpora.registry import load_corpus
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.policy import Policy

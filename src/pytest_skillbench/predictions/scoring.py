@@ -23,8 +23,12 @@ from pytest_skillbench.model.scan import Failed, Outcome, Scan, ScannerInfo, Sco
 from pytest_skillbench.model.text import counted, decoded, first_few, printable
 from pytest_skillbench.model.unit import Corpus, Unit
 from pytest_skillbench.predictions.columns import Chosen
-from pytest_skillbench.predictions.row_choice import Conditions
-from pytest_skillbench.predictions.verdict_table import NO_PREDICTION, Predictions, read_predictions
+from pytest_skillbench.predictions.verdict_table import (
+    NO_PREDICTION,
+    Conditions,
+    Predictions,
+    read_predictions,
+)
 from pytest_skillbench.runs.criteria import Criteria, Judge
 from pytest_skillbench.runs.record import new_run
 from pytest_skillbench.runs.survey import survey

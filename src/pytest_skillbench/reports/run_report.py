@@ -6,8 +6,7 @@ from itertools import compress
 
 from pytest_skillbench.analysis.assessment import Assessment, of_units_in_sight
 from pytest_skillbench.analysis.breakdowns import patterns
-from pytest_skillbench.analysis.context import GRADE_FLOORS, margin
-from pytest_skillbench.analysis.three_way import OFFICIAL_WORDS
+from pytest_skillbench.analysis.context import GRADE_FLOORS, OFFICIAL_WORDS, margin
 from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_PASSED, EXIT_STOPPED
 from pytest_skillbench.model.run import RunInfo
 from pytest_skillbench.model.scan import Outcome

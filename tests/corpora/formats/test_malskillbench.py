@@ -4,8 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_skillbench.corpora.formats.malskillbench.records import BEHAVIOR_NAMES, VECTORS, Attack
-from pytest_skillbench.corpora.formats.malskillbench.skills import parse_inventory
+from pytest_skillbench.corpora.formats.malskillbench import (
+    BEHAVIOR_NAMES,
+    VECTORS,
+    Attack,
+    parse_inventory,
+)
 from pytest_skillbench.model.unit import KINDS
 from support.corpora import (
     INVENTORY,

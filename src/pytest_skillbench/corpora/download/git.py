@@ -15,7 +15,6 @@ from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from pytest_skillbench.corpora.bounds import SUBMODULES_FILE
 from pytest_skillbench.corpora.download.destination import MAX_LINK_BYTES, Destination
 from pytest_skillbench.corpora.download.feedback import (
     GaveUpError,
@@ -26,6 +25,7 @@ from pytest_skillbench.corpora.download.feedback import (
     with_retries,
 )
 from pytest_skillbench.corpora.download.source import Source
+from pytest_skillbench.corpora.skill_search import SUBMODULES_FILE
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import counted
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_skillbench.corpora.bounds import CorpusRoot, id_of, is_skill, subfolders
+from pytest_skillbench.corpora.bounds import CorpusRoot, id_of
 from pytest_skillbench.corpora.datasets import LabelWords
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
+from pytest_skillbench.corpora.skill_search import is_skill, subfolders
 from pytest_skillbench.corpora.tables.labelled import (
     facets_of,
     label_in,

@@ -4,14 +4,15 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_skillbench.corpora.bounds import SKILL_FILE, CorpusRoot, entries
+from pytest_skillbench.corpora.bounds import CorpusRoot
 from pytest_skillbench.corpora.datasets import Columns
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
+from pytest_skillbench.corpora.skill_search import entries
 from pytest_skillbench.corpora.tables.labelled import LabelTable
 from pytest_skillbench.corpora.tables.reader import read_table
 from pytest_skillbench.corpora.tables.rows import TableRow, column_key
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.unit import Content, Inline, Unusable
+from pytest_skillbench.model.unit import SKILL_FILE, Content, Inline, Unusable
 
 _PRIMARY = "primary.parquet"
 _ID = "benchmark_id"

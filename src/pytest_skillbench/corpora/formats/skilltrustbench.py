@@ -5,14 +5,10 @@ import posixpath
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_skillbench.corpora.bounds import (
-    CorpusRoot,
-    content_root,
-    refuse_lfs_pointer,
-    subfolders,
-)
+from pytest_skillbench.corpora.bounds import CorpusRoot, content_root, refuse_lfs_pointer
 from pytest_skillbench.corpora.datasets import Columns, Dataset
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
+from pytest_skillbench.corpora.skill_search import subfolders
 from pytest_skillbench.corpora.tables.labelled import LABELS_ONLY, LabelTable
 from pytest_skillbench.corpora.tables.rows import TableRow
 from pytest_skillbench.model.errors import SetupError

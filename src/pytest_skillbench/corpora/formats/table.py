@@ -6,17 +6,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pytest_skillbench.corpora.bounds import (
+from pytest_skillbench.corpora.bounds import CorpusRoot, content_root
+from pytest_skillbench.corpora.format import CorpusRequest, Listing
+from pytest_skillbench.corpora.skill_search import (
     FOLDER_KEYS_ADVICE,
-    CorpusRoot,
-    content_root,
     entries,
     is_file,
     is_skill,
-    is_skill_file,
     subfolders,
 )
-from pytest_skillbench.corpora.format import CorpusRequest, Listing
 from pytest_skillbench.corpora.tables.bundles import holds_files, holds_records, inline_content
 from pytest_skillbench.corpora.tables.labelled import (
     LABELS_ONLY,
@@ -28,7 +26,7 @@ from pytest_skillbench.corpora.tables.reader import TABLE_SUFFIXES
 from pytest_skillbench.corpora.tables.rows import TableRow
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import first_few
-from pytest_skillbench.model.unit import Content, Inline, LoneFile, Unit, Unusable
+from pytest_skillbench.model.unit import Content, Inline, LoneFile, Unit, Unusable, is_skill_file
 
 _STEMS = ("labels", "ground_truth", "suite")
 _FILES_COLUMN = re.compile(r"(\w+_)?(files|bundle|attachments|scripts?|code)(_(contents?|text))?")

@@ -9,10 +9,10 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 
-from pytest_skillbench.corpora.bounds import SKILL_FILE, is_leaving, is_skill_file
+from pytest_skillbench.corpora.bounds import is_leaving
 from pytest_skillbench.corpora.tables.rows import TableRow, column_key
 from pytest_skillbench.model.text import shortened
-from pytest_skillbench.model.unit import Inline, Unusable
+from pytest_skillbench.model.unit import SKILL_FILE, Inline, Unusable, is_skill_file
 
 _KEYS = ("path", "content")
 _SPELLED_RECORDS = re.compile(r"""\s*(\[\s*)?\{\s*["']""")

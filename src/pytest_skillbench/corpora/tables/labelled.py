@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
-from pytest_skillbench.corpora.datasets import Columns, LabelWords, folded
+from pytest_skillbench.corpora.datasets import Columns, LabelWords
 from pytest_skillbench.corpora.tables.bundles import holds_files, maps_files
 from pytest_skillbench.corpora.tables.reader import read_table
 from pytest_skillbench.corpora.tables.rows import (
@@ -20,7 +20,7 @@ from pytest_skillbench.corpora.tables.rows import (
     TableRow,
 )
 from pytest_skillbench.model.scan import PATTERN_PREFIX
-from pytest_skillbench.model.text import counted, printable, shortened, storable
+from pytest_skillbench.model.text import counted, folded, printable, shortened, storable
 from pytest_skillbench.model.unit import KINDS, Content, Facets, Label, Unit, Unusable
 
 _TEXT_BESIDE_FILES = "skill_md_content"  # as in tables that derive from ClawHub's

@@ -1,37 +1,29 @@
 """Warns or refuses where a corpus, as it was read, may not be what its owner meant."""
 
 import hashlib
-import os
-import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from pytest_skillbench.corpora.bounds import (
-    FOLDER_KEYS_ADVICE,
-    SUBMODULES_FILE,
-    SkillSearch,
-    count_skills,
-    is_leaving,
-    is_skill,
-    is_skill_file,
-    skill_file,
-)
 from pytest_skillbench.corpora.datasets import FILE_NAME, Dataset
 from pytest_skillbench.corpora.format import CorpusRequest, Listing
-from pytest_skillbench.corpora.formats import listed_folders
-from pytest_skillbench.model.debris import has_debris_name
+from pytest_skillbench.corpora.formats.folders import LISTED_FOLDERS
+from pytest_skillbench.corpora.skill_search import (
+    FOLDER_KEYS_ADVICE,
+    skill_file,
+    skills_in,
+)
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import counted, first_few
-from pytest_skillbench.model.unit import Archive, Content, Folder, Unit, Unusable
+from pytest_skillbench.model.unit import Folder, Unit, Unusable, is_skill_file
 from pytest_skillbench.staging.copy import digest_of
 from pytest_skillbench.staging.tree import RejectedError, open_tree
 
 _READING_KEYS = ("format", "root", "columns", "labels")
 # A format that is not listed here may read any key.
 _IGNORED_KEYS = {
-    listed_folders.NAME: ("format", "root", "columns"),
+    LISTED_FOLDERS: ("format", "root", "columns"),
     "skilltrustbench": ("columns",),
     **dict.fromkeys(
         ("folders", "expected", "malskills", "malskillbench", "maliciousskillbench", "clawhub"),
@@ -40,7 +32,6 @@ _IGNORED_KEYS = {
     "table": (),
 }
 _HEAD_BYTES = 1 << 16
-_SUBMODULE_PATH = re.compile(r'^[ \t]*path[ \t]*=[ \t]*(?:"(.*)"|([^#;\r\n]*))', re.M | re.I)
 
 
 def ignored_key_warnings(request: CorpusRequest, format_name: str) -> list[str]:
@@ -90,72 +81,6 @@ def layout_warnings(units: Sequence[Unit], path: Path, format_name: str) -> list
             f" the corpus: {first_few(outside)}. {FOLDER_KEYS_ADVICE}"
         )
     return warnings
-
-
-def refuse_empty_submodules(
-    units: list[Unit], searched: Sequence[Path], skipped: Sequence[str]
-) -> list[Unit]:
-    """Raises for a submodule that was not fetched, in a unit or where units were searched for.
-
-    Returns the units, less any that is itself one of the ``skipped`` submodules.
-    """
-    folders = {it.content.path for it in units if isinstance(it.content, Folder)}
-    folders.update(map(str, searched))
-    repositories = {it for folder in folders for it in _with_folders_above(folder)}
-    for search in map(SkillSearch, searched):
-        list(search)
-        repositories.update(search.with_submodules)
-    on_purpose = {os.path.normpath(it.replace("\\", "/")) for it in skipped}
-    left_out = set()
-    for repository in sorted(repositories):
-        empty = []
-        for name in _empty_submodules(repository):
-            path = os.path.join(repository, name)
-            if name in on_purpose:
-                left_out.add(Folder(path))
-            elif not folders.isdisjoint(_with_folders_above(path)):
-                empty.append(name)
-        if empty:
-            raise SetupError(
-                f"The clone {repository} has {counted(len(empty), 'empty submodule')}, so part of"
-                f" the corpus is missing: {first_few(empty)}. In the clone, run: git submodule"
-                " update --init --recursive\nskillbench fetch brings no submodules: clone such a"
-                " dataset yourself, and set its path.\nTo leave one out on purpose, add this to the"
-                f" dataset in {FILE_NAME}: skip_submodules = [{empty[0]!r}]"
-            )
-    return [it for it in units if not (isinstance(it.content, Folder) and it.content in left_out)]
-
-
-def _with_folders_above(path: str) -> Iterator[str]:
-    while path:
-        yield path
-        path = path.rpartition("/")[0]
-
-
-def _empty_submodules(repository: str) -> Iterator[str]:
-    """Their paths in the repository. Git is not asked, since a corpus's clone may be hostile."""
-    text = ""
-    if os.path.isfile(listing := os.path.join(repository, SUBMODULES_FILE)):
-        with suppress(OSError), open(listing, "rb") as file:
-            text = os.fsdecode(file.read(1 << 20))
-    for quoted, bare in _SUBMODULE_PATH.findall(text):
-        name = os.path.normpath(quoted or bare.strip())
-        with suppress(OSError, ValueError):
-            inside = os.listdir(os.path.join(repository, name))
-            if not is_leaving(name) and all(it == ".git" or has_debris_name(it) for it in inside):
-                yield name
-
-
-def skills_in(content: Content) -> int:
-    """How many skills a folder or zip holds. 0 for an ordinary skill, which may hold examples."""
-    if isinstance(content, Folder):
-        is_clone = os.path.exists(os.path.join(content.path, ".git"))
-        return count_skills(content.path) if is_clone or not is_skill(content.path) else 0
-    if isinstance(content, Archive):
-        with suppress(RejectedError), open_tree(content, blind=False) as tree:
-            mains = [it.name for it in tree.members if is_skill_file(os.path.basename(it.name))]
-            return len(mains) if all("/" in name for name in mains) else 0
-    return 0
 
 
 def count_warnings(
