@@ -24,12 +24,21 @@ from pytest_skillbench.analysis import judging, ratchet
 from pytest_skillbench.analysis.comparison import Conclusion
 from pytest_skillbench.analysis.comparison.corpus_changes import CorpusChanges
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.run import LIMIT_OPTION, PlannedUnit, Row, Run, Scope, Status, id_marks
+from pytest_skillbench.model.run import (
+    LIMIT_OPTION,
+    Criteria,
+    PlannedUnit,
+    Row,
+    Run,
+    Scope,
+    Status,
+    id_marks,
+)
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.unit import Corpus, CorpusInfo, Inline, Label, Unit
 from pytest_skillbench.reports import saving
 from pytest_skillbench.runs import joining, record
-from pytest_skillbench.runs.criteria import Criteria, Judge
+from pytest_skillbench.runs.criteria import load_judge
 from pytest_skillbench.runs.joining import merged_record
 from pytest_skillbench.runs.scope import sample_beside
 from pytest_skillbench.store.database import Store
@@ -127,15 +136,15 @@ class Project(RuleBasedStateMachine):
         run, truth = self.runs[index % len(self.runs)]
         criteria = Criteria(baseline=str(self.file), update_baseline=accept)
         try:
-            judge = Judge(criteria, Store(self.root / "db"), self.root, run.info)
+            judge = load_judge(criteria, Store(self.root / "db"), self.root, run.info)
             judge.check([row.unit for row in run.rows])
         except SetupError:
             return
         self.judge(judge, run, truth)
 
     def run(self, selection, limit, gates, way, *, accept):
-        criteria = Criteria(gates, baseline=str(self.file), update_baseline=accept)
-        judge = Judge(criteria, Store(self.root / "db"), self.root)
+        criteria = Criteria(gates=gates, baseline=str(self.file), update_baseline=accept)
+        judge = load_judge(criteria, Store(self.root / "db"), self.root)
         corpus = Corpus(
             CorpusInfo(name="corpus", location="corpus", format="table"),
             tuple(
@@ -174,7 +183,7 @@ class Project(RuleBasedStateMachine):
             deterministic=self.deterministic,
         )
         info = record.new_run(corpus, [row.unit for row in rows], scanner, scope, status=status)
-        return Run(judge.stamped(info), tuple(rows))
+        return Run(info.changed(criteria=judge.criteria), tuple(rows))
 
     def sharded(self, judge, corpus, rows, scope, truth):
         digest, shards = record.corpus_digest(row.unit for row in rows), []

@@ -3,30 +3,21 @@
 import functools
 import os
 import shlex
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.policy import Policy
-from pytest_skillbench.model.run import DEFAULT_PREVALENCE
+from pytest_skillbench.model.run import LATEST, Criteria
 from pytest_skillbench.reports.saving import check_report_paths
-from pytest_skillbench.runs.criteria import Criteria, parse_criteria
+from pytest_skillbench.runs.options import COMMAND_OPTION, OPTIONS, Source, read_settings, source_of
 from pytest_skillbench.runs.rootdir import find_project, project_database
-from pytest_skillbench.store.database import LATEST
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
-_CRITERIA_OPTIONS = (
-    "gates",
-    "min_recall",
-    "positive",
-    "threshold",
-    "prevalence",
-    "baseline",
-    "update_baseline",
-)
+_ASSESSING = ("gate", "min-recall", "positive", "threshold", "prevalence", "report")
 
 
 def rootdir() -> Path:
@@ -41,11 +32,6 @@ class TypedPath(click.Path):
         return super().convert(os.path.expanduser(value), param, ctx)
 
 
-def parse_kinds(typed: Sequence[str]) -> tuple[str, ...]:
-    kinds = " ".join(typed).lower().replace(",", " ").split()
-    return tuple(dict.fromkeys(kinds)) or ("skill",)
-
-
 FILE = TypedPath(dir_okay=False, path_type=Path)
 
 db_option = click.option(
@@ -55,14 +41,28 @@ db_option = click.option(
     help="The database. Default: the project's, as for pytest.",
 )
 holdout_option = click.option("--holdout", is_flag=True, help="Name held-out units too.")
-name_option = click.option("--name", help="A name for the run.")
-kinds_option = click.option(
-    "--kinds",
-    metavar="KINDS",
-    multiple=True,
-    callback=lambda _context, _parameter, typed: parse_kinds(typed),
-    help="Any of skill,code,prompt. Default: skill.",
-)
+
+
+def _declared(name: str, **more: Any) -> Callable[[_Command], _Command]:
+    option = OPTIONS[name]
+    how = {"metavar": option.metavar} if option.metavar else {"is_flag": True}
+    return click.option(
+        f"--{name}", option.key, multiple=option.repeatable, help=option.help, **how, **more
+    )
+
+
+def parsed_option(name: str, default: Any = None) -> Callable[[_Command], _Command]:
+    """One of pytest's options, as a command's. The command gets its parsed value."""
+    option = OPTIONS[name]
+
+    def parse(_context: click.Context, _parameter: click.Parameter, value: Any) -> Any:
+        settings = read_settings(source_of({option: value}, COMMAND_OPTION))
+        return settings.get(option.setting, default)
+
+    return _declared(name, callback=parse)
+
+
+kinds_option = parsed_option("kinds", ("skill",))
 
 
 def report_option(help: str, *default: str) -> Callable[[_Command], _Command]:
@@ -72,32 +72,52 @@ def report_option(help: str, *default: str) -> Callable[[_Command], _Command]:
 
 
 def policy_options(command: _Command) -> _Command:
-    positive = click.option(
-        "--positive",
-        type=click.Choice(["malicious", "suspicious"], case_sensitive=False),
-        help="The mildest label and verdict that counts as positive.",
-    )
-    threshold = click.option(
-        "--threshold", type=float, help="Predict positive at this score or above."
-    )
-    return positive(threshold(command))
+    return parsed_option("positive")(parsed_option("threshold")(command))
 
 
-def chosen_policy(positive: str | None, threshold: float | None, base: Policy) -> Policy:
-    """``base``, with whatever the options change."""
-    from pytest_skillbench.runs.criteria import parse_criteria  # it loads all of the analysis
-
-    return parse_criteria("--", positive=positive, threshold=threshold).policy(base)
+def chosen_policy(positive: str | None, threshold: float | None, base: Policy) -> Policy:  # SHIM
+    return base.overridden(positive, threshold)
 
 
-def as_options(criteria: Criteria) -> list[str]:
-    single = spelled(
-        positive=criteria.positive,
-        threshold=criteria.threshold,
-        prevalence=criteria.prevalence,
-        baseline=criteria.baseline,
-    )
-    return [*single, *(f"--gate={gate}" for gate in criteria.gates)]
+def assessment_options(*more: str) -> Callable[[Callable[..., int]], Callable[..., int]]:
+    """Adds the options that judge and report a run, and ``more`` of pytest's.
+
+    The command gets them all as ``typed``, for ``command_settings``, and ``holdout``.
+    """
+    options = [OPTIONS[name] for name in (*more, *_ASSESSING)]
+
+    def decorate(command: Callable[..., int]) -> Callable[..., int]:
+        @holdout_option
+        @functools.wraps(command)
+        def with_source(**values: Any) -> int:
+            given = {it: values.pop(it.key) for it in options}
+            given = {it: value for it, value in given.items() if value is not False}
+            return command(typed=source_of(given, COMMAND_OPTION), **values)
+
+        for option in reversed(options):
+            _declared(option.name)(with_source)
+        return with_source
+
+    return decorate
+
+
+def command_settings(typed: Source, from_project: Collection[str] = ()) -> dict[str, Any]:
+    """Parses and checks a command's options. The project gives those ``from_project`` it lacks."""
+    project = find_project(Path.cwd()).sources if from_project else ()
+    settings = read_settings(typed, *(source.only(from_project) for source in project))
+    is_cleared = typed.gives("baseline") and "baseline" not in settings
+    if is_cleared and not read_settings(*project, only=["baseline"]):
+        # An unset shell variable, most likely, which must not pass for no baseline.
+        raise SetupError("--baseline=: it is empty. Give it a value, or leave it out.")
+    check_report_paths(settings.setdefault("reports", ()))
+    return settings
+
+
+def as_options(given: Criteria) -> list[str]:
+    """The options of a command that would give these criteria."""
+    values = given.model_dump(include={"prevalence", "baseline"}, exclude_unset=True)
+    single = spelled(**given.policy.model_dump(exclude_unset=True), **values)
+    return [*single, *(f"--gate={gate}" for gate in given.gates)]
 
 
 def reproduction(command: str, criteria: Criteria) -> str:
@@ -109,49 +129,3 @@ def reproduction(command: str, criteria: Criteria) -> str:
 
 def spelled(**options: object) -> list[str]:
     return [f"--{name}={value}" for name, value in options.items() if value is not None]
-
-
-baseline_option = click.option(
-    "--baseline",
-    metavar="RUN|FILE",
-    help="Compare with a run or a scorecard, and fail if worse.",
-)
-
-
-update_option = click.option(
-    "--update-baseline", is_flag=True, help="Accept the run: write it to the baseline's file."
-)
-
-
-def assessment_options(command: Callable[..., int]) -> Callable[..., int]:
-    """Gives the command ``criteria`` and ``reports``, both checked before it starts."""
-
-    @click.option(
-        "--gate",
-        "gates",
-        multiple=True,
-        metavar="EXPR",
-        help="A condition that decides the exit code, such as 'recall>=0.9'. Repeatable.",
-    )
-    @click.option("--min-recall", metavar="X", help="Short for --gate='recall>=X'.")
-    @click.option(
-        "--positive",
-        metavar="LABEL",
-        help="The mildest label and verdict that counts as positive: malicious or suspicious.",
-    )
-    @click.option("--threshold", metavar="N", help="Predict positive at this score or above.")
-    @click.option(
-        "--prevalence",
-        metavar="X",
-        help=f"Also give precision at this share of positives. Default: {DEFAULT_PREVALENCE}.",
-    )
-    @report_option("Write a .json scorecard, a .md or an .html report. Repeatable.")
-    @holdout_option
-    @functools.wraps(command)
-    def with_criteria(reports: tuple[Path, ...], holdout: bool, **options: Any) -> int:
-        check_report_paths(reports)
-        given = {name: options.pop(name) for name in _CRITERIA_OPTIONS if name in options}
-        criteria = replace(parse_criteria("--", **given), holdout=holdout)
-        return command(criteria=criteria, reports=reports, **options)
-
-    return with_criteria

@@ -8,7 +8,6 @@ from pytest_skillbench.analysis.assessment import assess
 from pytest_skillbench.cli.options import (
     FILE,
     TypedPath,
-    chosen_policy,
     db_option,
     policy_options,
     report_option,
@@ -27,8 +26,7 @@ from pytest_skillbench.predictions.export import (
     submission_files,
 )
 from pytest_skillbench.reports.wording import notices, scope
-from pytest_skillbench.runs.criteria import parse_criteria
-from pytest_skillbench.runs.latest import partial_run_note
+from pytest_skillbench.runs.opening import open_run
 from pytest_skillbench.runs.outputs import check_outputs, check_reports
 from pytest_skillbench.store.database import Store
 from pytest_skillbench.trend.rendering import check_trend_paths, trend_lines, write_trend
@@ -69,11 +67,13 @@ def export_command(
         raise SetupError("Give each export a file of its own, and not the database.")
     if revision and not submission:
         raise SetupError("--revision is only for --submission. Add that, or leave it out.")
-    run = store.load(ref, chosen_policy(positive, threshold, store.find(ref).policy))
+    needs = None if paths == [confusion] else "some of what the scanner said of each unit"
+    opened = open_run(ref, store, positive=positive, threshold=threshold, needs=needs)
+    run = opened.run
     # The files have no place for the scope, or for a warning.
     assessment = assess(run)
     notes = [f"Run {run.info.id}: {scope(assessment)}.", *notices(assessment)]
-    notes += filter(None, [partial_run_note(store, ref, run.info, hint="skillbench export {}")])
+    notes += filter(None, [opened.note("skillbench export {}")])
     for text in (*notes, *(leaderboard_notes(run) if paths != [rows] else ())):
         _note(text)
     firsts = for_leaderboards(run)
@@ -88,7 +88,7 @@ def export_command(
         files |= submission_files(firsts, submission, revision, rootdir())
     if not files:
         click.echo(predictions_jsonl(firsts), nl=False)
-    check_outputs(list(files), rootdir(), corpora=[run.info.corpus.location])
+    check_outputs(list(files), rootdir(), [opened.scorecard], corpora=[run.info.corpus.location])
     for path, content in files.items():
         write_atomically(path, content)
         _note(f"Wrote {path}")
@@ -124,8 +124,7 @@ def trend_command(
     selection gets a table of its own, and a mark shows where the corpus changed.
     """
     check_trend_paths(reports)
-    criteria = parse_criteria("--", positive=positive, threshold=threshold)
-    trend = gather_trend(refs, Store(db), rootdir(), criteria, last)
+    trend = gather_trend(refs, Store(db), rootdir(), last, positive, threshold)
     corpora = {it.info.corpus.location for series in trend.series for it in series.points}
     check_reports(reports, rootdir(), [db], corpora)
     for path in reports:

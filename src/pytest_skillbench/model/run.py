@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
@@ -21,6 +21,8 @@ from pytest_skillbench.model.unit import CorpusInfo, Facets, Label, Unit
 FORMAT = 3
 """Of the database, its journals and scorecards."""
 DEFAULT_PREVALENCE = 0.01
+LATEST = "latest"
+"""What users type for the newest run."""
 
 LIMIT_OPTION = "--skillbench-limit="
 _MARK_LENGTH = 6
@@ -174,14 +176,14 @@ class Experiment(Record):
 
 
 class Criteria(Record):
-    """What the run is judged by."""
+    """What a run is judged by. As a user gives it, only the fields that were given are set."""
 
     policy: Policy = Field(default_factory=Policy)
     gates: tuple[Text, ...] = ()
     strict: bool = False
     prevalence: float = DEFAULT_PREVALENCE
     baseline: Text | None = None
-    """A run's id, or a scorecard's path from the rootdir."""
+    """Once stored, a run's id, or a scorecard's path from the rootdir."""
     baseline_id: str | None = None
     """The run that the baseline was then, since a scorecard can be written again."""
     baseline_name: Text | None = None
@@ -189,6 +191,17 @@ class Criteria(Record):
     update_baseline: bool = False
     """The user asked for it to be accepted as the baseline, however it compares."""
     stop_early: bool = False
+
+    @classmethod
+    def given(cls, settings: Mapping[str, Any]) -> "Criteria":
+        """Picks the criteria out of settings that are parsed already."""
+        return cls.model_construct(policy=Policy.model_construct(**settings), **settings)
+
+    def over(self, other: "Criteria") -> "Criteria":
+        """``other``, with whatever was given in these."""
+        policy = other.policy.model_copy(update=self.policy.model_dump(exclude_unset=True))
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        return other.model_copy(update=given | {"policy": policy})
 
 
 class Provenance(Record):

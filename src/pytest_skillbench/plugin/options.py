@@ -1,47 +1,16 @@
-"""Declares the options and their ini keys, and reads the arguments as they were typed."""
+"""Gives pytest the options and their ini keys, and reads the arguments as they were typed."""
 
 import argparse
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import pytest
 
-_IniType = Literal["string", "args", "linelist", "bool", "int", "float"]
+from pytest_skillbench.runs.options import OPTIONS, PYTEST_OPTION
 
-# The settings that a project would keep. Each is an ini key too, and the command line wins.
-INI_TYPES: dict[str, _IniType] = {
-    "scanner": "string",
-    "db": "string",
-    # The criteria stay text, which runs/criteria.py reads as it does for the commands.
-    "gates": "linelist",
-    "min_recall": "string",
-    "strict": "bool",
-    "positive": "string",
-    "threshold": "string",
-    "prevalence": "string",
-    "reports": "linelist",
-    "fetch": "bool",
-    "kinds": "args",
-    "limit": "int",
-    "seed": "int",
-    "budget": "float",
-    "repeat": "int",
-    "baseline": "string",
-    "stop_early": "bool",
-    "sandbox": "bool",
-}
-# These serve the fixtures too, so they may be typed without a benchmark.
-_STANDALONE = (
-    "--skillbench-scanner",
-    "--skillbench-db",
-    "--skillbench-fetch",
-    "--skillbench-fresh",
-    "--skillbench-calls",
-    "--skillbench-sandbox",
-    "--skillbench-sample-text",
-)
+_FOR_FIXTURES = tuple(PYTEST_OPTION.format(it) for it in OPTIONS.values() if it.fixtures)
 _TYPED = pytest.StashKey[list[str]]()
 # pytest would take each of these for a test path, or for a part of an option's value.
 _MISTAKES = {
@@ -77,60 +46,18 @@ def declare(parser: pytest.Parser) -> None:
         help="Scan this dataset, folder or label table, in place of the project's tests. "
         "Write it with =, as in --skillbench=demo.",
     )
-
-    def add(name: str, metavar: str | None, help: str, key: str = "", **more: Any) -> None:
-        key = key or name.replace("-", "_")
-        more |= {"metavar": metavar} if metavar else {"action": "store_true"}
-        dest = f"skillbench_{key}"
-        group.addoption(f"--skillbench-{name}", dest=dest, default=None, help=help, **more)
-        if key in INI_TYPES:
-            parser.addini(dest, f"As --skillbench-{name}.", type=INI_TYPES[key], default=None)
-
-    add("scanner", "NAME", "The scanner to measure. Default: skillspector.", action=_LastWins)
-    add("db", "PATH", "The results database. Default: .skillbench/results.duckdb.")
-    add("name", "TEXT", "A name for the run.")
-    add("gate", "EXPR", "A condition such as 'recall>=0.9'. Repeatable.", "gates", action="append")
-    add("min-recall", "X", "Short for --skillbench-gate='recall>=X'.")
-    add("strict", None, "Every wrong verdict and unscored unit is a test failure.")
-    add("positive", "LABEL", "The mildest positive label: malicious (default) or suspicious.")
-    add("threshold", "N", "Predict positive at this score or above.")
-    add("prevalence", "X", "Also give precision at this share of positives (0.01).")
-    add(
-        "report",
-        "PATH",
-        "Write a .json, .md or .html report. Repeatable.",
-        "reports",
-        action="append",
-    )
-    add("fetch", None, "Download the dataset if it is missing.")
-    add("kinds", "KINDS", "Any of skill,code,prompt. Default: skill.", action="append")
-    add("limit", "N", "A stratified sample of N units for each label.", type=int)
-    add("seed", "N", "Seeds the sample and any random order. Default: 0.", type=int)
-    add("targets", "FILE", "Only the ids or paths in this file, one a line.")
-    add("retry", "RUN", "Only the units that this run got wrong or did not score.")
-    add("unblinded", None, "Scan with the original folder name and files.")
-    add("sandbox", None, "Run the scanner confined, with bubblewrap (Linux).")
-    add(
-        "sample-text",
-        None,
-        "Show lines of samples, and the scanner's own words, in logs and JUnit files too.",
-    )
-    add("fresh", None, "Reuse no earlier scan.")
-    add(
-        "calls",
-        "MODE",
-        "Model calls: auto replays what is recorded, replay makes no live call, and live replays "
-        "nothing.",
-        choices=("auto", "replay", "live"),
-    )
-    add("resume", "RUN", "Finish this run.")
-    add("dry-run", None, "Print the plan and its likely time and cost. Scan nothing.")
-    add("budget", "USD", "Stop, resumably, once this much is spent.", type=float)
-    add("shard", "I/N", "One of N disjoint parts, with I from 1.")
-    add("repeat", "K", "Scan each unit K times.", type=int)
-    add("baseline", "RUN|FILE", "Compare with a run or a scorecard, and fail if worse.")
-    add("update-baseline", None, "Accept this run: write it to the --skillbench-baseline file.")
-    add("stop-early", None, "Stop as soon as every gate is statistically decided.")
+    for option in OPTIONS.values():
+        flag, dest = PYTEST_OPTION.format(option), f"skillbench_{option.key}"
+        how: dict[str, Any] = {"action": "store_true"}
+        if option.metavar:
+            how = {
+                "action": "append" if option.repeatable else _LastWins,
+                "metavar": option.metavar,
+            }
+        group.addoption(flag, dest=dest, default=None, help=option.help, **how)
+        if option.ini:
+            kind: Any = "linelist" if option.repeatable else "string" if option.metavar else "bool"
+            parser.addini(dest, f"As {flag}.", type=kind, default=None)
 
 
 def asks_for_a_run(config: pytest.Config) -> bool:
@@ -141,7 +68,7 @@ def asks_for_a_run(config: pytest.Config) -> bool:
     # A gate that was typed and never judged would look like one that passed.
     for argument in typed_arguments(config):
         if argument.startswith(("--skillbench-", "skillbench::")) and not argument.startswith(
-            _STANDALONE
+            _FOR_FIXTURES
         ):
             raise pytest.UsageError(
                 f"{argument} needs a corpus. Add --skillbench=NAME or --skillbench=PATH."

@@ -1,44 +1,37 @@
-"""Turns pytest's options and ini keys into a request, and pytest-timeout's into deadlines.
-
-Each xdist worker imports this module, so whatever would load DuckDB is imported on use.
-"""
-
-from __future__ import annotations
+"""Turns pytest's options and ini keys into a request, and pytest-timeout's into deadlines."""
 
 import math
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
 from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.secrets import MASK, Secrets, is_secret_name, typed_secrets
-from pytest_skillbench.model.text import printable
-from pytest_skillbench.plugin.options import INI_TYPES, overridden, typed_arguments
-from pytest_skillbench.runs.rootdir import DEFAULT_DATABASE, ini_keys
+from pytest_skillbench.model.text import first_few, printable
+from pytest_skillbench.plugin.options import overridden, typed_arguments
+from pytest_skillbench.runs import request
+from pytest_skillbench.runs.options import (
+    INI_KEY,
+    OPTIONS,
+    PYTEST_OPTION,
+    Option,
+    Source,
+    read_settings,
+    source_of,
+)
+from pytest_skillbench.runs.rootdir import ini_keys
 
-if TYPE_CHECKING:
-    from pytest_skillbench.runs.benchmark import Request
-    from pytest_skillbench.runs.criteria import Criteria
-
-MAX_REPEATS = 1000
 DEFAULT_SECONDS = 300.0
 _SECONDS_TO_REPORT = 60
-_REQUEST_FIELDS = {
-    "skillbench": "corpus",
-    "skillbench_min_recall": "gates",
-    "skillbench_repeat": "repeats",
-    "skillbench_unblinded": "blind",
-    "timeout": "deadline",
-}
 _WORKER_VARIABLE = re.compile(r"(?<=//env:)(\w+)=.*?(?=//|$)")
-_NUMERIC_CRITERIA = ("min_recall", "threshold", "prevalence")
+_SOURCES = pytest.StashKey[tuple[Source, Source]]()
 
 
 @contextmanager
@@ -54,71 +47,80 @@ def displayed(message: str) -> str:
     return "\n".join(map(printable, Secrets().mask(message).splitlines()))
 
 
-def read_request(config: pytest.Config) -> Request:
-    from pytest_skillbench.runs.benchmark import Request
-
-    if config.option.skillbench == "":
+def read_request(config: pytest.Config) -> request.Request:
+    if (corpus := config.option.skillbench) == "":
         raise SetupError(
             "--skillbench= is empty. Name a dataset or a path, as in --skillbench=demo."
         )
-    for key in ("resume", "retry", "targets", "scanner", "db"):
-        if config.getoption(f"skillbench_{key}") == "":  # an unset shell variable, most likely
-            raise SetupError(f"--skillbench-{key}= is empty. Give it a value, or leave it out.")
-    targets = setting(config, "targets")
-    kinds = re.findall(r"[^,\s]+", " ".join(setting(config, "kinds") or ()).lower())
-    return Request(
-        corpus=config.option.skillbench,
-        overridden_corpora=overridden(config, "skillbench"),
-        overridden_scanners=overridden(config, "skillbench_scanner"),
-        scanner=setting(config, "scanner"),
-        rootdir=config.rootpath,
-        database=database(config),
-        name=setting(config, "name") or None,
-        command=command(typed_arguments(config)),
-        kinds=tuple(dict.fromkeys(kinds)) or ("skill",),
-        targets=_path(config, "targets", targets) if targets else None,
-        retry=setting(config, "retry"),
-        limit=_number(config, "limit", lambda n: n >= 1, "1 or more"),
-        seed=setting(config, "seed") or 0,
-        shard=_shard(setting(config, "shard")),
-        repeats=_number(
-            config, "repeat", lambda n: 1 <= n <= MAX_REPEATS, f"from 1 to {MAX_REPEATS}"
+    options, ini = _sources(config)
+    typed = read_settings(options) | ({"corpus": corpus} if corpus else {})
+    deadline = session_deadline(config)
+    if config.getoption("timeout", None) is not None:
+        typed["deadline"] = deadline
+    session = {
+        "corpus": corpus,
+        "deadline": deadline,
+        "command": command(typed_arguments(config)),
+        "warnings": tuple(map(printable, _override_warnings(config))),
+    }
+    return request.make_request(read_settings(options, ini) | session, typed, config.rootpath)
+
+
+def _override_warnings(config: pytest.Config) -> Iterator[str]:
+    if corpora := overridden(config, "skillbench"):
+        yield (
+            f"--skillbench was given more than once, so only {config.option.skillbench} is "
+            f"scanned, and not {first_few(corpora)}. To scan several, join them with include in "
+            "datasets.toml."
         )
-        or 1,
-        fetch=bool(setting(config, "fetch")),
-        blind=not setting(config, "unblinded"),
-        sandbox=bool(setting(config, "sandbox")),
-        deadline=session_deadline(config),
-        fresh=bool(setting(config, "fresh")),
-        calls=call_mode(config),
-        resume=setting(config, "resume"),
-        dry_run=bool(setting(config, "dry_run")),
-        budget=_number(config, "budget", lambda n: 0 <= n < math.inf, "0 or more dollars"),
-        stop_early=bool(setting(config, "stop_early")),
-        criteria=_criteria(config),
-        reports=tuple(_path(config, "reports", it) for it in setting(config, "reports") or ()),
-        typed=frozenset(_typed(config)),
-    )
+    if scanners := overridden(config, "skillbench_scanner"):
+        yield (
+            "--skillbench-scanner was given more than once, so only "
+            f"{config.option.skillbench_scanner} is measured, and not {first_few(scanners)}. Run "
+            "pytest once for each, and rank the runs with skillbench report."
+        )
 
 
-def _typed(config: pytest.Config) -> Iterator[str]:
-    for option, value in vars(config.option).items():
-        if value is not None and (option.startswith("skillbench") or option == "timeout"):
-            yield _REQUEST_FIELDS.get(option, option.removeprefix("skillbench_"))
-
-
-def setting(config: pytest.Config, key: str) -> Any:
-    typed = config.getoption(f"skillbench_{key}")
-    return _ini(config, key) if typed is None and key in INI_TYPES else typed
+def setting(config: pytest.Config, name: str) -> Any:
+    """One setting, from the command line or else the ini file. None if neither gives it."""
+    return _settings(config, name).get(name)
 
 
 def call_mode(config: pytest.Config) -> CallMode:
-    return CallMode(setting(config, "calls") or ("live" if setting(config, "fresh") else "auto"))
+    return request.call_mode(_settings(config, "calls", "fresh"))
 
 
 def database(config: pytest.Config) -> Path:
-    typed = setting(config, "db")
-    return _path(config, "db", typed) if typed else config.rootpath / DEFAULT_DATABASE
+    return request.database(_settings(config, "db"), config.rootpath)
+
+
+def _settings(config: pytest.Config, *names: str) -> dict[str, Any]:
+    return read_settings(*_sources(config), only=names)
+
+
+def _sources(config: pytest.Config) -> tuple[Source, Source]:
+    """The command line, whose paths start from the current folder, and the ini file."""
+    if _SOURCES not in config.stash:
+        here = config.invocation_params.dir
+        options = {it: config.getoption(f"skillbench_{it.key}") for it in OPTIONS.values()}
+        keys = {it: _ini(config, it) for it in OPTIONS.values() if it.ini}
+        config.stash[_SOURCES] = (
+            source_of(options, PYTEST_OPTION, here),
+            source_of(keys, INI_KEY, config.inipath.parent if config.inipath else here),
+        )
+    return config.stash[_SOURCES]
+
+
+def _ini(config: pytest.Config, option: Option) -> Any:
+    key = f"skillbench_{option.key}"
+    try:
+        value = config.getini(key)
+    except (TypeError, ValueError, pytest.UsageError) as error:
+        # In native TOML, pytest gives a key one type. Ours take both 0.01 and "1%".
+        value = (ini_keys(config.inipath) or {}).get(key) if config.inipath else None
+        if not isinstance(value, int | float):
+            raise SetupError(f"Cannot read the ini key {key}: {error}") from None
+    return None if value == "" else value
 
 
 def command(arguments: list[str]) -> str:
@@ -136,68 +138,6 @@ def command(arguments: list[str]) -> str:
 
 def _masked_if_secret(variable: re.Match[str]) -> str:
     return f"{variable[1]}={MASK}" if is_secret_name(variable[1]) else variable[0]
-
-
-def _ini(config: pytest.Config, key: str) -> Any:
-    try:
-        return config.getini(f"skillbench_{key}")
-    except (TypeError, ValueError, pytest.UsageError) as error:
-        if key in _NUMERIC_CRITERIA and config.inipath:
-            # In native TOML, pytest gives a key one type. These take both 0.01 and "1%".
-            return str((ini_keys(config.inipath) or {}).get(f"skillbench_{key}"))
-        raise SetupError(f"Cannot read the ini key skillbench_{key}: {error}") from None
-
-
-def _path(config: pytest.Config, key: str, typed: str) -> Path:
-    """A typed path starts from the current folder, and an ini key's from the ini file."""
-    from_ini = config.getoption(f"skillbench_{key}") is None and config.inipath
-    base = from_ini.parent if from_ini else config.invocation_params.dir
-    return base / os.path.expanduser(typed)
-
-
-def _number(config: pytest.Config, key: str, is_valid: Callable[[float], bool], valid: str) -> Any:
-    number = setting(config, key)
-    if number is not None and not is_valid(number):
-        raise SetupError(f"--skillbench-{key} must be {valid}, not {number:g}.")
-    return number
-
-
-def _criteria(config: pytest.Config) -> Criteria:
-    from pytest_skillbench.analysis.gates import parse_gate
-    from pytest_skillbench.runs.criteria import parse_criteria
-
-    baseline = setting(config, "baseline") or None  # an empty option clears the ini key
-    if baseline:
-        file = _path(config, "baseline", baseline)
-        if file.is_file() or file.suffix.lower() == ".json":
-            baseline = str(file)
-    gates, min_recall = config.option.skillbench_gates, config.option.skillbench_min_recall
-    if gates is None and min_recall is None:  # any typed gate replaces all those of the ini file
-        gates, min_recall = _ini(config, "gates"), _ini(config, "min_recall")
-        if config.option.skillbench_baseline == "" and _ini(config, "baseline"):
-            gates = [gate for gate in gates or () if not parse_gate(gate).on_comparison]
-    return parse_criteria(
-        "--skillbench-",
-        gates=gates or (),
-        min_recall=min_recall,
-        positive=setting(config, "positive") or None,
-        threshold=setting(config, "threshold"),
-        strict=setting(config, "strict"),
-        prevalence=setting(config, "prevalence"),
-        baseline=baseline,
-        update_baseline=bool(setting(config, "update_baseline")),
-    )
-
-
-def _shard(typed: str | None) -> tuple[int, int] | None:
-    if typed is None:
-        return None
-    match = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", typed)
-    if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise SetupError(
-            f"--skillbench-shard must be I/N with I from 1 to N, such as 1/4, not {typed!r}."
-        )
-    return int(match[1]), int(match[2])
 
 
 def session_deadline(config: pytest.Config, allowance: float = 0) -> float | None:

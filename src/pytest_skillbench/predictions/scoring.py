@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from pytest_skillbench.analysis.assessment import Assessment
 from pytest_skillbench.analysis.metrics import wilson
 from pytest_skillbench.corpora.lookup import UnitLookup
 from pytest_skillbench.corpora.registry import load_corpus
@@ -18,7 +17,7 @@ from pytest_skillbench.model.debris import has_debris_name
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import read_bytes
 from pytest_skillbench.model.policy import Cell, Policy
-from pytest_skillbench.model.run import Scope, Status
+from pytest_skillbench.model.run import Criteria, Run, Scope, Status
 from pytest_skillbench.model.scan import Failed, Outcome, Scan, ScannerInfo, Scored
 from pytest_skillbench.model.text import counted, decoded, first_few, printable
 from pytest_skillbench.model.unit import Corpus, Unit
@@ -29,7 +28,7 @@ from pytest_skillbench.predictions.verdict_table import (
     Predictions,
     read_predictions,
 )
-from pytest_skillbench.runs.criteria import Criteria, Judge
+from pytest_skillbench.runs.criteria import Judge, load_judge
 from pytest_skillbench.runs.record import new_run
 from pytest_skillbench.runs.survey import survey
 from pytest_skillbench.scanners.reader import UNREADABLE, complains, overruled
@@ -56,16 +55,14 @@ class ScoreRequest:
     reports: tuple[Path, ...]
 
 
-def score(request: ScoreRequest, store: Store, rootdir: Path) -> tuple[str, Judge, Assessment]:
-    """Gives a sentence on how the source was read, and the judged run."""
+def score(request: ScoreRequest, store: Store, rootdir: Path) -> tuple[str, Judge, Run]:
+    """Gives a sentence on how the source was read, the judge, and the stored run."""
     source, targets = request.source, request.targets
     corpus = load_corpus(request.corpus, rootdir, request.kinds, need_files=False)
     wanted = read_targets(targets, corpus.published_units) if targets else None
     units = [unit for unit in corpus.units if wanted is None or unit.id in wanted]
     predictions = _read(request, corpus, rootdir)
-    policy = request.criteria.policy(predictions.policy)
-    criteria = replace(request.criteria, positive=policy.positive, threshold=policy.threshold)
-    judge = Judge(criteria, store, rootdir)
+    judge = load_judge(request.criteria.over(Criteria(policy=predictions.policy)), store, rootdir)
     planned = [surveyed.planned for surveyed in survey(corpus, units)]
     judge.check(planned)
     if not source.is_dir():  # a table holds no findings for markers to match
@@ -91,10 +88,11 @@ def score(request: ScoreRequest, store: Store, rootdir: Path) -> tuple[str, Judg
         outputs=(store.path, *request.reports),
         command=request.command,
         warnings=tuple(warnings),
+        criteria=judge.criteria,
     )
-    info = judge.stamped(info).changed(finished_at=datetime.now(UTC))
+    info = info.changed(finished_at=datetime.now(UTC))
     store.add(info, planned, scans)
-    return predictions.reading, judge, judge.assess(store.load(info.id))
+    return predictions.reading, judge, store.load(info.id)
 
 
 def _default_name(source: Path, judge: Judge) -> str:
@@ -111,7 +109,7 @@ def _read(request: ScoreRequest, corpus: Corpus, rootdir: Path) -> Predictions:
             request.columns,
             where=request.where,
             scanner=request.scanner,
-            threshold=request.criteria.threshold,
+            threshold=request.criteria.policy.threshold,
             holds_labels=source.resolve() == Path(corpus.info.location).resolve(),
         )
     elif request.columns or request.where:

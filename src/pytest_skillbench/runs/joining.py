@@ -16,6 +16,7 @@ from pytest_skillbench.model.run import (
 )
 from pytest_skillbench.model.scan import Scored
 from pytest_skillbench.model.text import counted
+from pytest_skillbench.runs.opening import open_run
 from pytest_skillbench.runs.record import corpus_digest, new_run_id
 from pytest_skillbench.store.database import Store
 
@@ -25,7 +26,7 @@ _MAY_DIFFER = ("corpus", "filters", "shard", "deadline", "skillbench version", "
 
 
 def load(store: Store, ref: str) -> Run:
-    run = store.load(ref)
+    run = open_run(ref, store, needs="the scans that a resume adds to").run
     if run.info.status is Status.RUNNING:
         raise SetupError(f"The run {run.info.id} is still going. Wait for it, or stop it first.")
     if run.info.ending.voided:

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import Run, RunInfo
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.store.database import LATEST, Store
@@ -19,14 +20,21 @@ class OpenedRun:
     """Its record, with the policy that was asked for."""
     _ref: str
     _store: Store
-    _scorecard: Run | None = None
+    _card: Run | None = None
+
+    @property
+    def scorecard(self) -> Path | None:
+        """The file that it was read from, if it is not a stored run."""
+        return self._card.scorecard if self._card else None
 
     @cached_property
     def run(self) -> Run:
         """The run with its rows, which are read from the database only if they are used."""
-        if self._scorecard:
-            return self._scorecard.under(self.info.policy)
-        return self._store.load(self.info.id, self.info.policy)
+        return self.under(self.info.policy)
+
+    def under(self, policy: Policy) -> Run:
+        """The run with its rows, scored by this policy."""
+        return self._card.under(policy) if self._card else self._store.load(self.info.id, policy)
 
     def note(self, hint: str = "--run={}") -> str | None:
         """A warning for stderr if ``latest`` gave a partial run. ``hint`` names another run."""

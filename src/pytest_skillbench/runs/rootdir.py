@@ -11,8 +11,16 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import read_text, read_toml
+from pytest_skillbench.runs.options import (
+    INI_KEY,
+    OPTIONS,
+    PYTEST_OPTION,
+    Option,
+    Source,
+    read_settings,
+    source_of,
+)
 
 DEFAULT_DATABASE = ".skillbench/results.duckdb"
 # These configure pytest even when empty. The others do only if they have a section for it.
@@ -20,7 +28,6 @@ _DEDICATED_FILES = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
 _SHARED_FILES = ("pyproject.toml", "tox.ini", "setup.cfg")
 # With no configuration, the nearest of each in turn. The last is ours: pytest was run there.
 _LANDMARKS = ("pyproject.toml", "setup.py", ".skillbench")
-_TRUE, _FALSE = ("y", "yes", "t", "true", "on", "1"), ("n", "no", "f", "false", "off", "0")
 _OVERRIDE = re.compile(r"(?:-o=?|--override-ini=)(\w+)=(.*)")
 
 
@@ -29,38 +36,30 @@ class Project(NamedTuple):
     ini: Mapping[str, Any]
     file: Path | None = None
 
-    def added(self, option: str) -> list[str]:
-        """The values that ``addopts`` and PYTEST_ADDOPTS give an option such as ``gate``."""
-        words, wanted = _added_options(self.ini), f"--skillbench-{option}"
-        return [
-            word.partition("=")[2] if "=" in word else following
-            for word, following in pairwise([*words, ""])
-            if word.partition("=")[0] == wanted
-        ]
+    @property
+    def sources(self) -> tuple[Source, Source]:
+        """The options in ``addopts`` and PYTEST_ADDOPTS, and then the ini keys."""
+        words, keys = _added_options(self.ini), _overridden(self.ini)
+        added = {it: _values_among(words, it) for it in OPTIONS.values()}
+        lines = {it: _lines(keys.get(f"skillbench_{it.key}")) for it in OPTIONS.values() if it.ini}
+        return source_of(added, PYTEST_OPTION), source_of(lines, INI_KEY, self.rootdir)
 
-    def key(self, name: str) -> list[str]:
-        """The lines of an ini key such as ``gates``."""
-        value = _overridden(self.ini).get(f"skillbench_{name}")
-        lines = (
-            value if isinstance(value, list) else str("" if value is None else value).split("\n")
-        )
-        return [line for line in (str(it).strip() for it in lines) if line]
+    def setting(self, name: str) -> Any:
+        """A setting as pytest would have it, if started here with no option. None if not given."""
+        return read_settings(*self.sources, only=[name]).get(name)
 
-    def value(self, name: str) -> str | None:
-        """A setting as pytest would have it, if started here with no option."""
-        return next(reversed(self.added(name.replace("_", "-")) or self.key(name)), None)
 
-    def paths(self, option: str, key: str) -> list[Path]:
-        """An option's path starts from the current folder, and a key's from the ini file."""
-        added = self.added(option)
-        start = Path() if added else self.rootdir
-        return [start / os.path.expanduser(it) for it in added or self.key(key) if it]
+def _values_among(words: list[str], option: Option) -> list[str]:
+    return [
+        "true" if not option.metavar else word.partition("=")[2] if "=" in word else following
+        for word, following in pairwise([*words, ""])
+        if word.partition("=")[0] == PYTEST_OPTION.format(option)
+    ]
 
-    def is_on(self, name: str) -> bool:
-        word = (self.key(name) or ["false"])[-1].lower()
-        if word not in (*_TRUE, *_FALSE):
-            raise SetupError(f"The ini key skillbench_{name} is {word!r}. Write true or false.")
-        return word in _TRUE or bool(self.added(name))
+
+def _lines(value: object) -> list[str]:
+    lines = value if isinstance(value, list) else str("" if value is None else value).split("\n")
+    return [line for line in (str(it).strip() for it in lines) if line]
 
 
 def find_project(here: Path) -> Project:
@@ -107,12 +106,12 @@ def _table(parent: Mapping[str, Any], key: str) -> Mapping[str, Any] | None:
 def project_database() -> Path:
     """The one that pytest, started here with no option, would write to."""
     project = find_project(Path.cwd())
-    return (project.paths("db", "db") or [project.rootdir / DEFAULT_DATABASE])[-1]
+    return Path(project.setting("db") or project.rootdir / DEFAULT_DATABASE)
 
 
 def project_asks_for_sandbox() -> bool:
     """Whether pytest, started here with no option, would confine the scanner."""
-    return find_project(Path.cwd()).is_on("sandbox")
+    return bool(find_project(Path.cwd()).setting("sandbox"))
 
 
 def _overridden(ini: Mapping[str, Any]) -> Mapping[str, Any]:

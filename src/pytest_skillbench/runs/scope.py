@@ -8,6 +8,7 @@ from pytest_skillbench.corpora.sampling import read_targets, sample
 from pytest_skillbench.model.run import LIMIT_OPTION, Run, opaque_id
 from pytest_skillbench.model.unit import Unit
 from pytest_skillbench.runs.benchmark import Benchmark
+from pytest_skillbench.runs.opening import open_run
 
 
 @dataclass(frozen=True)
@@ -31,30 +32,34 @@ class Selection:
 
 
 def candidates(benchmark: Benchmark) -> Candidates:
-    request, units = benchmark.request, benchmark.corpus.units
+    subset, units = benchmark.request.subset, benchmark.corpus.units
     wanted, retry_of = {unit.id for unit in units}, None
     if benchmark.resumed:
         wanted &= {row.unit.id for row in benchmark.resumed.rows}
-    if request.targets:
-        wanted &= read_targets(request.targets, benchmark.corpus.published_units)
-    if request.retry:
-        run = benchmark.store.load(request.retry)
-        wanted &= {row.unit.id for row in run.rows if (cell := run.cell(row)) is None or cell.wrong}
+    if subset.targets:
+        wanted &= read_targets(subset.targets, benchmark.corpus.published_units)
+    if subset.retry:
+        run = open_run(subset.retry, benchmark.store).run
+        # A scorecard has stand-ins for the ids of held-out units.
+        again = {
+            opaque_id(it.unit.id) for it in run.rows if not (cell := run.cell(it)) or cell.wrong
+        }
+        wanted = {unit_id for unit_id in wanted if opaque_id(unit_id) in again}
         retry_of = run.info.id
     return Candidates([unit for unit in units if unit.id in wanted], retry_of)
 
 
 def select(benchmark: Benchmark, chosen: Candidates, pytest_filters: Sequence[str]) -> Selection:
     """``chosen`` is what pytest's filters left of the candidates."""
-    request, units, filters = benchmark.request, chosen.units, list(pytest_filters)
-    if request.targets:
-        filters.append(f"--skillbench-targets={request.targets.name}")
+    subset, units, filters = benchmark.request.subset, chosen.units, list(pytest_filters)
+    if subset.targets:
+        filters.append(f"--skillbench-targets={subset.targets.name}")
     if chosen.retry_of:
         filters.append(f"--skillbench-retry={chosen.retry_of}")
-    if request.limit is not None:
-        units = sample_beside(benchmark.judge.baseline, units, request.limit, request.seed)
-        filters += [f"{LIMIT_OPTION}{request.limit}", f"--skillbench-seed={request.seed}"]
-    mine = _shard(units, *request.shard) if request.shard else units
+    if subset.limit is not None:
+        units = sample_beside(benchmark.judge.baseline, units, subset.limit, subset.seed)
+        filters += [f"{LIMIT_OPTION}{subset.limit}", f"--skillbench-seed={subset.seed}"]
+    mine = _shard(units, *subset.shard) if subset.shard else units
     undrawn = frozenset(unit.id for unit in chosen.units) - {unit.id for unit in units}
     return Selection(mine, units, tuple(filters), chosen.retry_of, undrawn)
 

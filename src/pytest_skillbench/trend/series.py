@@ -20,9 +20,10 @@ from pytest_skillbench.analysis.metrics import COVERAGE, Rate, Tally, marks, tal
 from pytest_skillbench.analysis.spending import Total, spending
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import read_text
+from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import Run, RunInfo, Status
 from pytest_skillbench.model.text import first_few
-from pytest_skillbench.runs.criteria import Criteria, load_run
+from pytest_skillbench.runs.opening import open_run
 from pytest_skillbench.store.database import LATEST, Store
 
 TREND_METRICS = ("recall", "fpr", COVERAGE)
@@ -158,10 +159,15 @@ def _corpus_change(previous: Run, run: Run) -> CorpusChange | None:
 
 
 def gather_trend(
-    refs: Sequence[str], store: Store, rootdir: Path, criteria: Criteria, last: int
+    refs: Sequence[str],
+    store: Store,
+    rootdir: Path,
+    last: int,
+    positive: str | None = None,
+    threshold: float | None = None,
 ) -> Trend:
     """The trend of ``refs``, or else of every stored run. Each series has its ``last`` points."""
-    named = {run.info.id: run for run in (load_run(ref, store) for ref in refs)}
+    named = {run.info.id: run for run in (open_run(ref, store).run for ref in refs)}
     if not refs:
         store.find(LATEST)  # refuses an empty database
     left_out, fit = defaultdict(list), []
@@ -180,15 +186,17 @@ def gather_trend(
         reasons = "; ".join(f"{first_few(ids)}: {why}" for why, ids in left_out.items())
         raise SetupError(f"A trend needs complete runs, and there is none ({reasons}).")
     times = _commit_times({info.provenance.git_commit or "" for info in fit}, rootdir)
-    series = [_series(steps(it, times), named, store, criteria, last) for it in groups]
+    series = []
+    for each in (steps(group, times) for group in groups):
+        policy = each[-1][-1].policy.overridden(positive, threshold)  # the newest run's
+        series.append(_series(each, named, store, policy, last))
     return Trend(series, dict(left_out))
 
 
 def _series(
-    steps: list[Step], named: dict[str, Run], store: Store, criteria: Criteria, last: int
+    steps: list[Step], named: dict[str, Run], store: Store, policy: Policy, last: int
 ) -> Series:
-    """Stored runs are loaded one at a time, and all are scored by the newest one's policy."""
-    policy = criteria.policy(steps[-1][-1].policy)
+    """Stored runs are loaded one at a time, and all are scored by ``policy``."""
 
     def load(info: RunInfo) -> Run:
         return named.get(info.id) or store.load(info.id)
