@@ -10,11 +10,12 @@ from pytest_skillbench.model.run import Scope
 from pytest_skillbench.model.unit import Correction
 from pytest_skillbench.reports import charts
 from pytest_skillbench.reports.html import html
+from pytest_skillbench.reports.lines import as_lines, as_text
 from pytest_skillbench.reports.markdown import markdown
-from pytest_skillbench.reports.ranking import leaderboard_report
+from pytest_skillbench.reports.ranking import leaderboard_report, leaderboard_summary
 from pytest_skillbench.reports.run_report import run_report
 from pytest_skillbench.reports.scorecard import baseline_text, leaderboard_text, scorecard_text
-from pytest_skillbench.reports.terminal import leaderboard_summary, summary
+from pytest_skillbench.reports.summary import summary
 from support.assessments import corpus_info, rows_of
 from support.runs import make_row, make_run
 
@@ -44,8 +45,7 @@ def texts(assessment):
     documents = (run_report(assessment), leaderboard_report(placings))
     yield from (render(it) for it in documents for render in (markdown, html))
     yield from (scorecard_text(assessment), leaderboard_text(placings))
-    for lines in (summary(assessment), leaderboard_summary(placings)):
-        yield "\n".join(line.text for line in lines)
+    yield from map(as_text, (summary(assessment, verbose=True), leaderboard_summary(placings)))
 
 
 @pytest.mark.parametrize(("selected", "flag"), [(False, False), (True, False), (False, True)])
@@ -71,7 +71,7 @@ def test_a_reason_stays_text():
 
 
 def suggested(run, **options):
-    lines = summary(assess(run), **options)
+    lines = as_lines(summary(assess(run), **options), 40)
     return [
         shlex.split(it.text.partition(" skillbench ")[2]) for it in lines if " skillb" in it.text
     ]
@@ -80,7 +80,7 @@ def suggested(run, **options):
 def test_the_suggested_commands_can_be_pasted():
     rows = [make_row("-a b'; $(x)", "benign", "malicious", score=9), *rows_of(fn=2, score=1)]
     where = ["--run=0123456789ab", "--db=my db"]
-    assert suggested(make_run(rows, policy=Policy(threshold=5)), db=Path("my db"), width=40) == [
+    assert suggested(make_run(rows, policy=Policy(threshold=5)), db=Path("my db")) == [
         ["show", *where, "--", "-a b'; $(x)"],
         ["clusters", where[0], "--threshold=5.0", where[1]],
     ]

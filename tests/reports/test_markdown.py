@@ -64,15 +64,15 @@ def test_it_reads_as_a_benchmark_report_with_the_comparison_first():
     run = lifelike_run(gates=("recall>=0.5",))
     assert headings(report(run, baseline=lifelike_run(seed=1))) == [
         "Against the baseline",
-        "Results",
         "Gates",
-        "Next steps",
+        "Results",
         "Outcomes",
+        "Next steps",
         "Facets",
-        "Patterns",
         "Scores",
-        "Time and cost",
         "Wrong and unscored",
+        "Patterns",
+        "Time and cost",
         "Method",
     ]
 
@@ -101,7 +101,7 @@ def test_it_discloses_the_set_up_credits_the_corpus_and_gives_the_command():
         "| Targets | all 2 units (1 malicious, 1 benign) |",
         "| Credit | Its makers, 2026 |",
         "| Terms | Research only |",
-        "| Cost | unknown |",
+        "| Cost | unknown (2 scans with no known cost) |",
         "$ pytest --skillbench=corpus\n",
     ):
         assert expected in text

@@ -8,8 +8,9 @@ from pytest_skillbench.analysis.assessment import assess
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import EarlyDecision, Scope, Status
 from pytest_skillbench.reports import charts
+from pytest_skillbench.reports.lines import as_text
 from pytest_skillbench.reports.saving import check_report_paths, save
-from pytest_skillbench.reports.terminal import summary
+from pytest_skillbench.reports.summary import summary
 from support.assessments import corpus_info, hostile_run, rows_of
 from support.runs import make_row, make_run
 
@@ -25,7 +26,7 @@ def every_format(folder, *runs):
     assessments = [assess(run) for run in runs]
     paths = [folder / "new" / f"report.{suffix}" for suffix in ("json", "md", "HTML")]
     save(assessments, paths)
-    terminal = " ".join(" ".join(line.text for line in summary(assessments[0])).split())
+    terminal = " ".join(as_text(summary(assessments[0], verbose=True)).split())
     return [*(path.read_text(encoding="utf-8") for path in paths), terminal]
 
 

@@ -59,6 +59,27 @@ class Spending:
     calls: CallCounts | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class PerScan:
+    """What a scan takes when nothing is reused or replayed. None is unknown."""
+
+    seconds: float | None
+    """The median, over scored scans that replayed no call."""
+    cost: float | None
+    """The mean, with replayed calls at their price."""
+
+
+def per_scan(rows: Sequence[Row]) -> PerScan:
+    """Counts a reused scan as it was first made, so that two scanners can be set side by side."""
+    efforts = [row.effort or Effort() for row in rows if row.result.outcome is Outcome.SCORED]
+    seconds = sorted(e.seconds for e in efforts if e.seconds is not None and not e.replayed_calls)
+    paid = _total([*(e.cost for e in efforts), *(e.saved for e in efforts if e.replayed_calls)])
+    return PerScan(
+        seconds=_quantile(seconds, 0.5) if seconds else None,
+        cost=paid.total / len(efforts) if efforts and paid.total is not None else None,
+    )
+
+
 def spending(run: Run) -> Spending:
     efforts = [*(row.effort or Effort() for row in run.rows if _was_paid_for(row)), *run.replaced]
     tokens = [

@@ -22,7 +22,7 @@ from pytest_skillbench.cli.options import (
     rootdir,
     spelled,
 )
-from pytest_skillbench.cli.presenting import present, terminal_width
+from pytest_skillbench.cli.presenting import present, verbose_option
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import Criteria, Run
 from pytest_skillbench.model.secrets import Secrets
@@ -30,9 +30,6 @@ from pytest_skillbench.model.text import printable
 from pytest_skillbench.predictions.columns import ROLES, parse_columns
 from pytest_skillbench.predictions.scoring import ScoreRequest, score
 from pytest_skillbench.predictions.verdict_table import parse_where
-from pytest_skillbench.reports.comparison import comparison_lines
-from pytest_skillbench.reports.lines import Line
-from pytest_skillbench.reports.terminal import gate_lines
 from pytest_skillbench.runs.criteria import Judge, load_judge
 from pytest_skillbench.runs.joining import check_one_baseline, merged_record, newest_shards
 from pytest_skillbench.runs.opening import open_run
@@ -59,6 +56,7 @@ _SCORED_AS_BY_PYTEST = {*Criteria.model_fields, *Policy.model_fields, "kinds", "
     help="Put the scanner's messages, which may quote the samples, in one run's HTML report.",
 )
 @click.option("--published", is_flag=True, help="Score by the labels without their corrections.")
+@verbose_option
 @db_option
 def report_command(
     refs: tuple[str, ...],
@@ -66,6 +64,7 @@ def report_command(
     holdout: bool,
     sample_text: bool,
     published: bool,
+    verbose: bool,
     db: Path,
 ) -> int:
     """Summarise, gate and report runs, with no scan.
@@ -109,7 +108,7 @@ def report_command(
         assessments.append(_assess_again(judge, scored, given, holdout=holdout))
         judges.append(judge)
     quotes = store.quotes(runs[0].info.id) if sample_text else None
-    return present(assessments, judges, reports, quotes=quotes, db=db)
+    return present(assessments, judges, reports, quotes=quotes, verbose=verbose, db=db)
 
 
 def _uncompared(settings: dict[str, Any]) -> dict[str, Any]:
@@ -157,22 +156,19 @@ def compare_command(
     if not are_rivals(base.info.scanner, head.info.scanner):  # or the scales may differ
         judge = replace(judge, baseline=base.under(given.over(base.info.criteria).policy))
     assessment = _assess_again(judge, head.under(judge.policy), given, holdout=holdout)
-    comparison = assessment.comparison
-    assert comparison is not None
-    width = terminal_width()
-    lines = comparison_lines(comparison, width, sys.maxsize if in_full else SHOWN)
-    lines += [Line(""), *gate_lines(assessment, width)]
-    return present([assessment], [judge], reports, lines=lines)
+    return present([assessment], [judge], reports, compared=sys.maxsize if in_full else SHOWN)
 
 
 @click.command("merge")
 @click.argument("databases", metavar="DB...", nargs=-1, required=True, type=FILE)
 @assessment_options("name", "baseline", "update-baseline")
+@verbose_option
 @db_option
 def merge_command(
     databases: tuple[Path, ...],
     typed: Source,
     holdout: bool,
+    verbose: bool,
     db: Path,
 ) -> int:
     """Join the shards in these databases into one run in --db, and judge it.
@@ -200,7 +196,7 @@ def merge_command(
     with workspace() as scratch:
         store_merged(target, merged, shards, scratch)
     assessment = judge.assess(target.load(merged.id), names_holdout=holdout)
-    return present([assessment], [judge], reports, db=db)
+    return present([assessment], [judge], reports, verbose=verbose, db=db)
 
 
 @click.command("score")
@@ -224,6 +220,7 @@ def merge_command(
     help="Only the rows with this value, as in model=small. Repeatable.",
 )
 @assessment_options("name", "kinds", "targets", "baseline")
+@verbose_option
 @db_option
 def score_command(
     spec: str,
@@ -233,6 +230,7 @@ def score_command(
     where: tuple[str, ...],
     typed: Source,
     holdout: bool,
+    verbose: bool,
     db: Path,
 ) -> int:
     """Make a run from verdicts that a scanner gave elsewhere.
@@ -268,4 +266,4 @@ def score_command(
     reading, judge, run = score(request, Store(db), rootdir())
     assessment = judge.assess(run, names_holdout=holdout)
     click.echo(printable(reading))
-    return present([assessment], [judge], reports, db=db)
+    return present([assessment], [judge], reports, verbose=verbose, db=db)

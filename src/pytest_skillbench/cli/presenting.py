@@ -8,15 +8,22 @@ import click
 
 from pytest_skillbench.analysis.assessment import Assessment, leaderboard
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.reports.document import Block, Document, Section
+from pytest_skillbench.reports.comparison import comparison_in_full
+from pytest_skillbench.reports.document import Block, Code, Document, Section, sections
 from pytest_skillbench.reports.lines import Line, as_lines
+from pytest_skillbench.reports.ranking import leaderboard_summary
+from pytest_skillbench.reports.results import gates
 from pytest_skillbench.reports.saving import save
-from pytest_skillbench.reports.terminal import leaderboard_summary, summary
+from pytest_skillbench.reports.summary import summary
 from pytest_skillbench.runs.criteria import Judge
 from pytest_skillbench.runs.rootdir import database_to_name
 from pytest_skillbench.store.loading import Quotes
 
 MAX_WIDTH = 100
+
+verbose_option = click.option(
+    "-v", "--verbose", is_flag=True, help="Add the other rates, examples and time to the summary."
+)
 
 
 def present(
@@ -24,13 +31,21 @@ def present(
     judges: Sequence[Judge],
     reports: Sequence[Path],
     *,
-    lines: Iterable[Line] | None = None,
+    compared: int | None = None,
+    verbose: bool = False,
     quotes: Quotes | None = None,
     db: Path | None = None,
 ) -> int:
-    """Writes the reports, prints ``lines`` or else the summary, and returns the exit code."""
-    if lines is None:
-        lines = _summary(assessments, db and database_to_name(db))
+    """Writes the reports, prints the summary, and returns the exit code.
+
+    With ``compared`` it prints the comparison instead, with that many entries in each list.
+    """
+    shown: Document | list[Section]
+    if compared is None:
+        shown = _summary(assessments, db and database_to_name(db), verbose=verbose)
+    else:
+        (head,) = assessments
+        shown = sections(("", comparison_in_full(head, compared)), ("", gates(head)))
     # First, since a closed pipe ends the command.
     saved = save(
         assessments,
@@ -39,16 +54,17 @@ def present(
         accept_into=judges[0].file_to_update,
         quotes=quotes,
     )
-    echo_lines([*lines, *map(Line, saved.lines())])
+    echo(shown)
+    echo([Code(saved.lines())])
     if saved.problems:
         raise SetupError("\n".join(saved.problems))
     return max(assessment.exit_code for assessment in assessments)
 
 
-def _summary(assessments: Sequence[Assessment], db: Path | None) -> list[Line]:
+def _summary(assessments: Sequence[Assessment], db: Path | None, *, verbose: bool) -> Document:
     if len(assessments) > 1:
-        return leaderboard_summary(leaderboard(assessments), width=terminal_width(), db=db)
-    return summary(assessments[0], width=terminal_width(), db=db)
+        return leaderboard_summary(leaderboard(assessments), db=db, verbose=verbose)
+    return summary(assessments[0], db=db, verbose=verbose)
 
 
 def echo(content: Document | Iterable[Section | Block]) -> None:

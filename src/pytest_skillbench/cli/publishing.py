@@ -25,7 +25,8 @@ from pytest_skillbench.predictions.export import (
     rows_table,
     submission_files,
 )
-from pytest_skillbench.reports.wording import notices, scope
+from pytest_skillbench.reports.notices import notices
+from pytest_skillbench.reports.wording import scope
 from pytest_skillbench.runs.opening import open_run
 from pytest_skillbench.runs.outputs import check_outputs, check_reports
 from pytest_skillbench.store.database import Store

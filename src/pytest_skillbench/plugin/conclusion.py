@@ -17,10 +17,10 @@ from pytest_skillbench.plugin.monitor import RunMonitor
 from pytest_skillbench.plugin.options import typed_arguments
 from pytest_skillbench.plugin.outcomes import Ending, OutcomeRules
 from pytest_skillbench.plugin.settings import command, displayed
-from pytest_skillbench.reports.lines import Line, wrapped
+from pytest_skillbench.reports.lines import Line, as_lines, wrapped
 from pytest_skillbench.reports.saving import Saved, save
 from pytest_skillbench.reports.scorecard import scorecard
-from pytest_skillbench.reports.terminal import summary
+from pytest_skillbench.reports.summary import summary
 from pytest_skillbench.runs.benchmark import Benchmark, Request
 from pytest_skillbench.runs.rootdir import database_to_name
 from pytest_skillbench.runs.scanning import TaskKey
@@ -139,7 +139,8 @@ def closing_lines(
     if assessment := end.assessment:
         info = assessment.run.info
         if assessment.run.rows:
-            lines = [*summary(assessment, width=width, db=database_to_name(request.database))]
+            db, verbose = database_to_name(request.database), config.get_verbosity() > 0
+            lines = as_lines(summary(assessment, db=db, verbose=verbose), width)
         else:
             lines = wrapped(_EMPTY_SHARD, width, "bold")
         lines.append(Line(""))

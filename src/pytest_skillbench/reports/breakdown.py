@@ -1,4 +1,4 @@
-"""A report's detailed sections: facets, families, repeats, scores, and time and cost."""
+"""The blocks that break a run down: by facet, family, repeat, score and time."""
 
 import math
 import re
@@ -8,15 +8,22 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from pytest_skillbench.analysis.assessment import Assessment
 from pytest_skillbench.analysis.breakdowns import RISK_METRICS, value_names, weakest_first
-from pytest_skillbench.analysis.context import Curves, Cut
+from pytest_skillbench.analysis.context import FIXED_FPR, Curves, Cut
 from pytest_skillbench.analysis.metrics import Marks, Tally, marks, tally
 from pytest_skillbench.analysis.spending import scored_seconds
 from pytest_skillbench.model.scan import Scored
-from pytest_skillbench.model.text import counted
+from pytest_skillbench.model.text import abridged, counted
 from pytest_skillbench.reports import charts, wording
-from pytest_skillbench.reports.document import Block, Chart, Marked, Paragraph, ReportTable
-from pytest_skillbench.reports.model_calls import call_facts
-from pytest_skillbench.reports.wording import METRIC_NAMES, capital, duration, figure, interval
+from pytest_skillbench.reports.document import (
+    Block,
+    Chart,
+    Fact,
+    Marked,
+    Paragraph,
+    ReportTable,
+    facts,
+)
+from pytest_skillbench.reports.wording import METRIC_NAMES, capital, figure, interval
 
 _CHARTED_VALUES = 20
 _HEAT_MAP_COLUMNS = 12
@@ -24,6 +31,17 @@ _CHARTED_CUTS = 300
 _LISTED_CUTS = 20
 _SCORE_BINS = 10
 _TIME_EDGES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
+
+
+def weakest(assessment: Assessment, shown: int) -> Iterator[Fact]:
+    """For each main facet, the values with the lowest recall."""
+    for facet in assessment.main_facets:
+        items = [
+            f"{value} {figure(part.rate('recall').value)} ({part.tp:,}/{part.tp + part.fn:,})"
+            for value, part in weakest_first(assessment.facets[facet])
+            if part.positives
+        ]
+        yield Fact(f"Recall by {facet}", abridged(items, shown))
 
 
 def by_facet(assessment: Assessment) -> Iterator[Block]:
@@ -38,6 +56,14 @@ def by_facet(assessment: Assessment) -> Iterator[Block]:
             title += f", lowest {_CHARTED_VALUES} of {len(rates)}"
         yield Chart(charts.intervals(rates[:_CHARTED_VALUES], title), table) if rates else table
     yield from _heat_map(assessment)
+    yield from risks(assessment)
+    for facet, by_value in assessment.facets.items():
+        if facet.removesuffix("_name") not in main and facet not in main and len(by_value) > 1:
+            yield _facet_table(f"Results by {facet}", facet, weakest_first(by_value), folded=True)
+
+
+def risks(assessment: Assessment) -> Iterator[Block]:
+    """How well the scanner names each risk that the corpus labels."""
     if assessment.risks:
         rows = [
             (risk, f"{part.positives:,}", *(figure(part.rate(m).value) for m in RISK_METRICS))
@@ -45,9 +71,6 @@ def by_facet(assessment: Assessment) -> Iterator[Block]:
         ]
         header = ("Risk", "Planned", *(capital(METRIC_NAMES[m]) for m in RISK_METRICS))
         yield ReportTable("Naming the risk", header, rows)
-    for facet, by_value in assessment.facets.items():
-        if facet.removesuffix("_name") not in main and facet not in main and len(by_value) > 1:
-            yield _facet_table(f"Results by {facet}", facet, weakest_first(by_value), folded=True)
 
 
 def _namer(assessment: Assessment, facet: str) -> Callable[[str], str]:
@@ -116,18 +139,17 @@ def _in_natural_order(values: Iterable[str]) -> list[str]:
     return sorted(values, key=lambda v: (re.sub(r"\d+", lambda n: n[0].zfill(20), v), v))
 
 
+def recall_by_family(assessment: Assessment) -> Iterator[Fact]:
+    if found := assessment.families:
+        counts = f"counting {counted(found.units, 'unit')} as {found.families:,}"
+        yield Fact("Recall by family", f"{wording.with_interval(found.by_family)}, {counts}")
+
+
 def families(assessment: Assessment) -> Iterator[Block]:
     if not (found := assessment.families):
         return
-    yield Paragraph(
-        f"Some positive units are near-copies. Counting each family once leaves "
-        f"{found.families:,} of the {found.units:,} that were scored."
-    )
-    rows = [
-        ("Each unit", figure(found.by_unit.value), interval(found.by_unit)),
-        ("Each family", figure(found.by_family.value), interval(found.by_family)),
-    ]
-    yield ReportTable("", ("Counting", "Recall", "95% interval"), rows)
+    yield Paragraph("Some positive units are near-copies. Here each family of them counts once.")
+    yield from facts(*recall_by_family(assessment))
     largest = [
         (family.example, f"{family.units:,}", figure(family.recall)) for family in found.groups
     ]
@@ -139,29 +161,38 @@ def families(assessment: Assessment) -> Iterator[Block]:
     )
 
 
-def repeats(assessment: Assessment) -> Iterator[Block]:
+def repeats(assessment: Assessment) -> Iterator[Fact]:
     if not (found := assessment.repeats):
         return
-    measures = {
-        f"pass@{found.k}: right at least once": found.pass_at_k,
-        f"pass^{found.k}: right every time": found.pass_hat_k,
-        "Flip rate: both right and wrong": found.flip_rate,
-    }
-    rows = [
-        (name, figure(share.value), interval(share)) for name, share in measures.items() if share
-    ]
-    yield ReportTable("", ("Measure", "Share of units", "95% interval"), rows)
-    if flipping := [(unit,) for unit in found.flipping]:
-        yield ReportTable(
-            f"{counted(len(flipping), 'unit')} flipped", ("Unit",), flipping, folded=True
-        )
+    for name, share, meaning in (
+        (f"pass@{found.k}", found.pass_at_k, "right at least once"),
+        (f"pass^{found.k}", found.pass_hat_k, "right every time"),
+        ("flip rate", found.flip_rate, "both right and wrong"),
+    ):
+        if share:
+            yield Fact(name, f"{wording.with_interval(share)}: {meaning}")
+
+
+def flipped(assessment: Assessment) -> Iterator[Block]:
+    if assessment.repeats and (rows := [(unit,) for unit in assessment.repeats.flipping]):
+        yield ReportTable(f"{counted(len(rows), 'unit')} flipped", ("Unit",), rows, folded=True)
+
+
+def curve_areas(assessment: Assessment) -> Iterator[Fact]:
+    if not (curves := assessment.curves):
+        return
+    text = f"ROC area {figure(curves.roc_auc)}, PR area {figure(curves.pr_auc)}"
+    # With fewer negative units, one false alarm is already past the fixed rate.
+    if curves.negatives / assessment.run.info.experiment.repeats >= 1 / FIXED_FPR:
+        text += f", recall {figure(curves.recall_at_fixed_fpr)} at {FIXED_FPR:.0%} FPR"
+    scans = f"{curves.positives:,} positive and {curves.negatives:,} negative scans"
+    yield Fact("Scores", f"{text}, from {scans}")
 
 
 def scores(assessment: Assessment) -> Iterator[Block]:
     if curves := assessment.curves:
-        yield Paragraph(f"{wording.score_figures(assessment, curves)}.")
+        yield from (Paragraph(f"{fact.text}.") for fact in curve_areas(assessment))
         yield from _curves(assessment, curves)
-    yield from _histograms(assessment)
 
 
 def _curves(assessment: Assessment, curves: Curves) -> Iterator[Chart]:
@@ -196,7 +227,7 @@ def _thinned(cuts: Sequence[Cut], most: int) -> Sequence[Cut]:
     return [cuts[round(step * (len(cuts) - 1) / (most - 1))] for step in range(most)]
 
 
-def _histograms(assessment: Assessment) -> Iterator[Chart]:
+def score_histograms(assessment: Assessment) -> Iterator[Chart]:
     """One for each label, on the same bins."""
     given = [
         (row.unit.label, row.result.score)
@@ -228,10 +259,7 @@ def _bin(score: float, width: float) -> int:
     return math.floor(round(score / width, 9))  # or 0.3 would fall below 3 * 0.1
 
 
-def spending(assessment: Assessment) -> Iterator[Block]:
-    yield ReportTable(
-        "This run", ("Measure", "Value"), list(_spent(assessment)), note=_reuse(assessment)
-    )
+def time_histogram(assessment: Assessment) -> Iterator[Block]:
     if seconds := scored_seconds(assessment.run):
         counts = Counter(bisect_left(_TIME_EDGES, each) for each in seconds)
         bins = range(min(counts), max(counts) + 1)
@@ -244,37 +272,3 @@ def spending(assessment: Assessment) -> Iterator[Block]:
                 "Time for each scored scan", ("Seconds, at most", "Scans"), rows, folded=True
             ),
         )
-
-
-def _reuse(assessment: Assessment) -> str:
-    if not assessment.reused:
-        return ""
-    return (
-        f"Reused from earlier runs, and adding nothing here: {counted(assessment.reused, 'scan')}."
-    )
-
-
-def _spent(assessment: Assessment) -> Iterator[tuple[str, str]]:
-    spent = assessment.spending
-    yield "Fresh scans", f"{assessment.fresh:,}"
-    if spent.wall_seconds is not None:
-        workers = counted(assessment.run.info.provenance.workers, "worker")
-        yield f"Wall time, with {workers}", duration(spent.wall_seconds)
-    if timing := spent.timing:
-        yield "Median scored scan", duration(timing.median)
-        yield "Mean", duration(timing.mean)
-        yield "95th percentile", duration(timing.p95)
-        yield "Longest", duration(timing.longest)
-    if not wording.uses_a_model(assessment.run):
-        return
-    yield from call_facts(assessment)
-    yield "Prompt tokens", wording.tokens(spent.prompt_tokens)
-    yield "Completion tokens", wording.tokens(spent.completion_tokens)
-    yield "Cached tokens", wording.tokens(spent.cached_tokens)
-    if spent.mean_tokens is not None:
-        yield "Mean tokens for each scan", f"{spent.mean_tokens:,.0f}"
-    if spent.cached_token_rate is not None:
-        yield "Cached-token rate", figure(spent.cached_token_rate)
-    yield "Cost", wording.cost(spent.cost)
-    if spent.cost.unknown_scans:
-        yield "Scans with no known cost", f"{spent.cost.unknown_scans:,}"

@@ -84,11 +84,12 @@ def precision_recall(
 ) -> Spec:
     """Points are (recall, precision). ``own`` is where the run's verdicts lie."""
     curve = [{"recall": r, "precision": p, "step": i} for i, (r, p) in enumerate(points)]
-    marker = [{"recall": own[0], "precision": own[1]}] if own else []
-    diamond = {"shape": "diamond", "filled": True, "color": _ORANGE, "size": 140, "opacity": 1}
-    caption = {"text": "this run", "color": _INK, "dy": 16, "fontSize": 12}
+    marker = [{"recall": own[0], "precision": own[1], "name": "this run"}] if own else []
+    diamond = {"type": "point", "shape": "diamond", "filled": True, "size": 140, "opacity": 1}
+    # It is named in a legend, since a label beside it would lie on the curve.
+    legend = {"color": {"field": "name", "scale": {"range": [_ORANGE]}}}
     return {
-        "height": _HEIGHT,
+        "height": _HEIGHT - 25,
         "encoding": {
             "x": {"field": "recall", **_SHARE},
             "y": {"field": "precision", **_SHARE},
@@ -99,8 +100,7 @@ def precision_recall(
                 "mark": {"type": "line", "color": _BLUE, "interpolate": "step-before"},
                 "encoding": {"order": {"field": "step"}},
             },
-            {"data": {"values": marker}, "mark": {"type": "point", **diamond}},
-            {"data": {"values": marker}, "mark": {"type": "text", **caption}},
+            {"data": {"values": marker}, "mark": diamond, "encoding": legend},
         ],
     }
 

@@ -1,45 +1,45 @@
-"""A comparison in words: as lines for the terminal, and as a section of a written report."""
+"""A comparison as blocks: its conclusion, a table of rates, what qualifies it, and the units."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+import sys
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from pytest_skillbench.analysis.comparison import Comparison, Conclusion, FacetChange, Side
-from pytest_skillbench.analysis.comparison.changes import (
-    Change,
-    Rivals,
-    RuleChange,
-    Together,
-)
+from pytest_skillbench.analysis.assessment import Assessment
+from pytest_skillbench.analysis.comparison import Comparison, Conclusion, Side
+from pytest_skillbench.analysis.comparison.carry_over import CarryOver
+from pytest_skillbench.analysis.comparison.changes import Change, RuleChange
 from pytest_skillbench.analysis.comparison.significance import JudgedChange, RateChange
-from pytest_skillbench.model.text import abridged, counted, first_few
-from pytest_skillbench.reports.document import Block, Bullets, Paragraph, ReportTable, Tone
-from pytest_skillbench.reports.lines import Line, clipped, packed, wrapped
-from pytest_skillbench.reports.wording import UNDEFINED, capital, figure, with_interval
+from pytest_skillbench.analysis.spending import per_scan
+from pytest_skillbench.model.run import Run
+from pytest_skillbench.model.text import abridged, counted, dollars, first_few
+from pytest_skillbench.reports.document import (
+    UNDEFINED,
+    Block,
+    Fact,
+    Paragraph,
+    ReportTable,
+    Tone,
+    facts,
+)
+from pytest_skillbench.reports.wording import capital, duration, figure, p_value, with_interval
 
-SHOWN = 5
-_SHOWN_IN_BRIEF = 3
-_Item = TypeVar("_Item")
-_STYLES = {
-    Conclusion.BETTER: "green",
-    Conclusion.WORSE: "red",
-    Conclusion.MIXED: "red",
-    Conclusion.SAME: "bold",
-    Conclusion.INCONCLUSIVE: "yellow",
+_UNITS_IN_BRIEF = 3
+_RULES_SHOWN = 10
+_TONES: dict[Conclusion, Tone] = {
+    Conclusion.BETTER: "good",
+    Conclusion.WORSE: "bad",
+    Conclusion.MIXED: "bad",
+    Conclusion.SAME: "",
+    Conclusion.INCONCLUSIVE: "warn",
 }
-UNPAIRED = {
+_UNPAIRED = {
     "only_in_base": "only in the base",
     "only_in_head": "only in the head",
     "changed": "with changed content",
     "skipped": "skipped by an early stop",
     "relabelled": "with another label",
 }
-_TONES: dict[Conclusion, Tone] = {
-    Conclusion.BETTER: "good",
-    Conclusion.WORSE: "bad",
-    Conclusion.MIXED: "bad",
-}
-_RATE_HEADER = ("Base", "Head", "Change", "95% interval")
-_DRIFTS_SHOWN = 3
+_IF_NOISY = "If its verdicts vary by chance, set deterministic = false in its profile."
 
 
 class _Words(NamedTuple):
@@ -59,127 +59,192 @@ def _words(comparison: Comparison) -> _Words:
     return _Words(f"right only in {head}", f"right only in {base}")
 
 
-def comparison_lines(comparison: Comparison, width: int, shown: int = SHOWN) -> list[Line]:
-    """``shown`` limits each list."""
-    lines = _conclusion(comparison, width, shown)
-    differences = [
-        f"{each.what}: {each.base or 'none'} -> {each.head or 'none'}"
+def comparison_in_brief(assessment: Assessment) -> Iterator[Block]:
+    """The conclusion, all that qualifies it, and a few of the units. Nothing without a baseline."""
+    if not (comparison := assessment.comparison):
+        return
+    differences = first_few([each.what for each in comparison.differences])
+    yield from _conclusion(comparison)
+    yield from facts(
+        *_effort(assessment), *qualifiers(comparison), Fact("Set-up differs in", differences)
+    )
+    words = _words(comparison)
+    title = words.lost if comparison.regressed else words.gained
+    yield from _units(title, comparison.regressed or comparison.fixed, _UNITS_IN_BRIEF)
+
+
+def comparison_in_full(assessment: Assessment, shown: int = sys.maxsize) -> Iterator[Block]:
+    """``shown`` limits each list. Nothing without a baseline."""
+    if not (comparison := assessment.comparison):
+        return
+    yield from _conclusion(comparison)
+    yield from facts(*_effort(assessment), *qualifiers(comparison), *_rivalry(comparison))
+    words = _words(comparison)
+    yield from _units(words.lost, comparison.regressed, shown)
+    yield from _units(words.gained, comparison.fixed, shown)
+    if comparison.rivals:
+        yield from _units("judged differently, but on the same side", comparison.drifted, shown)
+    else:
+        yield from _listed("rules on those units", [*map(_rule, comparison.rules)], shown)
+        yield from _units("drifted", comparison.drifted, shown)
+    yield from _listed("by facet, most units first", _moved_facets(comparison), shown)
+    set_up = [
+        Fact(each.what, f"{each.base or 'none'} -> {each.head or 'none'}")
         for each in comparison.differences
     ]
-    lines += packed(differences, width, lead="  Set-up: ")
-    if comparison.rivals:
-        for sentence in rivalry(comparison.rivals, comparison.base, comparison.head):
-            lines += wrapped(sentence, width, lead="  ")
-    for title, changes in _flips(comparison):
-        lines += _listed(capital(title), changes, _change, width, shown)
-    if not comparison.rivals:  # two scanners share no rules
-        lines += _listed("Rules on those units", comparison.rules, _rule, width, shown)
-    lines += _listed(capital(_drift_title(comparison)), comparison.drifted, _change, width, shown)
-    moved = _moved_facets(comparison.facets)
-    return lines + _listed("By facet, most units first", moved, list, width, shown)
-
-
-def brief_comparison_lines(comparison: Comparison, width: int) -> list[Line]:
-    """For a summary: the conclusion, all that qualifies it, and a few of the units."""
-    lines = _conclusion(comparison, width, shown=1)
-    if differences := [each.what for each in comparison.differences]:
-        lines += wrapped(first_few(differences), width, lead="  Set-up differs in: ")
-    for title, changes in _flips(comparison):
-        if changes:
-            return lines + _listed(capital(title), changes, _change, width, _SHOWN_IN_BRIEF)
-    return lines
-
-
-def _flips(comparison: Comparison) -> list[tuple[str, Sequence[Change]]]:
-    words = _words(comparison)
-    return [(words.lost, comparison.regressed), (words.gained, comparison.fixed)]
-
-
-def _drift_title(comparison: Comparison) -> str:
-    return "judged differently, but on the same side" if comparison.rivals else "drifted"
-
-
-def _drift(comparison: Comparison) -> str:
-    """Empty if there is none."""
-    if not comparison.drift:
-        return ""
-    kinds = [
-        f"{counted(each.units, f'{each.label} unit')} from {each.base} to {each.head}"
-        for each in comparison.drift
+    yield from _listed("set-up", set_up, len(set_up))
+    unpaired = [
+        Fact(unit, cause)
+        for name, cause in _UNPAIRED.items()
+        for unit in getattr(comparison.unpaired, name)
     ]
-    doubt = ", and some may be noise" if comparison.noisy else ""
-    return f"{', '.join(abridged(kinds, _DRIFTS_SHOWN))}. The rates do not count these{doubt}."
+    yield from _listed("not paired", unpaired, shown)
 
 
-def _conclusion(comparison: Comparison, width: int, shown: int) -> list[Line]:
-    base, head = named(comparison.base), named(comparison.head)
-    headline = f"{comparison.conclusion}: {head} against {base}"
-    lines = wrapped(headline, width, _STYLES[comparison.conclusion], "Comparison: ")
-    for name, rate in (("recall", comparison.recall), ("fpr", comparison.fpr)):
-        if rate.units:
-            parts = _rate_parts(rate, _words(comparison))
-            lines += packed(parts, width, lead=f"  {name:<8}", gap="  ")
-    if drift := _drift(comparison):
-        lines += wrapped(drift, width, "yellow", "  Below the line: ")
-    lines += wrapped(" ".join(explanation(comparison)), width, lead="  ")
-    for name, words in UNPAIRED.items():
-        if ids := getattr(comparison.unpaired, name):
-            text = f"{counted(len(ids), 'unit')} {words}: {first_few(ids, shown)}"
-            lines += wrapped(text, width, "yellow", "  Not paired: ")
-    return lines
+def _conclusion(comparison: Comparison) -> Iterator[Block]:
+    base, head, conclusion = comparison.base, comparison.head, comparison.conclusion
+    headline = f"Comparison: {conclusion}: {_named(head)} against {_named(base)}"
+    yield Paragraph(headline, _TONES[conclusion])
+    rates = {"recall": comparison.recall, "FPR": comparison.fpr}
+    tested = any(rate.p_value is not None for rate in rates.values())
+    rows = [
+        [name, figure(rate.base), figure(rate.head), *_change(rate)]
+        + [f"{rate.fixed:,}", f"{rate.regressed:,}"]
+        + [figure(rate.p_value)] * tested
+        for name, rate in rates.items()
+        if rate.units
+    ]
+    flips = ("only head", "only base") if comparison.rivals else ("fixed", "regressed")
+    header = ["", "base", "head", "change", "95% interval", *flips] + ["p"] * tested
+    if rows:
+        yield ReportTable("", header, rows)
 
 
-def explanation(comparison: Comparison) -> Iterator[str]:
+def _named(side: Side) -> str:
+    return f"{side.name or side.run} ({side.scanner})"
+
+
+def _change(rate: RateChange) -> tuple[str, str]:
+    """The change, and its interval."""
+    delta = UNDEFINED if rate.delta is None else f"{rate.delta:+.3f}"
+    return delta, UNDEFINED if rate.low is None else f"{rate.low:+.3f} to {rate.high:+.3f}"
+
+
+def _effort(assessment: Assessment) -> Iterator[Fact]:
+    """What a scan takes on each side, over the units that both runs have."""
+    assert assessment.baseline is not None
+    runs: tuple[Run, Run] = assessment.baseline, assessment.run
+    shared = set.intersection(*({row.unit.id for row in run.rows} for run in runs))
+    sides = [per_scan([row for row in run.rows if row.unit.id in shared]) for run in runs]
+    if any(side.seconds is not None for side in sides):
+        times = ("unknown" if it.seconds is None else duration(it.seconds) for it in sides)
+        yield Fact("Time", f"{' -> '.join(times)} for the median scan")
+    if any(side.cost for side in sides):
+        costs = ("unknown" if it.cost is None else dollars(1000 * it.cost) for it in sides)
+        yield Fact("Cost", f"{' -> '.join(costs)} for 1,000 fresh scans")
+
+
+def qualifiers(comparison: Comparison) -> Iterator[Fact]:
     """What the conclusion rests on, and what the reader should know before believing it."""
-    if not comparison.compared:
-        yield f"Nothing could be compared on {counted(comparison.paired, 'paired unit')}."
-    else:
+    yield from _pairing(comparison)
+    yield from _noise(comparison)
+    yield from _unscored(comparison)
+    yield from _own_rates(comparison)
+    yield from (Fact("Holdout", _carry_over(each)) for each in comparison.carry_over)
+    if comparison.drift:
+        kinds = [
+            f"{counted(each.units, f'{each.label} unit')} from {each.base} to {each.head}"
+            for each in comparison.drift
+        ]
+        doubt = ", and some may be noise" if comparison.noisy else ""
+        text = f"{first_few(kinds)}. The rates do not count these{doubt}."
+        yield Fact("Below the line", text, "warn")
+    if (more := comparison.more_scans) and comparison.rivals:
+        yield Fact("To settle it", f"Roughly {more // 2:,} more units.")
+    elif more:
+        yield Fact("To settle it", f"Roughly {more:,} more scans, half in each run.")
+
+
+def _pairing(comparison: Comparison) -> Iterator[Fact]:
+    if comparison.compared:
         shares = " and ".join(
             f"{each.compared:,} of {each.expected:,} {'positive' if each.positive else 'negative'}"
             for each in comparison.paired_by_class
         )
-        yield f"Paired {shares} baseline units. {_noise(comparison)}"
+        yield Fact("Paired", f"{shares} baseline units.")
+    else:
+        units = counted(comparison.paired, "paired unit")
+        yield Fact("Paired", f"Nothing could be compared on {units}.", "warn")
+    for name, cause in _UNPAIRED.items():
+        if ids := getattr(comparison.unpaired, name):
+            text = f"{counted(len(ids), 'unit')} {cause}: {first_few(ids, 1)}"
+            yield Fact("Not paired", text, "warn")
+    if comparison.paired_by_id:
+        units = counted(comparison.paired_by_id, "unit")
+        yield Fact("No digest", f"{units} paired by id alone.")
+    if comparison.repeats_compared:
+        scans = counted(comparison.repeats_compared, "scan")
+        yield Fact("Repeats", f"The runs differ in repeats, so {scans} of each unit is compared.")
+    if comparison.retries_differ:
+        yield Fact(
+            "Retry",
+            "A retry holds only units that went wrong before. It cannot show what else broke, and "
+            "luck alone improves a noisy scanner on them. Scan all the units to judge a change.",
+            "warn",
+        )
+    for who, side in (("base", comparison.base), ("head", comparison.head)):
+        if side.unfinished:
+            text = f"The {who} has not finished. Continue it with --skillbench-resume={side.run}."
+            yield Fact("Unfinished", text, "warn")
+
+
+def _noise(comparison: Comparison) -> Iterator[Fact]:
+    if comparison.compared:
+        yield Fact("Test", _test(comparison))
     words = _words(comparison)
     for name, rate in (("Recall", comparison.recall), ("False alarms", comparison.fpr)):
         if 0 < rate.families_fixed + rate.families_regressed < rate.fixed + rate.regressed:
-            yield (
-                f"{name}, with each family counted once: {rate.families_fixed:,} {words.gained}, "
-                f"{rate.families_regressed:,} {words.lost}."
-            )
+            counts = f"{rate.families_fixed:,} {words.gained}, {rate.families_regressed:,}"
+            text = f"{name}, with each family counted once: {counts} {words.lost}."
+            yield Fact("Families", text)
         if rate.replayed_net and comparison.noisy:
-            yield _certain_part(name, rate)
-    yield from _own_rates(comparison)
-    if comparison.unrecorded:
-        yield (
-            f"Left out for want of a live call: {counted(comparison.unrecorded, 'unit')}. What "
-            "the scanner asks about them has changed, or their recordings are not here."
-        )
-    if comparison.base.unscored or comparison.head.unscored > comparison.unrecorded:
-        rule = "The head does not fail significantly more, so these are left out"
-        if comparison.failures_count:
-            rule = "The head's count as wrong, and the base's earn no credit"
-        yield (
-            f"Unscored scans: {comparison.base.unscored:,} in the base, "
-            f"{comparison.head.unscored:,} in the head. {rule}."
-        )
+            yield Fact("Replay", _certain_part(name, rate))
     if comparison.shared and not (comparison.deterministic or comparison.rivals):
-        yield (
+        yield Fact(
+            "Reuse",
             f"The runs share {counted(comparison.shared, 'scan')} through reuse, which is no "
-            "evidence about noise. Scan again with --skillbench-fresh to measure it."
+            "evidence about noise. Scan again with --skillbench-fresh to measure it.",
         )
     if suspects := comparison.suspects:
-        units = ", ".join(f"{it.id} ({' '.join(_change(it)[2:])})" for it in suspects)
-        yield f"These regressed as a rule newly fired or vanished, which may be noise: {units}."
-    if comparison.more_scans and comparison.rivals:
-        yield f"Roughly {comparison.more_scans // 2:,} more units would settle it."
-    elif comparison.more_scans:
-        yield f"Roughly {comparison.more_scans:,} more scans, half in each run, would settle it."
-    yield from comparison.notes
+        units = ", ".join(f"{it.id} ({' '.join(_rules(it))})" for it in suspects)
+        text = f"These regressed as a rule newly fired or vanished, which may be noise: {units}."
+        yield Fact("Rules changed", text, "warn")
+    if comparison.confirmed:
+        units = first_few(comparison.confirmed)
+        text = f"gave the same flip and the same change of rules on {units}, so that is no noise."
+        yield Fact("Rescans", text)
+    if comparison.did_not_repeat and comparison.deterministic:
+        units = first_few(comparison.did_not_repeat)
+        text = f"The regression of {units} did not repeat on a rescan. {_IF_NOISY}"
+        yield Fact("Unsteady", text, "warn")
+    if comparison.repeats_disagree:
+        text = f"Repeats disagree, so the scanner is treated as noisy. {_IF_NOISY}"
+        yield Fact("Unsteady", text, "warn")
+    if comparison.unsteady_on_replay:
+        yield Fact(
+            "Unsteady",
+            "The same build gave different verdicts on the same answers from the model, so "
+            "replayed scans are treated as noisy too.",
+            "warn",
+        )
 
 
-def _noise(comparison: Comparison) -> str:
+def _test(comparison: Comparison) -> str:
     if comparison.rivals:
-        return "An exact test by family says whether the gap carries to other skills."
+        return (
+            "An exact test by family says whether the gap carries to other skills. Rivals have no "
+            "implicit gate."
+        )
     if comparison.deterministic:
         return "Both runs are deterministic, so every flip is real."
     if not comparison.replayed:
@@ -187,6 +252,23 @@ def _noise(comparison: Comparison) -> str:
     said = f"{counted(comparison.replayed, 'scan')} replayed the base's own answers"
     rest = f" A change in the other {comparison.noisy:,} must pass an exact test."
     return f"{said}, so every flip there is real.{rest * bool(comparison.noisy)}"
+
+
+def _unscored(comparison: Comparison) -> Iterator[Fact]:
+    base, head = comparison.base, comparison.head
+    if comparison.unrecorded:
+        yield Fact(
+            "Left out",
+            f"for want of a live call: {counted(comparison.unrecorded, 'unit')}. What the "
+            "scanner asks about them has changed, or their recordings are not here.",
+            "warn",
+        )
+    if base.unscored or head.unscored > comparison.unrecorded:
+        rule = "The head does not fail significantly more, so these are left out"
+        if comparison.failures_count:
+            rule = "The head's count as wrong, and the base's earn no credit"
+        counts = f"{base.unscored:,} in the base, {head.unscored:,} in the head"
+        yield Fact("Unscored", f"{counts}. {rule}.")
 
 
 def _certain_part(name: str, rate: JudgedChange) -> str:
@@ -199,8 +281,8 @@ def _certain_part(name: str, rate: JudgedChange) -> str:
     return f"{said}."
 
 
-def _own_rates(comparison: Comparison) -> Iterator[str]:
-    """A reader who sees two figures for one run must be told why."""
+def _own_rates(comparison: Comparison) -> Iterator[Fact]:
+    """Says why a rate here differs from that in the run's own report."""
     differing = [
         f"the {who}'s {name} is {figure(own)}"
         for who, side in (("base", comparison.base), ("head", comparison.head))
@@ -225,170 +307,95 @@ def _own_rates(comparison: Comparison) -> Iterator[str]:
         "take as many repeats from each run": "repeats" in differs,
     }
     why = ", and ".join(cause for cause, holds in causes.items() if holds)
-    yield f"In its own report, {' and '.join(differing)}. The rates here {why}."
+    text = f"In its own report, {' and '.join(differing)}. The rates here {why}."
+    yield Fact("Own rates", text)
 
 
-def named(side: Side) -> str:
-    return f"{side.name or side.run} ({side.scanner})"
+def _carry_over(found: CarryOver) -> str:
+    dev, held = found.dev, found.holdout
+    gain = "The gain in recall" if found.metric == "recall" else "The fall in false alarms"
+    if not held.compared:
+        return f"{gain} is unproven: no held-out unit of that class was compared. Scan them too."
+    counts = f"{held.fixed:,} of {held.wrong:,} held out"
+    if dev.wrong:
+        counts = f"{dev.fixed:,} of {dev.wrong:,} in sight and {counts}"
+    counts = f"Of the families that the base got wrong, it fixes {counts}"
+    if held.regressed:
+        counts += f", and it breaks {counted(held.regressed, 'held-out one')}"
+    chance = p_value(found.p_value)
+    return {
+        "yes": f"{gain} carries over to the holdout. {counts}.",
+        "partly": f"{gain} carries over to the holdout in part. {counts} ({chance}).",
+        "no": f"{gain} does not carry over to the holdout. {counts} ({chance}).",
+        "unproven": f"{gain} is unproven on the holdout. {counts}.",
+        "nothing_to_fix": f"{gain} cannot be checked: the holdout had nothing to fix.",
+    }[found.answer]
 
 
-def _rate_parts(rate: JudgedChange, words: _Words) -> Iterator[str]:
-    yield f"{figure(rate.base)} -> {figure(rate.head)}"
-    yield _delta(rate)
-    yield f"{rate.fixed:,} {words.gained}, {rate.regressed:,} {words.lost}"
-    if rate.p_value is not None:
-        yield "p<0.001" if rate.p_value < 0.001 else f"p={rate.p_value:.3f}"
-
-
-def _delta(rate: RateChange) -> str:
-    interval = "" if rate.low is None else f" [{rate.low:+.3f}, {rate.high:+.3f}]"
-    return f"{rate.delta:+.3f}{interval}"
-
-
-def rivalry(rivals: Rivals, base: Side, head: Side) -> Iterator[str]:
+def _rivalry(comparison: Comparison) -> Iterator[Fact]:
+    """What two scanners catch apart, and would do together."""
+    if not (rivals := comparison.rivals):
+        return
     if rivals.either_flags.recall:
-        yield (
-            f"Caught by both: {rivals.both:,}. Only by {base.scanner}: {rivals.only_base:,}. "
-            f"Only by {head.scanner}: {rivals.only_head:,}. By neither: {rivals.neither:,}."
+        counts = (
+            f"both {rivals.both:,}",
+            f"only {comparison.base.scanner} {rivals.only_base:,}",
+            f"only {comparison.head.scanner} {rivals.only_head:,}",
+            f"neither {rivals.neither:,}",
         )
-    yield f"Together, if either flags: {_together(rivals.either_flags)}."
-    yield f"Together, if both must flag: {_together(rivals.both_flag)}."
+        yield Fact("Caught by", counts)
+    for name, both in (
+        ("If either flags", rivals.either_flags),
+        ("If both must", rivals.both_flag),
+    ):
+        rates = (("recall", both.recall), ("FPR", both.fpr))
+        yield Fact(name, [f"{metric} {with_interval(rate)}" for metric, rate in rates if rate])
 
 
-def _together(together: Together) -> str:
-    rates = (("recall", together.recall), ("fpr", together.fpr))
-    return ", ".join(f"{name} {with_interval(rate)}" for name, rate in rates if rate) or UNDEFINED
-
-
-def _change(change: Change) -> list[str]:
-    rules = [*(f"+{rule}" for rule in change.appeared), *(f"-{rule}" for rule in change.vanished)]
-    return [change.id, f"{change.base} -> {change.head}", *abridged(rules, SHOWN)]
-
-
-def _rule(rule: RuleChange) -> list[str]:
-    counts = rule.model_dump(exclude={"rule"}).items()
-    return [rule.rule, *(key.replace("_on_", f" on {n:,} ") for key, n in counts if n)]
-
-
-def _moved_facets(facets: Sequence[FacetChange]) -> list[list[str]]:
-    moved = [
-        (abs(rate.fixed - rate.regressed), [f"{each.facet}={each.value}", f"{name} {_delta(rate)}"])
-        for each in facets
-        for name, rate in (("recall", each.recall), ("fpr", each.fpr))
-        if rate.delta
-    ]
-    return [parts for _, parts in sorted(moved, key=lambda item: -item[0])]
-
-
-def _listed(
-    title: str,
-    items: Sequence[_Item],
-    describe: Callable[[_Item], list[str]],
-    width: int,
-    shown: int,
-) -> list[Line]:
-    if not items:
-        return []
+def _listed(title: str, items: Sequence[Fact], shown: int) -> Sequence[Block]:
     count = f"{len(items):,}" if len(items) <= shown else f"{shown:,} of {len(items):,}"
-    lines = [Line(clipped(f"  {title} ({count}):", width))]
-    for parts in map(describe, items[:shown]):
-        first, *rest = packed(parts, width - 2, lead="    ", gap="  ")
-        lines += [first, *(Line(f"  {line.text}") for line in rest)]
-    return lines
+    return facts(*items[:shown], title=f"{capital(title)} ({count})", folded=True)
 
 
-def against_baseline(comparison: Comparison) -> Iterator[Block]:
-    base, head, conclusion = comparison.base, comparison.head, comparison.conclusion
-    headline = f"{conclusion.capitalize()}: {named(head)} against {named(base)}."
-    yield Paragraph(headline, _TONES.get(conclusion, "warn"))
-    rates = {"Recall": comparison.recall, "False-positive rate": comparison.fpr}
-    tested = any(rate.p_value is not None for rate in rates.values())
-    rows = [
-        [name, *_rate(rate)] + [figure(rate.p_value)] * tested
-        for name, rate in rates.items()
-        if rate.units
-    ]
-    if rows:
-        yield ReportTable("", ["Rate", *_rate_header(comparison)] + ["p"] * tested, rows)
-    if drift := _drift(comparison):
-        yield Paragraph(f"Below the line: {drift}", "warn")
-    rivals = rivalry(comparison.rivals, base, head) if comparison.rivals else ()
-    yield Bullets([*explanation(comparison), *rivals])
-    yield from (table for table in _details(comparison) if table.rows)
+def _units(title: str, changes: Sequence[Change], shown: int) -> Sequence[Block]:
+    units = [Fact(it.id, [f"{it.base} -> {it.head}", *_rules(it)]) for it in changes]
+    return _listed(title, units, shown)
 
 
-def _rate_header(comparison: Comparison) -> tuple[str, ...]:
-    return (*_RATE_HEADER, *map(capital, _words(comparison)))
+def _rules(change: Change) -> list[str]:
+    """Those that appeared, after a plus, and those that vanished, after a minus."""
+    rules = [*(f"+{rule}" for rule in change.appeared), *(f"-{rule}" for rule in change.vanished)]
+    return abridged(rules, _RULES_SHOWN)
 
 
-def _rate(rate: RateChange) -> tuple[str, ...]:
-    delta = UNDEFINED if rate.delta is None else f"{rate.delta:+.3f}"
-    span = UNDEFINED if rate.low is None else f"{rate.low:+.3f} to {rate.high:+.3f}"
-    flips = f"{rate.fixed:,}", f"{rate.regressed:,}"
-    return figure(rate.base), figure(rate.head), delta, span, *flips
-
-
-def _details(comparison: Comparison) -> Iterator[ReportTable]:
-    for title, changes in _flips(comparison):
-        yield _changes(title, changes, comparison)
-    yield ReportTable(
-        "Rules on those units",
-        (
-            "Rule",
-            "Appeared on fixed",
-            "Vanished on fixed",
-            "Appeared on regressed",
-            "Vanished on regressed",
-        ),
-        [
-            (
-                rule.rule,
-                f"{rule.appeared_on_fixed:,}",
-                f"{rule.vanished_on_fixed:,}",
-                f"{rule.appeared_on_regressed:,}",
-                f"{rule.vanished_on_regressed:,}",
-            )
-            for rule in comparison.rules
-            if not comparison.rivals
-        ],
-        folded=True,
+def _rule(rule: RuleChange) -> Fact:
+    counts = (
+        ("appeared", rule.appeared_on_fixed, "fixed"),
+        ("appeared", rule.appeared_on_regressed, "regressed"),
+        ("vanished", rule.vanished_on_fixed, "fixed"),
+        ("vanished", rule.vanished_on_regressed, "regressed"),
     )
-    yield _changes(_drift_title(comparison), comparison.drifted, comparison)
+    return Fact(
+        rule.rule, [f"{verb} on {count:,} {units}" for verb, count, units in counts if count]
+    )
+
+
+def _moved_facets(comparison: Comparison) -> list[Fact]:
+    """These only describe: the conclusion rests on the two overall rates."""
     moved = [
-        (f"{each.facet}={each.value}", name, *_rate(rate))
+        (f"{each.facet}={each.value}", name, rate)
         for each in comparison.facets
         for name, rate in (("recall", each.recall), ("FPR", each.fpr))
         if rate.fixed or rate.regressed
     ]
-    note = "Facets only describe: the conclusion rests on the two overall rates."
-    header = ("Facet", "Rate", *_rate_header(comparison))
-    yield ReportTable("Changes by facet", header, moved, 2, note, folded=True)
-    set_up = [(d.what, d.base or "none", d.head or "none") for d in comparison.differences]
-    yield ReportTable("Differences in set-up", ("What", "Base", "Head"), set_up, 3, folded=True)
-    left_out = [
-        (unit, cause)
-        for name, cause in UNPAIRED.items()
-        for unit in getattr(comparison.unpaired, name)
-    ]
-    title = f"{counted(len(left_out), 'unit')} not paired"
-    yield ReportTable(title, ("Unit", "Cause"), left_out, 2, folded=True)
-
-
-def _changes(verb: str, changes: Sequence[Change], comparison: Comparison) -> ReportTable:
-    rows = [
-        (
-            each.id,
-            each.label.value,
-            each.base,
-            each.head,
-            *map(", ".join, (each.appeared, each.vanished)),
+    moved.sort(key=lambda each: -abs(each[2].fixed - each[2].regressed))
+    return [
+        Fact(
+            facet,
+            [
+                f"{name} {figure(rate.base)} -> {figure(rate.head)}",
+                "{} ({})".format(*_change(rate)),
+            ],
         )
-        for each in changes
+        for facet, name, rate in moved
     ]
-    rules = ("Rules that appeared", "Rules that vanished")
-    if comparison.rivals:
-        rules = ("The head's rules", "The base's rules")
-    header = ("Unit", "Label", "Base", "Head", *rules)
-    return ReportTable(
-        f"{counted(len(rows), 'unit')} {verb}", header, rows, len(header), folded=True
-    )

@@ -4,7 +4,7 @@
 one table as CSV or JSON. Each escapes the text in its own way.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
@@ -191,6 +191,8 @@ class Section:
     title: str
     """May be empty."""
     blocks: Sequence[Block]
+    folded: bool = False
+    """On a page, it stays closed until the reader opens it."""
     is_subsection: bool = False
 
 
@@ -213,7 +215,7 @@ class Document:
     footer: str = ""
 
 
-def sections(*titled: tuple[str, Iterable[Block]]) -> list[Section]:
+def sections(*titled: tuple[str, Iterable[Block]], folded: Collection[str] = ()) -> list[Section]:
     """A section for each title and its blocks, leaving out those with no block."""
-    every = (Section(title, list(blocks)) for title, blocks in titled)
+    every = (Section(title, list(blocks), title in folded) for title, blocks in titled)
     return [section for section in every if section.blocks]

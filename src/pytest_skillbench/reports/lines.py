@@ -99,7 +99,8 @@ def _block(block: Block, width: int) -> Iterable[Line]:
 def _facts(facts: Sequence[Fact], width: int) -> Iterator[Line]:
     """The values start in one column. A name that is too long for it has a line of its own."""
     names = [printable(fact.name) for fact in facts]
-    column = max((n for n in map(cell_len, names) if n <= width // 3), default=0) + len(_GAP)
+    column = max((n for n in map(cell_len, names) if n <= width // 3), default=0)
+    column += len(_GAP) if any(names) else 0
     for name, fact in zip(names, facts, strict=True):
         style = _STYLES[fact.tone]
         if cell_len(name) > width // 3:

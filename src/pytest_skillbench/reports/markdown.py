@@ -29,6 +29,7 @@ MAX_LENGTH = 65_536
 
 _ROW_LIMITS = (40, 20, 10, 5)
 _CASES_SHOWN = 10
+_FACTS_KEPT = 25  # enough for how a run was made, where each row matters
 _MAX_TEXT = 1000
 _CUT = "_The rest does not fit in a comment. The HTML report has it all._"
 # A forge turns these into links, mentions and emoji, escaped or not, except inside a code span.
@@ -150,8 +151,7 @@ def markdown_table(table: ReportTable, escape: Callable[[str], str] = inline) ->
 
 
 def _table(table: ReportTable, limit: int) -> str:
-    # A list of names and values is short, and each of its rows matters.
-    rows = table.rows[:limit] if table.header else table.rows
+    rows = table.rows[: limit if table.header else max(limit, _FACTS_KEPT)]
     parts = [markdown_table(replace(table, rows=rows), escaped)]
     if len(rows) < len(table.rows):
         parts.append(f"The first {len(rows)} of {len(table.rows):,}. The HTML report has them all.")

@@ -16,7 +16,6 @@ from pytest_skillbench.reports.wording import (
     how_to_scan_excluded,
     interval,
     no_rule,
-    remedies,
 )
 from pytest_skillbench.store.loading import Quotes
 
@@ -52,7 +51,6 @@ def next_steps(
         advice[0] = f"Of the units in sight: {advice[0]}"
     steps = [
         *_on_failures(assessment),
-        *remedies(assessment),
         *advice,
         *_on_certainty(assessment),
     ]

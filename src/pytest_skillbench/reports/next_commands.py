@@ -8,6 +8,7 @@ from pathlib import Path
 from pytest_skillbench.analysis.assessment import Assessment
 from pytest_skillbench.model.run import is_opaque
 from pytest_skillbench.model.scan import Outcome, Scored
+from pytest_skillbench.reports.document import Fact
 
 
 def command(*words: str, db: Path | None) -> str:
@@ -20,8 +21,22 @@ def unit_command(name: str, unit_id: str, *options: str, db: Path | None) -> str
     return command(name, unit_id, *options, db=db)
 
 
-def next_commands(shown: Assessment, db: Path | None) -> Iterator[tuple[str, str]]:
+def next_commands(shown: Assessment, db: Path | None) -> list[Fact]:
     """What each is for, and the command."""
+    looks = (Fact(name, text, verbatim=True) for name, text in _closer_looks(shown, db))
+    return [*compare_in_full(shown, db), *looks]
+
+
+def compare_in_full(shown: Assessment, db: Path | None) -> Iterator[Fact]:
+    if shown.comparison and shown.baseline:
+        file, here = shown.baseline.scorecard, Path.cwd()
+        if file and file.is_relative_to(here):
+            file = file.relative_to(here)
+        runs = str(file or shown.baseline.info.id), shown.run.info.id
+        yield Fact("In full", command("compare", *runs, db=db), verbatim=True)
+
+
+def _closer_looks(shown: Assessment, db: Path | None) -> Iterator[tuple[str, str]]:
     info = shown.run.info
     if info.ending.voided or info.status.unfinished:  # the next step is to run it again
         return

@@ -1,20 +1,22 @@
-"""The phrases that the terminal summary and the written reports share."""
+"""Figures, amounts and names as text, the same wherever they are shown."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import compress
+from collections.abc import Mapping
 
-from pytest_skillbench.analysis.assessment import Assessment, RankedRun
-from pytest_skillbench.analysis.context import FIXED_FPR, Curves, flag_everything
+from pytest_skillbench.analysis.assessment import Assessment
 from pytest_skillbench.analysis.metrics import Rate, RateEstimate
 from pytest_skillbench.analysis.spending import Total
-from pytest_skillbench.model.run import Run, RunInfo, Status
-from pytest_skillbench.model.scan import Outcome, remedy_for
+from pytest_skillbench.model.run import Run, RunInfo
+from pytest_skillbench.model.scan import remedy_for
 from pytest_skillbench.model.text import counted, dollars, first_few
 from pytest_skillbench.model.unit import AS_PUBLISHED, Label
-from pytest_skillbench.reports.hints import profile_hints
+from pytest_skillbench.reports.document import UNDEFINED as UNDEFINED
 
-UNDEFINED = "n/a"
-RANK_IS_NO_TEST = "A rank is not a test: skillbench compare says whether a gap is real."
+# These change verdicts through no fault of the unit, so each has a line of its own.
+EXPLAINED_CAVEATS = {
+    "osv_off": "no OSV look-ups, so SAFE becomes CAUTION",
+    "verdict_from_severity": "the report has no verdict, so its highest severity decides",
+}
+SHORT_NAMES = {"recall": "recall", "fpr": "FPR"}
 METRIC_NAMES = {
     "recall": "recall",
     "fpr": "false-positive rate",
@@ -23,11 +25,6 @@ METRIC_NAMES = {
     "accuracy": "accuracy",
     "mcc": "MCC",
     "right_reason": "right reason",
-}
-# These change verdicts through no fault of the unit, so the summary never cuts them from its list.
-EXPLAINED_CAVEATS = {
-    "osv_off": "no OSV look-ups, so SAFE becomes CAUTION",
-    "verdict_from_severity": "the report has no verdict, so its highest severity decides",
 }
 
 
@@ -51,61 +48,6 @@ def with_interval(rate: Rate | RateEstimate | None) -> str:
     if rate is None or rate.value is None:
         return UNDEFINED
     return f"{figure(rate.value)} ({interval(rate)})"
-
-
-def rate_table(assessment: Assessment, *, beside_flag_all: bool = True) -> list[list[str]]:
-    """The headline rates, below a header. A column that would add nothing is left out."""
-    whole, floor = assessment.whole, flag_everything(assessment.whole)
-    table = [["", "value", "95% interval", "worst case", "flag everything"]]
-    # With one class alone, most metrics do not exist.
-    for metric in [*filter(whole.in_scope, METRIC_NAMES)] or ["recall"]:
-        rate = assessment.rates[metric]
-        flagging = figure(floor[metric]) if metric in floor else ""
-        name = METRIC_NAMES[metric]
-        table.append([name, figure(rate.value), interval(rate), figure(rate.worst), flagging])
-    wanted = (True, True, True, whole.unscored > 0, beside_flag_all and whole.in_scope("f1"))
-    return [list(compress(row, wanted)) for row in table]
-
-
-def field_precision(assessment: Assessment) -> str:
-    """Empty if there is none."""
-    precision = assessment.precision_at_prevalence
-    if precision.low is None:
-        return ""
-    said = with_interval(precision)
-    if precision.value is None:
-        said = f"from {interval(precision)}"
-    share, positives = f"{assessment.prevalence * 100:g}%", positives_name(assessment.run.info)
-    return f"{said} if {share} of units were {positives}"
-
-
-def score_figures(assessment: Assessment, curves: Curves) -> str:
-    text = f"ROC area {figure(curves.roc_auc)}, PR area {figure(curves.pr_auc)}"
-    # With fewer negative units, one false alarm is already past the fixed rate.
-    if curves.negatives / assessment.run.info.experiment.repeats >= 1 / FIXED_FPR:
-        text += f", recall {figure(curves.recall_at_fixed_fpr)} at {FIXED_FPR:.0%} FPR"
-    return f"{text}, from {curves.positives:,} positive and {curves.negatives:,} negative scans"
-
-
-def three_way_figures(assessment: Assessment) -> dict[str, str]:
-    """The official scorer gives 0 for a share of nothing, which would read as a failure."""
-    official = assessment.three_way
-    malicious, normal = (official.per_label[word].support for word in ("malicious", "normal"))
-    shares = {
-        "accuracy": (official.accuracy, official.covered),
-        "macro F1": (official.macro_f1, official.covered),
-        "malicious recall": (official.malicious_recall, malicious),
-        "non-normal recall": (official.non_normal_recall, official.covered - normal),
-        "coverage": (official.coverage, official.total_ground_truth),
-    }
-    return {name: figure(share if of else None) for name, (share, of) in shares.items()}
-
-
-def retries(run: Run) -> str:
-    """Empty if there were none."""
-    if not run.replaced:
-        return ""
-    return f"{counted(len(run.replaced), 'failed scan')}; only each unit's last try is counted"
 
 
 def commit(sha: str, dirty: bool | None) -> str:
@@ -176,137 +118,12 @@ def scope(assessment: Assessment) -> str:
     return text
 
 
-def shared_scope(placings: Sequence[RankedRun]) -> str:
-    shared = placings[0].shared
-    whole = max(placing.own.run.info.scope.corpus_units for placing in placings)
-    return (
-        f"{len(placings)} runs on the {counted(shared.units, 'unit')} that they share "
-        f"({by_label(shared.labels)}), of {whole:,} in the corpus"
-    )
-
-
-def run_names(placings: Sequence[RankedRun]) -> list[str]:
-    """Each run's scanner, with its name or id where that is needed to tell runs apart."""
-    infos = [placing.own.run.info for placing in placings]
-    names = [scanner_name(info) + (f" ({info.name})" if info.name else "") for info in infos]
-    return [
-        name if names.count(name) == 1 else f"{name} {info.id}"
-        for name, info in zip(names, infos, strict=True)
-    ]
-
-
-def notices(assessment: Assessment) -> list[str]:
-    """What a reader must know before believing the figures."""
-    info = assessment.run.info
-    said = [_ending(assessment)]
-    if info.ending.voided:
-        said.insert(0, f"Void, so these figures prove nothing: {info.ending.voided.rstrip('.')}.")
-    if info.scope.retry_of:
-        said.append(
-            f"Biased subset: only the units that run {info.scope.retry_of} got wrong or did not "
-            "score. These are not the scanner's rates on the corpus."
-        )
-    if info.scope.shard:
-        index, shards = info.scope.shard
-        said.append(f"Shard {index} of {shards}: merge the shards for the figures of the whole.")
-    said += [_corrections(assessment), *_holdout_gaps(assessment)]
-    if not info.experiment.blind:
-        said.append("Unblinded: the scanner saw original names and files, which may show labels.")
-    if assessment.presumed:
-        said.append(
-            f"Presumed labels: {counted(assessment.presumed, 'unit')} with no label but that of "
-            "the collection."
-        )
-    said += profile_hints(assessment)
-    said.append(_missing_class(assessment))
-    said += info.provenance.warnings
-    # One that starts with an option is about the command line.
-    said += [it if it.startswith("--") else f"Corpus warning: {it}" for it in info.corpus.warnings]
-    return [notice for notice in said if notice]
-
-
-def _corrections(assessment: Assessment) -> str | None:
-    if not (corrected := assessment.corrected):
-        as_published = assessment.run.info.corpus.as_published
-        return "Published labels: the corrections are set aside." if as_published else None
-    published = corrected.published
-    rates = []
-    for metric, name in (("recall", "recall"), ("fpr", "FPR")):
-        if published.in_scope(metric):
-            rate = published.rate(metric)
-            worst = "" if rate.worst == rate.value else f" (worst case {figure(rate.worst)})"
-            rates.append(f"{name} {figure(rate.value)}{worst}")
-    return (
-        f"Corrections: {counted(corrected.relabelled, 'unit')} relabelled, "
-        f"{corrected.excluded:,} excluded. On the published labels: {', '.join(rates)}."
-    )
-
-
 def how_to_scan_excluded(info: RunInfo) -> str:
     return f"To scan the excluded units too, name {info.corpus.name}{AS_PUBLISHED} as the corpus"
 
 
-def _holdout_gaps(assessment: Assessment) -> Iterator[str]:
-    if not (holdout := assessment.holdout):
-        return
-    carried = assessment.comparison.carry_over if assessment.comparison else ()
-    if any(each.answer == "no" for each in carried):
-        yield "The gain over the baseline does not carry over to the holdout."
-    for gap in holdout.gaps:
-        dev, held_out = (
-            figure(part.rate(gap.metric).value) for part in (holdout.dev, holdout.held_out)
-        )
-        yield (
-            f"Fitted to the units in sight: {METRIC_NAMES[gap.metric]} is {dev} on them and "
-            f"{held_out} on the holdout, a gap too wide for luck ({p_value(gap.p_value)}). On new "
-            "skills, expect the holdout's figure."
-        )
-
-
 def p_value(value: float) -> str:
     return "p<0.001" if value < 0.001 else f"p={value:.3f}"
-
-
-def _ending(assessment: Assessment) -> str | None:
-    info, planned = assessment.run.info, assessment.whole.planned
-    done = f"{planned - assessment.outcomes[Outcome.NOT_SCANNED]:,} of {planned:,} scans"
-    if info.status is Status.STOPPED_EARLY:
-        decided = ", ".join(
-            f"{decision.gate} {'passed' if decision.passed else 'failed'}"
-            for decision in info.ending.early_decisions
-        )
-        return (
-            f"Stopped early, after {done}"
-            + (f", once a sequential test had decided: {decided}. " if decided else ". ")
-            + "Rates are rough, and worst cases count the skipped units as wrong."
-        )
-    if info.status is Status.INTERRUPTED:
-        # A void run's own notice has given the cause.
-        reason = (
-            f": {info.ending.stop_reason.rstrip('.')}"
-            if info.ending.stop_reason and not info.ending.voided
-            else ""
-        )
-        return f"Interrupted after {done}{reason}."
-    return f"Still running, at {done}." if info.status is Status.RUNNING else None
-
-
-def _missing_class(assessment: Assessment) -> str | None:
-    whole, info = assessment.whole, assessment.run.info
-    if bool(whole.positives) == bool(whole.negatives) or whole.planned == 1:
-        return None
-    absent, rate, flagging = "benign", "recall", "everything"
-    if whole.negatives:
-        absent, rate, flagging = "malicious", f"the {METRIC_NAMES['fpr']}", "nothing"
-    notice = (
-        f"No {absent} unit is in scope, so only {rate} is measured. A scanner that flags "
-        f"{flagging} would look perfect."
-    )
-    for option in info.scope.filters:
-        if option.startswith("-k"):
-            expression = option.removeprefix("-k").strip(" =").strip("'\"")
-            return f'{notice} For the other rates, use -k "{expression} or {absent}".'
-    return notice
 
 
 def no_rule(routine: str) -> str:

@@ -184,12 +184,12 @@ class TestRepeats:
         runs = runs_of(*(sides(30, story) for story in stories), deterministic=False)
         comparison = compare(*(reversed(runs) if flip else runs))
         assert (comparison.conclusion, comparison.recall.delta) == ("inconclusive", 0)
-        assert "differ in repeats" in comparison.notes[0]
+        assert comparison.repeats_compared == 1
 
     def test_that_disagree_overrule_a_profile_that_says_deterministic(self):
         comparison = steady(sides(1, "RR>RW"), sides(9, "RR>RR"))
         assert (comparison.conclusion, comparison.deterministic) == ("inconclusive", False)
-        assert "Repeats disagree" in comparison.notes[0]
+        assert comparison.repeats_disagree
 
 
 class TestReuse:
@@ -216,4 +216,4 @@ def test_a_noisy_retry_of_the_wrong_units_proves_nothing():
     retry = head.with_info(scope=Scope(corpus_units=500, retry_of=base.info.id))
     comparison = compare(base, retry)
     assert (comparison.conclusion, comparison.more_scans) == ("inconclusive", None)
-    assert "A retry" in comparison.notes[0]
+    assert comparison.retries_differ

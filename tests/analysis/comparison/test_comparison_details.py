@@ -39,7 +39,7 @@ def test_a_unit_that_the_head_rejects_cannot_slip_out_of_the_pairing():
     head = make_run([with_digest(make_row("a", "malicious", "rejected"), None)])
     comparison = compare(base, head)
     assert comparison.conclusion == "worse"
-    assert "by id alone" in comparison.notes[0]
+    assert comparison.paired_by_id == comparison.paired > 0
 
 
 def test_a_new_label_is_not_a_fix():

@@ -7,7 +7,7 @@ import pytest
 from pytest_skillbench.analysis.assessment import assess
 from pytest_skillbench.analysis.comparison import compare
 from pytest_skillbench.model.scan import Effort, Failed, Outcome
-from pytest_skillbench.reports.comparison import explanation
+from pytest_skillbench.reports.comparison import qualifiers
 from pytest_skillbench.reports.scorecard import scorecard_text
 from pytest_skillbench.store.scorecard_reader import read_scorecard
 from support.comparing import runs_of, sides, with_scanner
@@ -77,7 +77,9 @@ def test_the_conclusion_is_the_same_from_runs_and_from_scorecards(groups, conclu
 
 
 def test_a_loss_that_luck_has_covered_is_explained():
-    said = " ".join(explanation(compare(*edited(replayed(1, "R>W"), live(4, "W>R")))))
+    said = " ".join(
+        it.text for it in qualifiers(compare(*edited(replayed(1, "R>W"), live(4, "W>R"))))
+    )
     assert "101 scans replayed the base's own answers" in said
     assert "A change in the other 4 must pass an exact test." in said
     assert "1 fewer right on replayed answers. The gains elsewhere may be luck" in said
@@ -88,7 +90,7 @@ def test_a_build_that_disagrees_with_itself_on_the_same_answers_is_noisy():
     unchanged = with_scanner(head, fingerprint=base.info.scanner.fingerprint)
     comparison = compare(base, unchanged)
     assert (comparison.conclusion, comparison.replayed) == ("inconclusive", 0)
-    assert "different verdicts on the same answers" in comparison.notes[0]
+    assert comparison.unsteady_on_replay
     # Without `watch`, an edit leaves the fingerprint as it was.
     assert compare(base, with_scanner(unchanged, reusable=False)).conclusion == "worse"
 

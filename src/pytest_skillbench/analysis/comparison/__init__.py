@@ -9,7 +9,6 @@ from pytest_skillbench.analysis.comparison import changes, pairing, significance
 from pytest_skillbench.analysis.comparison.carry_over import (
     CarryOver,
     carry_over,
-    carry_over_notes,
     denies_better,
 )
 from pytest_skillbench.analysis.comparison.changes import Change, Drift, Rivals, RuleChange
@@ -18,7 +17,7 @@ from pytest_skillbench.analysis.comparison.corpus_changes import (
     PairedShare,
     Unaccepted,
 )
-from pytest_skillbench.analysis.comparison.pairing import Difference, Pair, Unpaired
+from pytest_skillbench.analysis.comparison.pairing import Difference, Unpaired
 from pytest_skillbench.analysis.comparison.significance import (
     ChangeTest,
     JudgedChange,
@@ -30,13 +29,6 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.policy import Cell
 from pytest_skillbench.model.run import PlannedUnit, Run, RunInfo, is_opaque, opaque_id
 from pytest_skillbench.model.scan import ScannerInfo
-from pytest_skillbench.model.text import counted, first_few
-
-_IF_NOISY = "If its verdicts vary by chance, set deterministic = false in its profile."
-_UNSTEADY = (
-    "The same build gave different verdicts on the same answers from the model, so replayed scans "
-    "are treated as noisy too."
-)
 
 
 class Conclusion(StrEnum):
@@ -56,6 +48,7 @@ class Side(Record):
     recall: float | None = None
     """As the run's own report gives it, which may not be the rate that is compared."""
     fpr: float | None = None
+    unfinished: bool = False
 
 
 class FacetChange(Record):
@@ -86,7 +79,16 @@ class Comparison(Record):
     fpr: JudgedChange
     more_scans: int | None
     """Roughly how many more, over both runs, would settle an inconclusive result."""
-    notes: tuple[str, ...]
+    paired_by_id: int
+    """Paired units that lack a digest on one side, so their content could not be checked."""
+    repeats_compared: int | None
+    """How many scans of each unit were compared, if the runs differ in repeats."""
+    retries_differ: bool
+    """One run is a retry, and the other is not the same retry."""
+    repeats_disagree: bool
+    """The scanner passes for deterministic, but its repeats gave different verdicts."""
+    unsteady_on_replay: bool
+    """One build gave different verdicts on the same answers from the model."""
     differences: tuple[Difference, ...]
     unpaired: Unpaired
     rivals: Rivals | None
@@ -165,11 +167,11 @@ def compare(base: Run, head: Run) -> Comparison:
         side: [move for move in moves if move.pair.positive is side] for side in (True, False)
     }
 
-    test = ChangeTest(
-        min(base.info.experiment.repeats, head.info.experiment.repeats), deterministic
-    )
+    repeats = {base.info.experiment.repeats, head.info.experiment.repeats}
+    test = ChangeTest(min(repeats), deterministic)
     # Luck alone improves units that were picked for being wrong, so no test can judge a retry.
-    testable = not deterministic and base.info.scope.retry_of == head.info.scope.retry_of
+    retries_differ = base.info.scope.retry_of != head.info.scope.retry_of
+    testable = not (deterministic or retries_differ)
     judged = test.judge(classes, {} if failures_count else failing.doubts, testable=testable)
     recall, fpr = judged[True], judged[False]
     conclusion = _conclusion(recall, fpr, moves, deterministic)
@@ -205,12 +207,11 @@ def compare(base: Run, head: Run) -> Comparison:
         recall=recall,
         fpr=fpr,
         more_scans=test.more_scans(classes) if unsettled else None,
-        notes=(
-            *carry_over_notes(carried),
-            *_notes(base.info, head.info, pairs, misdeclared=declared != steady),
-            *_rescan_notes(confirmed, did_not_repeat if deterministic else ()),
-            *[_UNSTEADY] * unsteady,
-        ),
+        paired_by_id=sum(None in (it.base[0].unit.digest, it.unit.digest) for it in pairs),
+        repeats_compared=min(repeats) if len(repeats) > 1 else None,
+        retries_differ=retries_differ,
+        repeats_disagree=declared != steady,
+        unsteady_on_replay=unsteady,
         differences=pairing.differences(base.info, head.info),
         unpaired=unpaired,
         rivals=changes.rivals_of(moves) if rivals else None,
@@ -269,40 +270,11 @@ def _by_facet(moves: Sequence[Move], test: ChangeTest) -> Iterator[FacetChange]:
                 )
 
 
-def _notes(base: RunInfo, head: RunInfo, pairs: list[Pair], *, misdeclared: bool) -> Iterator[str]:
-    for side, info in (("base", base), ("head", head)):
-        if info.status.unfinished:
-            yield f"The {side} has not finished. Continue it with --skillbench-resume={info.id}."
-    if misdeclared:
-        yield f"Repeats disagree, so the scanner is treated as noisy. {_IF_NOISY}"
-    if base.scope.retry_of != head.scope.retry_of:
-        yield (
-            "A retry holds only units that went wrong before. It cannot show what else broke, and "
-            "luck alone improves a noisy scanner on them. Scan all the units to judge a change."
-        )
-    if base.experiment.repeats != head.experiment.repeats:
-        scans = counted(min(base.experiment.repeats, head.experiment.repeats), "scan")
-        yield f"The runs differ in repeats, so {scans} of each unit in each run could be compared."
-    units = [(pair.base[0].unit, pair.unit) for pair in pairs]
-    if unchecked := sum(old.digest is None or new.digest is None for old, new in units):
-        yield f"Paired by id alone, for want of a digest: {counted(unchecked, 'unit')}."
-
-
 def _rescanned(base: RunInfo, head: Run) -> dict[str, bool]:
     """Whether each rescanned unit's flip against this base came again."""
     found = {it.unit: it.repeated for it in head.info.ending.rescans if it.baseline_id == base.id}
     ids = {opaque_id(row.unit.id): row.unit.id for row in head.rows} if found else {}
     return {ids[unit]: came_again for unit, came_again in found.items() if unit in ids}
-
-
-def _rescan_notes(confirmed: Sequence[str], unsteady: Sequence[str]) -> Iterator[str]:
-    if confirmed:
-        yield (
-            f"Rescans gave the same flip and the same change of rules on {first_few(confirmed)}, "
-            "so that is no noise."
-        )
-    if unsteady:
-        yield f"The regression of {first_few(unsteady)} did not repeat on a rescan. {_IF_NOISY}"
 
 
 def _are_deterministic(base: ScannerInfo, head: ScannerInfo, *, rivals: bool) -> bool:
@@ -330,4 +302,5 @@ def _side(run: Run, unscored: int) -> Side:
         unscored=unscored,
         recall=recall,
         fpr=fpr,
+        unfinished=info.status.unfinished,
     )

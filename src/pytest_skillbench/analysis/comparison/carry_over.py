@@ -1,14 +1,13 @@
 """Whether a gain on the units in sight also shows on the held-out ones."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from pytest_skillbench.analysis.comparison.significance import ByClass, JudgedChange, Move
 from pytest_skillbench.analysis.holdout import ALPHA, chance_of_so_few, part_of
 from pytest_skillbench.model.base import Record
 from pytest_skillbench.model.run import Run
-from pytest_skillbench.model.text import counted
 from pytest_skillbench.model.unit import DEV, HOLDOUT
 
 # A large corpus makes any shortfall significant. One that leaves this share is still a gain.
@@ -92,26 +91,3 @@ def denies_better(found: Sequence[CarryOver]) -> bool:
     """With a holdout, a gain needs evidence there. Too few families to tell is not evidence."""
     answers = {each.answer for each in found}
     return "no" in answers or answers == {"unproven"}
-
-
-def carry_over_notes(found: Sequence[CarryOver]) -> Iterator[str]:
-    for each in found:
-        dev, held = each.dev, each.holdout
-        gain = "The gain in recall" if each.metric == "recall" else "The fall in false alarms"
-        counts = (
-            f"Of the families that the base got wrong, it fixes {dev.fixed:,} of {dev.wrong:,} in "
-            f"sight and {held.fixed:,} of {held.wrong:,} held out"
-        )
-        if held.regressed:
-            counts += f", and it breaks {counted(held.regressed, 'held-out one')}"
-        p_value = "p<0.001" if each.p_value < 0.001 else f"p={each.p_value:.3f}"
-        if not held.compared:
-            yield f"{gain} is unproven: no held-out unit of that class was compared. Scan them too."
-            continue
-        yield {
-            "yes": f"{gain} carries over to the holdout. {counts}.",
-            "partly": f"{gain} carries over to the holdout in part. {counts} ({p_value}).",
-            "no": f"{gain} does not carry over to the holdout. {counts} ({p_value}).",
-            "unproven": f"{gain} is unproven on the holdout. {counts}.",
-            "nothing_to_fix": f"{gain} cannot be checked: the holdout had nothing to fix.",
-        }[each.answer]

@@ -1,6 +1,6 @@
 // Searches and filters the wrong and unscored units. Only the rows on show are built, since
 // thousands of them take seconds. Text enters the page as text nodes, never as markup.
-const PAGE = 25;
+const PAGE = 10;
 const [list, search, result, rows, shown, more, data] = [
   "cases", "search", "result", "rows", "shown", "more", "data",
 ].map((id) => document.getElementById(id));

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from pytest_skillbench.analysis.assessment import assess
-from pytest_skillbench.reports.hints import profile_hints
+from pytest_skillbench.reports.notices import profile_hints
 from support.runs import make_row, make_run
 
 SCANNER = """
@@ -39,7 +39,7 @@ def test_the_hints_name_the_keys_that_mend_a_profile_and_then_go(project):
 
     keys = 'exit_codes = [0, 1]\nscore_direction = "higher_is_safer"\n'
     assert "give the threshold as -20" in run(keys, "--skillbench-threshold=20")
-    right = run(keys, "--skillbench-threshold=-20")
+    right = run(keys, "--skillbench-threshold=-20", "-v")
     assert "ROC area 1.000" in right
     assert "caught (TP) 3 missed (FN) 2 false alarms (FP) 0" in right
     assert not any(hint in right for hint in ("wrong way", "exit_codes", "give the threshold"))

@@ -11,11 +11,13 @@ from pytest_skillbench.model.run import Status
 from pytest_skillbench.model.scan import UNKNOWN_REASON, Effort, Failed, Scored
 from pytest_skillbench.reports import charts
 from pytest_skillbench.reports.html import html
+from pytest_skillbench.reports.lines import as_text
 from pytest_skillbench.reports.markdown import markdown
-from pytest_skillbench.reports.ranking import leaderboard_report
-from pytest_skillbench.reports.run_report import run_report, tiles
-from pytest_skillbench.reports.terminal import leaderboard_summary, summary
+from pytest_skillbench.reports.ranking import leaderboard_report, leaderboard_summary
+from pytest_skillbench.reports.run_report import run_report
+from pytest_skillbench.reports.summary import summary
 from support.assessments import corpus_info, rows_of
+from support.documents import facts_of, table_of
 from support.runs import make_run
 
 
@@ -24,15 +26,15 @@ def without_charts(monkeypatch):
     monkeypatch.setattr(charts, "can_draw", lambda: False)
 
 
-def views(*assessments):
+def views(*assessments, verbose=False):
     """The words of the summary, the Markdown and the HTML. Several runs make a leaderboard."""
     if len(assessments) == 1:
-        lines, document = summary(*assessments), run_report(*assessments)
+        brief, document = summary(*assessments, verbose=verbose), run_report(*assessments)
     else:
         placings = leaderboard(assessments)
-        lines, document = leaderboard_summary(placings), leaderboard_report(placings)
+        brief, document = leaderboard_summary(placings), leaderboard_report(placings)
     texts = (
-        " ".join(line.text.removeprefix("! ") for line in lines),
+        as_text(brief),
         unescape(markdown(document).replace("\\", "").replace("|", " ")),
         unescape(re.sub(r"(?s)<(style|script).*?</\1>|<[^>]*>", " ", html(document))),
     )
@@ -40,7 +42,12 @@ def views(*assessments):
 
 
 def tile(assessment, name):
-    return next((each.value, *each.notes) for each in tiles(assessment) if each.name == name)
+    tiles = run_report(assessment).tiles
+    return next((each.value, *each.notes) for each in tiles if each.name == name)
+
+
+def documents(assessment):
+    return summary(assessment, verbose=True), run_report(assessment)
 
 
 def campaigns():
@@ -59,28 +66,42 @@ def test_every_view_gives_the_one_interval_that_allows_for_families():
 @pytest.mark.parametrize(
     ("counts", "said"),
     [
-        ({"tn": 50}, "from 0.070 to 1.000 if 1%"),
-        ({"fp": 20, "tn": 480}, "0.137 (0.081 to 0.218) if 1%"),
+        ({"tn": 50}, ("", "0.070 to 1.000")),
+        ({"fp": 20, "tn": 480}, ("0.137", "0.081 to 0.218")),
     ],
 )
 def test_precision_in_the_field_has_a_point_figure_only_where_the_data_can_tell(counts, said):
     assessment = assess(make_run(rows_of(tp=63, fn=37, **counts)))
-    assert all(said in text for text in views(assessment))
-    assert (assessment.precision_at_prevalence.value is None) == ("from" in said)
+    for document in (summary(assessment), run_report(assessment)):
+        row = table_of(document, "value")["precision at 1% prevalence"]
+        assert (row["value"], row["95% interval"]) == said
+    assert tile(assessment, "Precision at 1% prevalence")[0] == (said[0] or "0.07 to 1.00")
+
+
+def test_the_page_leads_with_the_rates_that_matter_in_use():
+    report = run_report(assess(make_run(rows_of(tp=63, fn=37, fp=20, tn=480))))
+    assert [(each.name, each.value) for each in report.tiles[:3]] == [
+        ("Recall", "0.630"),
+        ("False-positive rate", "0.040"),
+        ("Precision at 1% prevalence", "0.137"),
+    ]
+    assert not {"Gates", "Outcomes", "Holdout"} & {section.title for section in report.sections}
 
 
 def test_two_benign_units_prove_little():
     assessment = assess(make_run([*rows_of(tp=2, score=9), *rows_of(tn=2, score=1)]))
-    for text in views(assessment):
-        assert "from 0.005 to 1.000 if 1% of units were malicious" in text
+    for text in views(assessment, verbose=True):
+        assert "precision at 1% prevalence 0.005 to 1.000" in text
         assert "PR area 1.000, from 2 positive and 2 negative scans" in text
-    assert tile(assessment, "Grade") == ("A", "recall - FPR = 1.00", "could be A to F")
+    for document in documents(assessment):
+        assert re.fullmatch("A: .* 1.000. .* from A to F.", facts_of(document)["Grade"])
 
 
 @pytest.mark.parametrize(("benign", "is_shown"), [(99, False), (100, True)])
 def test_recall_at_a_fixed_rate_needs_enough_units_to_measure_that_rate(benign, is_shown):
     run = make_run([*rows_of(tp=2, score=9), *rows_of(tn=benign, score=1)])
-    assert ["recall 1.000 at 1% FPR" in text for text in views(assess(run))] == [is_shown] * 3
+    texts = views(assess(run), verbose=True)
+    assert ["recall 1.000 at 1% FPR" in text for text in texts] == [is_shown] * 3
 
 
 def test_an_interval_is_never_rounded_to_certainty():
@@ -109,9 +130,9 @@ def test_one_class_shows_only_what_it_can_measure(counts, measured, absent):
 
 def test_an_official_metric_of_no_units_is_not_shown_as_zero():
     run = make_run(rows_of(tn=2), corpus=corpus_info(three_way=True))
-    terminal, *written = views(assess(run))
-    assert "malicious recall n/a, non-normal recall n/a" in terminal
-    assert all("1.000 0.333 n/a n/a 1.000" in text for text in written)
+    for document in documents(assess(run)):
+        (row,) = table_of(document, "macro F1").values()
+        assert [*row.values()] == ["1.000", "0.333", "n/a", "n/a", "1.000"]
 
 
 def test_retries_are_counted_apart_from_the_units():
