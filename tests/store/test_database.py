@@ -1,5 +1,6 @@
 import random
 import resource
+import shlex
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
@@ -20,7 +21,6 @@ from pytest_skillbench.store.earlier_scans import reusable_scans
 from pytest_skillbench.store.journal import (
     CONTROLLER,
     Journal,
-    RunEntry,
     ScanEntry,
     find_journals,
     journal_folder,
@@ -207,16 +207,48 @@ def test_a_run_is_found_by_id_prefix_name_or_latest(store):
         store.find("mian")
 
 
-@pytest.mark.parametrize("command", ["runs", "report", "show a", "trend"])
-def test_a_command_starts_duckdb_once(store, monkeypatch, command):
-    with begin(store, "a") as journal:
-        journal.append(entry("a"))
-        journal.append(RunEntry(run=make_info()))
-    started, connect = [], duckdb.connect
-    monkeypatch.setattr(file, "_idle_engines", [])
-    monkeypatch.setattr(duckdb, "connect", lambda **how: started.append(how) or connect(**how))
-    finished = skillbench(*command.split(), "--db", store.path)
-    assert (finished.err, len(started)) == ("", 1)
+COUNTS_STARTS = """
+import atexit, duckdb
+from pytest_skillbench.store import file
+
+file._idle_engines.clear()
+connect, starts = duckdb.connect, []
+duckdb.connect = lambda *args, **how: starts.append(how) or connect(*args, **how)
+atexit.register(lambda: print("Starts of DuckDB:", len(starts), flush=True))
+"""
+
+
+def test_each_command_starts_duckdb_once(project, monkeypatch):
+    project.skills(
+        {"malicious/a": "malicious", "malicious/b": "benign", "benign/c": "malicious"}
+    )
+    project.write("conftest.py", COUNTS_STARTS)
+    first = project.bench("--skillbench-name=first")
+    second = project.bench("--skillbench-baseline=first", "--skillbench-report=report.html")
+    assert [it.out.splitlines()[-1] for it in (first, second)] == ["Starts of DuckDB: 1"] * 2
+
+    starts, connect = [], duckdb.connect
+    monkeypatch.setattr(
+        duckdb, "connect", lambda *args, **how: starts.append(how) or connect(**how)
+    )
+    monkeypatch.chdir(project.path)
+    for command in (
+        "runs",
+        "report",
+        "compare first latest",
+        "show malicious/a",
+        "scan malicious/a",
+        "clusters",
+        "trend",
+        "query false-negatives",
+        "query 'FROM selected'",
+        "export latest --rows=rows.parquet",
+        "remove first --yes",
+    ):
+        starts.clear()
+        monkeypatch.setattr(file, "_idle_engines", [])
+        finished = skillbench(*shlex.split(command))
+        assert (finished.code, len(starts)) == (0, 1), f"{command}\n{finished.err}"
 
 
 def test_between_two_reads_another_program_can_write_the_file(store):

@@ -24,7 +24,6 @@ from pytest_skillbench.store.queries import (
     reads_one_run,
     reads_variable,
 )
-from pytest_skillbench.store.unit_story import held_out_units
 
 _WRITERS = {"csv": tables.as_csv, "json": tables.as_json, "markdown": tables.as_markdown}
 
@@ -92,6 +91,9 @@ def query_command(
     info = store.find(ref)
     if facet is not None:
         facet = store.find_facet(info.id, facet)
+    # Read before the query: a user's SQL seals DuckDB, which would have to be started again.
+    note = partial_run_note(store, ref, info) if reads_one_run(sql) else None
+    held = store.held_out_count(info.id) if not holdout and reads_variable(sql, "holdout") else 0
     answer = store.ask(
         sql, run=info.id, facet=facet, holdout=holdout, positive=positive, threshold=threshold
     )
@@ -100,9 +102,9 @@ def query_command(
     click.echo(_written(answer, layout), nl=False)
     if not answer.rows and layout == "table":
         click.echo("No rows.")
-    if reads_one_run(sql) and (note := partial_run_note(store, ref, info)):
+    if note:
         click.echo(note, err=True)
-    if not holdout and reads_variable(sql, "holdout") and (held := held_out_units(store, info.id)):
+    if held:
         click.echo(held_out_note(held), err=True)
     if sql == find_query("rules") and any(answer.column("estimate")):
         click.echo(SOLE_IS_AN_ESTIMATE, err=True)

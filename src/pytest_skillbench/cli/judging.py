@@ -37,7 +37,6 @@ from pytest_skillbench.runs.options import Source, without_comparisons
 from pytest_skillbench.runs.outputs import check_reports
 from pytest_skillbench.staging.copy import workspace
 from pytest_skillbench.store.database import LATEST, Store
-from pytest_skillbench.store.merging import store_merged
 
 SHOWN = 15
 # The project's settings that hold for a run that the command makes, as they would for pytest's.
@@ -194,7 +193,7 @@ def merge_command(
         command=reproduction(merged.provenance.command, given),
     )
     with workspace() as scratch:
-        store_merged(target, merged, shards, scratch)
+        target.add_merged(merged, shards, scratch)
     assessment = judge.assess(target.load(merged.id), names_holdout=holdout)
     return present([assessment], [judge], reports, verbose=verbose, db=db)
 

@@ -23,7 +23,7 @@ from pytest_skillbench.model.unit import is_held_out
 from pytest_skillbench.runs.revisiting import UnitsOnDisk, reported_member
 from pytest_skillbench.staging.tree import Member, RejectedError, Tree
 from pytest_skillbench.store.database import Store
-from pytest_skillbench.store.unit_story import DecidingFinding, deciding_findings
+from pytest_skillbench.store.unit_details import DecidingFinding, deciding_findings
 
 MAX_FILE_BYTES = 4 << 20
 _SNIFFED_BYTES = 8 << 10

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from pytest_skillbench.model.run import PlannedUnit, Run
-from pytest_skillbench.store.unit_story import DecidingFinding
+from pytest_skillbench.store.unit_details import DecidingFinding
 
 Trait = bytes
 """A line, or else a host or a file name behind a prefix that no line can start with."""

@@ -26,7 +26,7 @@ from pytest_skillbench.runs.revisiting import Revisited, UnitsOnDisk, reported_m
 from pytest_skillbench.runs.rootdir import database_to_name
 from pytest_skillbench.staging.tree import RejectedError, Tree, open_tree
 from pytest_skillbench.store.database import Store
-from pytest_skillbench.store.unit_story import (
+from pytest_skillbench.store.unit_details import (
     FilesOnDisk,
     PastVerdict,
     ScanDetails,

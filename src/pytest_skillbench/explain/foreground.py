@@ -32,7 +32,7 @@ from pytest_skillbench.scanners.stopping import Stop
 from pytest_skillbench.staging.copy import digest_of, staged, workspace
 from pytest_skillbench.staging.tree import RejectedError, Tree, open_tree
 from pytest_skillbench.store.database import Store
-from pytest_skillbench.store.unit_story import FilesOnDisk, ScanDetails, severity_ranks
+from pytest_skillbench.store.unit_details import FilesOnDisk, ScanDetails, severity_ranks
 
 # For the scanners that we call as libraries: their own program, and its flag for each option.
 _OWN_COMMANDS = {

@@ -16,7 +16,7 @@ from pytest_skillbench.model.unit import Label
 from pytest_skillbench.reports import wording
 from pytest_skillbench.reports.lines import Line, packed, wrapped
 from pytest_skillbench.reports.next_commands import command, unit_command
-from pytest_skillbench.store.unit_story import (
+from pytest_skillbench.store.unit_details import (
     FilesOnDisk,
     FindingWithLines,
     ScanDetails,

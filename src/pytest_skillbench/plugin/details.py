@@ -29,7 +29,7 @@ from pytest_skillbench.reports.lines import Line, clipped, wrapped
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.recorder import LiveRun
 from pytest_skillbench.runs.scanning import TaskKey
-from pytest_skillbench.store.unit_story import ScanDetails
+from pytest_skillbench.store.unit_details import ScanDetails
 
 _MAX_FAILING = 5
 _VERDICTS = (PASSED, MISSED, FALSE_ALARM)

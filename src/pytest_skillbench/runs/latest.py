@@ -3,14 +3,13 @@
 from pytest_skillbench.model.run import RunInfo
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.store.database import LATEST, Store
-from pytest_skillbench.store.unit_story import units_by_run
 
 
 def partial_run_note(store: Store, ref: str, info: RunInfo, hint: str = "--run={}") -> str | None:
     """For stderr. ``info`` is the run that ``ref`` gave, and ``hint`` how to name another."""
     if ref != LATEST:
         return None
-    units = units_by_run(store)
+    units = store.unit_counts()
     if not (lack := _lack(info, units.get(info.id, 0))):
         return None
     note = f"Read the latest run, {info.id}, which {lack}."

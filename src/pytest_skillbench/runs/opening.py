@@ -11,7 +11,6 @@ from pytest_skillbench.model.run import Run, RunInfo
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.store.database import LATEST, Store
 from pytest_skillbench.store.scorecard_reader import read_scorecard
-from pytest_skillbench.store.unit_story import units_by_run
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class OpenedRun:
         """A warning for stderr if ``latest`` gave a partial run. ``hint`` names another run."""
         if self._ref != LATEST:
             return None
-        info, units = self.info, units_by_run(self._store)
+        info, units = self.info, self._store.unit_counts()
         if not (lack := _lack(info, units.get(info.id, 0))):
             return None
         note = f"Read the latest run, {info.id}, which {lack}."

@@ -12,6 +12,7 @@ from pytest_skillbench.model.run import PlannedUnit, Run, RunInfo, Status
 from pytest_skillbench.model.scan import Finding, Scan, ScannerInfo
 from pytest_skillbench.store import earlier_scans, queries
 from pytest_skillbench.store.file import DatabaseFile
+from pytest_skillbench.store.folding import put_run
 from pytest_skillbench.store.journal import (
     CONTROLLER,
     Journal,
@@ -30,7 +31,10 @@ from pytest_skillbench.store.loading import (
 )
 
 LATEST = "latest"
-# Those whose run is gone, and that no scan uses. A fixture's recordings never had a run.
+# Scans come last: while a merge fills the others, they tell which scans were there already.
+_SCAN_TABLES = ("findings", "components", "calls", "scans")
+_RUN_TABLES = ("units", "run_scans")
+# Recordings whose run is gone, and that no scan uses. A fixture's recordings never had a run.
 _REMOVE_RECORDINGS = """
     DELETE FROM recordings WHERE recording_id IN (
         SELECT recording_id FROM recordings
@@ -42,6 +46,8 @@ _REMOVE_RECORDINGS = """
 
 
 class Store:
+    """Reads, adds and removes runs. It holds the file only while a method runs."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().resolve()
         self._file = DatabaseFile(self.path)
@@ -58,11 +64,11 @@ class Store:
         return self._file.writing()
 
     def try_folding(self) -> bool:
-        """False if the file is taken or the disk is full. The journals then wait."""
+        """Folds the journals in. False if they must wait: the file is taken, or the disk full."""
         return self._file.try_folding()
 
     def runs(self) -> list[RunInfo]:
-        """Newest first."""
+        """Every run's record, newest first."""
         if not self.has_content():
             return []
         with self.reading() as connection:
@@ -87,7 +93,8 @@ class Store:
     def ask(self, sql: str, **variables: str | float | None) -> queries.QueryResult:
         """Any SQL, with no way to change anything. It reads the variables with getvariable()."""
         with self.reading() as connection:
-            return queries.ask(connection, sql, variables)
+            queries.set_variables(connection, variables)
+            return queries.ask(connection, sql)
 
     def find_facet(self, run_id: str, typed: str) -> str:
         with self.reading() as connection:
@@ -109,6 +116,17 @@ class Store:
         with self.reading() as connection:
             return earlier_scans.findings_by_scan(connection, fingerprint)
 
+    def unit_counts(self) -> dict[str, int]:
+        """How many units each run has, by run id."""
+        with self.reading() as connection:
+            rows = connection.execute("SELECT run_id, count(*) FROM units GROUP BY run_id")
+            return dict(rows.fetchall())
+
+    def held_out_count(self, run_id: str) -> int:
+        with self.reading() as connection:
+            sql = "SELECT count(*) FROM units WHERE run_id = ? AND held_out(facets)"
+            return int(connection.execute(sql, [run_id]).fetchall()[0][0])
+
     def runs_that_scanned(self) -> set[str]:
         """The ids of the runs that did more than reuse earlier scans."""
         with self.reading() as connection:
@@ -121,7 +139,7 @@ class Store:
             return [name for name, text in texts.items() if holds_text(connection, run_ids, text)]
 
     def add(self, info: RunInfo, units: Sequence[PlannedUnit], scans: Mapping[str, Scan]) -> None:
-        """A whole run at once. Its scans carry no digest, so nothing reuses them."""
+        """Stores a whole run at once. Its scans carry no digest, so nothing reuses them."""
         self.runs()  # refuses a file that is not ours before anything is written beside it
         fingerprint = info.scanner.fingerprint
         try:
@@ -139,8 +157,24 @@ class Store:
             raise SetupError(str(error)) from None
         self.try_folding()
 
+    def add_merged(
+        self, merged: RunInfo, shards: Sequence[tuple["Store", str]], scratch: Path
+    ) -> None:
+        """Copies in the rows of each shard, given as its store and run id, as one run.
+
+        They pass through Parquet files in ``scratch``, so no two databases are open at once.
+        """
+        folders = [scratch / str(index) for index in range(len(shards))]
+        for (source, run_id), folder in zip(shards, folders, strict=True):
+            with source.reading() as connection:
+                _export_run(connection, run_id, folder)
+        with self.writing() as connection:
+            for folder in folders:
+                _import_run(connection, merged.id, folder)
+            put_run(connection, merged)
+
     def remove(self, run_ids: Iterable[str], *, keep_reused: bool = False) -> None:
-        """Scans and recordings that another run uses stay."""
+        """Deletes the runs, with the scans and recordings that no other run uses."""
         with self.writing() as connection:
             for run_id in run_ids:
                 connection.execute(
@@ -149,15 +183,15 @@ class Store:
                     HAVING bool_and(run_id = ? AND NOT (reused AND ?))""",
                     [run_id, keep_reused],
                 )
-                for table in ("scans", "findings", "components", "calls"):
+                for table in _SCAN_TABLES:
                     connection.execute(f"DELETE FROM {table} WHERE scan_id IN (FROM unused)")
-                for table in ("run_scans", "units", "run_records"):
+                for table in (*_RUN_TABLES, "run_records"):
                     connection.execute(f"DELETE FROM {table} WHERE run_id = ?", [run_id])
             if not keep_reused:
                 connection.execute(_REMOVE_RECORDINGS)
 
     def _pick(self, ref: str, runs: Sequence[RunInfo]) -> RunInfo:
-        """A name that several runs share means the newest of them."""
+        """The run that an id, its start or a name means. A shared name means the newest."""
         if not runs:
             raise SetupError(
                 f"There are no runs in {self.path}. Make one with pytest --skillbench=demo, "
@@ -174,3 +208,39 @@ class Store:
             known = [LATEST, *(run.name or run.id for run in runs)]
             raise SetupError(f"There is no run {ref!r} in {self.path}. {suggestion(ref, known)}")
         return matches[0]
+
+
+def _export_run(connection: DuckDBPyConnection, run_id: str, folder: Path) -> None:
+    folder.mkdir()
+    of_run = "run_id = $run"
+    of_scans = f"scan_id IN (SELECT scan_id FROM run_scans WHERE {of_run})"
+    # A call that was paid for is kept even if its scan never ended.
+    of_calls = f"""recording_id IN (
+        SELECT recording_id FROM recordings WHERE {of_run}
+        UNION SELECT recording_id FROM calls WHERE {of_scans})"""
+    wanted = (
+        dict.fromkeys(_SCAN_TABLES, of_scans)
+        | dict.fromkeys(_RUN_TABLES, of_run)
+        | dict.fromkeys(("recordings", "unusable_recordings"), of_calls)
+    )
+    for table, condition in wanted.items():
+        connection.execute(
+            f"COPY (FROM {table} WHERE {condition}) TO $file (FORMAT parquet)",
+            {"run": run_id, "file": str(folder / table)},
+        )
+
+
+def _import_run(connection: DuckDBPyConnection, run_id: str, folder: Path) -> None:
+    """Inserts exported rows as this run's. So are the recordings, whose own runs may be absent."""
+
+    def insert(table: str, query: str, *values: str) -> None:
+        connection.execute(f"INSERT INTO {table} BY NAME {query}", [*values, str(folder / table)])
+
+    for table in _SCAN_TABLES:
+        insert(table, "FROM read_parquet(?) WHERE scan_id NOT IN (SELECT scan_id FROM scans)")
+    of_this_run = "SELECT * REPLACE (? AS run_id) FROM read_parquet(?)"
+    for table in _RUN_TABLES:
+        insert(table, of_this_run, run_id)
+    new = "recording_id NOT IN (SELECT recording_id FROM recordings)"
+    insert("recordings", f"{of_this_run} WHERE {new}", run_id)
+    insert("unusable_recordings", "FROM read_parquet(?) EXCEPT FROM unusable_recordings")

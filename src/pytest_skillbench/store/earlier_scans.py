@@ -7,17 +7,12 @@ from functools import cache
 from duckdb import DuckDBPyConnection
 
 from pytest_skillbench.model.scan import Finding, Result, ScannerInfo
-from pytest_skillbench.store.loading import parse_result
+from pytest_skillbench.store.loading import RESULT_JSON, parse_result
 
-# As the profile names it. The column "model" has those that were called.
+# The model that the profile names. The column "model" has those that were called.
 _MODEL = "(record ->> '$.scanner.settings.model')"
-_REUSABLE = """
-    SELECT scan_id, unit_id, digest, staged_as, repeat,
-        json_object(
-            'outcome', outcome, 'verdict', verdict, 'said', said, 'score', score,
-            'caveats', caveats, 'risks', risks
-        )
-    FROM scans
+_REUSABLE = f"""
+    SELECT scan_id, unit_id, digest, staged_as, repeat, {RESULT_JSON} FROM scans
     WHERE fingerprint = $fingerprint AND outcome = 'scored' AND digest IS NOT NULL
         AND finished_at >= $oldest::TIMESTAMP
         -- A scan is as old as its oldest answer. One of format 2, whose calls name no model, may
@@ -26,7 +21,7 @@ _REUSABLE = """
             SELECT scan_id FROM calls JOIN recordings USING (recording_id)
             WHERE recorded_at < $oldest::TIMESTAMP OR model IS NULL
         )
-    -- A retry rolled the dice again for mistakes only, so it serves only where nothing else does.
+    -- Prefer scans that are not retries, which are biased: only mistakes get a second chance.
     ORDER BY scan_id NOT IN (
         SELECT scan_id FROM run_scans JOIN runs USING (run_id)
         WHERE NOT reused AND (record ->> '$.scope.retry_of') IS NOT NULL
@@ -71,7 +66,7 @@ class TypicalScan:
 
 
 def reusable_scans(connection: DuckDBPyConnection, scanner: ScannerInfo) -> list[EarlierScan]:
-    """The one to prefer comes last. Failures are never among them."""
+    """This scanner's scored scans that are recent enough, with the one to prefer last."""
     oldest = datetime.min
     if scanner.reuse_days is not None:
         age = timedelta(days=min(scanner.reuse_days, 36_500))
@@ -87,6 +82,7 @@ def reusable_scans(connection: DuckDBPyConnection, scanner: ScannerInfo) -> list
 
 
 def typical_scan(connection: DuckDBPyConnection, scanner: ScannerInfo) -> TypicalScan | None:
+    """The mean time and cost of this scanner's scans, or None if it has made none."""
     model = scanner.settings.get("model")
     wanted = {"fingerprint": scanner.fingerprint, "name": scanner.name, "model": model}
     row = connection.execute(_TYPICAL, wanted).fetchone()

@@ -54,7 +54,7 @@ class DatabaseFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._verified = False
-        self._stamp_file = journal_folder(path) / "whole"
+        self._state_file = journal_folder(path) / "whole"
 
     @property
     def exists(self) -> bool:
@@ -82,8 +82,8 @@ class DatabaseFile:
                 raise self._damaged(error) if rotten else self._cannot("read", error) from None
 
     @contextmanager
-    def glancing(self) -> Iterator[DuckDBPyConnection | None]:
-        """The file as it is, with no journal folded. None if another program has taken it."""
+    def reading_without_folding(self) -> Iterator[DuckDBPyConnection | None]:
+        """A read-only connection to the file as it is, or None if another program has taken it."""
         with self._turn(), ExitStack() as opened:
             connection = None
             with suppress(*_UNAVAILABLE):
@@ -153,7 +153,7 @@ class DatabaseFile:
     def _open_to_read(self) -> Iterator[DuckDBPyConnection]:
         with self._open_verified(self.path) as connection:
             if schema.is_current(connection):
-                self._stamp()
+                self._save_state()
                 yield connection
                 return
         with self._open_to_write():  # which brings it up to date
@@ -172,7 +172,7 @@ class DatabaseFile:
         with _connect(self.path, read_only=False) as connection:
             self._update(connection)
             yield connection
-        self._stamp()
+        self._save_state()
 
     def _update(self, connection: DuckDBPyConnection) -> None:
         if not schema.is_current(connection):
@@ -191,7 +191,7 @@ class DatabaseFile:
                 connection = opened.enter_context(_connect(file, read_only=True))
                 if not self._verified:
                     self._check_format(connection)
-                    if not self._is_as_we_left_it():
+                    if not self._is_unchanged():
                         _read_every_block(connection)
             except (duckdb.ConnectionException, duckdb.OutOfMemoryException):
                 raise
@@ -202,17 +202,17 @@ class DatabaseFile:
             self._verified = True
             yield connection
 
-    def _is_as_we_left_it(self) -> bool:
-        """True spares reading the whole file again, which takes seconds for a large one."""
+    def _is_unchanged(self) -> bool:
+        """True if the file is as we last saw it whole, so that no block needs checking."""
         try:
-            return self._stamp_file.read_text() == self._state()
+            return self._state_file.read_text() == self._state()
         except (OSError, UnicodeError):
             return False
 
-    def _stamp(self) -> None:
+    def _save_state(self) -> None:
         with suppress(OSError):
-            if not self._is_as_we_left_it():
-                self._stamp_file.write_text(self._state())
+            if not self._is_unchanged():
+                self._state_file.write_text(self._state())
 
     def _state(self) -> str:
         status = self.path.stat()
@@ -293,6 +293,7 @@ def _start_engine() -> DuckDBPyConnection:
     return duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
+            "enable_external_file_cache": False,  # a Parquet file may change between two reads
             # The oldest DuckDB that we allow. Left alone, DuckDB 2 writes what that cannot open.
             "storage_compatibility_version": "v1.4.0",
         }
@@ -313,6 +314,13 @@ def _engine() -> Iterator[DuckDBPyConnection]:
             engine.execute("DETACH store; SET temp_directory = ''")
             unless_reusable.pop_all()
             _idle_engines.append(engine)
+
+
+@contextmanager
+def connect_in_memory() -> Iterator[DuckDBPyConnection]:
+    """A connection to an empty database that is gone when the context ends."""
+    with _engine() as engine, engine.cursor() as connection:
+        yield connection.execute("ATTACH ':memory:' AS store; USE store")
 
 
 @contextmanager

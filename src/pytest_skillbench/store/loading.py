@@ -27,9 +27,15 @@ MAX_FINDINGS = 20
 _EFFORT_FIELDS = tuple(Effort.model_fields)
 _EFFORT = ", ".join(_EFFORT_FIELDS)
 # Nested values come back as JSON text: most repeat, so each is parsed once.
+RESULT_JSON = """
+    json_object(
+        'outcome', outcome, 'reason', reason, 'message', message, 'verdict', verdict,
+        'said', said, 'score', score, 'caveats', caveats, 'risks', risks
+    )
+"""
 _UNITS = """
     SELECT unit_id, label, facets::JSON, digest, files, size, label_source, presumed, family, expect
-    FROM units WHERE run_id = $run
+    FROM units WHERE run_id = $run AND unit_id = coalesce($unit, unit_id)
 """
 _ROWS = f"""
     WITH rules AS (
@@ -38,12 +44,7 @@ _ROWS = f"""
             AND scan_id IN (SELECT scan_id FROM run_scans WHERE run_id = $run)
         GROUP BY scan_id
     )
-    SELECT unit_id, repeat, scan_id, reused, rules,
-        json_object(
-            'outcome', outcome, 'reason', reason, 'message', message, 'verdict', verdict,
-            'said', said, 'score', score, 'caveats', caveats, 'risks', risks
-        ),
-        {_EFFORT}
+    SELECT unit_id, repeat, scan_id, reused, rules, {RESULT_JSON}, {_EFFORT}
     FROM results LEFT JOIN rules USING (scan_id) WHERE run_id = $run
     ORDER BY unit_id, repeat
 """
@@ -87,17 +88,25 @@ def read_runs(connection: DuckDBPyConnection) -> list[RunInfo]:
     return [RunInfo.model_validate_json(record) for (record,) in records]
 
 
+def read_units(
+    connection: DuckDBPyConnection, run_id: str, only: str | None = None
+) -> dict[str, PlannedUnit]:
+    """The run's units by id, or ``only`` that one."""
+    facets_of = cache(_facets)
+    rows = connection.execute(_UNITS, {"run": run_id, "unit": only}).fetchall()
+    return {
+        unit_id: PlannedUnit(unit_id, Label(label), facets_of(facets), *rest, expect=tuple(expect))  # type: ignore[misc]
+        for unit_id, label, facets, *rest, expect in rows
+    }
+
+
 def read_run(connection: DuckDBPyConnection, info: RunInfo) -> Run:
     """The run as stored, before a policy has settled it."""
 
     def select(query: str) -> list[Any]:
         return connection.execute(query, {"run": info.id}).fetchall()
 
-    facets_of, result_of = cache(_facets), cache(parse_result)
-    units = {
-        unit_id: PlannedUnit(unit_id, Label(label), facets_of(facets), *rest, expect=tuple(expect))  # type: ignore[misc]
-        for unit_id, label, facets, *rest, expect in select(_UNITS)
-    }
+    units, result_of = read_units(connection, info.id), cache(parse_result)
     findings = defaultdict(list)
     if any(unit.expect for unit in units.values()):
         for scan_id, rule, file, message, artefact in select(_FINDINGS_WHERE_EXPECTED):

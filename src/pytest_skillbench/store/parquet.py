@@ -10,6 +10,7 @@ from typing import Any
 import duckdb
 
 from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.store.file import connect_in_memory
 
 
 def read_parquet(
@@ -20,7 +21,7 @@ def read_parquet(
     ``check_size`` is given the numbers of rows and columns before any row is read.
     """
     try:
-        with duckdb.connect(config={"autoinstall_known_extensions": False}) as db:
+        with connect_in_memory() as db:
             stored = db.read_parquet(glob.escape(str(file.absolute())), hive_partitioning=False)
             check_size(len(stored), len(stored.columns))
             casts = (_as_text(number, it) for number, it in enumerate(stored.types, start=1))
@@ -40,8 +41,8 @@ def _as_text(position: int, kind: Any) -> str:
 
 
 def parquet_bytes(columns: Mapping[str, str], records: Iterable[Sequence[object]]) -> bytes:
-    """``columns`` maps each name to its DuckDB type."""
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as db:
+    """A Parquet file of the records. ``columns`` maps each name to its DuckDB type."""
+    with tempfile.TemporaryDirectory() as folder, connect_in_memory() as db:
         lines, parquet = Path(folder, "rows.jsonl"), Path(folder, "rows.parquet")
         # Through a file, since DuckDB binds Python values one at a time.
         with lines.open("w") as file:

@@ -56,7 +56,7 @@ _WAS_REFUSED = """
 
 
 class Recordings:
-    """Holds no reply in memory, and has the database open only during a look-up.
+    """Keeps and finds replies. It holds none in memory, and opens the database only to look.
 
     What gateways have journalled is read from their journals, so nothing needs to be folded.
     The methods that read the database are slow, and may run in other threads than the rest.
@@ -84,14 +84,14 @@ class Recordings:
         self._resources.close()
 
     def keep(self, recording: RecordingEntry) -> None:
-        """Once this returns, it survives a kill. Raises RunStoppedError."""
+        """Journals a reply, so that it survives a kill. Raises RunStoppedError."""
         start = os.fstat(self._descriptor).st_size
         self._journal.append(recording)
         length = os.fstat(self._descriptor).st_size - start
         self._places[recording.digest].extend((self._descriptor, start, length))
 
     def bar(self, recording_ids: Collection[str]) -> None:
-        """Raises RunStoppedError."""
+        """Marks recordings as never to be replayed. Raises RunStoppedError."""
         self._unusable.update(recording_ids)
         self._journal.append(UnusableEntry(recording_ids=tuple(recording_ids)))
 
@@ -102,7 +102,7 @@ class Recordings:
         return tuple(line.decode() for line in lines)
 
     def add_news(self, lines: Iterable[str]) -> None:
-        """Raises RunStoppedError or SetupError."""
+        """Journals what ``take_news`` gave elsewhere. Raises RunStoppedError or SetupError."""
         for line in lines:
             if line.startswith('{"type":"unusable"'):
                 suspects = UnusableEntry.model_validate_json(line).recording_ids
@@ -113,7 +113,7 @@ class Recordings:
                 self.keep(RecordingEntry.model_validate_json(line))
 
     def usable_lines(self, digest: str) -> list[str]:
-        """For a worker on another machine. Raises SetupError."""
+        """A unit's usable recordings as JSON, for a remote worker. Raises SetupError."""
         found = self.folded([digest]).get(digest, []) + self.journalled(digest)
         return [each.model_dump_json() for each in found if self.is_usable(each)]
 
@@ -121,6 +121,7 @@ class Recordings:
         return recording.recording_id not in self._unusable
 
     def journalled(self, digest: str) -> list[RecordingEntry]:
+        """A unit's recordings that are in a gateway's journal."""
         places = self._places.get(digest, array("q"))
         return [
             RecordingEntry.model_validate_json(os.pread(descriptor, length, start))
@@ -128,7 +129,7 @@ class Recordings:
         ]
 
     def folded(self, digests: Collection[str]) -> dict[str, list[RecordingEntry]]:
-        """Raises SetupError if the database cannot be read."""
+        """These units' recordings that are in the database, by digest. Raises SetupError."""
         if not self._database.exists():
             return {}
         with self._connected() as connection:
@@ -156,7 +157,7 @@ class Recordings:
         with self._reading:
             if self._copy is None:
                 file = self._file = self._file or DatabaseFile(self._database)
-                with file.glancing() as connection:
+                with file.reading_without_folding() as connection:
                     if connection is not None:
                         yield connection
                         return
@@ -184,5 +185,5 @@ class Recordings:
             start += len(line)
 
     def _open(self, path: Path) -> int:
-        """An open journal can still be read after another process has folded and deleted it."""
+        """Opens a journal, which stays readable after another process has folded and deleted it."""
         return self._resources.enter_context(path.open("rb")).fileno()

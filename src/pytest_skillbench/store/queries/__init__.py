@@ -89,13 +89,18 @@ def find_facet(connection: DuckDBPyConnection, run_id: str, typed: str) -> str:
     raise SetupError(f"Run {run_id} has no facet {typed!r}. {suggestion(typed, names)}")
 
 
-def ask(
-    connection: DuckDBPyConnection, sql: str, variables: Mapping[str, str | float | None]
-) -> QueryResult:
-    """Seals a read-only connection for good. The SQL reads the variables with getvariable()."""
+def set_variables(
+    connection: DuckDBPyConnection, variables: Mapping[str, str | float | None]
+) -> None:
+    """Sets what queries and views read with getvariable(), until the connection is closed."""
     for name, value in variables.items():
         connection.execute(f"SET VARIABLE {name} = ?", [value])
-    connection.execute(_SEAL)
+
+
+def ask(connection: DuckDBPyConnection, sql: str) -> QueryResult:
+    """Runs SQL on a read-only connection. SQL that is not ours first seals DuckDB for good."""
+    if sql not in named_queries().values():
+        connection.execute(_SEAL)
     # In a thread, since DuckDB would hold Ctrl-C back until the query had ended.
     with ThreadPoolExecutor(1) as thread:
         answer = thread.submit(_answer, connection, sql)
@@ -119,7 +124,7 @@ def _answer(connection: DuckDBPyConnection, sql: str) -> QueryResult:
 
 
 def _distinct(names: list[str]) -> list[str]:
-    """A join can repeat a column's name, and a JSON object would then lose one of the values."""
+    """Makes the names unique. A join can repeat one, and a JSON object would lose its value."""
     distinct: list[str] = []
     for name in names:
         while name in distinct:

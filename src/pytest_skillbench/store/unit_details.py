@@ -1,13 +1,11 @@
-"""Reads back all that is stored of one unit, and answers small questions about runs."""
+"""Reads back what is stored of single units: their scans, findings and history."""
 
-import json
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-import duckdb
 from duckdb import DuckDBPyConnection
 
 from pytest_skillbench.model.base import Record, Text
@@ -17,7 +15,9 @@ from pytest_skillbench.model.run import PlannedUnit, is_opaque, opaque_id
 from pytest_skillbench.model.scan import NEVER_REACHED, Component, Effort, Finding, Result, Scan
 from pytest_skillbench.model.unit import Correction, Label
 from pytest_skillbench.store.database import Store
-from pytest_skillbench.store.loading import parse_result
+from pytest_skillbench.store.file import connect_in_memory
+from pytest_skillbench.store.loading import RESULT_JSON, parse_result, read_units
+from pytest_skillbench.store.queries import set_variables
 from pytest_skillbench.store.schema import migrate
 
 SAMPLE_TEXT = (
@@ -31,10 +31,6 @@ _MATCHES = """
     HAVING $run IS NULL OR bool_or(run_id = $run)
     ORDER BY max(started_at) DESC, unit_id
 """
-_UNIT = """
-    SELECT unit_id, label, facets::JSON, digest, files, size, label_source, presumed, family, expect
-    FROM units WHERE run_id = ? AND unit_id = ?
-"""
 _RELATIVES = """
     SELECT unit_id FROM units
     WHERE run_id = ? AND family = ? AND unit_id <> ? AND (? OR NOT held_out(facets)) ORDER BY 1
@@ -43,14 +39,8 @@ _LINKS = """
     SELECT unit_id, repeat, scan_id, reused FROM results
     WHERE run_id = ? AND unit_id IN (SELECT unnest(?::VARCHAR[])) AND scan_id IS NOT NULL
 """
-_RESULT = """
-    json_object(
-        'outcome', outcome, 'reason', reason, 'message', message, 'verdict', verdict,
-        'said', said, 'score', score, 'caveats', caveats, 'risks', risks
-    )
-"""
 _RESULTS = f"""
-    SELECT run_id, repeat, label, digest, scan_id, reused, {_RESULT}
+    SELECT run_id, repeat, label, digest, scan_id, reused, {RESULT_JSON}
     FROM results WHERE unit_id = ? ORDER BY repeat
 """
 
@@ -159,13 +149,13 @@ class StoredUnit:
 
 
 def unit_ids_query(*, holdout: bool) -> str:
-    """For a user to give to ``skillbench query``."""
+    """SQL that lists a run's units, for a user to give to ``skillbench query``."""
     in_sight = "" if holdout else " WHERE NOT held_out(facets)"
     return f"SELECT DISTINCT unit_id FROM selected{in_sight} ORDER BY 1"
 
 
 def matching_units(store: Store, part: str, run_id: str | None) -> list[UnitMatch]:
-    """Those whose id holds ``part``, or ends it as a path. Those of the newest run come first."""
+    """The units whose id holds ``part``, or ends it as a path. The newest run's come first."""
     with store.reading() as connection:
         if is_opaque(part):
             ids = connection.execute("SELECT DISTINCT unit_id FROM units").fetchall()
@@ -175,10 +165,9 @@ def matching_units(store: Store, part: str, run_id: str | None) -> list[UnitMatc
 
 
 def read_unit(store: Store, run_id: str, unit_id: str, *, holdout: bool) -> StoredUnit:
+    """A unit with its scans in this run, its family, and its results in every run."""
     with store.reading() as connection:
-        _, label, facets, *rest, expect = connection.execute(_UNIT, [run_id, unit_id]).fetchall()[0]
-        facets = {name: tuple(values) for name, values in json.loads(facets).items()}
-        unit = PlannedUnit(unit_id, Label(label), facets, *rest, expect=tuple(expect))  # type: ignore[misc]
+        unit = read_units(connection, run_id, only=unit_id)[unit_id]
         family = connection.execute(_RELATIVES, [run_id, unit.family, unit_id, holdout]).fetchall()
         rows = connection.execute(_RESULTS, [unit_id]).fetchall()
         results = tuple(
@@ -198,7 +187,7 @@ def read_unit(store: Store, run_id: str, unit_id: str, *, holdout: bool) -> Stor
 def read_scans(
     store: Store, run_id: str, unit_ids: Collection[str]
 ) -> dict[tuple[str, int], ScanDetails]:
-    """By unit and repeat. Only an error comes with its raw report, which may be all that it has."""
+    """These units' scans, by unit and repeat. Only an error comes with its raw report."""
     with store.reading() as connection:
         links = connection.execute(_LINKS, [run_id, list(unit_ids)]).fetchall()
         scan_ids = [scan_id for _, _, scan_id, _ in links]
@@ -210,8 +199,8 @@ def read_scans(
 
 
 def severity_ranks(severities: Collection[str | None]) -> dict[str | None, float]:
-    """For findings that are not stored. Higher is worse."""
-    with duckdb.connect() as connection:
+    """Ranks severities as the database does, for findings that are not stored. Higher is worse."""
+    with connect_in_memory() as connection:
         migrate(connection)  # for its macro
         return {
             each: connection.execute("SELECT severity_rank(?::VARCHAR)", [each]).fetchall()[0][0]
@@ -240,7 +229,7 @@ def _scans(
     components = by_scan("components", Component.model_fields, "rowid")
     calls = by_scan("calls", Call.model_fields, "number")
     query = f"""
-        SELECT scan_id, {_RESULT}, {report}, log, traceback, {", ".join(Effort.model_fields)}
+        SELECT scan_id, {RESULT_JSON}, {report}, log, traceback, {", ".join(Effort.model_fields)}
         FROM scans WHERE {chosen}
     """
     return {
@@ -272,19 +261,10 @@ class DecidingFinding(NamedTuple):
     estimate: bool
 
 
-def units_by_run(store: Store) -> dict[str, int]:
-    with store.reading() as connection:
-        return dict(connection.execute("SELECT run_id, count(*) FROM units GROUP BY 1").fetchall())
-
-
-def held_out_units(store: Store, run_id: str) -> int:
-    with store.reading() as connection:
-        sql = "SELECT count(*) FROM units WHERE run_id = ? AND held_out(facets)"
-        return int(connection.execute(sql, [run_id]).fetchall()[0][0])
-
-
 def deciding_findings(store: Store, run_id: str, policy: Policy) -> list[DecidingFinding]:
-    """By unit, and the most severe first."""
+    """The findings that made the run flag its units, by unit and the most severe first."""
     sql = f"SELECT {', '.join(DecidingFinding._fields)} FROM deciding ORDER BY unit_id, position"
-    answer = store.ask(sql, run=run_id, positive=policy.positive, threshold=policy.threshold)
-    return [DecidingFinding(*row) for row in answer.rows]
+    variables = {"run": run_id, "positive": policy.positive, "threshold": policy.threshold}
+    with store.reading() as connection:
+        set_variables(connection, variables)
+        return [DecidingFinding(*row) for row in connection.execute(sql).fetchall()]
