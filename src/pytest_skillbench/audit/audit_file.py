@@ -1,14 +1,12 @@
-"""Writes an audit as terminal lines, Markdown or JSON, and reads its file back.
+"""Describes an audit, writes it as Markdown or JSON, and reads that file back.
 
 The file is read to keep its attestations, and to tell whether it is stale.
 """
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-
-from rich.cells import set_cell_size
 
 from pytest_skillbench.audit.checks import (
     ATTESTATIONS,
@@ -16,6 +14,7 @@ from pytest_skillbench.audit.checks import (
     TITLES,
     Attestation,
     Audit,
+    Check,
     CheckStatus,
     Evidence,
 )
@@ -24,16 +23,27 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import read_text, write_atomically
 from pytest_skillbench.model.text import and_more, counted, printable, shortened
 from pytest_skillbench.reports import wording
-from pytest_skillbench.reports.lines import Line, wrapped
-from pytest_skillbench.reports.markdown import code_span, escaped, table_row
+from pytest_skillbench.reports.document import (
+    Block,
+    Bullets,
+    Document,
+    Fact,
+    Item,
+    Paragraph,
+    RawMarkdown,
+    ReportTable,
+    Section,
+    Tone,
+    facts,
+)
+from pytest_skillbench.reports.markdown import markdown
 from pytest_skillbench.reports.saving import check_report_paths
 
 FORMAT = 1
 STAMP = "skillbench-audit"
 
-_STYLES = {CheckStatus.PASSED: "green", CheckStatus.FAILED: "red", CheckStatus.UNCHECKED: "yellow"}
+_TONES: dict[str, Tone] = {"passed": "good", "failed": "bad", "unchecked": "warn"}
 _TERMINAL_EXAMPLES = 3
-_STATUS_WIDTH = 13
 _HOW_TO_ATTEST = (
     "Tick a box to attest, and say after the colon who did what. A refresh keeps the tick for as"
     " long as the corpus's digest stays the same."
@@ -44,26 +54,18 @@ _BOX = re.compile(r"\s*(?:[-*+]\s*)?\[([^\]]{0,9})\](?!\()\s*(.*)")
 _TICKS = ("x", "X", "✓", "✔")
 
 
-def audit_lines(audit: Audit, width: int) -> list[Line]:
-    """Evidence is shown for failed checks only. The file has it all."""
-    lines = wrapped(f"Audit of {audit.corpus}: {_scope(audit)}", width, "bold")
-    for check in audit.checks:
-        lines += _status_lines(check.status, check.title, width)
-        if check.status is CheckStatus.FAILED:
-            for evidence in check.evidence:
-                sentence = _sentence(evidence, str, str, _TERMINAL_EXAMPLES)
-                lines += wrapped(sentence, width, lead=_lead("") + "- ")
-    for it in audit.attestations:
-        lines += _status_lines(it.status, ATTESTATIONS[it.id], width)
-    return [*lines, Line(_tally(audit), "bold")]
-
-
-def _status_lines(status: CheckStatus, title: str, width: int) -> list[Line]:
-    return wrapped(title, width, _STYLES[status], _lead(status))
-
-
-def _lead(status: str) -> str:
-    return set_cell_size(f"  {status}", _STATUS_WIDTH)
+def audit_summary(audit: Audit, lapsed: Sequence[str]) -> Section:
+    """For the terminal: every check, with evidence only for those that failed."""
+    blocks: list[Block] = [
+        *(_check(it, _TERMINAL_EXAMPLES, evidence=it in audit.failed) for it in audit.checks),
+        *(_item(it.status, ATTESTATIONS[it.id]) for it in audit.attestations),
+        Paragraph(_tally(audit)),
+        *(
+            Paragraph(f'The corpus has changed, so "{it}" no longer holds.', "warn")
+            for it in lapsed
+        ),
+    ]
+    return Section(f"Audit of {audit.corpus}: {_scope(audit)}", blocks)
 
 
 def audit_json(audits: Sequence[Audit]) -> str:
@@ -74,104 +76,86 @@ def audit_json(audits: Sequence[Audit]) -> str:
 def audit_markdown(audits: Sequence[Audit]) -> str:
     first = audits[0]
     commit = f", at commit {wording.commit(first.commit, first.dirty)}" if first.commit else ""
-    blocks = [
-        "# Benchmark audit",
-        f"Written by `skillbench audit` on {first.audited_on}{commit}. A check is passed only"
-        " if it ran. A refresh replaces all but the attestations.",
-        *([_roll_up(audits)] if len(audits) > 1 else ()),
-        *(block for audit in audits for block in _corpus(audit)),
-    ]
-    return "\n\n".join(blocks) + "\n"
+    subtitle = (
+        f"Written by skillbench audit on {first.audited_on}{commit}. A check is passed only if it"
+        " ran. A refresh replaces all but the attestations."
+    )
+    parts = [Section("", [_roll_up(audits)])] if len(audits) > 1 else []
+    parts += [section for audit in audits for section in _corpus(audit)]
+    return markdown(Document("Benchmark audit", subtitle, sections=parts), whole=True)
 
 
-def _corpus(audit: Audit) -> Iterator[str]:
-    yield f"## {escaped(audit.corpus)}"
-    yield _stamp(audit)
-    facts = {
-        "Result": f"**{_tally(audit)}**",
-        "Size": _scope(audit),
-        "Digest": _code(audit.digest),
-        "Revision": audit.revision and _code(audit.revision),
-        "Source": audit.citation and escaped(audit.citation),
-    }
-    yield "\n".join(f"- {name}: {fact}" for name, fact in facts.items() if fact)
-    for section, check_ids in SECTIONS.items():
-        yield f"### {section}"
-        yield "\n".join(
-            line
-            for check in audit.checks
-            if check.id in check_ids
-            for line in (
-                f"- {_status(check.status)}: {check.title}",
-                *(f"  - {_sentence(it, escaped, _code)}" for it in check.evidence),
-            )
-        )
-        if section == "Leaks" and audit.guessers:
-            yield from _guessers(audit)
-    yield "### Attestations"
-    yield _HOW_TO_ATTEST
-    yield "\n".join(map(_check_box, audit.attestations))
+def _corpus(audit: Audit) -> Iterator[Section]:
+    about = facts(
+        Fact("Result", _tally(audit)),
+        Fact("Size", _scope(audit)),
+        Fact("Digest", audit.digest),
+        Fact("Revision", audit.revision or ""),
+        Fact("Source", audit.citation or ""),
+    )
+    yield Section(audit.corpus, [_stamp(audit), *about])
+    for title, check_ids in SECTIONS.items():
+        blocks: list[Block] = [_check(it) for it in audit.checks if it.id in check_ids]
+        if title == "Leaks" and audit.guessers:
+            blocks.append(_guessers(audit))
+        yield Section(title, blocks, is_subsection=True)
+    boxes = RawMarkdown("\n".join(map(_check_box, audit.attestations)))
+    yield Section("Attestations", [Paragraph(_HOW_TO_ATTEST), boxes], is_subsection=True)
 
 
-def _stamp(audit: Audit) -> str:
+def _check(check: Check, examples: int | None = None, *, evidence: bool = True) -> Item:
+    sentences = [_sentence(it, examples) for it in check.evidence if evidence]
+    return _item(check.status, check.title, [Bullets(sentences)] if sentences else [])
+
+
+def _item(status: CheckStatus, title: str, blocks: Sequence[Block] = ()) -> Item:
+    return Item(status.ljust(len(CheckStatus.UNCHECKED)), title, blocks, _TONES[status])
+
+
+def _sentence(evidence: Evidence, examples: int | None) -> str:
+    names = [shortened(name, 300) for name in evidence.examples[:examples]]
+    names += and_more(len(evidence.examples) - len(names) + evidence.more)
+    return f"{evidence.text}: {', '.join(names)}" if names else evidence.text
+
+
+def _stamp(audit: Audit) -> RawMarkdown:
+    """A comment with what ``read_audits`` needs to tell whether the file is stale."""
     failed = [check.id for check in audit.failed]
     text = json.dumps({"corpus": audit.corpus, "digest": audit.digest, "failed": failed})
     # Within a comment, a name must not be able to close it.
-    return "<!-- {} {} -->".format(STAMP, text.replace("<", r"\u003c").replace(">", r"\u003e"))
+    text = text.replace("<", r"\u003c").replace(">", r"\u003e")
+    return RawMarkdown(f"<!-- {STAMP} {text} -->")
 
 
-def _guessers(audit: Audit) -> Iterator[str]:
-    yield "Balanced accuracy of a guesser that sees one thing only, cross-validated. Chance is 0.5."
+def _guessers(audit: Audit) -> ReportTable:
     rows = [(it.feature, f"{it.unblinded:.3f}", f"{it.blinded:.3f}") for it in audit.guessers]
-    yield _table(("It sees", "Before blinding", "After blinding"), rows)
+    note = "Balanced accuracy of a guesser that sees one thing only, cross-validated."
+    header = ("It sees", "Before blinding", "After blinding")
+    return ReportTable("", header, rows, note=f"{note} Chance is 0.5.")
 
 
-def _roll_up(audits: Sequence[Audit]) -> str:
+def _roll_up(audits: Sequence[Audit]) -> ReportTable:
     def row(audit: Audit) -> list[str]:
         sizes = (sum(audit.labels.values()), audit.effective_size)
         sections = (_section_status(audit, check_ids) for check_ids in SECTIONS.values())
-        return [escaped(audit.corpus), *(f"{size:,}" for size in sizes), *sections, _tally(audit)]
+        return [audit.corpus, *(f"{size:,}" for size in sizes), *sections, _tally(audit)]
 
-    return _table(("Corpus", "Units", "Independent", *SECTIONS, "Checks"), map(row, audits))
+    header = ("Corpus", "Units", "Independent", *SECTIONS, "Checks")
+    return ReportTable("", header, [*map(row, audits)], len(header))
 
 
 def _section_status(audit: Audit, check_ids: Iterable[str]) -> str:
     statuses = [check.status for check in audit.checks if check.id in check_ids]
     if failed := statuses.count(CheckStatus.FAILED):
-        return f"**{failed} failed**"
+        return f"{failed} failed"
     passed = statuses.count(CheckStatus.PASSED)
     return f"{passed} of {len(statuses)} passed" if passed else CheckStatus.UNCHECKED
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "\n".join(map(table_row, (header, ["---"] * len(header), *rows)))
 
 
 def _check_box(attestation: Attestation) -> str:
     tick = "x" if attestation.status is CheckStatus.PASSED else " "
     # The note is its author's own Markdown, and is read back as it stands.
     return f"- [{tick}] {ATTESTATIONS[attestation.id]}: {printable(attestation.note)}".rstrip()
-
-
-def _status(status: CheckStatus) -> str:
-    return f"**{status}**" if status is CheckStatus.FAILED else status
-
-
-def _sentence(
-    evidence: Evidence,
-    as_text: Callable[[str], str],
-    as_name: Callable[[str], str],
-    limit: int | None = None,
-) -> str:
-    if not evidence.examples:
-        return as_text(evidence.text)
-    names = [as_name(name) for name in evidence.examples[:limit]]
-    names += and_more(len(evidence.examples) - len(names) + evidence.more)
-    return f"{as_text(evidence.text)}: {', '.join(names)}"
-
-
-def _code(text: str) -> str:
-    return code_span(printable(shortened(text, 300)))
 
 
 def _scope(audit: Audit) -> str:
@@ -193,7 +177,7 @@ class SavedAudit(Record):
 
 
 def read_audits(path: Path) -> list[SavedAudit]:
-    """Empty if there is no such file yet."""
+    """What the file says of each corpus. Empty if there is no such file yet."""
     suffix = path.suffix.lower()
     if suffix not in (".md", ".json"):
         raise SetupError(f"Cannot tell the format of the audit {path}. End it in .md or .json.")
@@ -215,7 +199,10 @@ def read_audits(path: Path) -> list[SavedAudit]:
 
 
 def with_attestations(audit: Audit, recorded: Sequence[SavedAudit]) -> tuple[Audit, list[str]]:
-    """Also gives the titles of those that lapsed because the corpus changed. Notes are kept."""
+    """The audit with the saved attestations, and the titles of those that lapsed.
+
+    One lapses when the corpus changes. Its note is kept.
+    """
     attestations = {it: Attestation(id=it) for it in ATTESTATIONS}
     lapsed = []
     if before := _record_of(audit, recorded):
@@ -228,7 +215,7 @@ def with_attestations(audit: Audit, recorded: Sequence[SavedAudit]) -> tuple[Aud
 
 
 def write_audits(audits: Sequence[Audit], path: Path, recorded: Sequence[SavedAudit]) -> None:
-    """``recorded`` is what the file holds now. An attestation in it is never dropped."""
+    """Replaces the file, unless that would drop an attestation that it has ``recorded``."""
     check_report_paths([path])
     for before in _not_covered(audits, recorded):
         if any(it.note or it.status is CheckStatus.PASSED for it in before.attestations):
@@ -258,7 +245,7 @@ def staleness(audits: Sequence[Audit], path: Path, recorded: Sequence[SavedAudit
 
 
 def _record_of(audit: Audit, recorded: Sequence[SavedAudit]) -> SavedAudit | None:
-    """By digest before name, so that renaming a corpus loses nothing."""
+    """The saved audit of this corpus: by digest before name, so that a rename loses nothing."""
 
     def likeness(it: SavedAudit) -> tuple[bool, bool]:
         return it.digest == audit.digest, it.corpus == audit.corpus

@@ -25,9 +25,9 @@ from pytest_skillbench.corpora.registry import load_corpus
 from pytest_skillbench.gateway.protocol import FaultInjection
 from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.text import counted, printable
+from pytest_skillbench.model.text import counted
 from pytest_skillbench.model.unit import Corpus
-from pytest_skillbench.reports.lines import Line, wrapped
+from pytest_skillbench.reports.document import Block, Code, Document, Item, Paragraph, Section
 from pytest_skillbench.reports.wording import duration
 from pytest_skillbench.runs.benchmark import check_upload
 from pytest_skillbench.runs.confinement import confine
@@ -66,7 +66,10 @@ def check_scanner(
     sandbox: bool,
     notify: Notify,
 ) -> Checkup:
-    """Without ``limit``, the clock sizes the sample. ``database`` is only hidden from a sandbox."""
+    """Runs every check on a sample of the corpus. Without ``limit``, the clock sizes the sample.
+
+    ``database`` is not read: it is named so that a sandbox hides it.
+    """
     began = time.monotonic()
     scanner, corpus = load_scanner(name, rootdir), load_corpus(corpus_spec, rootdir)
     check_upload(corpus, scanner.info)
@@ -106,7 +109,7 @@ class _Checker:
         }
 
     def by_drill(self) -> Answer:
-        """The gateway holds no key here, and would refuse any call that it did not fail."""
+        """Checks what the scanner does when its model calls fail. No call reaches a model."""
         scanner = self._scanner
         if not scanner.uses_gateway:
             return _past_the_gateway(scanner)
@@ -162,26 +165,23 @@ def _past_the_gateway(scanner: Scanner) -> Answer:
     )
 
 
-def checkup_lines(checkup: Checkup, width: int) -> Iterator[Line]:
-    scanner, width = checkup.scanner, max(width, 40)
-    name = " ".join(filter(None, (scanner.name, scanner.version)))
-    effort = f"{counted(checkup.scans, 'scan')} in {duration(checkup.seconds)}"
-    yield from wrapped(f"{name} on {checkup.corpus}: {effort}", width, "bold")
+def checkup_document(checkup: Checkup) -> Document:
+    """Each check with its evidence and its remedy, and then the tally."""
+    scanner = checkup.scanner
+    parts = []
     for title, answer in checkup.answers.items():
-        yield Line("")
-        lead = answer.status.upper().ljust(len(_INDENT))
-        yield from wrapped(title, width, _STYLES[answer.status], lead)
-        for text in filter(None, (*answer.evidence, answer.advice)):
-            yield from wrapped(text, width, lead=_INDENT)
+        blocks: list[Block] = [Paragraph(it) for it in (*answer.evidence, answer.advice) if it]
         if answer.toml:
-            yield from wrapped(f"In [scanners.{scanner.name}], set:", width, lead=_INDENT)
-            # Not wrapped, so that they can be pasted.
-            yield from (Line(f"{_INDENT}  {printable(line)}", "bold") for line in answer.toml)
-    yield Line("")
-    counts = Counter(answer.status for answer in checkup.answers.values())
-    ending = ", ".join(f"{counts[each]} {each}" for each in CheckStatus if counts[each]) + "."
-    if counts[CheckStatus.UNCHECKED]:
+            blocks.append(Item("", f"In [scanners.{scanner.name}], set:", [Code(answer.toml)]))
+        lead = answer.standing.upper().ljust(len("UNCHECKED"))
+        parts.append(Section("", [Item(lead, title, blocks, _TONES[answer.standing])]))
+    counts = Counter(answer.standing for answer in checkup.answers.values())
+    ending = ", ".join(f"{counts[each]} {each}" for each in Standing if counts[each]) + "."
+    if counts[Standing.UNCHECKED]:
         ending += " A check that could not look does not pass."
     if FAILED_CALLS not in checkup.answers:
         ending += " Its profile names no model, so it has no calls to fail."
-    yield from wrapped(ending, width, "red" if checkup.exit_code else "green")
+    parts.append(Section("", [Paragraph(ending, "bad" if checkup.exit_code else "good")]))
+    name = " ".join(filter(None, (scanner.name, scanner.version)))
+    effort = f"{counted(checkup.scans, 'scan')} in {duration(checkup.seconds)}"
+    return Document(f"{name} on {checkup.corpus}: {effort}", sections=parts)

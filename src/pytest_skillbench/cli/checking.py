@@ -8,7 +8,7 @@ import click
 
 from pytest_skillbench.audit.audit_file import (
     SavedAudit,
-    audit_lines,
+    audit_summary,
     read_audits,
     staleness,
     with_attestations,
@@ -16,9 +16,9 @@ from pytest_skillbench.audit.audit_file import (
 )
 from pytest_skillbench.audit.auditing import audit_corpora
 from pytest_skillbench.audit.checks import Audit
-from pytest_skillbench.check.checking import check_scanner, checkup_lines
+from pytest_skillbench.check.checking import check_scanner, checkup_document
 from pytest_skillbench.cli.options import db_option, kinds_option, report_option, rootdir
-from pytest_skillbench.cli.presenting import echo_lines, terminal_width
+from pytest_skillbench.cli.presenting import echo
 from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_PASSED
 from pytest_skillbench.model.text import counted, printable
 from pytest_skillbench.runs.outputs import check_reports
@@ -48,11 +48,8 @@ def audit_command(
     if not check:  # before any output, which a closed pipe would cut short
         for path, in_file in files.items():
             write_audits(audits, path, in_file)
-    for audit, lapsed in attested:
-        echo_lines(audit_lines(audit, terminal_width()))
-        for title in lapsed:
-            click.secho(f'The corpus has changed, so "{title}" no longer holds.', fg="yellow")
-        click.echo()
+    echo([audit_summary(audit, lapsed) for audit, lapsed in attested])
+    click.echo()
     if check:
         return _check(audits, files)
     click.echo(printable(f"Wrote {', '.join(map(str, files))}"))
@@ -93,5 +90,5 @@ def check_command(scanner: str, corpus: str, limit: int | None, sandbox: bool) -
         sandbox=sandbox or project_asks_for_sandbox(),
         notify=partial(click.echo, err=True),
     )
-    echo_lines(checkup_lines(checkup, terminal_width()))
+    echo(checkup_document(checkup))
     return checkup.exit_code

@@ -7,15 +7,16 @@ from pathlib import Path
 
 import click
 
-from pytest_skillbench.cli.options import chosen_policy, db_option, policy_options
+from pytest_skillbench.cli.options import db_option, policy_options
 from pytest_skillbench.clusters.listing import SOLE_IS_AN_ESTIMATE, held_out_note
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import Status
 from pytest_skillbench.model.text import counted, printable
-from pytest_skillbench.reports import tables
-from pytest_skillbench.reports.tables import as_table
-from pytest_skillbench.runs.latest import partial_run_note
+from pytest_skillbench.reports.document import ReportTable
+from pytest_skillbench.reports.lines import as_text
+from pytest_skillbench.reports.markdown import markdown_table
+from pytest_skillbench.reports.tables import as_csv, as_json
+from pytest_skillbench.runs.opening import open_run
 from pytest_skillbench.store.database import LATEST, Store
 from pytest_skillbench.store.queries import (
     QueryResult,
@@ -24,8 +25,6 @@ from pytest_skillbench.store.queries import (
     reads_one_run,
     reads_variable,
 )
-
-_WRITERS = {"csv": tables.as_csv, "json": tables.as_json, "markdown": tables.as_markdown}
 
 
 @click.command("runs")
@@ -43,7 +42,7 @@ def echo_runs(store: Store, only: Container[str] | None = None) -> None:
     sql = find_query("runs")
     answer = store.ask(sql).for_people(sql)
     rows = [row for row in answer.rows if only is None or row[0] in only]
-    click.echo(as_table(answer.columns, rows), nl=False)
+    click.echo(_written(QueryResult(answer.columns, rows), "table"), nl=False)
 
 
 @click.command("query")
@@ -55,7 +54,7 @@ def echo_runs(store: Store, only: Container[str] | None = None) -> None:
 @click.option(
     "--format",
     "layout",
-    type=click.Choice(["table", *_WRITERS], case_sensitive=False),
+    type=click.Choice(["table", "csv", "json", "markdown"], case_sensitive=False),
     default="table",
     help="Default: table. CSV and JSON do not round.",
 )
@@ -86,13 +85,14 @@ def query_command(
         return
     if facet is not None and not reads_variable(sql, "facet"):
         raise click.UsageError("This query does not use --by. Try 'metrics' or 'behaviors'.")
-    chosen_policy(positive, threshold, Policy())  # refuses a threshold that is not finite
     store = Store(db)
-    info = store.find(ref)
+    needs = "the tables that a query reads"
+    opened = open_run(ref, store, positive=positive, threshold=threshold, needs=needs)
+    info = opened.info
     if facet is not None:
         facet = store.find_facet(info.id, facet)
     # Read before the query: a user's SQL seals DuckDB, which would have to be started again.
-    note = partial_run_note(store, ref, info) if reads_one_run(sql) else None
+    note = opened.note() if reads_one_run(sql) else None
     held = store.held_out_count(info.id) if not holdout and reads_variable(sql, "holdout") else 0
     answer = store.ask(
         sql, run=info.id, facet=facet, holdout=holdout, positive=positive, threshold=threshold
@@ -118,10 +118,13 @@ def _catalogue() -> QueryResult:
 
 
 def _written(answer: QueryResult, layout: str) -> str:
-    if layout in _WRITERS:
-        return _WRITERS[layout](answer.columns, answer.rows)
-    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
-    return tables.as_table(answer.columns, answer.rows, width)
+    """The answer in one of the formats. A table is cut to fit a terminal, but never a pipe."""
+    if layout in ("csv", "json"):
+        return (as_csv if layout == "csv" else as_json)(answer.columns, answer.rows)
+    table = ReportTable("", answer.columns, answer.rows, text_columns=None)
+    if layout == "markdown":
+        return markdown_table(table) + "\n"
+    return as_text([table], shutil.get_terminal_size().columns if sys.stdout.isatty() else None)
 
 
 @click.command("remove")
@@ -134,7 +137,8 @@ def remove_command(refs: tuple[str, ...], db: Path, yes: bool) -> None:
     RUN is an id prefix, a name or latest.
     """
     store = Store(db)
-    runs = {run.id: run for run in map(store.find, refs)}
+    named = (open_run(ref, store, needs="any scans to remove").info for ref in refs)
+    runs = {run.id: run for run in named}
     for run in runs.values():
         if run.status is Status.RUNNING:
             raise SetupError(f"The run {run.id} is still going. Wait for it, or stop it first.")

@@ -2,19 +2,14 @@
 
 import os
 import shlex
-import shutil
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, groupby
 
 import click
-from rich.console import Console, Group, RenderableType
-from rich.padding import Padding
-from rich.table import Column, Table
-from rich.text import Text
 
 from pytest_skillbench.cli.options import kinds_option, rootdir
+from pytest_skillbench.cli.presenting import echo
 from pytest_skillbench.corpora.datasets import Dataset, load_datasets, members_of
 from pytest_skillbench.corpora.download.fetch import fetched_path
 from pytest_skillbench.corpora.registry import load_corpus
@@ -29,15 +24,11 @@ from pytest_skillbench.model.unit import (
     count_labels,
     is_held_out,
 )
+from pytest_skillbench.reports.document import Bullets, Fact, Facts, Section, sections
 from pytest_skillbench.reports.wording import by_label
 from pytest_skillbench.scanners.registry import list_scanners
 
-_MIN_WIDTH = 70
-_MAX_NAME_WIDTH = 30
 _SHOWN = 8
-_STYLES = {"ready": "green", "missing": "yellow"}
-
-_Section = tuple[str, Sequence[Sequence[str]]]
 
 
 @click.command("list")
@@ -45,20 +36,45 @@ _Section = tuple[str, Sequence[Sequence[str]]]
 @kinds_option
 def list_command(corpus: str | None, kinds: tuple[str, ...]) -> None:
     """Show the datasets and scanners that are ready, or how CORPUS was read."""
-    _show(_catalogue() if corpus is None else _reading(_loaded(corpus, kinds)))
+    echo(_catalogue() if corpus is None else _reading(_loaded(corpus, kinds)))
 
 
-def _catalogue() -> Iterator[_Section]:
-    def rows(name: str, about: str, problem: str | None) -> list[list[str]]:
-        state = "missing" if problem else "ready"
-        return [[printable(name), state, about], *([[problem]] if problem else [])]
-
+def _catalogue() -> list[Section]:
+    """Datasets and scanners, grouped by whether they are ready."""
     datasets = load_datasets(rootdir())
-    listed = (rows(name, _about(it), _problem(name, datasets)) for name, it in datasets.items())
-    yield "Datasets", list(chain(*listed))
+    ready, to_fetch, broken = {}, {}, {}
+    for name, dataset in datasets.items():
+        if _needs_download(name, dataset):
+            to_fetch[name] = _about(dataset)
+        elif problem := _problem(name, datasets):
+            broken[name] = f"{_about(dataset)}: {problem}"
+        else:
+            ready[name] = _about(dataset)
     scanners = list_scanners(rootdir())
-    listed = (rows(it.name, it.version or "", None if it.ready else it.problem) for it in scanners)
-    yield "Scanners", list(chain(*listed))
+    return sections(
+        ("Datasets that are ready", _named(ready)),
+        ("Datasets to download, with skillbench fetch NAME", _named(to_fetch)),
+        ("Datasets that are not ready", _named(broken)),
+        ("Scanners that are ready", _named({it.name: it.version for it in scanners if it.ready})),
+        (
+            "Scanners that are not ready",
+            _named({it.name: it.problem for it in scanners if not it.ready}),
+        ),
+    )
+
+
+def _named(texts: Mapping[str, str | None]) -> list[Facts]:
+    """Each name beside its text, even if that is empty."""
+    return [Facts([Fact(name, _masked(it or "")) for name, it in texts.items()])] if texts else []
+
+
+def _masked(text: str) -> str:
+    """On one line, and without the secrets that an address or a scanner's error may hold."""
+    return Secrets().mask(text).replace("\n", " ")
+
+
+def _needs_download(name: str, dataset: Dataset) -> bool:
+    return bool(not dataset.path and dataset.source and fetched_path(name, dataset.source) is None)
 
 
 def _about(dataset: Dataset) -> str:
@@ -79,7 +95,7 @@ def _problem(name: str, datasets: Mapping[str, Dataset]) -> str | None:
         for path in (dataset.path, *(folder.path for _, folder in dataset.listed_folders())):
             if path is not None and not os.path.exists(path):
                 return f"{path} does not exist. Correct its path in datasets.toml."
-        if not dataset.path and dataset.source and fetched_path(member, dataset.source) is None:
+        if _needs_download(member, dataset):
             return f"Run: skillbench fetch {shlex.quote(member)}"
     return None
 
@@ -96,10 +112,10 @@ def _loaded(spec: str, kinds: Sequence[str]) -> Corpus:
         return replace(corpus, info=info)
 
 
-def _reading(corpus: Corpus) -> Iterator[_Section]:
+def _reading(corpus: Corpus) -> list[Section]:
     info, units = corpus.info, corpus.units
     forbidding = first_few(corpus.forbidding_upload())
-    facts = {
+    summary = {
         "Format": info.format,
         "Location": info.location,
         "Revision": info.revision,
@@ -113,15 +129,21 @@ def _reading(corpus: Corpus) -> Iterator[_Section]:
         "Missing": counted(len(_unusable(units)), "unit"),
         "Warnings": f"{len(info.warnings):,}",
     }
-    yield info.name, [(name, text) for name, text in facts.items() if text]
-    yield "Datasets", [(it.info.name, it.info.format, _labels(it.units)) for it in corpus.parts]
-    for table in (corpus, *corpus.parts):
-        heading = "Columns" if table is corpus else f"Columns of {table.info.name}"
-        yield heading, list(table.columns.items())
-    yield "Facets", list(_facets(corpus))
+    parts = {it.info.name: f"{it.info.format}: {_labels(it.units)}" for it in corpus.parts}
     unusable = [f"{name}: {it.message}" for name, it in _unusable(units).items()]
-    yield "Missing units", [["-", it] for it in abridged(unusable, _SHOWN)]
-    yield "Warnings", [["-", it] for it in info.warnings]
+    return sections(
+        (info.name, _named({name: text for name, text in summary.items() if text})),
+        ("Datasets", _named(parts)),
+        ("Columns", _named(corpus.columns)),
+        *((f"Columns of {it.info.name}", _named(it.columns)) for it in corpus.parts),
+        ("Facets", _named(dict(_facets(corpus)))),
+        ("Missing units", _bullets(abridged(unusable, _SHOWN))),
+        ("Warnings", _bullets(info.warnings)),
+    )
+
+
+def _bullets(items: Sequence[str]) -> list[Bullets]:
+    return [Bullets([*map(_masked, items)])] if items else []
 
 
 def _corrections(corrections: Sequence[Correction]) -> str:
@@ -164,37 +186,6 @@ def _facets(corpus: Corpus) -> Iterator[tuple[str, str]]:
             f"{facet} (main)" if facet in corpus.info.main_facets else facet,
             _tally(values[facet]),
         )
-
-
-def _show(sections: Iterable[_Section]) -> None:
-    """Sections without rows are left out."""
-    width = max(shutil.get_terminal_size().columns, _MIN_WIDTH)
-    console = Console(width=width - 2, height=1, force_terminal=True, color_system="standard")
-    for number, (heading, rows) in enumerate(it for it in sections if it[1]):
-        click.secho("\n" * bool(number) + printable(heading), bold=True)
-        with console.capture() as captured:
-            console.print(Group(*_grids(rows)))
-        for line in captured.get().splitlines():
-            click.echo(f"  {line}".rstrip())  # which drops the colours where there is no terminal
-
-
-def _grids(rows: Sequence[Sequence[str]]) -> Iterator[RenderableType]:
-    """A row of one cell is a remark on the row above. It gets a whole line, for a long command."""
-    mask = Secrets().mask
-
-    def text(cell: str) -> Text:  # as Text, it is never read as rich's markup
-        return Text("\n".join(map(printable, mask(cell).split("\n"))), _STYLES.get(cell, ""))
-
-    full = [[text(cell) for cell in row] for row in rows if len(row) > 1]
-    widths = [max(cell.cell_len for cell in column) for column in zip(*full, strict=True)][:-1]
-    for size, alike in groupby(rows, key=len):
-        leading = [min(width, _MAX_NAME_WIDTH) for width in widths] if size > 1 else []
-        grid = Table.grid(
-            *(Column(width=width, overflow="fold") for width in (*leading, None)), padding=(0, 2)
-        )
-        for row in alike:
-            grid.add_row(*map(text, row))
-        yield grid if size > 1 else Padding.indent(grid, 4)
 
 
 @click.command("fetch")

@@ -2,40 +2,45 @@
 
 import json
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, redirect_stdout, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from pytest_skillbench.cli.options import (
     TypedPath,
-    chosen_policy,
     db_option,
     holdout_option,
     policy_options,
     rootdir,
 )
-from pytest_skillbench.cli.presenting import echo_lines, terminal_width
+from pytest_skillbench.cli.presenting import echo
 from pytest_skillbench.clusters.diagnosis import find_clusters
-from pytest_skillbench.clusters.listing import CLUSTERS_SHOWN, cluster_lines
-from pytest_skillbench.explain import printing as story
+from pytest_skillbench.clusters.listing import CLUSTERS_SHOWN, clusters_document
+from pytest_skillbench.explain import printing
 from pytest_skillbench.explain.evidence import find_unit, unit_details
 from pytest_skillbench.explain.foreground import ForegroundScan
-from pytest_skillbench.explain.printing import RAW_NOTICE, raw_report, story_lines, what_next
 from pytest_skillbench.explain.targets import find_target
-from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_PASSED
+from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_PASSED, SetupError
 from pytest_skillbench.model.scan import Scored
 from pytest_skillbench.model.text import printable
-from pytest_skillbench.runs.latest import partial_run_note
+from pytest_skillbench.runs.opening import open_run
 from pytest_skillbench.runs.rootdir import database_to_name
 from pytest_skillbench.scanners.process import OutputRelay
 from pytest_skillbench.store.database import LATEST, Store
+from pytest_skillbench.store.unit_story import ScanDetails
+
+_raw_option = click.option("--raw", is_flag=True, help="Print only the scanner's own report.")
+_run_option = click.option(
+    "--run", "ref", metavar="RUN", help="Default: the newest run that has the unit."
+)
 
 
 @click.command("show")
 @click.argument("unit")
-@click.option("--run", "ref", metavar="RUN", help="Default: the newest run that has the unit.")
-@click.option("--raw", is_flag=True, help="Print only the scanner's own report.")
+@_run_option
+@_raw_option
 @click.option(
     "--format",
     "form",
@@ -52,15 +57,27 @@ def show_command(unit: str, ref: str | None, raw: bool, form: str, holdout: bool
     """
     store = Store(db)
     info, unit_id = find_unit(store, unit, ref, holdout=holdout)
-    story = unit_details(store, info, unit_id, rootdir(), holdout=holdout)
+    details = unit_details(store, info, unit_id, rootdir(), holdout=holdout)
     if raw:
-        click.echo(raw_report(story, for_reading=sys.stdout.isatty()))
-        click.echo(RAW_NOTICE, err=True)
+        if not _echo_reports(*details.scans):
+            raise SetupError(
+                f"The run {info.id} has no report for {unit_id}, which ended as "
+                f"{printing.ending(details.scans[0].result)}. Leave out --raw to see what is known."
+            )
     elif form == "json":
-        click.echo(json.dumps(story.model_dump(mode="json"), indent=2))
+        click.echo(json.dumps(details.model_dump(mode="json"), indent=2))
     else:
-        echo_lines(story_lines(story, terminal_width()))
-        echo_lines(what_next(story, database_to_name(db), holdout=holdout))
+        document = printing.unit_document(details)
+        steps = printing.next_steps(details, database_to_name(db), holdout=holdout)
+        echo(replace(document, sections=[*document.sections, *steps]))
+
+
+def _echo_reports(*scans: ScanDetails) -> bool:
+    """Prints the scanner's own reports, and says whether there were any."""
+    if text := printing.raw_reports(scans, for_reading=sys.stdout.isatty()):
+        click.echo(text)
+        click.echo(printing.RAW_NOTICE, err=True)
+    return bool(text)
 
 
 @click.command("scan")
@@ -73,7 +90,8 @@ def show_command(unit: str, ref: str | None, raw: bool, form: str, holdout: bool
     help="Leave the staged copy in DIR, and print how to scan it by hand.",
 )
 @click.option("--pdb", is_flag=True, help="Start the debugger if a Python scanner raises.")
-@click.option("--run", "ref", metavar="RUN", help="Default: the newest run that has the unit.")
+@_raw_option
+@_run_option
 @holdout_option
 @db_option
 def scan_command(
@@ -81,30 +99,40 @@ def scan_command(
     scanner: str | None,
     keep: Path | None,
     pdb: bool,
+    raw: bool,
     ref: str | None,
     holdout: bool,
     db: Path,
 ) -> int:
-    """Scan one unit or folder, and show the scanner's output, its report and how we read that.
+    """Scan one unit or folder, and show the scanner's output, its findings and its verdict.
 
     It stores no run and has no deadline. breakpoint() works in a Python scanner. It prints sample
     text, and exits with 1 if the scan gives no verdict.
     """
-    store, width = Store(db), terminal_width()
+    store = Store(db)
     target = find_target(unit, store, ref, rootdir(), holdout=holdout)
     job = ForegroundScan.of(target, scanner, store, rootdir(), pdb=pdb)
+    with redirect_stdout(sys.stderr) if raw else nullcontext():
+        scan = _scan_in_view(job, keep, pdb=pdb)
+    if raw and not _echo_reports(scan):
+        click.echo("The scanner gave no report.", err=True)
+    return EXIT_PASSED if isinstance(scan.result, Scored) else EXIT_FAILED
+
+
+def _scan_in_view(job: ForegroundScan, keep: Path | None, *, pdb: bool) -> ScanDetails:
+    """Scans, printing the scanner's output as it comes, and then the result."""
     kept = job.keep(keep) if keep else None
-    echo_lines(story.foreground_heading(target.name, target.label, job.scanner.info))
+    echo(printing.before_scan(job.target.name, job.target.label, job.scanner.info))
     try:
-        onlooker = OutputRelay(
-            lambda line: click.echo(story.quoted_line(line)), _ask, post_mortem=pdb
-        )
-        scan, on_disk = job.run(onlooker, lambda text: click.echo(printable(text), err=True))
-        echo_lines(story.foreground_lines(scan, on_disk, width))
+        relay = OutputRelay(lambda it: click.echo(printing.quoted_line(it)), _ask, post_mortem=pdb)
+        scan, on_disk = job.run(relay, lambda text: click.echo(printable(text), err=True))
+        click.echo()
+        echo(printing.after_scan(scan, on_disk))
     finally:  # a scanner that hangs, or does not start, is the one to try by hand
         if kept:
-            echo_lines(story.kept_lines(kept, job.by_hand(kept)))
-    return EXIT_PASSED if isinstance(scan.result, Scored) else EXIT_FAILED
+            click.echo()
+            echo(printing.kept_copy(kept, job.by_hand(kept)))
+    return scan
 
 
 def _ask(prompt: str) -> str:
@@ -137,9 +165,9 @@ def clusters_command(
     by rule and matched line. It reads the corpus again, and prints sample text.
     """
     store = Store(db)
-    info = store.find(ref)
-    run = store.load(info.id, chosen_policy(positive, threshold, info.policy))
-    found = find_clusters(store, run, rootdir(), holdout=holdout)
-    echo_lines(cluster_lines(found, terminal_width(), database_to_name(db), in_full=in_full))
-    if note := partial_run_note(store, ref, info):
+    needs = "the scanner's findings"
+    opened = open_run(ref, store, positive=positive, threshold=threshold, needs=needs)
+    found = find_clusters(store, opened.run, rootdir(), holdout=holdout)
+    echo(clusters_document(found, database_to_name(db), in_full=in_full))
+    if note := opened.note():
         click.echo(note, err=True)

@@ -13,7 +13,7 @@ from pytest_skillbench.cli.options import (
     report_option,
     rootdir,
 )
-from pytest_skillbench.cli.presenting import echo_lines, terminal_width
+from pytest_skillbench.cli.presenting import echo
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import write_atomically
 from pytest_skillbench.model.text import printable
@@ -30,7 +30,7 @@ from pytest_skillbench.reports.wording import scope
 from pytest_skillbench.runs.opening import open_run
 from pytest_skillbench.runs.outputs import check_outputs, check_reports
 from pytest_skillbench.store.database import Store
-from pytest_skillbench.trend.rendering import check_trend_paths, trend_lines, write_trend
+from pytest_skillbench.trend.rendering import check_trend_paths, trend_document, write_trend
 from pytest_skillbench.trend.series import gather_trend
 
 
@@ -130,6 +130,6 @@ def trend_command(
     check_reports(reports, rootdir(), [db], corpora)
     for path in reports:
         write_trend(trend, path)
-    echo_lines(trend_lines(trend, terminal_width()))
+    echo(trend_document(trend))
     for path in reports:
         click.echo(printable(f"Wrote {path}"))

@@ -30,7 +30,10 @@ _SNIFFED_BYTES = 8 << 10
 
 
 def find_clusters(store: Store, run: Run, rootdir: Path, *, holdout: bool = False) -> Clusters:
-    """Without ``holdout``, held-out units are not even read: a count would leak them too."""
+    """Groups the run's misses by shared text, and its false alarms by rule.
+
+    Without ``holdout``, held-out units are not even read: a count would leak them too.
+    """
     every = {row.unit.id: row.unit for row in run.rows}
     units = {it.id: it for it in every.values() if holdout or not is_held_out(it.facets)}
     by_cell: dict[Cell | None, dict[str, None]] = defaultdict(dict)
@@ -42,8 +45,8 @@ def find_clusters(store: Store, run: Run, rootdir: Path, *, holdout: bool = Fals
     texts = _UnitTexts(UnitsOnDisk(run.info, rootdir), units)
     miss_clusters = cluster_misses(texts.traits(misses), texts.traits(negatives))
     found = deciding_findings(store, run.info.id, run.info.policy) if false_alarms else []
-    in_sight = [finding for finding in found if finding.unit_id in units]
-    alarm_clusters = list(_cluster_alarms(in_sight, set(false_alarms), texts))
+    visible = [finding for finding in found if finding.unit_id in units]
+    alarm_clusters = list(_cluster_alarms(visible, set(false_alarms), texts))
     return Clusters(
         run=run,
         units=units,
@@ -101,7 +104,7 @@ class _UnitTexts:
 
     @contextmanager
     def _tree(self, unit_id: str) -> Iterator[Tree]:
-        """Empty if the unit is not as it was."""
+        """The unit's files, or none if they are not those that were scanned."""
         with self.disk.open(self._units[unit_id]) as found:
             if found.problem:
                 self.unread[unit_id] = found.problem
@@ -109,7 +112,7 @@ class _UnitTexts:
 
 
 def _text(member: Member) -> bytes:
-    """Empty for a binary file."""
+    """The start of a text file. Empty for a binary one."""
     with suppress(RejectedError):  # it was readable a moment ago, when it was digested
         if b"\0" not in (data := member.head(MAX_FILE_BYTES))[:_SNIFFED_BYTES]:
             return data

@@ -45,6 +45,8 @@ _Key = TypeVar("_Key")
 
 @dataclass(frozen=True, slots=True)
 class SharedTrait:
+    """A trait, with the units that have it."""
+
     trait: Trait
     misses: list[str]
     """The ids of all the misses that have it."""
@@ -105,11 +107,13 @@ class AlarmCluster:
 
 @dataclass(frozen=True, slots=True)
 class Clusters:
+    """A run's wrong units, and the clusters that they form."""
+
     run: Run
     units: dict[str, PlannedUnit]
-    """Those in sight, by id."""
+    """By id, without those that are held out."""
     held_out: int
-    """How many units were kept out of sight."""
+    """How many units were left out as held out."""
     misses: list[str]
     false_alarms: list[str]
     negatives: list[str]
@@ -126,7 +130,7 @@ class Clusters:
 
 
 def traits_of(name: str, text: bytes) -> set[Trait]:
-    """Of one file. Its lines are compared whole, without the white space around them."""
+    """A file's name, its stripped lines, and the hosts and downloads that it names."""
     if name in _REGISTRY_FILES:
         return set()
     traits = set(map(bytes.strip, text.splitlines()))
@@ -153,7 +157,7 @@ def _addresses(text: bytes) -> Iterator[Trait]:
 
 
 def _decoded(text: bytes) -> bytes:
-    """A campaign gives each copy its own base64, and the same address inside it."""
+    """The text's base64, decoded: a campaign's copies differ in it, but hide the same address."""
     blobs = _BASE64.findall(text)
     return b"\n".join(base64.b64decode(it + b"==") for it in blobs if len(it) % 4 != 1)
 
@@ -161,7 +165,7 @@ def _decoded(text: bytes) -> bytes:
 def first_occurrence(
     shared: SharedTrait, unit_id: str, name: str, text: bytes
 ) -> Occurrence | None:
-    """The first in one file."""
+    """Where one file first has the trait, if it does."""
     if shared.trait not in traits_of(name, text):
         return None
     if shared.trait not in traits_of(name, b""):
@@ -175,7 +179,10 @@ def first_occurrence(
 def cluster_misses(
     misses: Iterable[tuple[str, set[Trait]]], benign: Iterable[tuple[str, set[Trait]]]
 ) -> list[MissCluster]:
-    """Each unit is an id and its traits. Benign units are read only if the misses share any."""
+    """Picks the traits that cover the most misses and the fewest benign units.
+
+    Each unit is an id and its traits. Benign units are read only if the misses share any.
+    """
     holders = _shared_traits(misses)
     hits: dict[Trait, list[str]] = defaultdict(list)
     wanted = set(holders)
@@ -227,7 +234,8 @@ def greedy_cover(
 
 
 def _shared_traits(units: Iterable[tuple[str, set[Trait]]]) -> dict[Trait, list[str]]:
-    """Most lines occur once, so only a hash of each is kept until it is seen again."""
+    """The traits that several units have, each with those units' ids."""
+    # Most lines occur once, so only a hash of each is kept until it is seen again.
     seen: set[int] = set()
     repeated: dict[int, Trait] = {}
     hashes = {}

@@ -1,13 +1,20 @@
-"""Words the clusters of a run's mistakes. They quote the units, so they go to no report."""
+"""Describes the clusters of a run's mistakes. It quotes the units, so it goes in no report."""
 
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pytest_skillbench.clusters.grouping import AlarmCluster, Clusters, MissCluster, SharedTrait
-from pytest_skillbench.model.text import abridged, counted, first_few, printable, shortened
+from pytest_skillbench.model.text import (
+    abridged,
+    and_more,
+    counted,
+    first_few,
+    printable,
+    shortened,
+)
 from pytest_skillbench.model.unit import Label, is_held_out
-from pytest_skillbench.reports.lines import Line, packed, wrapped
+from pytest_skillbench.reports.document import Code, Document, Fact, Item, Paragraph, Section, facts
 from pytest_skillbench.reports.next_commands import unit_command
 
 CLUSTERS_SHOWN = 10
@@ -17,41 +24,34 @@ SOLE_IS_AN_ESTIMATE = (
 )
 _EXAMPLES_SHOWN = 3
 _MAX_QUOTE = 300
-_INDENT = " " * 4
 
 
 def held_out_note(units: int) -> str:
     return f"Held-out units are not named ({units:,} in this run). --holdout names them too."
 
 
-def cluster_lines(
-    found: Clusters, width: int, db: Path | None, *, in_full: bool = False
-) -> list[Line]:
-    return list(_Listing(found, width, in_full).lines(db))
+def clusters_document(found: Clusters, db: Path | None, *, in_full: bool = False) -> Document:
+    """The misses, then the false alarms. Long lists are cut short unless ``in_full``."""
+    return _Listing(found, in_full).document(db)
 
 
 class _Listing:
-    def __init__(self, found: Clusters, width: int, in_full: bool) -> None:
-        self._found, self._width = found, width
+    def __init__(self, found: Clusters, in_full: bool) -> None:
+        self._found = found
         self._clusters = sys.maxsize if in_full else CLUSTERS_SHOWN
         self._examples = sys.maxsize if in_full else _EXAMPLES_SHOWN
         labels = {found.units[unit_id].label for unit_id in found.negatives}
         self._benign = "benign or suspicious" if Label.SUSPICIOUS in labels else "benign"
 
-    def lines(self, db: Path | None) -> Iterator[Line]:
-        found, info = self._found, self._found.run.info
-        yield from self._text(f"Run {info.id}: {info.scanner.name} on {info.corpus.name}", "bold")
-        for notice in self._notices():
-            yield from self._text(notice, "yellow")
-        if found.miss_clusters or found.alarm_clusters:
-            yield from self._text(
-                "What follows a | is sample text. It may be hostile: run none of it."
-            )
-        yield from self._misses()
-        yield from self._false_alarms()
-        yield from self._next_command(db)
+    def document(self, db: Path | None) -> Document:
+        info = self._found.run.info
+        return Document(
+            f"Run {info.id}: {info.scanner.name} on {info.corpus.name}",
+            notices=[*self._notices()],
+            sections=[*self._misses(), *self._false_alarms(), *self._next_command(db)],
+        )
 
-    def _next_command(self, db: Path | None) -> Iterator[Line]:
+    def _next_command(self, db: Path | None) -> Iterator[Section]:
         found = self._found
         ids = [cluster.new[0] for cluster in found.miss_clusters]
         ids += [cluster.new[0] for cluster in found.alarm_clusters]
@@ -59,8 +59,8 @@ class _Listing:
             options = [f"--run={found.run.info.id}"]
             if is_held_out(found.units[unit_id].facets):
                 options.append("--holdout")
-            yield Line("")
-            yield Line(printable(f"Next: {unit_command('show', unit_id, *options, db=db)}"))
+            show = unit_command("show", unit_id, *options, db=db)
+            yield Section("", facts(Fact("Next:", show, verbatim=True)))
 
     def _notices(self) -> Iterator[str]:
         found = self._found
@@ -79,127 +79,103 @@ class _Listing:
             )
         if found.miss_clusters and not set(found.negatives) - set(found.unread):
             yield "No benign unit could be read, so a cluster may be text that any skill has."
+        if found.miss_clusters or found.alarm_clusters:
+            yield "What follows a | is sample text. It may be hostile: run none of it."
 
-    def _misses(self) -> Iterator[Line]:
+    def _misses(self) -> Iterator[Section]:
         found, clusters = self._found, self._found.miss_clusters
-        yield Line("")
-        if not found.misses:
-            yield Line("No misses.", "bold")
-            return
         title = f"{_misses(len(found.misses))} in {self._families(found.misses)}"
         if unread := found.unread.keys() & found.misses:
             title += f", {len(unread):,} of them not read"
-        yield from self._text(title, "bold")
+        yield Section(title if found.misses else "No misses.", [])
         for number, cluster in enumerate(clusters[: self._clusters], 1):
-            yield from self._miss_cluster(number, cluster)
+            yield Section("", [self._miss_cluster(number, cluster)])
         yield from self._more(clusters)
         explained = unread.union(*(cluster.new for cluster in clusters))
         if rest := [unit_id for unit_id in found.misses if unit_id not in explained]:
-            yield Line("")
-            yield Line(f"{_misses(len(rest))} in no cluster", "bold")
-            yield from self._ids("", rest)
+            yield Section(f"{_misses(len(rest))} in no cluster", facts(self._ids("", rest)))
 
-    def _miss_cluster(self, number: int, cluster: MissCluster) -> Iterator[Line]:
-        lead = cluster.lead
+    def _miss_cluster(self, number: int, cluster: MissCluster) -> Item:
+        lead, found = cluster.lead, self._found
         title = f"{_misses(len(lead.misses))} in {self._families(lead.misses)}"
         if len(cluster.new) < len(lead.misses):
             title += f", {len(cluster.new):,} of them new"
-        title += f"; in {len(lead.benign):,} of {self._negatives_read():,} {self._benign} units"
-        yield Line("")
-        yield from self._text(title, "bold", f"{number}.".ljust(len(_INDENT)))
-        yield _quote(lead.kind, lead.text)
-        if seen := self._found.occurrences.get(lead.trait):
-            yield _place(
-                f"as in {seen.unit_id}", seen.file, seen.line, "in base64" if seen.encoded else ""
-            )
+        negatives_read = len(found.negatives) - len(found.unread.keys() & found.negatives)
+        title += f"; in {len(lead.benign):,} of {negatives_read:,} {self._benign} units"
+        lines = [_quote(lead.kind, lead.text)]
+        if seen := found.occurrences.get(lead.trait):
+            encoded = "in base64" if seen.encoded else ""
+            lines.append(_place(f"as in {seen.unit_id}", seen.file, seen.line, encoded))
             if seen.text and seen.text != lead.text:
-                yield _quote("", seen.text)
-        for other in cluster.companions:
-            if not seen or other.text != seen.text:
-                yield _quote(f"also {other.kind}", other.text, _other_counts(other, lead))
-        yield from self._ids("missed: ", cluster.new)
-        yield from self._ids("would hit: ", lead.benign)
+                lines.append(_quote(" ", seen.text))
+        lines += [
+            _quote(f"also {other.kind}{_other_counts(other, lead)}", other.text)
+            for other in cluster.companions
+            if not seen or other.text != seen.text
+        ]
+        units = facts(self._ids("missed:", cluster.new), self._ids("would hit:", lead.benign))
+        return Item(f"{number}.", title, [Code(lines), *units])
 
-    def _negatives_read(self) -> int:
-        return len(self._found.negatives) - len(self._found.unread.keys() & self._found.negatives)
-
-    def _false_alarms(self) -> Iterator[Line]:
+    def _false_alarms(self) -> Iterator[Section]:
         alarms, clusters = self._found.false_alarms, self._found.alarm_clusters
-        yield Line("")
-        if not alarms:
-            yield Line("No false alarms.", "bold")
-            return
-        yield Line(f"{counted(len(alarms), 'false alarm')} in {self._families(alarms)}", "bold")
+        title = f"{counted(len(alarms), 'false alarm')} in {self._families(alarms)}"
+        yield Section(title if alarms else "No false alarms.", [])
         shown = clusters[: self._clusters]
         for number, cluster in enumerate(shown, 1):
-            yield from self._alarm_cluster(number, cluster)
+            yield Section("", [self._alarm_cluster(number, cluster)])
         yield from self._more(clusters)
         explained = {unit_id for cluster in clusters for unit_id in cluster.new}
         if rest := [unit_id for unit_id in alarms if unit_id not in explained]:
-            yield Line("")
-            yield Line(f"{counted(len(rest), 'false alarm')} with no finding", "bold")
-            yield from self._ids("", rest)
+            title = f"{counted(len(rest), 'false alarm')} with no finding"
+            yield Section(title, facts(self._ids("", rest)))
         if any(cluster.estimate for cluster in shown):
-            yield Line("")
-            yield from self._text(SOLE_IS_AN_ESTIMATE)
+            yield Section("", [Paragraph(SOLE_IS_AN_ESTIMATE)])
 
-    def _alarm_cluster(self, number: int, cluster: AlarmCluster) -> Iterator[Line]:
+    def _alarm_cluster(self, number: int, cluster: AlarmCluster) -> Item:
         alarms = cluster.false_alarms
         title = f"{cluster.rule or 'Findings with no rule'}: {counted(len(alarms), 'false alarm')}"
         title += f" in {self._families(alarms)}"
         if len(cluster.new) < len(alarms):
             title += f", {len(cluster.new):,} of them new"
-        yield Line("")
-        yield from self._text(title, "bold", f"{number}.".ljust(len(_INDENT)))
         cost = (
             f"Without this rule: {counted(cluster.sole_false_alarms, 'false alarm')} fewer, and "
             f"{_catches(cluster.sole_catches)} lost{' (estimate)' if cluster.estimate else ''}."
         )
-        yield from self._text(cost, lead=_INDENT)
+        lines = []
         for line in cluster.lines[: self._examples]:
             where, alike = line.example, None
             if line.false_alarms > 1 or line.catches:
                 alarmed = counted(line.false_alarms, "false alarm")
                 alike = f"(this line: {alarmed}, {_catches(line.catches)})"
-            yield _place(where.unit_id, where.file, where.line, where.severity, alike)
+            lines.append(_place(where.unit_id, where.file, where.line, where.severity, alike))
             if line.text:
-                yield _quote("", line.text)
-        if (more := len(cluster.lines) - self._examples) > 0:
-            yield Line(f"{_INDENT}and {more:,} more")
+                lines.append(_quote(" ", line.text))
+        lines += and_more(len(cluster.lines) - self._examples)
+        return Item(f"{number}.", title, [Paragraph(cost), Code(lines)])
 
-    def _more(self, clusters: Sequence[MissCluster | AlarmCluster]) -> Iterator[Line]:
+    def _more(self, clusters: Sequence[MissCluster | AlarmCluster]) -> Iterator[Section]:
         if rest := clusters[self._clusters :]:
             units = counted(sum(len(cluster.new) for cluster in rest), "unit")
-            yield Line("")
-            yield Line(
-                f"And {counted(len(rest), 'smaller cluster')}, of {units}. --all shows them."
-            )
+            more = f"And {counted(len(rest), 'smaller cluster')}, of {units}. --all shows them."
+            yield Section("", [Paragraph(more)])
 
-    def _ids(self, lead: str, ids: Sequence[str]) -> list[Line]:
-        names = abridged(ids, self._examples)
-        items = [f"{name}," for name in names[:-1]] + names[-1:]
-        return packed(items, self._width, lead=_INDENT + lead, gap=" ")
+    def _ids(self, name: str, ids: Sequence[str]) -> Fact:
+        return Fact(name, abridged(ids, self._examples))
 
     def _families(self, ids: Sequence[str]) -> str:
         count = self._found.families(ids)
         return "1 family" if count == 1 else f"{count:,} families"
 
-    def _text(self, text: str, style: str = "", lead: str = "") -> list[Line]:
-        return wrapped(text, self._width, style, lead)
+
+def _quote(lead: str, text: bytes) -> str:
+    """Sample text after a bar. Nothing of ours follows it, so it can be copied into a rule."""
+    quoted = shortened(text[: 4 * _MAX_QUOTE].decode(errors="surrogateescape"), _MAX_QUOTE)
+    return f"{lead} | {quoted}"
 
 
-def _quote(kind: str, text: bytes, counts: str = "") -> Line:
-    """Not wrapped, so that it can be copied into a rule. Nothing of ours follows it."""
-    quoted = printable(
-        shortened(text[: 4 * _MAX_QUOTE].decode(errors="surrogateescape"), _MAX_QUOTE)
-    )
-    return Line(f"{_INDENT}{f'{kind}{counts}' or ' '} | {quoted}")
-
-
-def _place(unit: str, file: str | None, line: int | None, *more: str | None) -> Line:
+def _place(unit: str, file: str | None, line: int | None, *more: str | None) -> str:
     place = ":".join(str(part) for part in (file, line) if part)
-    parts = (shortened(printable(it), _MAX_QUOTE) for it in (unit, place, *more) if it)
-    return Line(_INDENT + "  ".join(parts))
+    return "  ".join(shortened(printable(it), _MAX_QUOTE) for it in (unit, place, *more) if it)
 
 
 def _other_counts(other: SharedTrait, lead: SharedTrait) -> str:

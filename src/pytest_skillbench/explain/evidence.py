@@ -1,4 +1,4 @@
-"""Gathers a unit's story from the store and from the corpus, wherever that is now."""
+"""Gathers what is known of a unit from the store and from the corpus, wherever that is now."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -22,10 +22,11 @@ from pytest_skillbench.model.unit import (
     is_held_out,
 )
 from pytest_skillbench.reports.next_commands import command
+from pytest_skillbench.runs.opening import open_run
 from pytest_skillbench.runs.revisiting import Revisited, UnitsOnDisk, reported_member
 from pytest_skillbench.runs.rootdir import database_to_name
 from pytest_skillbench.staging.tree import RejectedError, Tree, open_tree
-from pytest_skillbench.store.database import Store
+from pytest_skillbench.store.database import LATEST, Store
 from pytest_skillbench.store.unit_details import (
     FilesOnDisk,
     PastVerdict,
@@ -49,7 +50,7 @@ _NODE_ID = re.compile(r"skillbench::\w+\[(.*?)(?:#\d+)?\]")
 
 def find_unit(store: Store, typed: str, ref: str | None, *, holdout: bool) -> tuple[RunInfo, str]:
     """The unit's id, and the run ``ref`` or else the newest that has the unit."""
-    info = store.find(ref or "latest")
+    info = open_run(ref or LATEST, store, needs="the scanner's findings and the units' files").info
     name = printable(typed.strip())
     name = node[1] if (node := _NODE_ID.fullmatch(name)) else name.rstrip("/") or name
     matches = matching_units(store, name, info.id if ref else None) if name else []
@@ -68,7 +69,7 @@ def find_unit(store: Store, typed: str, ref: str | None, *, holdout: bool) -> tu
 
 
 def _closest(matches: Sequence[UnitMatch], name: str) -> Sequence[UnitMatch]:
-    """So that x/demo can be had although x/demo-2 exists."""
+    """The exact matches if there are any, so that x/demo can be had although x/demo-2 exists."""
     return (
         [it for it in matches if name in (it.unit_id, opaque_id(it.unit_id))]
         or [it for it in matches if f"/{it.unit_id}".casefold().endswith(f"/{name}".casefold())]
@@ -195,7 +196,7 @@ def with_lines(scan: ScanDetails, tree: Tree | None) -> ScanDetails:
 
 
 def _openings(tree: Tree) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """The manifest comes first, and then scripts, which is where an attack usually is."""
+    """Each text file's first lines: the manifest, then scripts, where an attack usually is."""
 
     def rank(name: str) -> tuple[bool, bool]:
         return name.casefold() != "skill.md", not name.endswith((".sh", ".py", ".js", ".ts"))
@@ -211,7 +212,7 @@ def _as_text(line: bytes) -> str:
 
 
 def files_on_disk(found: Revisited, read: Sequence[Component]) -> FilesOnDisk:
-    """Without its files, those that the scanner listed are all that is known."""
+    """The unit's files, and which the scanner read. If they are gone, those that it listed."""
     place, tree = place_of(found.content), found.tree
     if tree is None:
         listed = {it.path: UnitFile(path=it.path, size=it.size, read=True) for it in read}

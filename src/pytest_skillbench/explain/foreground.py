@@ -66,7 +66,7 @@ _OWN_COMMANDS = {
 
 @dataclass(frozen=True)
 class ForegroundScan:
-    """All is checked when this is made, before anything is started or sent."""
+    """The job of ``skillbench scan``. ``of`` checks it before anything is started or sent."""
 
     target: ScanTarget
     scanner: Scanner
@@ -76,7 +76,7 @@ class ForegroundScan:
     def of(
         cls, target: ScanTarget, name: str | None, store: Store, rootdir: Path, *, pdb: bool
     ) -> "ForegroundScan":
-        """Without a ``name``, the scanner is that of the unit's run, or of the latest."""
+        """Loads the scanner ``name``, or else that of the unit's run, or of the latest."""
         run = target.run or next(iter(store.runs()), None)
         scanner = load_scanner(name or (run.scanner.name if run else DEFAULT_SCANNER), rootdir)
         info = scanner.info
@@ -96,7 +96,7 @@ class ForegroundScan:
         return cls(target, confine(scanner, target.corpus, store.path, asked=asked), store)
 
     def keep(self, folder: Path) -> Path:
-        """A copy of its own, so that it holds nothing that the scanner wrote."""
+        """Stages a separate copy in ``folder``, which holds nothing that the scanner writes."""
         with self._tree() as tree, workspace() as copies, staged(tree, copies) as copy:
             kept = folder.absolute() / tree.name
             if os.path.lexists(kept):
@@ -119,7 +119,7 @@ class ForegroundScan:
         return self.scanner.secrets().mask(moving + shlex.join(words))
 
     def run(self, relay: OutputRelay, notify: Notify) -> tuple[ScanDetails, FilesOnDisk]:
-        """There is no deadline, since a debugger may be waiting."""
+        """Scans the target with no deadline, since a debugger may be waiting."""
         target = self.target
         with self._tree() as tree:
             digest = digest_of(tree)

@@ -52,7 +52,7 @@ class ScanTarget:
 def find_target(
     typed: str, store: Store, ref: str | None, rootdir: Path, *, holdout: bool
 ) -> ScanTarget:
-    """An existing path is taken as one, unless a run is named."""
+    """The skill at the path ``typed``, or else the stored unit of that name, as with ``ref``."""
     path = Path(os.path.expanduser(typed))
     if typed and ref is None and os.path.exists(path):
         target = _with_rules(ScanTarget(typed, _content_at(path.resolve())), rootdir, holdout)
@@ -67,7 +67,7 @@ def find_target(
                 f" {FOLDER_KEYS_ADVICE}"
             )
         return target
-    if not store.runs():
+    if ref is None and not store.runs():
         raise SetupError(
             f"{typed!r} is no existing path, and {store.path} has no run in which to look for a "
             "unit of that name. Give the path of a skill's folder."
@@ -97,7 +97,7 @@ def _content_at(path: Path) -> Content:
 
 
 def _with_rules(target: ScanTarget, rootdir: Path, holdout: bool) -> ScanTarget:
-    """A path must be no way around a dataset's rules, nor may a folder above or below a unit."""
+    """Applies the hiding, holdout and upload rules of each dataset that overlaps the target."""
     if (place := place_of(target.content)) is None:
         return target
     path, datasets = Path(place).resolve(), load_datasets(rootdir)

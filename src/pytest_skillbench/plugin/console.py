@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
+from itertools import starmap
 
 import pytest
 
@@ -11,7 +12,8 @@ from pytest_skillbench.model.scanner_files import what_changed
 from pytest_skillbench.model.text import counted, dollars, printable
 from pytest_skillbench.model.unit import CorpusInfo, Label
 from pytest_skillbench.plugin.settings import displayed
-from pytest_skillbench.reports.lines import Line, wrapped
+from pytest_skillbench.reports.document import Block, Document, Fact, Paragraph, Section, facts
+from pytest_skillbench.reports.lines import Line, as_lines
 from pytest_skillbench.reports.wording import by_label, duration, figure
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.forecast import Forecast, ProgressSoFar
@@ -21,7 +23,7 @@ _MAX_WIDTH = 100
 
 
 class Console:
-    """Silent if there is no terminal plugin."""
+    """Writes to pytest's terminal, if it has one."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._plugins = config.pluginmanager
@@ -48,8 +50,11 @@ class Console:
                 writer.line(line.text, **{line.style: True} if line.style else {})
             writer.flush()
 
+    def show(self, content: Document | Iterable[Section | Block]) -> None:
+        self.write(as_lines(content, self.width))
+
     def notify(self, text: str) -> None:
-        """Shown even from inside a test, where pytest captures output."""
+        """Prints a notice, even from inside a test, where pytest captures output."""
         # pytest documents no way to pause capturing without a fixture.
         capture = self._plugins.get_plugin("capturemanager")
         with capture.global_and_fixture_disabled() if capture else nullcontext():
@@ -142,8 +147,9 @@ def dry_run_lines(plan: Plan, forecast: Forecast, width: int) -> list[Line]:
     if typical and forecast.to_scan:
         build = "this scanner" if typical.same_build else "other builds or settings of this scanner"
         rows["Based on"] = f"{counted(typical.scans, 'earlier scan')} by {build}"
-    lines = [it for name, text in rows.items() for it in wrapped(text, width, lead=f"{name:<10}")]
-    return [*lines, Line("Nothing was scanned.")]
+    return as_lines(
+        [*facts(*starmap(Fact, rows.items())), Paragraph("Nothing was scanned.")], width
+    )
 
 
 def _destination(scanner: ScannerInfo) -> str:

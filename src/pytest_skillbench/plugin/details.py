@@ -10,10 +10,10 @@ from contextlib import suppress
 import pytest
 
 from pytest_skillbench.explain.evidence import scans_in_run, unit_details
-from pytest_skillbench.explain.printing import SAMPLE_NOTICE, scan_lines, story_lines
+from pytest_skillbench.explain.printing import SAMPLE_NOTICE, scan_sections, unit_document
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Failed, Outcome
-from pytest_skillbench.model.text import counted
+from pytest_skillbench.model.text import counted, printable
 from pytest_skillbench.model.unit import is_held_out
 from pytest_skillbench.plugin.console import Console
 from pytest_skillbench.plugin.outcomes import (
@@ -25,7 +25,7 @@ from pytest_skillbench.plugin.outcomes import (
     WORDED_BY_US,
     may_print_sample_text,
 )
-from pytest_skillbench.reports.lines import Line, clipped, wrapped
+from pytest_skillbench.reports.document import Notice, Paragraph
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.recorder import LiveRun
 from pytest_skillbench.runs.scanning import TaskKey
@@ -45,11 +45,14 @@ class ItemDetails:
     ) -> None:
         self._live, self._node_ids = live, node_ids
         self._benchmark, self._console = benchmark, console
+        self._own_items = set(node_ids.values())
         self._xfailed: set[str] = set()
         self._failing: dict[str, str] = {}
         """The category of each item that failed, or whose scan did, by node id."""
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.nodeid not in self._own_items:
+            return
         category = getattr(report, CATEGORY, None)
         if report.skipped and hasattr(report, "wasxfail"):
             self._xfailed.add(report.nodeid)
@@ -60,7 +63,7 @@ class ItemDetails:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_sessionfinish(self) -> Generator[None, None, None]:
-        """Before the run is stored, so that it gives the same exit code without the marks."""
+        """Records which items xfailed, so that the stored run gives the same exit code."""
         keys = sorted(key for key, node_id in self._node_ids.items() if node_id in self._xfailed)
         self._live.note(xfailed=tuple(keys))
         return (yield)
@@ -72,37 +75,35 @@ class ItemDetails:
         with suppress(SetupError):
             is_one_unit = len({unit_id for unit_id, _ in self._node_ids}) == 1
             if is_one_unit and may_print_sample_text(terminalreporter.config):
-                self._tell_story(terminalreporter)
+                self._show_unit(terminalreporter)
             elif is_one_unit or terminalreporter.hasopt("P"):
-                self._tell_scans(terminalreporter, sorted(self._node_ids), limit=None)
+                self._show_scans(terminalreporter, sorted(self._node_ids), limit=None)
             elif self._failing:
-                self._tell_scans(terminalreporter, self._failing_keys(), limit=_MAX_FAILING)
+                self._show_scans(terminalreporter, self._failing_keys(), limit=_MAX_FAILING)
 
     def _failing_keys(self) -> list[TaskKey]:
-        """One of each category comes first, so that many misses do not hide the one crash."""
+        """The failing items. One of each category leads, so that misses do not hide a crash."""
         keys = sorted(key for key, node_id in self._node_ids.items() if node_id in self._failing)
         firsts = {self._failing[self._node_ids[key]]: key for key in reversed(keys)}
         return list(dict.fromkeys([*sorted(firsts.values()), *keys]))
 
-    def _tell_story(self, reporter: pytest.TerminalReporter) -> None:
-        unit, width = self._live.plan.units[0], self._console.width
+    def _show_unit(self, reporter: pytest.TerminalReporter) -> None:
+        unit = self._live.plan.units[0]
+        reporter.section("skillbench unit")
         if is_held_out(unit.facets):
-            lines = wrapped(
-                "The unit is held out. skillbench show --holdout tells its story.", width
-            )
+            self._console.show([Paragraph("The unit is held out. See skillbench show --holdout.")])
         else:
             store, rootdir = self._benchmark.store, self._benchmark.request.rootdir
-            lines = story_lines(unit_details(store, self._live.info, unit.id, rootdir), width)
-        reporter.section("skillbench unit")
-        self._console.write(lines)
+            details = unit_details(store, self._live.info, unit.id, rootdir)
+            self._console.show(unit_document(details))
 
-    def _tell_scans(
+    def _show_scans(
         self, reporter: pytest.TerminalReporter, keys: list[TaskKey], limit: int | None
     ) -> None:
         console, benchmark = self._console, self._benchmark
         units = {unit.id: unit for unit in self._live.plan.units}
-        in_sight = [key for key in keys if not is_held_out(units[key[0]].facets)]
-        shown = in_sight[:limit]
+        visible = [key for key in keys if not is_held_out(units[key[0]].facets)]
+        shown = visible[:limit]
         details = scans_in_run(
             benchmark.store,
             self._live.info,
@@ -110,22 +111,22 @@ class ItemDetails:
             benchmark.corpus,
         )
         reporter.section("skillbench scans")
-        notice = [SAMPLE_NOTICE]
+        notice = SAMPLE_NOTICE
         if not may_print_sample_text(reporter.config):
-            details, notice = map(_without_sample_text, details), wrapped(_LEFT_OUT, console.width)
-        console.write(notice * bool(shown))
+            details, notice = map(_without_sample_text, details), _LEFT_OUT
+        console.show([Notice(notice)] if shown else [])
         for key, scan in zip(shown, details, strict=True):
             name = self._node_ids[key].partition("::")[2]
-            reporter.write_sep("_", clipped(name, console.width - 4), bold=True)
-            console.write(scan_lines(scan, console.width))
+            reporter.write_sep("_", printable(name), bold=True)
+            console.show(scan_sections(scan))
         notes = []
-        if more := len(in_sight) - len(shown):
+        if more := len(visible) - len(shown):
             notes.append(
                 f"{more:,} more failed. -rA shows every item, and skillbench show any one."
             )
-        if hidden := len(keys) - len(in_sight):
+        if hidden := len(keys) - len(visible):
             notes.append(f"Not shown: {counted(hidden, 'held-out item')}.")
-        console.write(Line(note, "bold") for note in notes)
+        console.show(map(Paragraph, notes))
 
 
 def _without_sample_text(scan: ScanDetails) -> ScanDetails:

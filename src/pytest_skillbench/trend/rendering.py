@@ -1,4 +1,4 @@
-"""A trend in the terminal, and as a document with charts."""
+"""A trend as a document, for the terminal or for a file."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
@@ -12,16 +12,15 @@ from pytest_skillbench.model.text import counted, first_few
 from pytest_skillbench.reports import charts, wording
 from pytest_skillbench.reports.document import (
     Block,
-    Bullets,
     Chart,
     Document,
+    Paragraph,
     ReportTable,
     Section,
 )
 from pytest_skillbench.reports.html import html
-from pytest_skillbench.reports.lines import Line, in_columns, wrapped
 from pytest_skillbench.reports.markdown import markdown
-from pytest_skillbench.reports.run_report import date, footer
+from pytest_skillbench.reports.run_report import footer
 from pytest_skillbench.reports.saving import check_report_paths
 from pytest_skillbench.reports.wording import UNDEFINED, capital, figure
 from pytest_skillbench.trend.series import CorpusChange, Series, Trend, TrendPoint
@@ -31,16 +30,16 @@ _CHARTED = {"recall": "recall", "fpr": "false-positive rate"}
 _NO_TEST = "A step is not a test: skillbench compare says whether it is real."
 
 
-def trend_lines(trend: Trend, width: int) -> list[Line]:
-    lines = []
-    for series in trend.series:
-        table = _table(series)
-        fits = sum(max(map(len, column)) + 3 for column in zip(*table, strict=True)) - 3 <= width
-        header, *rows = table if fits else _table(series, dated=False)
-        lines += [*wrapped(_title(series), width, "bold"), *in_columns(header, rows, width)]
-        lines += [line for it in _changes(series) for line in wrapped(it, width, "yellow", "* ")]
-        lines += [*(line for note in _notes(series) for line in wrapped(note, width)), Line("")]
-    return lines + [line for it in (*_left_out(trend), _NO_TEST) for line in wrapped(it, width)]
+def trend_document(trend: Trend, *, for_file: bool = False) -> Document:
+    """A table for each series. A file has room for charts, intervals and dates too."""
+    infos = [point.info for series in trend.series for point in series.points]
+    infos.sort(key=lambda info: info.provenance.started_at.timestamp())
+    span = " to ".join(dict.fromkeys(_day(info) for info in (infos[0], infos[-1])))
+    corpora = first_few([*dict.fromkeys(info.corpus.name for info in infos)])
+    parts = [Section(_title(it), [*_blocks(it, for_file)]) for it in trend.series]
+    left_out = [f"Left out as {why}: {first_few(ids)}." for why, ids in trend.left_out.items()]
+    parts.append(Section("", [*map(Paragraph, (*left_out, _NO_TEST))]))
+    return Document(f"Trend on {corpora}, {span}", sections=parts, footer=footer(infos[-1]))
 
 
 def check_trend_paths(paths: Sequence[Path]) -> None:
@@ -51,18 +50,11 @@ def check_trend_paths(paths: Sequence[Path]) -> None:
 
 
 def write_trend(trend: Trend, path: Path) -> None:
-    infos = [point.info for series in trend.series for point in series.points]
-    infos.sort(key=lambda info: info.provenance.started_at.timestamp())
-    span = " to ".join(dict.fromkeys(date(info).split()[0] for info in (infos[0], infos[-1])))
-    document = Document(
-        title=f"Trend on {first_few([*dict.fromkeys(info.corpus.name for info in infos)])}",
-        subtitle=f"{span}. {_NO_TEST}",
-        notices=list(_left_out(trend)),
-        tiles=(),
-        sections=[Section(_title(series), list(_blocks(series))) for series in trend.series],
-        footer=footer(infos[-1]),
-    )
-    write_atomically(path, _RENDERERS[path.suffix.lower()](document))
+    write_atomically(path, _RENDERERS[path.suffix.lower()](trend_document(trend, for_file=True)))
+
+
+def _day(info: RunInfo) -> str:
+    return f"{info.provenance.started_at:%Y-%m-%d}"
 
 
 def _title(series: Series) -> str:
@@ -85,13 +77,14 @@ def _label(info: RunInfo) -> str:
     return _commit(info) if info.provenance.git_commit else info.id[:7]
 
 
-def _table(series: Series, *, intervals: bool = False, dated: bool = True) -> list[list[str]]:
-    """Below a header. A column that would add nothing is left out."""
+def _table(series: Series, for_file: bool) -> list[list[str]]:
+    """The header, then a row for each point. A column that would add nothing is left out."""
     points = series.points
+    has_commits = any(point.info.provenance.git_commit for point in points)
     wanted = {
-        "commit": any(point.info.provenance.git_commit for point in points),
+        "commit": has_commits,
         "run": True,
-        "date": dated,
+        "date": for_file or not has_commits,
         "version": len({point.info.scanner.version for point in points}) > 1,
         "units": True,
         "recall": True,
@@ -103,12 +96,12 @@ def _table(series: Series, *, intervals: bool = False, dated: bool = True) -> li
         "coverage": True,
         "cost": True,
     }
-    shown = wording.with_interval if intervals else lambda rate: figure(rate.value)
+    shown = wording.with_interval if for_file else lambda rate: figure(rate.value)
     rows = [
         [
             _commit(point.info),
             point.info.id[:7],
-            date(point.info).split()[0],
+            _day(point.info),
             point.info.scanner.version or UNDEFINED,
             f"{'* ' if point.change else ''}{point.units:,}",
             shown(point.rates["recall"]),
@@ -121,10 +114,6 @@ def _table(series: Series, *, intervals: bool = False, dated: bool = True) -> li
         for point in points
     ]
     return [list(compress(row, wanted.values())) for row in (list(wanted), *rows)]
-
-
-def _changes(series: Series) -> list[str]:
-    return [_change(point, point.change) for point in series.points if point.change]
 
 
 def _change(point: TrendPoint, change: CorpusChange) -> str:
@@ -168,20 +157,16 @@ def _notes(series: Series) -> Iterator[str]:
         yield f"Not shown: {counted(series.earlier, 'earlier step')}. Raise --last for more."
 
 
-def _left_out(trend: Trend) -> Iterator[str]:
-    for reason, ids in trend.left_out.items():
-        yield f"Left out as {reason}: {first_few(ids)}."
-
-
-def _blocks(series: Series) -> Iterator[Block]:
-    if len(series.points) > 1:
+def _blocks(series: Series, for_file: bool) -> Iterator[Block]:
+    if for_file and len(series.points) > 1:
         yield from _charts(series.points)
-    header, *rows = _table(series, intervals=True)
-    note = " ".join(["Brackets hold 95% intervals.", *_notes(series)])
-    titles = [capital(name) for name in header]
+    header, *rows = _table(series, for_file)
+    note = " ".join([*["Brackets hold 95% intervals."] * for_file, *_notes(series)])
+    titles = [*map(capital, header)] if for_file else header
     yield ReportTable("", titles, rows, text_columns=header.index("units"), note=note)
-    if changes := _changes(series):
-        yield Bullets(changes)
+    for point in series.points:
+        if point.change:
+            yield Paragraph(f"* {_change(point, point.change)}", "warn")
 
 
 def _charts(points: Sequence[TrendPoint]) -> Iterator[Chart]:
