@@ -27,7 +27,7 @@ from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import counted
 from pytest_skillbench.model.unit import Corpus
-from pytest_skillbench.reports.document import Block, Code, Document, Item, Paragraph, Section
+from pytest_skillbench.reports.document import Block, Code, Document, Item, Paragraph, Section, Tone
 from pytest_skillbench.reports.wording import duration
 from pytest_skillbench.runs.benchmark import check_upload
 from pytest_skillbench.runs.confinement import confine
@@ -51,8 +51,7 @@ _FROM_SCANS = (OUTPUT, DIRECTION, DETERMINISM, STAGING, RESAVING)
 
 # Units of each label. Scans that are paid for get the fewest that can show anything.
 _USUAL_LIMIT, _PAID_LIMIT = 25, 1
-_STYLES = {CheckStatus.PASSED: "green", CheckStatus.FAILED: "red", CheckStatus.UNCHECKED: "yellow"}
-_INDENT = " " * 10
+_TONES: dict[str, Tone] = {"passed": "good", "failed": "bad", "unchecked": "warn"}
 
 
 @before_any_run()
@@ -173,11 +172,11 @@ def checkup_document(checkup: Checkup) -> Document:
         blocks: list[Block] = [Paragraph(it) for it in (*answer.evidence, answer.advice) if it]
         if answer.toml:
             blocks.append(Item("", f"In [scanners.{scanner.name}], set:", [Code(answer.toml)]))
-        lead = answer.standing.upper().ljust(len("UNCHECKED"))
-        parts.append(Section("", [Item(lead, title, blocks, _TONES[answer.standing])]))
-    counts = Counter(answer.standing for answer in checkup.answers.values())
-    ending = ", ".join(f"{counts[each]} {each}" for each in Standing if counts[each]) + "."
-    if counts[Standing.UNCHECKED]:
+        lead = answer.status.upper().ljust(len("UNCHECKED"))
+        parts.append(Section("", [Item(lead, title, blocks, _TONES[answer.status])]))
+    counts = Counter(answer.status for answer in checkup.answers.values())
+    ending = ", ".join(f"{counts[each]} {each}" for each in CheckStatus if counts[each]) + "."
+    if counts[CheckStatus.UNCHECKED]:
         ending += " A check that could not look does not pass."
     if FAILED_CALLS not in checkup.answers:
         ending += " Its profile names no model, so it has no calls to fail."
