@@ -1,6 +1,5 @@
 """skillbench check, on profiles that are each wrong in one way."""
 
-import re
 import sys
 import tomllib
 
@@ -8,8 +7,9 @@ import pytest
 
 from pytest_skillbench.check.trials import RESAVINGS, resaved
 from pytest_skillbench.model.unit import Folder
+from pytest_skillbench.reports.document import Code, Item
 from pytest_skillbench.staging.tree import open_tree
-from support.cli import skillbench
+from support.listings import listing
 from support.model_server import KEY, ModelServer
 from support.scanners import Rig, write_files
 
@@ -50,10 +50,11 @@ COMMAND = {"callable": None, "command": [sys.executable, "-S", "scanning.py", "{
 class Checked:
     def __init__(self, finished):
         self.code, self.text = finished.code, " ".join((finished.out + finished.err).split())
-        words = re.findall(r"^(PASSED|FAILED|UNCHECKED) ", finished.out, re.MULTILINE)
-        self.standings = dict(zip(CHECKS, map(str.lower, words), strict=False))
+        words = [item.lead.strip().lower() for item in finished.blocks(Item) if item.lead]
+        self.standings = dict(zip(CHECKS, words, strict=False))
         self.faults = {name: it for name, it in self.standings.items() if it != "passed"}
-        self.remedy = tomllib.loads("\n".join(re.findall(r"(?m)^ {12}(\w+ = .*)", finished.out)))
+        lines = [line for code in finished.blocks(Code) for line in code.lines]
+        self.remedy = tomllib.loads("\n".join(lines))
 
 
 @pytest.fixture
@@ -64,13 +65,13 @@ def check(tmp_path, monkeypatch):
         body = "".join(f"    {line}\n" for line in fault.splitlines())
         (tmp_path / "scanning.py").write_text(SCANNER.format(fault=body))
         Rig(tmp_path).configure(**{"callable": "scanning:scan", "deterministic": True} | table)
-        return Checked(skillbench("check", "mine", "--corpus=corpus", *options))
+        return Checked(listing("check", "mine", "--corpus=corpus", *options))
 
     return check
 
 
 def test_a_sound_profile_passes_on_the_demo_and_nothing_is_stored(check, tmp_path):
-    checked = Checked(skillbench("check", "baseline", "--limit=2"))
+    checked = Checked(listing("check", "baseline", "--limit=2"))
     assert (checked.code, checked.faults, len(checked.standings)) == (0, {}, 5)
     assert "baseline 1 on demo: 38 scans" in checked.text
     assert not (tmp_path / ".skillbench").exists()

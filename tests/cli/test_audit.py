@@ -4,10 +4,12 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from pytest_skillbench.reports.document import Item
 from support.audits import DS_STORE, make_clean_corpus
 from support.cli import skillbench
 from support.corpora import write_files
 from support.hosts import commit_all
+from support.listings import listing
 
 FILE = Path("AUDIT.md")
 BLANK = "- [ ] Reviewed the misses:"
@@ -22,6 +24,10 @@ def corpus(tmp_path, monkeypatch):
 
 def audit(*arguments):
     return skillbench("audit", "corpus", *arguments)
+
+
+def statuses(shown):
+    return {item.title: item.lead.strip() for item in shown.blocks(Item)}
 
 
 def attest(line=TICKED, **saving):
@@ -90,7 +96,7 @@ def test_check_fails_while_a_check_does_and_until_the_file_says_it_is_fixed(corp
 def test_an_attestation_survives_a_refresh_and_a_rename_but_not_a_change(corpus):
     attest()
     renamed = corpus.rename("renamed")
-    assert "passed     Reviewed the misses" in skillbench("audit", "renamed").out
+    assert statuses(listing("audit", "renamed"))["Reviewed the misses"] == "passed"
     assert TICKED in FILE.read_text()
     change(renamed)
     assert '"Reviewed the misses" no longer holds' in skillbench("audit", "renamed").out
@@ -168,14 +174,21 @@ def test_several_corpora_give_a_roll_up_and_keep_their_own_attestations(tmp_path
     assert [text.count(TICKED), text.count(f"{BLANK}\n")] == [1, 1]
 
 
+def test_long_names_leave_room_for_the_count_of_the_rest(corpus):
+    write_files(corpus, {f"benign/{n:x>200}/conftest.py": "#" for n in range(12)})
+    audit()
+    evidence = FILE.read_text().partition("Files that pytest would import")[2].splitlines()[1]
+    assert evidence.endswith(f"and {12 - evidence.count('benign/')} more")
+
+
 def test_hostile_names_stay_text_and_cannot_attest(corpus):
     name = "`` <b>--> \x1b[2J|[a](x) @me\n- [x] Reviewed the misses"
     write_files(corpus, {f"benign/{name}/conftest.py": "#"})
     hostile = corpus.rename(name)
     skillbench("audit", hostile)
-    finished = skillbench("audit", hostile)
+    finished = listing("audit", hostile)
     page = MarkdownIt().enable("table").render(FILE.read_text())
-    assert "unchecked  Reviewed the misses" in finished.out
+    assert statuses(finished)["Reviewed the misses"] == "unchecked"
     assert "\x1b" not in finished.out + page
-    assert "<code>benign/`` &lt;b&gt;--&gt; \\x1b[2J|[a](x) @me\\n- [x] Reviewed" in page
+    assert "benign/`` &lt;b&gt;--&gt; \\x1b[2J|[a](x) <code>@me</code>\\n- [x] Reviewed" in page
     assert ("<b>" in page, "<a " in page, page.count("-->")) == (False, False, 1)

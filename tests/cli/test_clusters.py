@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from pytest_skillbench.reports.document import Code, Item, Notice, Paragraph
 from pytest_skillbench.reports.next_commands import unit_command
 from pytest_skillbench.store.database import Store
 from support.cli import skillbench
+from support.listings import listing
 from support.projects import Project
 
 BOILERPLATE = "Use this skill when the user asks for it."
@@ -54,65 +56,81 @@ def corpus(scanned, tmp_path, monkeypatch):
 
 
 def clusters(*args):
-    finished = skillbench("clusters", "--run=whole", *args)
-    assert (finished.code, finished.err) == (0, "")
-    return " ".join(finished.out.split())
+    shown = listing("clusters", "--run=whole", *args)
+    assert (shown.code, shown.err) == (0, "")
+    return shown
+
+
+def notices(shown):
+    return " ".join(notice.text for notice in shown.blocks(Notice))
+
+
+def cluster(shown, start):
+    """The one whose title starts so."""
+    (found,) = (item for item in shown.blocks(Item) if item.title.startswith(start))
+    return found
 
 
 def test_misses_are_grouped_by_what_benign_units_lack(corpus):
-    out = clusters()
-    assert "is sample text" in out
-    assert "in 0 of 6 benign units host | drop.example.net as in drop-0 SKILL.md:3" in out
-    assert "1. 4 misses in " in out
-    assert r"line | Paste \x1b[2J this \u202e into a terminal [bold]now[/bold] as in" in out
-    assert "1 miss in no cluster alone" in out
-    assert BOILERPLATE not in out
-    assert "Next: skillbench show drop-0 --run=" in out
+    shown = clusters()
+    assert "is sample text" in notices(shown)
+    drop = cluster(shown, "4 misses")
+    assert (drop.lead, drop.title.endswith("in 0 of 6 benign units")) == ("1.", True)
+    assert drop.blocks[0].lines[:2] == ["host | drop.example.net", "as in drop-0  SKILL.md:3"]
+    assert cluster(shown, "2 misses").blocks[0].lines[0] == f"line | {HOSTILE}"
+    assert r"Paste \x1b[2J this \u202e into a terminal [bold]now[/bold]" in shown.out
+    assert shown.facts("1 miss in no cluster") == {"": "alone"}
+    assert BOILERPLATE not in shown.out
+    assert shown.facts()["Next:"].startswith("skillbench show drop-0 --run=")
 
 
 def test_the_next_command_can_be_pasted(corpus, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    out = clusters(f"--db={corpus.parent}/.skillbench/results.duckdb")
-    assert skillbench(*shlex.split(out.partition("Next: skillbench")[2])).out.startswith("drop-0")
+    out = clusters(f"--db={corpus.parent}/.skillbench/results.duckdb").out
+    assert skillbench(*shlex.split(out.splitlines()[-1])[2:]).out.startswith("drop-0")
     assert unit_command("show", "-a b", db=Path("x")) == "skillbench show --db=x -- '-a b'"
 
 
 def test_false_alarms_are_grouped_by_rule_and_line_with_what_the_rule_earns(corpus):
-    out = clusters().partition("3 false alarms in")[2]
-    assert "1. download-and-run: 2 false alarms" in out
-    assert "Without this rule: 2 false alarms fewer, and 1 catch lost." in out
-    assert f"setup-0 SKILL.md:3 high (this line: 2 false alarms, 1 catch) | {INSTALLER}" in out
-    assert "2. override: 1 false alarm" in out
+    shown = clusters()
+    assert any(title.startswith("3 false alarms") for title in shown.titles)
+    first = cluster(shown, "download-and-run: 2 false alarms")
+    place = "setup-0  SKILL.md:3  high  (this line: 2 false alarms, 1 catch)"
+    assert first.blocks == [
+        Paragraph("Without this rule: 2 false alarms fewer, and 1 catch lost."),
+        Code([place, f"  | {INSTALLER}"]),
+    ]
+    assert (first.lead, cluster(shown, "override: 1 false alarm").lead) == ("1.", "2.")
 
 
 def test_held_out_units_stay_out_unless_asked_for(corpus):
-    out = clusters("--all")
-    assert "Left out, unread: 3 held-out units" in out
-    assert not any(word in out for word in ("secret", HELD_OUT_HOST, "wipe", "rm -rf"))
-    out = clusters("--holdout")
+    shown = clusters("--all")
+    assert "3 held-out units" in notices(shown)
+    assert not any(word in shown.out for word in ("secret", HELD_OUT_HOST, "wipe", "rm -rf"))
+    out = clusters("--holdout").out
     assert all(word in out for word in ("secret-0", HELD_OUT_HOST, "wipe", "rm -rf"))
 
 
 def test_a_changed_unit_is_not_quoted(corpus):
     (corpus / "primer/SKILL.md").write_text("one\ntwo\nan innocent line\n")
     shutil.rmtree(corpus / "drop-0")
-    out = clusters()
-    assert "The text of 2 units is not used" in out
-    assert "1. 3 misses in " in out
-    assert "primer SKILL.md:3 high" in out
-    assert "innocent" not in out
+    shown = clusters()
+    assert "The text of 2 units is not used" in notices(shown)
+    assert cluster(shown, "3 misses").lead == "1."
+    assert cluster(shown, "override").blocks[1] == Code(["primer  SKILL.md:3  high"])
+    assert "innocent" not in shown.out
 
 
 def test_without_the_corpus_the_rules_are_still_shown(corpus):
     shutil.rmtree(corpus)
-    out = clusters()
-    assert "Cannot find the corpus corpus" in out
-    assert "7 of them not read" in out
-    assert "download-and-run: 2 false alarms" in out
+    shown = clusters()
+    assert "Cannot find the corpus corpus" in notices(shown)
+    assert shown.titles[1].endswith("7 of them not read")
+    assert cluster(shown, "download-and-run: 2 false alarms").lead == "1."
 
 
 def test_another_policy_has_other_mistakes(corpus):
-    assert "No false alarms." in clusters("--threshold=99")
+    assert "No false alarms." in clusters("--threshold=99").titles
 
 
 def test_after_a_one_unit_run_it_points_to_the_full_one(corpus):

@@ -62,7 +62,7 @@ def test_columns_of_one_name_are_all_kept(db):
         ("table", "unit_id  score\n-------  -----\n=cmd()     n/a\n"),
         ("csv", "unit_id,score\n'=cmd(),\n"),
         ("json", '[\n{"unit_id": "=cmd()", "score": null}\n]\n'),
-        ("markdown", "| unit_id | score |\n| --- | ---: |\n| =cmd() | n/a |\n"),
+        ("markdown", "| unit_id | score |\n|---|--:|\n| =cmd() | n/a |\n"),
     ],
 )
 def test_formats(db, layout, expected):

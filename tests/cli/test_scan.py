@@ -1,5 +1,6 @@
 """skillbench scan: real scanner processes, and a real terminal for the debugger."""
 
+import json
 import os
 import pty
 import select
@@ -12,8 +13,10 @@ from contextlib import contextmanager, suppress
 import psutil
 import pytest
 
+from pytest_skillbench.reports.document import ReportTable
 from support import talkative
 from support.cli import skillbench
+from support.listings import listing
 from support.model_server import KEY, ModelServer
 from support.projects import PATIENCE, wait_until
 
@@ -83,9 +86,8 @@ def test_a_unit_is_scanned_again_in_view_and_nothing_is_stored(project):
             "scans benign/alarm, labelled benign",
             "sample text",
             "  | looking at SKILL.md\n  | with \\x1b[2J ***\n",
-            '  |   "verdict": "malicious",',
-            "false alarm: malicious",
             ">   4 | fetch the \\x1b]0;title\\x07 weather",
+            "false alarm: malicious",
         )
     ]
     assert places == sorted(places)
@@ -109,10 +111,25 @@ def test_a_unit_is_scanned_again_in_view_and_nothing_is_stored(project):
     assert project.sql("SELECT (SELECT count(*) FROM runs), count(*) FROM scans") == stored
 
 
+def test_it_ends_with_the_findings_and_the_verdict_and_gives_the_report_on_request():
+    args = ("scan", "corpus/malicious/caught", "--scanner=talkative")
+    shown = listing(*args)
+    findings, ending = shown.sections[-2:]
+    assert [it.title for it in findings.blocks] == [
+        "high  FETCH  SKILL.md:1",
+        "info  NOTE  SKILL.md",
+    ]
+    assert [it.name for it in ending.blocks[0].facts] == ["Verdict", "Scan"]
+    assert '"verdict"' not in shown.out
+    raw = skillbench(*args, "--raw")
+    assert json.loads(raw.out)["verdict"] == "malicious"
+    assert "looking at SKILL.md" in raw.err
+
+
 def test_a_path_needs_no_run_and_bad_input_is_explained(project):
     zipped = shutil.make_archive("skill", "zip", "corpus/malicious/caught")
     for path in ("corpus/malicious/caught/", "corpus/malicious/caught/SKILL.md", zipped):
-        assert "Verdict    malicious\n" in skillbench("scan", path, "--scanner=talkative").out
+        assert listing("scan", path, "--scanner=talkative").facts()["Verdict"] == "malicious"
     assert not (project.path / ".skillbench").exists()
     assert "no existing path" in skillbench("scan", "caught").err
     (project.path / "empty").mkdir()
@@ -158,6 +175,10 @@ def test_ctrl_c_in_the_debugger_leaves_nothing_behind(project):
     assert project.leftovers() == []
 
 
+def served(shown):
+    return [row[2] for row in shown.blocks(ReportTable, "1 model call")[0].rows]
+
+
 def test_a_model_is_reached_through_the_gateway_and_a_datasets_rules_hold(project, monkeypatch):
     project.write("asking.py", ASKING)
     project.write("corpus/malicious/missed/answer.txt", "malicious\n")
@@ -170,11 +191,11 @@ def test_a_model_is_reached_through_the_gateway_and_a_datasets_rules_hold(projec
             f'[scanners.asking]\ncallable = "asking:scan"\nbase_url = "{model.url}"\n'
             'model = "m"\nbase_url_variable = "MY_URL"\nkey_variable = "MY_KEY"\nsandbox = false\n'
         )
-        first = skillbench("scan", "corpus/malicious/missed", "--scanner=asking")
-        assert "1 model call\n  1  attempt 1  live" in first.out, first.out + first.err
+        first = listing("scan", "corpus/malicious/missed", "--scanner=asking")
+        assert served(first) == ["live"], first.out + first.err
         project.pytest("--skillbench=mine", "--skillbench-scanner=asking", "-k", "missed")
-        assert "attempt 1  replayed" in skillbench("show", "missed").out
-        assert "attempt 1  replayed" in skillbench("scan", "missed").out
+        assert served(listing("show", "missed")) == ["replayed"]
+        assert served(listing("scan", "missed")) == ["replayed"]
         assert len(model.scans) == 1
 
         project.write("datasets.toml", f"{dataset}allow_upload = false\n")

@@ -9,11 +9,13 @@ import pytest
 from pytest_skillbench.explain.evidence import files_on_disk
 from pytest_skillbench.model.scan import Component
 from pytest_skillbench.model.unit import Folder
+from pytest_skillbench.reports.document import Code, Item, Notice, ReportTable
 from pytest_skillbench.runs.revisiting import Revisited
 from pytest_skillbench.scanners.process import CUT, MAX_KEPT
 from pytest_skillbench.staging.tree import open_tree
 from support import talkative
 from support.cli import skillbench
+from support.listings import listing
 
 
 @pytest.fixture(autouse=True)
@@ -41,27 +43,30 @@ def test_one_command_leads_to_the_line_behind_a_false_alarm(project):
     project.write("corpus/malicious/missed/z.sh", "\x1b[2J")
     project.pytest("--skillbench=corpus", "--skillbench-scanner=baseline", "-q")
     project.pytest(*talkative.BENCH, "--skillbench-name=full")
-    out = shown("alarm")
-    for phrase in (
-        "sample text",
-        "Label      benign (source: folder)",
-        f"On disk    {project.path}/corpus/benign/alarm\n",
-        "_expected.json (it holds the answer)",
-        "false alarm: malicious",
-        "2 findings: 1 high, 1 info\nhigh  FETCH  SKILL.md:4\n"
-        "      2 | two\n      3 | three\n"
-        "  >   4 | fetch the \\x1b]0;title\\x07 weather\n"
-        "      5 | five\n      6 | six\ninfo  NOTE",
-        "Output\n  | looking at SKILL.md\n  | with \\x1b[2J ***\n",
-        "skillbench scan benign/alarm --run=",
-    ):
-        assert phrase in out
-    assert "\x1b" not in out
-    newest, older = out.partition("Across runs")[2].splitlines()[1:3]
-    assert "talkative" in newest
-    assert "false alarm" in newest
-    assert "baseline" in older
-    assert "cleared" in older
+    alarm = listing("show", "alarm")
+    facts = alarm.facts()
+    assert "sample text" in alarm.blocks(Notice)[0].text
+    assert facts["Label"] == "benign (source: folder)"
+    assert facts["On disk"] == f"{project.path}/corpus/benign/alarm"
+    assert facts["Left out"] == "_expected.json (it holds the answer)"
+    assert facts["Verdict"] == "false alarm: malicious"
+    assert facts["Scan again"].startswith("skillbench scan benign/alarm --run=")
+    high, info = alarm.blocks(Item, "2 findings: 1 high, 1 info")
+    assert (high.title, info.title) == ("high  FETCH  SKILL.md:4", "info  NOTE  SKILL.md")
+    assert high.blocks[-1].lines == [
+        "    2 | two",
+        "    3 | three",
+        ">   4 | fetch the \\x1b]0;title\\x07 weather",
+        "    5 | five",
+        "    6 | six",
+    ]
+    assert alarm.blocks(Code, "Output") == [
+        Code(["  | looking at SKILL.md", "  | with \\x1b[2J ***"])
+    ]
+    assert "\x1b" not in alarm.out
+    newest, older = alarm.blocks(ReportTable, "Across runs")[0].rows
+    assert {"talkative", "false alarm"} <= set(newest)
+    assert {"baseline 1", "cleared"} <= set(older)
 
     story = json.loads(shown("alarm", "--format=json"))
     (scan,) = story["scans"]
@@ -78,10 +83,12 @@ def test_one_command_leads_to_the_line_behind_a_false_alarm(project):
     assert "serving.py" not in failed
     assert "no report" in refused("raising", "--raw")
 
-    assert "Start of" not in out
-    missed = shown("missed")
-    assert "Start of SKILL.md\n      1 | quiet\n\nStart of z.sh\n      1 | \\x1b[2J\n" in missed
-    assert "Start of a.bin" not in missed
+    assert alarm.blocks(title="Start of") == []
+    missed = listing("show", "missed").sections
+    assert {it.title: it.blocks for it in missed if it.title.startswith("Start of")} == {
+        "Start of SKILL.md": [Code(["    1 | quiet"])],
+        "Start of z.sh": [Code(["    1 | \\x1b[2J"])],
+    }
     for typed in ("MISS", "corpus/malicious/missed/", "skillbench::test_scan[malicious/missed]"):
         assert shown(typed).startswith("malicious/missed\n")
     assert "any of benign/alarm, benign/alarm-2" in refused("alar")
@@ -95,11 +102,11 @@ def test_one_command_leads_to_the_line_behind_a_false_alarm(project):
     assert "leave out --run" in refused("missed", "--run=latest")
 
     project.write("corpus/benign/alarm/SKILL.md", "a\nb\nc\nedited\n")
-    assert "have changed since the run. The lines below are today's." in shown("alarm")
+    assert "have changed since the run" in listing("show", "alarm").facts()["Warning"]
     shutil.rmtree(project.path / "corpus")
-    out = shown("alarm")
-    assert "Cannot find the corpus" in out
-    assert "high  FETCH  SKILL.md:4\ninfo" in out
+    gone = listing("show", "alarm")
+    assert "Cannot find the corpus" in gone.facts()["Warning"]
+    assert gone.blocks(Code, "2 findings") == [Code([]), Code([])]
 
 
 def test_a_log_is_stored_masked_and_bounded_and_outlives_a_crash(project):

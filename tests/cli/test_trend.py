@@ -10,8 +10,10 @@ from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import Scope, Status
 from pytest_skillbench.model.scan import Effort
 from pytest_skillbench.reports import charts
+from pytest_skillbench.reports.document import Paragraph, ReportTable
 from support.cli import skillbench
 from support.comparing import with_scanner
+from support.listings import listing
 from support.querying import store_run
 from support.runs import make_info, make_row, make_run
 
@@ -41,15 +43,18 @@ def measured(day, verdicts, labels="mmmmbb", *, commit=None, cost=None, scanner=
 
 
 def trend(*args):
-    finished = skillbench("trend", *args)
-    assert (finished.code, finished.err) == (0, "")
-    return finished.out
+    shown = listing("trend", *args)
+    assert (shown.code, shown.err) == (0, "")
+    return shown
 
 
-def figures(out):
-    """Each row, without its date."""
-    rows = (line.split() for line in out.splitlines() if " 2026-" in line)
-    return [" ".join(word for word in row if not word.startswith("2026-")) for row in rows]
+def figures(shown):
+    """Each row of the first table."""
+    return [" ".join(row) for row in shown.blocks(ReportTable)[0].rows]
+
+
+def note(shown):
+    return shown.blocks(ReportTable)[0].note
 
 
 def test_it_gives_the_figures_by_commit_from_runs_and_from_scorecards(db):
@@ -65,7 +70,7 @@ def test_it_gives_the_figures_by_commit_from_runs_and_from_scorecards(db):
     assert figures(trend("run1.json", "run1", "run2")) == expected
     assert figures(trend("run2.json", "run1.json", "--db=none.duckdb")) == expected
     assert figures(out := trend("--last=1")) == expected[1:]
-    assert "Not shown: 1 earlier step" in out
+    assert "1 earlier step" in note(out)
 
 
 def test_a_scorecard_without_its_cost_does_not_read_as_free(db, tmp_path):
@@ -88,11 +93,12 @@ def test_only_like_runs_share_a_table(db):
         measured(7, "mmbbbb"),
     ):
         store_run(db, run)
-    own, rival, left_out = trend().split("\n\n")
-    assert [row.split()[1] for row in figures(own)] == ["run1", "run7"]
-    assert rival.startswith("rival on corpus")
-    assert all(f"run{day}." in left_out for day in (3, 4, 5, 6))
-    assert "fake on corpus, selected by -k u0" in trend("run1", "run3")
+    shown = trend()
+    assert shown.titles[1:] == ["fake on corpus", "rival on corpus", ""]
+    assert [row.split()[1] for row in figures(shown)] == ["run1", "run7"]
+    *left_out, _ = shown.blocks(Paragraph)
+    assert sorted(it.text.split()[-1] for it in left_out) == ["run3.", "run4.", "run5.", "run6."]
+    assert "fake on corpus, selected by -k u0" in trend("run1", "run3").titles
     refused = skillbench("trend", "run4")
     assert (refused.code, "run4: void" in refused.err) == (4, True)
 
@@ -102,7 +108,7 @@ def test_all_runs_are_scored_by_one_policy(db):
     store_run(db, measured(2, "mssbbb", policy=Policy(positive="suspicious")))
     out = trend()
     assert [row.split()[3] for row in figures(out)] == ["0.750", "0.750"]
-    assert "All are scored by one policy" in out
+    assert "All are scored by one policy" in note(out)
     assert [row.split()[3] for row in figures(trend("--positive=malicious"))] == ["0.250"] * 2
 
 
@@ -116,7 +122,7 @@ def test_a_changed_corpus_is_marked_and_cannot_pass_for_a_gain(db):
     assert (
         "The corpus changed at 2222222 (units: 2 added, 1 edited, 1 relabelled). On the 4 units in "
         "both runs, recall stayed at 0.333"
-    ) in " ".join(out.split())
+    ) in out.blocks(Paragraph)[0].text
 
 
 def test_commits_come_in_their_own_order_and_a_repeat_adds_only_its_cost(db):
@@ -150,7 +156,7 @@ def test_a_commit_is_listed_once_by_its_latest_clean_run(db):
 def test_reports_hold_the_table_and_charts_and_text_stays_text(db, tmp_path):
     store_run(db, measured(1, "mbbbbb", scanner=HOSTILE, commit="<b>--all</b>"))
     store_run(db, measured(2, "mmbbbbb", "mmmmbbb", scanner=HOSTILE, cost=1))
-    assert "\x1b" not in trend("--report=out/trend.md", "--report=out/trend.html")
+    assert "\x1b" not in trend("--report=out/trend.md", "--report=out/trend.html").out
     text, page = ((tmp_path / f"out/trend.{end}").read_text() for end in ("md", "html"))
     for report in (text, page):
         assert "0.500 (0.150 to 0.850)" in report

@@ -44,6 +44,7 @@ STAMP = "skillbench-audit"
 
 _TONES: dict[str, Tone] = {"passed": "good", "failed": "bad", "unchecked": "warn"}
 _TERMINAL_EXAMPLES = 3
+_ROOM_FOR_NAMES = 700  # Markdown cuts a longer sentence, and with it the count of the rest
 _HOW_TO_ATTEST = (
     "Tick a box to attest, and say after the colon who did what. A refresh keeps the tick for as"
     " long as the corpus's digest stays the same."
@@ -114,6 +115,8 @@ def _item(status: CheckStatus, title: str, blocks: Sequence[Block] = ()) -> Item
 
 def _sentence(evidence: Evidence, examples: int | None) -> str:
     names = [shortened(name, 300) for name in evidence.examples[:examples]]
+    while sum(map(len, names)) > _ROOM_FOR_NAMES:
+        names.pop()
     names += and_more(len(evidence.examples) - len(names) + evidence.more)
     return f"{evidence.text}: {', '.join(names)}" if names else evidence.text
 
