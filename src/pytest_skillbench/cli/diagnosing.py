@@ -29,7 +29,7 @@ from pytest_skillbench.runs.opening import open_run
 from pytest_skillbench.runs.rootdir import database_to_name
 from pytest_skillbench.scanners.process import OutputRelay
 from pytest_skillbench.store.database import LATEST, Store
-from pytest_skillbench.store.unit_story import ScanDetails
+from pytest_skillbench.store.unit_details import ScanDetails
 
 _raw_option = click.option("--raw", is_flag=True, help="Print only the scanner's own report.")
 _run_option = click.option(
