@@ -12,18 +12,11 @@ def corpus(project):
 @pytest.mark.parametrize(
     ("args", "phrase"),
     [
-        (["--skillbench-gate=recal>=0.9"], "Did you mean 'recall'?"),
-        (["--skillbench-gate=recall"], "quotes"),
         (["--skillbench-gate=recall[knd=skill]>=0.9", "-n2"], "Did you mean 'kind'?"),
         (["--skillbench-scanner=scriptd"], "Did you mean 'scripted'?"),
-        (["--skillbench-min-recall=90"], "90"),
-        (["--skillbench-positive=suspicous"], "Did you mean 'suspicious'?"),
-        (["--skillbench-shard=0/2"], "I from 1 to N"),
-        (["--skillbench-limit=0"], "1 or more"),
         (["--skillbench-report=card.txt"], ".json"),
         (["--skillbench-budget=1"], "cannot be measured"),
         (["--skillbench-stop-early"], "there is no gate"),
-        (["--skillbench-prevalence=5"], "such as 0.01 or 1%"),
         (["--skillbench-gate=paired>=0.5"], "needs a baseline"),
         (["--timeout=-1"], "0 for none"),
         (["-n2", "--dist=each"], "every unit on every worker"),
@@ -91,5 +84,5 @@ def test_a_secret_on_the_command_line_is_not_recorded(project):
     project.environment["SOME_TOKEN"] = "hunter2hunter2"
     project.bench("-o", "junit_suite_name=hunter2hunter2", "-d", "--tx=popen//env:A_KEY=s3cret")
     run = project.store.find("latest")
-    assert run.command.endswith("'junit_suite_name=***' -d --tx='popen//env:A_KEY=***'")
+    assert run.provenance.command.endswith("'junit_suite_name=***' -d --tx='popen//env:A_KEY=***'")
     assert run.status == "complete"

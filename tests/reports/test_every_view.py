@@ -150,14 +150,13 @@ def test_a_commit_with_edits_on_top_is_marked(dirty, mark):
         assert f"Project commit abc123{mark}" in text
 
 
-def test_what_voids_a_run_fails_it_or_cannot_be_judged_is_said_everywhere():
+def test_what_voids_a_run_is_said_everywhere():
     run = make_run(rows_of(tp=1, tn=1), voided="The scanner changed.", gates=("recall>=0.5",))
-    assessment = assess(run.with_info(format=1, strict=True))
+    assessment = assess(run)
     assert tile(assessment, "Result") == ("failed", "0 of 1 gate passed", "see Gates for why")
     for text in (*views(assessment), *views(assessment, assessment)):
         assert "Void, so these figures prove nothing: The scanner changed." in text
         assert re.search("(FAILED|failed) The run is void.", text)
-        assert "--skillbench-strict is left out" in text
         assert "Next steps" not in text
 
 

@@ -25,7 +25,6 @@ from pytest_skillbench.analysis.comparison import Conclusion
 from pytest_skillbench.analysis.comparison.corpus_changes import CorpusChanges
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import (
-    LIMIT_OPTION,
     Criteria,
     PlannedUnit,
     Row,
@@ -157,7 +156,7 @@ class Project(RuleBasedStateMachine):
         rows = [self.row(unit) for unit in drawn]
         scope = Scope(
             corpus_units=len(corpus.units),
-            filters=(f"{LIMIT_OPTION}{limit}",) if limit else (),
+            limit=limit or None,
             undrawn=id_marks({it.id for it in selected} - {it.id for it in drawn}),
         )
         try:

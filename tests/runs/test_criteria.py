@@ -65,17 +65,17 @@ def test_merge_keeps_the_shards_strictness_and_baseline(project):
 
 
 @pytest.mark.parametrize(
-    ("fields", "notice"),
+    ("fields", "phrase"),
     [
-        ({"strict": True}, "--skillbench-strict is left out"),
-        ({"baseline": "base.json"}, "'no worse than baseline' is left out"),
-        ({"baseline": "base.json", "gates": ("regressions<=0",)}, "'regressions<=0' is left out"),
+        ({"strict": True}, "--skillbench-strict: 1 wrong verdict"),
+        ({"baseline": "base.json"}, "no worse than baseline: cannot be judged"),
+        ({"baseline": "base.json", "gates": ("regressions<=0",)}, "<=0: cannot be judged"),
     ],
 )
-def test_a_run_of_format_1_keeps_its_exit_code_and_names_what_is_left_out(project, fields, notice):
+def test_no_gate_of_an_old_record_is_dropped(project, fields, phrase):
     store_run(project.store.path, make_run(rows_of(tp=1, fn=1), format=1, **fields))
     finished = skillbench("report")
-    assert (finished.code, notice in finished.err) == (0, True)
+    assert (finished.code, phrase in " ".join(finished.out.split())) == (1, True)
 
 
 def test_a_void_run_never_passes_nor_is_it_merged_or_resumed_into_one_that_does(project):

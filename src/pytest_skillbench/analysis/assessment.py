@@ -76,8 +76,6 @@ class Assessment:
     gates: list[GateResult]
     objections: list[str]
     """What fails the run besides its gates, one sentence each."""
-    not_judged: list[str]
-    """For a run of format 1: what pytest judged then, and the exit code now leaves out."""
     not_accepted: str | None = None
     """Why it cannot become the baseline, if the user asked for that."""
     corrected: Corrected | None = None
@@ -182,7 +180,6 @@ def assess(
         gates=judgement.gates,
         objections=judgement.objections,
         not_accepted=judgement.not_accepted,
-        not_judged=[*judging.not_judged(run.info, has_baseline=baseline is not None)],
         corrected=corrected(run),
         holdout=holdout,
         names_holdout=names_holdout,

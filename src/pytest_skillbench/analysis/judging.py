@@ -86,7 +86,7 @@ def _objections(run: Run, unscored: int, refusal: str | None) -> Iterator[str]:
         return
     if refusal:
         yield printable(f"The run cannot become the baseline, because it {refusal}.")
-    if info.criteria.strict and info.format > 1:
+    if info.criteria.strict:
         expected, on_purpose = set(info.ending.xfailed), info.status is Status.STOPPED_EARLY
         cells = [
             run.cell(row)
@@ -98,31 +98,10 @@ def _objections(run: Run, unscored: int, refusal: str | None) -> Iterator[str]:
         if wrong or unscored:
             verdicts = counted(wrong, "wrong verdict")
             yield f"--skillbench-strict: {verdicts}, {counted(unscored, 'scan')} unscored."
-    elif unscored and not _judged_gates(info):
+    elif unscored and not info.criteria.gates:
         # Only gates that the user wrote say how much failure is acceptable.
         scans = counted(unscored, "scan")
         yield f"{scans} unscored. To allow some, set a gate such as 'coverage>=0.99'."
-
-
-def not_judged(info: RunInfo, *, has_baseline: bool) -> Iterator[str]:
-    """A run of format 1 keeps the exit code that the commands gave it then, which skipped these."""
-    if info.format > 1:
-        return
-    why = "since the run is of format 1"
-    if not has_baseline:
-        for gate in _with_implicit_gate(info, has_baseline=bool(info.criteria.baseline)):
-            if gate == IMPLICIT_GATE or parse_gate(gate).on_comparison:
-                yield printable(f"The gate '{gate}' is left out, {why}. It needs --baseline.")
-    if info.criteria.strict:
-        yield f"--skillbench-strict is left out, {why}."
-
-
-def _judged_gates(info: RunInfo) -> list[str]:
-    """The user's gates, less those that ``not_judged`` names."""
-    skips_comparison = info.format == 1 and not info.criteria.baseline_id
-    return [
-        it for it in info.criteria.gates if not (skips_comparison and parse_gate(it).on_comparison)
-    ]
 
 
 def _with_implicit_gate(info: RunInfo, *, has_baseline: bool) -> list[str]:
@@ -149,9 +128,7 @@ def _judge_gates(
     early = {decision.gate: decision for decision in info.ending.early_decisions}
     sets_share = any(parse_gate(text).metric == PAIRED for text in info.criteria.gates)
     # Another scanner is allowed to be worse.
-    had_baseline = (
-        not comparison.rivals if comparison else bool(info.criteria.baseline and info.format > 1)
-    )
+    had_baseline = not comparison.rivals if comparison else bool(info.criteria.baseline)
     results = []
     if not run.rows and info.scope.shard:  # more shards than units; the merge judges the whole
         return []
@@ -167,8 +144,6 @@ def _judge_gates(
             passed, detail = True, "accepted as the new baseline"
         elif comparison:
             passed, detail = _judge_comparison(gate, comparison, sets_share=sets_share)
-        elif info.format == 1:
-            continue
         else:
             problem = baseline_problem or "there is no baseline to compare with"
             passed, detail = False, f"cannot be judged: {problem}. Name one with --baseline."

@@ -176,6 +176,7 @@ def merge_command(
     shards' own gates and baseline unless an option replaces them. The ini file gives those that
     the shards lack.
     """
+    command_settings(typed)  # refuses a mistake before any database is read
     shards = [(store, info.id) for store in map(Store, databases) for info in newest_shards(store)]
     runs = [store.load(run_id) for store, run_id in shards]
     merged = merged_record(runs)

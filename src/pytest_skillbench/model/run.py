@@ -1,4 +1,4 @@
-"""One session's plan and its scans."""
+"""A run: its record, its planned units and their scans."""
 
 import base64
 import hashlib
@@ -24,7 +24,6 @@ DEFAULT_PREVALENCE = 0.01
 LATEST = "latest"
 """What users type for the newest run."""
 
-LIMIT_OPTION = "--skillbench-limit="
 _MARK_LENGTH = 6
 _OPAQUE_PREFIX = "held-out-"
 _OPAQUE = re.compile(_OPAQUE_PREFIX + "[0-9a-f]{12}")
@@ -50,6 +49,8 @@ class Scope(Record):
     kinds: tuple[str, ...] = ("skill",)
     filters: tuple[Text, ...] = ()
     """What narrowed it, as typed: ``-k PI``, ``--skillbench-limit=50``."""
+    limit: int | None = None
+    """The size of the sample for each label, if the run is one."""
     seed: int = 0
     retry_of: str | None = None
     """Only the units that this run got wrong or did not score: a biased subset."""
@@ -57,7 +58,7 @@ class Scope(Record):
     selection_digest: str | None = None
     """Of the selected units before sharding, so that shards can tell if they belong together."""
     unselected: str | None = None
-    """The corpus's units that the user left out, as ``id_marks``. None in format 1.
+    """The corpus's units that the user left out, as ``id_marks``. None if not recorded.
 
     With these, a comparison can tell a unit that was left out from one that is gone.
     """
@@ -66,18 +67,10 @@ class Scope(Record):
     names_holdout: bool = False
     """The user selected the holdout by name, and so asked to see its units."""
     left_out_labels: str | None = None
-    """The labels of both those kinds, as ``label_marks``. None before format 3."""
-
-    @property
-    def limit(self) -> int | None:
-        """The size of the sample for each label, if the run is one."""
-        typed = (
-            it.removeprefix(LIMIT_OPTION) for it in self.filters if it.startswith(LIMIT_OPTION)
-        )
-        return next(map(int, filter(str.isdecimal, typed)), None)
+    """The labels of both those kinds, as ``label_marks``. None if not recorded."""
 
     def was_unselected(self) -> Callable[[str], bool]:
-        """A test for an id that is not in the run. Format 1 kept no list, so there any may be."""
+        """A test for an id that is not in the run. With no list, any may have been left out."""
         return _marked(self.unselected, unknown=bool(self.filters or self.shard))
 
     def was_undrawn(self) -> Callable[[str], bool]:
@@ -181,7 +174,7 @@ class Criteria(Record):
     policy: Policy = Field(default_factory=Policy)
     gates: tuple[Text, ...] = ()
     strict: bool = False
-    prevalence: float = DEFAULT_PREVALENCE
+    prevalence: float = Field(default=DEFAULT_PREVALENCE, gt=0, lt=1, allow_inf_nan=False)
     baseline: Text | None = None
     """Once stored, a run's id, or a scorecard's path from the rootdir."""
     baseline_id: str | None = None
@@ -202,6 +195,12 @@ class Criteria(Record):
         policy = other.policy.model_copy(update=self.policy.model_dump(exclude_unset=True))
         given = {name: getattr(self, name) for name in self.model_fields_set}
         return other.model_copy(update=given | {"policy": policy})
+
+    def joined(self, other: "Criteria") -> "Criteria":
+        """What either asks for, as for a run that is merged from shards."""
+        own = {name: getattr(self, name) for name in self.model_dump(exclude_defaults=True)}
+        gates = tuple(dict.fromkeys((*self.gates, *other.gates)))
+        return other.model_copy(update=own | {"gates": gates})
 
 
 class Provenance(Record):
@@ -255,6 +254,7 @@ class RunInfo(Record):
     """The record of a run. As JSON it is flat: the keys of its groups stand beside its own."""
 
     format: int = 1
+    """The format in which it was first stored."""
     id: str
     name: Text | None = None
     experiment: Experiment
@@ -281,6 +281,15 @@ class RunInfo(Record):
     def status(self) -> Status:
         return self.ending.status
 
+    @property
+    def identity(self) -> dict[str, object]:
+        """Equal for two sessions only if their scans can be joined, by a resume or a merge."""
+        return dict(self.experiment) | {
+            "corpus": (self.corpus.revision, self.scope.kinds),  # its units are compared one by one
+            "scanner": (self.scanner.name, self.scanner.fingerprint),
+            "policy": dict(self.policy),
+        }
+
     def changed(self, **changes: object) -> "RunInfo":
         """A copy with other values for these fields, each of which may be in a group."""
         for name, group in _GROUPS.items():
@@ -293,7 +302,7 @@ class RunInfo(Record):
     @model_validator(mode="before")
     @classmethod
     def _grouped(cls, flat: Any) -> Any:
-        return dict.fromkeys(_GROUPS, flat) | flat if isinstance(flat, dict) else flat
+        return dict.fromkeys(_GROUPS, flat) | _upgraded(flat) if isinstance(flat, dict) else flat
 
     @model_serializer(mode="wrap")
     def _flat(self, nested: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -301,6 +310,20 @@ class RunInfo(Record):
         for key, value in nested(self).items():
             flat |= value if key in _GROUPS else {key: value}
         return flat
+
+
+def _upgraded(record: dict[str, Any]) -> dict[str, Any]:
+    """Gives a record of an older format, from a database, journal or scorecard, today's fields.
+
+    Most new fields only need their default. ``ScannerInfo`` digests the values of variables.
+    """
+    scope = record.get("scope")
+    if not isinstance(scope, dict) or "limit" in scope:
+        return record
+    # Formats 1 and 2 kept a sample's size only as the option that asked for it.
+    filters = scope["filters"] if isinstance(scope.get("filters"), list) else []
+    typed = (re.fullmatch("--skillbench-limit=([0-9]+)", str(it)) for it in filters)
+    return record | {"scope": scope | {"limit": next((it[1] for it in typed if it), None)}}
 
 
 def longest_deadline(deadlines: Collection[float | None]) -> float | None:

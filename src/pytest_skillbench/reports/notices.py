@@ -40,7 +40,7 @@ def notices(assessment: Assessment) -> list[str]:
         )
     said += profile_hints(assessment)
     said.append(_missing_class(assessment))
-    said += [*assessment.not_judged, *info.provenance.warnings]
+    said += info.provenance.warnings
     # One that starts with an option is about the command line.
     said += [it if it.startswith("--") else f"Corpus warning: {it}" for it in info.corpus.warnings]
     return [notice for notice in said if notice]

@@ -99,7 +99,7 @@ def _write_baseline(assessments: Sequence[Assessment], path: Path, *, accept: bo
     if accept or base is None:
         refusal = assessment.not_accepted or why_not_accepted(run, base)
     else:
-        passed = assessment.exit_code == EXIT_PASSED and not assessment.not_judged
+        passed = assessment.exit_code == EXIT_PASSED
         refusal = why_not_advanced(run, base, passed=passed)
     if refusal:
         return f"the run {refusal}"

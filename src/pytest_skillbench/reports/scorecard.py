@@ -9,7 +9,7 @@ from pytest_skillbench.analysis.assessment import Assessment, RankedRun, assess
 from pytest_skillbench.analysis.breakdowns import RISK_METRICS
 from pytest_skillbench.analysis.context import FIXED_FPR, flag_everything
 from pytest_skillbench.analysis.metrics import COVERAGE, METRICS, RIGHT_REASON, Tally
-from pytest_skillbench.model.run import FORMAT
+from pytest_skillbench.model.run import FORMAT, Experiment
 from pytest_skillbench.model.scan import Scored
 from pytest_skillbench.model.scanner_files import shorter_list
 
@@ -20,7 +20,7 @@ _JUDGEMENT = frozenset(
     {"gates", "objections", "exit_code", "comparison", "rescans", "update_baseline"}
     | {"baseline", "baseline_id", "baseline_name"}
 )
-_SET_UP = frozenset({"corpus", "corpus_digest", "scanner", "scope", "policy", "blind", "repeats"})
+_SET_UP = frozenset({*Experiment.model_fields, "corpus_digest", "scope", "policy"})
 
 
 def scorecard(assessment: Assessment) -> dict[str, Any]:

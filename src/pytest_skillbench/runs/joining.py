@@ -3,10 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import reduce
 
 from pytest_skillbench.analysis.comparison.pairing import differences
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import (
+    Criteria,
     PlannedUnit,
     Run,
     RunInfo,
@@ -20,12 +22,9 @@ from pytest_skillbench.runs.opening import open_run
 from pytest_skillbench.runs.record import corpus_digest, new_run_id
 from pytest_skillbench.store.database import Store
 
-# None of these decides a verdict, and a longer deadline is how timed-out scans get finished.
-# A finished run names the models that were called; the one that was asked for is a setting.
-_MAY_DIFFER = ("corpus", "filters", "shard", "deadline", "skillbench version", "scanner model")
-
 
 def load(store: Store, ref: str) -> Run:
+    """Opens a run to resume it."""
     run = open_run(ref, store, needs="the scans that a resume adds to").run
     if run.info.status is Status.RUNNING:
         raise SetupError(f"The run {run.info.id} is still going. Wait for it, or stop it first.")
@@ -39,11 +38,14 @@ def load(store: Store, ref: str) -> Run:
 
 
 def check_unchanged(run: Run, now: RunInfo, units: Sequence[PlannedUnit]) -> None:
-    if run.info.format == 1 and run.info.scanner.fingerprint != now.scanner.fingerprint:
+    """Refuses a resume whose scans would not be of the run's own scanner and units."""
+    old, new = run.info.scanner, now.scanner
+    is_upgraded = old.adapter == new.adapter and old.adapter_version != new.adapter_version
+    if is_upgraded and old.fingerprint != new.fingerprint:
         raise SetupError(
             f"The run {run.info.id} cannot be resumed, because an earlier version of "
-            "pytest-skillbench made it, and its scans are not "
-            "reused. Leave out --skillbench-resume to scan everything again."
+            "pytest-skillbench or of the adapter made it, and its scans are not reused. "
+            "Leave out --skillbench-resume to scan everything again."
         )
     if now.scanner.sandboxed and not run.info.scanner.sandboxed:
         raise SetupError(
@@ -99,12 +101,16 @@ def reopened(run: RunInfo, now: RunInfo) -> RunInfo:
 
 
 def experiment_changes(before: RunInfo, now: RunInfo) -> list[str]:
-    """What keeps the scans of two sessions from being one run."""
-    return [
-        f"{it.what}: {it.base or 'none'}, now {it.head or 'none'}"
-        for it in differences(before, now)
-        if it.what not in _MAY_DIFFER
-    ]
+    """Says what keeps the scans of two sessions from being one run. Empty if nothing does."""
+    if before.identity == now.identity:
+        return []
+    # A finished run names the models that were called; the one that was asked for is a setting.
+    scanner = now.scanner.model_copy(update={"model": before.scanner.model})
+    scope = before.scope.model_copy(update={"kinds": now.scope.kinds})
+    measured = before.changed(experiment=now.experiment, policy=now.policy, scope=scope)
+    found = differences(before, measured.changed(scanner=scanner))
+    changes = [f"{it.what}: {it.base or 'none'}, now {it.head or 'none'}" for it in found]
+    return changes or ["it measures something else"]
 
 
 def _corpus_changes(run: Run, now: RunInfo, units: Sequence[PlannedUnit]) -> Iterator[str]:
@@ -133,6 +139,7 @@ def newest_shards(store: Store) -> list[RunInfo]:
 
 
 def merged_record(shards: Sequence[Run]) -> RunInfo:
+    """The record of the whole run. Refuses shards that do not add up to one."""
     infos = sorted((shard.info for shard in shards), key=_place)
     first = infos[0]
     for info in infos:
@@ -147,7 +154,6 @@ def merged_record(shards: Sequence[Run]) -> RunInfo:
     voided = next(
         (f"Shard {_name(it)}: {it.ending.voided}" for it in infos if it.ending.voided), None
     )
-    compared = next((info for info in infos if info.criteria.baseline), first)
     scope = {
         "shard": None,
         "selection_digest": None,
@@ -161,11 +167,7 @@ def merged_record(shards: Sequence[Run]) -> RunInfo:
         finished_at=max(info.ending.finished_at or info.provenance.started_at for info in infos),
         corpus_digest=first.scope.selection_digest,
         scope=first.scope.model_copy(update=scope),
-        gates=tuple(dict.fromkeys(gate for info in infos for gate in info.criteria.gates)),
-        strict=any(info.criteria.strict for info in infos),
-        baseline=compared.criteria.baseline,
-        baseline_id=compared.criteria.baseline_id,
-        baseline_name=compared.criteria.baseline_name,
+        criteria=reduce(Criteria.joined, (info.criteria for info in infos)),
         rescans=tuple(each for info in infos for each in info.ending.rescans),
         format=max(info.format for info in infos),
         voided=voided,

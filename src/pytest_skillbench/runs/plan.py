@@ -92,6 +92,7 @@ def _record(
         corpus_units=len(benchmark.corpus.units),
         kinds=request.kinds,
         filters=selection.filters,
+        limit=request.subset.limit,
         seed=request.seed,
         retry_of=selection.retry_of,
         shard=request.shard,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_skillbench.corpora.sampling import read_targets, sample
-from pytest_skillbench.model.run import LIMIT_OPTION, Run, opaque_id
+from pytest_skillbench.model.run import Run, opaque_id
 from pytest_skillbench.model.unit import Unit
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.opening import open_run
@@ -58,7 +58,7 @@ def select(benchmark: Benchmark, chosen: Candidates, pytest_filters: Sequence[st
         filters.append(f"--skillbench-retry={chosen.retry_of}")
     if subset.limit is not None:
         units = sample_beside(benchmark.judge.baseline, units, subset.limit, subset.seed)
-        filters += [f"{LIMIT_OPTION}{subset.limit}", f"--skillbench-seed={subset.seed}"]
+        filters += [f"--skillbench-limit={subset.limit}", f"--skillbench-seed={subset.seed}"]
     mine = _shard(units, *subset.shard) if subset.shard else units
     undrawn = frozenset(unit.id for unit in chosen.units) - {unit.id for unit in units}
     return Selection(mine, units, tuple(filters), chosen.retry_of, undrawn)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from pytest_skillbench.analysis.assessment import assess
-from pytest_skillbench.model.run import LIMIT_OPTION, Scope, id_marks
+from pytest_skillbench.model.run import Scope, id_marks
 from pytest_skillbench.runs.scope import sample_beside
 from support.assessments import rows_of
 from support.comparing import runs_of, sides
@@ -106,8 +106,7 @@ def test_however_two_runs_are_cut_a_ruined_scanner_fails_and_growth_fails_nothin
         drawn = sample_beside(beside, units, limit, chance.randrange(5)) if limit else units
         undrawn = [by_id[it] for it in {unit.id for unit in units} - {unit.id for unit in drawn}]
         made = run([by_id[unit.id] for unit in drawn], left_out, undrawn, **fields)
-        filters = (f"{LIMIT_OPTION}{limit}",) if limit else ()
-        return made.with_info(scope=made.info.scope.model_copy(update={"filters": filters}))
+        return made.with_info(scope=made.info.scope.model_copy(update={"limit": limit or None}))
 
     def damaged(rows, change):
         label, share = chance.choice(["malicious", "benign"]), chance.choice([0, 0.1, 0.5, 0.95])

@@ -5,13 +5,15 @@ is released. ``views.sql`` holds no data, so it may be corrected at any time.
 """
 
 import hashlib
+from contextlib import suppress
 from functools import cache
 from importlib import resources
 
 import duckdb
 from duckdb import DuckDBPyConnection
+from pydantic import ValidationError
 
-from pytest_skillbench.model.run import FORMAT
+from pytest_skillbench.model.run import FORMAT, RunInfo
 
 
 def stored_format(connection: DuckDBPyConnection) -> int | None:
@@ -34,9 +36,24 @@ def migrate(connection: DuckDBPyConnection) -> None:
     connection.begin()
     for number in range(start + 1, FORMAT + 1):
         connection.execute(_script(f"format-{number}.sql"))
+    if start < FORMAT:
+        _upgrade_records(connection)
     connection.execute(_script("views.sql"))
     connection.execute("UPDATE skillbench SET format = ?, views = ?", [FORMAT, _views_hash()])
     connection.commit()
+
+
+def _upgrade_records(connection: DuckDBPyConnection) -> None:
+    """Stores each run's record as it is read today, so that SQL and exports see the same.
+
+    Older records hold the values of watched variables, where today's hold digests.
+    """
+    for run_id, record in connection.execute("SELECT run_id, record FROM run_records").fetchall():
+        with suppress(ValidationError):  # a damaged one must not keep the others from opening
+            upgraded = RunInfo.model_validate_json(record).model_dump_json()
+            connection.execute(
+                "UPDATE run_records SET record = ? WHERE run_id = ?", [upgraded, run_id]
+            )
 
 
 def _script(name: str) -> str:
