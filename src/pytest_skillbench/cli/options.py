@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 import click
 
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import LATEST, Criteria
 from pytest_skillbench.reports.saving import check_report_paths
 from pytest_skillbench.runs.options import COMMAND_OPTION, OPTIONS, Source, read_settings, source_of
@@ -73,10 +72,6 @@ def report_option(help: str, *default: str) -> Callable[[_Command], _Command]:
 
 def policy_options(command: _Command) -> _Command:
     return parsed_option("positive")(parsed_option("threshold")(command))
-
-
-def chosen_policy(positive: str | None, threshold: float | None, base: Policy) -> Policy:  # SHIM
-    return base.overridden(positive, threshold)
 
 
 def assessment_options(*more: str) -> Callable[[Callable[..., int]], Callable[..., int]]:
