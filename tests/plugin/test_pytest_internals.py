@@ -14,8 +14,8 @@ def test_the_early_arguments_hold_the_paths_and_our_options(pytester):
 def test_the_plugins_that_must_not_see_our_own_reports_keep_their_names(pytester):
     config = pytester.parseconfigure("--stepwise")
     pytest.Session.from_config(config)
-    # The progress bar exists only in a terminal, and the supervisor only in a benchmark.
-    names = [it for it in conclusion._UNINFORMED if "progress" not in it and "skillbench" not in it]
+    # The progress bar exists only in a terminal.
+    names = [it for it in conclusion._UNINFORMED if "progress" not in it]
     assert {name for name in names if not config.pluginmanager.has_plugin(name)} == set()
 
 

@@ -47,6 +47,22 @@ def test_the_run_holds_the_selection_and_says_so(project, workers):
     assert project.json("card.json")["metrics"]["precision"]["value"] is None
 
 
+@pytest.mark.parametrize(
+    ("args", "filters"),
+    [
+        (["-m", "not integration", "-k", "not slow", "--deselect=tests/", "--lf"], ()),
+        (["-m", "not integration", "-k", "B1", "--deselect=tests/"], ("-k B1",)),
+        (
+            ["-m", 'skill(vector="PI")', "-k", "not slow", "--deselect=skillbench::test_scan[no"],
+            ("""-m 'skill(vector="PI")'""", "--deselect"),
+        ),
+    ],
+)
+def test_only_a_filter_that_leaves_something_out_is_a_selection(project, args, filters):
+    assert project.pytest(*BENCH, *args).code == 0
+    assert project.store.load("latest").info.scope.filters == filters
+
+
 def test_a_bad_expression_is_quoted_as_it_was_typed(project):
     project.pytest(*BENCH, "-k", "PI and", "-n2").assert_refused("'-k': PI and")
 

@@ -1,6 +1,7 @@
 """Gives the session our test in place of the project's. pytest never walks a corpus."""
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -8,14 +9,36 @@ import pytest
 from pytest_skillbench.model.run import opaque_id
 from pytest_skillbench.model.unit import Facets, Label, Unit, is_held_out
 from pytest_skillbench.plugin import scan_test
-from pytest_skillbench.plugin.items import ScanCase, case_of
+from pytest_skillbench.runs.scanning import Task
 
 MODULE_ID = "skillbench"
+WHOLE_TEST = f"{MODULE_ID}::test_scan"
+
+
+@dataclass(frozen=True)
+class ItemNames:
+    """How one run's items are named."""
+
+    prefix: str
+    """Tells the runs of a session apart. Empty if there is only one."""
+    repeats: int
+
+    def of(self, unit_id: str, repeat: int) -> str:
+        return self.prefix + (unit_id if self.repeats == 1 else f"{unit_id}#{repeat}")
+
+
+def task_of(item: pytest.Item) -> Task | None:
+    """An item's parameter. None for the one skipped item that pytest makes of an empty list."""
+    callspec = getattr(item, "callspec", None)
+    task = callspec.params.get("task") if callspec else None
+    return task if isinstance(task, Task) else None
 
 
 class Collection:
-    def __init__(self, cases: Sequence[ScanCase], repeats: int) -> None:
-        self._cases, self._repeats = cases, repeats
+    """Makes one item for each task. ``names`` has an entry for each run, by its position."""
+
+    def __init__(self, tasks: Sequence[Task], names: Mapping[int, ItemNames]) -> None:
+        self._tasks, self._names = tasks, names
         self._module: pytest.Module | None = None
         self.items: list[pytest.Item] = []
         """Every item, before anything was deselected."""
@@ -39,56 +62,51 @@ class Collection:
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if metafunc.definition.parent is self._module:
-            marks = SkillMarks()
-            metafunc.parametrize(
-                "case",
-                [
-                    pytest.param(
-                        it, id=self._name(shown_id(it.unit), it.repeat), marks=marks.of(it.unit)
-                    )
-                    for it in self._cases
-                ],
-            )
+            marks, params = SkillMarks(), []
+            for task in self._tasks:
+                name = self._names[task.run].of(shown_id(task.unit), task.repeat)
+                params.append(pytest.param(task, id=name, marks=marks.of(task.unit)))
+            metafunc.parametrize("task", params)
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        if case_of(item):
+        if task_of(item):
             self.items.append(item)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
-        """Held-out items have their real names meanwhile, so that -k and conftest.py see those."""
+        """Gives items their units' real ids meanwhile, so that -k and conftest.py see just those."""
         names = {item: item.name for item in items}
         for item in items:
-            item.name = self.real_name(item)
+            if task := task_of(item):
+                name = self.real_node_id(item).partition("::")[2]
+                item.name = name.replace(f"[{self._names[task.run].prefix}", "[", 1)
         try:
             return (yield)
         finally:
             for item, name in names.items():
                 item.name = name
 
-    def real_name(self, item: pytest.Item) -> str:
-        if (case := case_of(item)) and is_held_out(case.unit.facets):
-            return f"test_scan[{self._name(case.unit.id, case.repeat)}]"
-        return item.name
-
-    def _name(self, unit_id: str, repeat: int) -> str:
-        return unit_id if self._repeats == 1 else f"{unit_id}#{repeat}"
+    def real_node_id(self, item: pytest.Item) -> str:
+        """The item's node id, without the stand-in for a held-out unit's id."""
+        if (task := task_of(item)) and is_held_out(task.unit.facets):
+            return f"{WHOLE_TEST}[{self._names[task.run].of(task.unit.id, task.repeat)}]"
+        return item.nodeid
 
 
 def shown_id(unit: Unit) -> str:
-    """For a node id, which pytest prints and writes in many places."""
+    """The unit's id as node ids show it, which is a stand-in if the unit is held out."""
     return opaque_id(unit.id) if is_held_out(unit.facets) else unit.id
 
 
 def take_node_ids(config: pytest.Config) -> list[str]:
-    """pytest would look for a pasted node id's file, and there is none."""
+    """Takes pasted node ids out of the arguments, as pytest would find no file for them."""
     node_ids = [arg for arg in config.args if arg.startswith(f"{MODULE_ID}::")]
     config.args = []
     return node_ids
 
 
 class SkillMarks:
-    """Most units share their label and facets, so each mark is made once."""
+    """Makes each unit's ``skill`` mark. Units with the same label and facets share one."""
 
     def __init__(self) -> None:
         self._made: dict[tuple[Label, object], pytest.MarkDecorator] = {}

@@ -1,7 +1,6 @@
-"""Ends a run: its figures, its reports, its exit code, and JUnit cases that agree with it."""
+"""Tells pytest how a run ended: JUnit cases that agree with its exit code, and closing lines."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
@@ -9,21 +8,19 @@ import pytest
 from pytest_skillbench.analysis.assessment import Assessment
 from pytest_skillbench.analysis.comparison import Conclusion
 from pytest_skillbench.analysis.ratchet import why_not_accepted
-from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_STOPPED, SetupError
+from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_STOPPED
 from pytest_skillbench.model.run import Status, opaque_id
 from pytest_skillbench.model.text import counted, printable
 from pytest_skillbench.plugin.collection import MODULE_ID
-from pytest_skillbench.plugin.monitor import RunMonitor
+from pytest_skillbench.plugin.monitor import RunItems
 from pytest_skillbench.plugin.options import typed_arguments
-from pytest_skillbench.plugin.outcomes import Ending, OutcomeRules
+from pytest_skillbench.plugin.outcomes import Ending
 from pytest_skillbench.plugin.settings import command, displayed
 from pytest_skillbench.reports.lines import Line, as_lines, wrapped
-from pytest_skillbench.reports.saving import Saved, save
-from pytest_skillbench.reports.scorecard import scorecard
 from pytest_skillbench.reports.summary import summary
-from pytest_skillbench.runs.benchmark import Benchmark, Request
+from pytest_skillbench.runs.benchmark import Request
+from pytest_skillbench.runs.lifecycle import RunEnd
 from pytest_skillbench.runs.rootdir import database_to_name
-from pytest_skillbench.runs.scanning import TaskKey
 
 # These must not see the reports that no test made: they would count, or rerun, them.
 # pytest does not promise these names.
@@ -34,8 +31,6 @@ _UNINFORMED = (
     "lfplugin",
     "stepwiseplugin",
     "session",
-    "skillbench-monitor",
-    "skillbench-details",
 )
 _UPDATE = "--skillbench-update-baseline"
 _EMPTY_SHARD = (
@@ -44,50 +39,17 @@ _EMPTY_SHARD = (
 )
 
 
-@dataclass
-class SessionEnd:
-    exit_code: int
-    assessment: Assessment | None = None
-    problems: list[str] = field(default_factory=list)
-    saved: Saved = field(default_factory=Saved)
-    failures: list[pytest.TestReport] = field(default_factory=list)
-    """For what failed the run as a whole."""
+def report_the_rest(config: pytest.Config, items: RunItems, end: RunEnd) -> list[pytest.TestReport]:
+    """Gives JUnit a case for each gate, and for each planned scan that no test reported.
 
-
-def conclude(config: pytest.Config, benchmark: Benchmark, monitor: RunMonitor) -> SessionEnd:
-    request = benchmark.request
-    try:
-        run = monitor.live.end()
-    except SetupError as error:
-        return SessionEnd(
-            EXIT_STOPPED, problems=[*filter(None, [monitor.live.stop.reason]), str(error)]
-        )
-    judge = benchmark.judge
-    assessment = judge.assess(run)
-    saved = save(
-        [assessment],
-        request.reports,
-        baselines=judge.baseline_files,
-        accept_into=judge.file_to_update,
-    )
-    stored = f"The run is stored: skillbench report {run.info.id}"
-    problems = [f"{problem} {stored}" for problem in saved.problems]
-    code = assessment.exit_code or (pytest.ExitCode.USAGE_ERROR if problems else 0)
-    if config.hook.pytest_skillbench_finished.get_hookimpls():
-        config.hook.pytest_skillbench_finished(config=config, run=scorecard(assessment))
-    return SessionEnd(code, assessment, problems, saved)
-
-
-def report_the_rest(
-    config: pytest.Config,
-    end: SessionEnd,
-    monitor: RunMonitor,
-    rules: OutcomeRules,
-    node_ids: dict[TaskKey, str],
-) -> None:
-    """Gives JUnit a case for each gate, and for each planned scan that no test reported."""
+    Returns the reports of what failed the run as a whole.
+    """
     plugins = config.pluginmanager
-    others = [plugin for name in _UNINFORMED if (plugin := plugins.get_plugin(name))]
+    others = [
+        plugin
+        for name, plugin in plugins.list_name_plugin()
+        if plugin and (name in _UNINFORMED or name.startswith("skillbench-"))
+    ]
     log = plugins.subset_hook_caller("pytest_runtest_logreport", others)
 
     def report(
@@ -100,41 +62,42 @@ def report_the_rest(
         log(report=teardown)
         return call
 
-    failed = monitor.saw_failure
+    failed, rules, failures = items.saw_failure, items.rules, []
     assessment = end.assessment
     if assessment and config.getoption("xmlpath", None):
-        nodes = {(opaque_id(unit_id), repeat): it for (unit_id, repeat), it in node_ids.items()}
+        nodes = {
+            (opaque_id(unit_id), repeat): it for (unit_id, repeat), it in items.node_ids.items()
+        }
         for row in assessment.run.rows:
             node_id = nodes.get((opaque_id(row.unit.id), row.repeat))
-            if node_id in monitor.unreported:
+            if node_id in items.unreported:
                 ending = rules.ending(row.unit.label, row.result)
                 failed |= report(
                     node_id, ending, rules.properties(row.unit.label, row.result)
                 ).failed
-    for name, ending in _run_endings(end, failed):
+    for name, ending in _run_endings(end, items.names.prefix, failed):
         call = report(printable(f"{MODULE_ID}::{name}"), ending, [])
         if call.failed:
-            end.failures.append(call)
+            failures.append(call)
+    return failures
 
 
-def _run_endings(end: SessionEnd, failed: bool) -> Iterator[tuple[str, Ending]]:
-    assessment = end.assessment
+def _run_endings(end: RunEnd, prefix: str, failed: bool) -> Iterator[tuple[str, Ending]]:
+    assessment, whole = end.assessment, f"run[{prefix[:-1]}]" if prefix else "run"
     for gate in assessment.gates if assessment else ():
         failed |= not gate.passed
         yield (
-            f"gate[{gate.gate}]",
+            f"gate[{prefix}{gate.gate}]",
             Ending(None, "passed" if gate.passed else "failed", gate.detail),
         )
-    if end.exit_code == EXIT_STOPPED:
+    if end.exit_code == EXIT_STOPPED or not assessment:
         reason = assessment.run.info.ending.stop_reason if assessment else end.problems[0]
-        yield "run", Ending(None, "failed", displayed(f"stopped before the end: {reason}"))
+        yield whole, Ending(None, "failed", displayed(f"stopped before the end: {reason}"))
     elif end.exit_code == EXIT_FAILED and assessment and not failed:
-        yield "run", Ending(None, "failed", displayed(" ".join(assessment.objections)))
+        yield whole, Ending(None, "failed", displayed(" ".join(assessment.objections)))
 
 
-def closing_lines(
-    config: pytest.Config, request: Request, end: SessionEnd, width: int
-) -> list[Line]:
+def closing_lines(config: pytest.Config, request: Request, end: RunEnd, width: int) -> list[Line]:
     lines = []
     if assessment := end.assessment:
         info = assessment.run.info
@@ -159,7 +122,7 @@ def closing_lines(
     return lines
 
 
-def _ratchet_lines(config: pytest.Config, assessment: Assessment, end: SessionEnd) -> list[Line]:
+def _ratchet_lines(config: pytest.Config, assessment: Assessment, end: RunEnd) -> list[Line]:
     run, base, comparison = assessment.run, assessment.baseline, assessment.comparison
     if not base or not comparison or comparison.conclusion is not Conclusion.BETTER:
         return []

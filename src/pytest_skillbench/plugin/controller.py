@@ -1,16 +1,18 @@
-"""The process that the user started. It plans the run, starts it and concludes it."""
+"""The process that the user started. It ties the life cycle of its runs to pytest's hooks."""
 
 import sys
 from collections.abc import Generator
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
-from pytest_skillbench.model.run import RunInfo, longest_deadline
+from pytest_skillbench.model.run import longest_deadline
+from pytest_skillbench.model.text import counted
 from pytest_skillbench.plugin import outcomes
-from pytest_skillbench.plugin.conclusion import SessionEnd, closing_lines, conclude, report_the_rest
+from pytest_skillbench.plugin.collection import ItemNames
+from pytest_skillbench.plugin.conclusion import closing_lines, report_the_rest
 from pytest_skillbench.plugin.console import (
     Console,
     dry_run_lines,
@@ -19,8 +21,8 @@ from pytest_skillbench.plugin.console import (
     warning_lines,
 )
 from pytest_skillbench.plugin.details import ItemDetails
-from pytest_skillbench.plugin.items import Assignment, ItemRunner
-from pytest_skillbench.plugin.monitor import RunMonitor
+from pytest_skillbench.plugin.items import ItemRunner
+from pytest_skillbench.plugin.monitor import RunItems, RunMonitor
 from pytest_skillbench.plugin.selection import UnitSelector
 from pytest_skillbench.plugin.settings import (
     displayed,
@@ -30,18 +32,14 @@ from pytest_skillbench.plugin.settings import (
     usage_errors,
 )
 from pytest_skillbench.plugin.xdist.controller import XdistController, prepare_dealing, worker_count
-from pytest_skillbench.plugin.xdist.remote import Origin
 from pytest_skillbench.reports.saving import check_report_paths
+from pytest_skillbench.reports.scorecard import scorecard
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.forecast import forecast
-from pytest_skillbench.runs.plan import Plan, make_plan
-from pytest_skillbench.runs.recorder import LiveRun
-from pytest_skillbench.runs.rescanning import rescan_flips
-from pytest_skillbench.runs.scanning import Job, TaskKey
-from pytest_skillbench.scanners.client import SharedSockets, preloaded_parent
-from pytest_skillbench.scanners.routing import CallTerms, offer_gateway
-from pytest_skillbench.scanners.stopping import Stop
-from pytest_skillbench.staging.copy import sweep_abandoned, workspace
+from pytest_skillbench.runs.lifecycle import RunEnd, RunLifecycle, RunSequence
+from pytest_skillbench.runs.request import Request
+from pytest_skillbench.scanners.stopping import INTERRUPTED, on_stop_signal
+from pytest_skillbench.staging.copy import sweep_abandoned
 
 _LISTING_OPTIONS = (
     "collectonly",
@@ -53,87 +51,98 @@ _LISTING_OPTIONS = (
 _ORDERING_OPTIONS = ("failedfirst", "newfirst", "stepwise")
 
 
+def read_requests(config: pytest.Config) -> list[Request]:
+    """One request for each run of the session, in the order of their scans."""
+    return [read_request(config)]
+
+
 class Controller:
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._console = config, Console(config)
         self._resources = ExitStack()
-        self._stop = self._resources.enter_context(closing(Stop()))
+        self._sequence = self._resources.enter_context(closing(RunSequence(self._console.notify)))
         self._only_listing = any(config.getoption(name, False) for name in _LISTING_OPTIONS)
         self._workers = worker_count(config)
-        self._plan: Plan | None = None
-        self._node_ids: dict[TaskKey, str] = {}
-        self._monitor: RunMonitor | None = None
-        self._end: SessionEnd | None = None
-        self._earlier_runs: list[RunInfo] = []
-        self._parent: Path | None = None
-        self._shared: SharedSockets | None = None
+        self._header: list[str] = []
+        self._planned: list[RunItems] = []
+        self._ends: list[tuple[RunLifecycle, RunEnd]] = []
+        self._failures: list[pytest.TestReport] = []
         with usage_errors():
-            self._request = request = read_request(config)
-            check_report_paths(request.reports)
+            self._requests = requests = read_requests(config)
+            self._dry_run = any(request.execution.dry_run for request in requests)
+            for request in requests:
+                check_report_paths(request.reports)
             if self._workers:
                 prepare_dealing(
                     config,
-                    nothing_runs=request.dry_run or self._only_listing,
-                    must_stop_on_time=request.stop_early or request.budget is not None,
+                    nothing_runs=self._dry_run or self._only_listing,
+                    must_stop_on_time=any(
+                        it.criteria.stop_early or it.execution.budget is not None for it in requests
+                    ),
                 )
-                fleet = XdistController(
-                    self._start_for_workers, self._stop, self._console.notify, self._resources
+                xdist = XdistController(
+                    self._start_for_workers,
+                    self._sequence.stop,
+                    self._console.notify,
+                    self._resources,
                 )
-                config.pluginmanager.register(fleet, "skillbench-fleet")
+                config.pluginmanager.register(xdist, "skillbench-xdist")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._session = session
         sweep_abandoned()
-        self._resources.callback(sweep_abandoned)  # for workers that die on the way
         with usage_errors():
-            self._benchmark = benchmark = Benchmark(self._request)
-            if not self._only_listing:  # which needs no scanner
-                allowed = session_deadline(self._config, benchmark.scanner.profile.allowance())
-                deadline = longest_deadline([benchmark.request.deadline, allowed])
-                benchmark.request = replace(benchmark.request, deadline=deadline)
-            self._request, judge = benchmark.request, benchmark.judge
-            self._header = [] if self._only_listing else header_lines(benchmark)
-            self._picker = UnitSelector(self._config, benchmark)
-        self._rules = outcomes.OutcomeRules(judge.policy, bool(judge.gates), judge.strict)
-        self._config.pluginmanager.register(self._picker, "skillbench-picker")
+            benchmarks = [self._sequence.add(self._load(it)).benchmark for it in self._requests]
+            self._names = [_item_names(it, alone=len(benchmarks) == 1) for it in benchmarks]
+            self._selector = UnitSelector(self._config, benchmarks, self._names)
+        self._config.pluginmanager.register(self._selector, "skillbench-selector")
 
     def pytest_report_header(self) -> list[str]:
         return self._header
 
     def pytest_report_collectionfinish(self) -> list[str]:
-        return warning_lines(self._benchmark.corpus.info) if self._only_listing else []
+        listed = self._sequence.runs if self._only_listing else []
+        return [line for run in listed for line in warning_lines(run.benchmark.corpus.info)]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if sys.exception() is None:  # pytest calls this after a failed collection too
             with usage_errors():
-                session.items[:] = self._freeze(session.items)
+                session.items[:] = self._plan_all(session.items)
 
     @pytest.hookimpl(wrapper=True, specname="pytest_collection")
     def pytest_collection_then_start(
         self, session: pytest.Session
     ) -> Generator[None, object, object]:
         result = yield
-        if self._plan and self._request.dry_run:
+        if self._planned and self._dry_run:
             session.items.clear()
-        elif self._plan and not self._monitor:
+        elif self._planned and not self._sequence.started:
             with usage_errors():
-                assignment = self._start(self._plan)
-            runner = ItemRunner(assignment, "main", self._stop, self._console.notify)
+                self._start_all()
+            assignments = {it.run.position: it.assignment() for it in self._planned}
+            stops = {run.position: run.stop for run in self._sequence.started}
+            runner = ItemRunner(assignments, stops, "main", self._console.notify)
             self._config.pluginmanager.register(runner, "skillbench-items")
             self._resources.callback(runner.close)
         return result
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtestloop(self) -> Generator[None, object, object]:
-        result = yield
-        if self._monitor and self._monitor.live.never_began:
-            raise pytest.UsageError(displayed(self._stop.reason or ""))
-        if self._monitor:
-            job = self._assignment(self._shared).job
-            rescan_flips(self._benchmark, self._monitor.live, job, self._console.notify)
-        return result
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        """Rescans after the last item. However the loop ends, runs end without a traceback."""
+        if not (started := self._sequence.started):
+            return (yield)
+        try:
+            yield
+            for run in started:
+                run.rescan()
+        except (KeyboardInterrupt, session.Failed):
+            self._stop_with(session)
+        if all(run.live.never_began for run in started):
+            reasons = dict.fromkeys(str(run.stop.reason) for run in started)
+            raise pytest.UsageError(*map(displayed, reasons))
+        return True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(
@@ -143,112 +152,118 @@ class Controller:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        monitor = self._monitor
         self._resources.close()
-        if monitor is None:
+        scanned_any = any(run.live.scanned_any for run in self._sequence.started)
+        if exitstatus == pytest.ExitCode.USAGE_ERROR and not scanned_any:
+            self._sequence.discard()
+        if not self._sequence.started:
             return
-        if exitstatus == pytest.ExitCode.USAGE_ERROR and not monitor.live.scanned_any:
-            monitor.live.discard()
-            return
-        monitor.check_all_reported()
-        if notice := self._benchmark.scanner.edit_notice():
-            monitor.live.void(notice)
-        self._end = conclude(self._config, self._benchmark, monitor)
-        report_the_rest(self._config, self._end, monitor, self._rules, self._node_ids)
+        for items in self._planned:
+            if items.unreported:  # xdist gives up in silence once too many workers have died
+                items.run.stop.request("pytest ended before every item had run.")
+            self._ends.append((items.run, items.run.finish()))
+        # Every run is stored by now, so a hook that raises costs none of them.
+        finished = self._config.hook.pytest_skillbench_finished
+        for items, (_, end) in zip(self._planned, self._ends, strict=True):
+            if end.assessment and finished.get_hookimpls():
+                finished(config=self._config, run=scorecard(end.assessment))
+            self._failures += report_the_rest(self._config, items, end)
         if exitstatus != pytest.ExitCode.INTERNAL_ERROR:
-            session.exitstatus = pytest.ExitCode(self._end.exit_code)
+            session.exitstatus = pytest.ExitCode(max(end.exit_code for _, end in self._ends))
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        width = self._console.width
-        if self._plan and self._request.dry_run:
+        console = self._console
+        for run in (items.run for items in self._planned if self._dry_run):
             terminalreporter.section("skillbench dry run")
             with usage_errors():
-                likely = forecast(self._plan, self._benchmark.store, self._request.calls)
-                self._console.write(opening_lines(self._plan, self._earlier_runs))
-            self._console.write(dry_run_lines(self._plan, likely, width))
-        elif end := self._end:
+                calls = run.benchmark.request.execution.calls
+                likely = forecast(run.plan, run.benchmark.store, calls)
+                console.write(opening_lines(run.plan, run.earlier_runs))
+            console.write(dry_run_lines(run.plan, likely, console.width))
+        for run, end in self._ends:
             terminalreporter.section("skillbench")
-            self._console.write(closing_lines(self._config, self._request, end, width))
-            # Added only now, so that they turn the last line red without a FAILURES section.
-            # The stats are undocumented.
-            if end.failures:
-                terminalreporter.stats.setdefault("failed", []).extend(end.failures)
+            console.write(closing_lines(self._config, run.benchmark.request, end, console.width))
+        # Added only now, so that they turn the last line red without a FAILURES section.
+        # The stats are undocumented.
+        if self._failures:
+            terminalreporter.stats.setdefault("failed", []).extend(self._failures)
 
     def pytest_unconfigure(self) -> None:
         self._resources.close()
 
-    def _freeze(self, picked: list[pytest.Item]) -> list[pytest.Item]:
-        """Makes the plan, and returns its items in order."""
-        selection, items = self._picker.selection(picked), self._picker.items_by_key()
-        repeats = range(1, self._request.repeats + 1)
-        keys = [(unit.id, repeat) for unit in selection.units for repeat in repeats]
-        self._node_ids = {key: items[key].nodeid for key in keys}
-        kept = set(self._node_ids.values())
-        if dropped := [item for item in picked if item.nodeid not in kept]:
-            self._config.hook.pytest_deselected(items=dropped)
+    def _load(self, request: Request) -> Benchmark:
+        benchmark = Benchmark(request)
+        if not self._only_listing:  # which needs no scanner
+            allowed = session_deadline(self._config, benchmark.scanner.profile.allowance())
+            deadline = longest_deadline([benchmark.request.deadline, allowed])
+            benchmark.request = replace(benchmark.request, deadline=deadline)
+            self._header += header_lines(benchmark)
+        return benchmark
+
+    def _plan_all(self, picked: list[pytest.Item]) -> list[pytest.Item]:
+        """Plans each run on the items that pytest's options left, and returns those to run."""
+        self._planned = []
+        return [item for run in self._sequence.runs for item in self._plan(run, picked)]
+
+    def _plan(self, run: RunLifecycle, picked: list[pytest.Item]) -> list[pytest.Item]:
+        config, names = self._config, self._names[run.position]
+        selection = self._selector.selection(run.position, picked)
+        items = self._selector.items_by_key(run.position)
+        keys = [(unit.id, n) for unit in selection.units for n in range(1, names.repeats + 1)]
+        unwanted = set(items.values()).difference(items[key] for key in keys)
+        if dropped := [item for item in picked if item in unwanted]:
+            config.hook.pytest_deselected(items=dropped)
         if selection.all_shards and not self._only_listing:  # a merge needs an empty shard too
-            deadlines = {item_deadline(items[key], self._request.deadline) for key in keys}
-            self._earlier_runs = self._benchmark.store.runs()
-            if self._scans_are_certain():
-                self._preload()
-            self._plan = make_plan(
-                self._benchmark,
+            default = run.benchmark.request.deadline
+            deadlines = {item_deadline(items[key], default) for key in keys}
+            run.make_plan(
                 selection,
                 workers=self._workers or 1,
-                deadline=longest_deadline(deadlines or [self._request.deadline]),
-                keep_order=any(self._config.getoption(name, False) for name in _ORDERING_OPTIONS),
+                deadline=longest_deadline(deadlines or [default]),
+                keep_order=any(config.getoption(name, False) for name in _ORDERING_OPTIONS),
             )
-            keys = [task.key for task in self._plan.tasks]
+            self._planned.append(RunItems(run, names, {key: items[key].nodeid for key in keys}))
+            keys = [task.key for task in run.plan.tasks]
         return [items[key] for key in keys]
 
-    def _scans_are_certain(self) -> bool:
-        """Then the scanner may load while the corpus is surveyed, which also takes seconds."""
-        scanner = self._benchmark.scanner.info
-        known = any(run.scanner.fingerprint == scanner.fingerprint for run in self._earlier_runs)
-        return not self._request.dry_run and (self._request.fresh or not known)
+    def _start_for_workers(self) -> list[RunItems]:
+        """Plans and starts the runs before xdist starts any worker."""
+        self._plan_all(self._selector.collect_without_running(self._session))
+        self._selector.release_items()
+        self._start_all()
+        return self._planned
 
-    def _preload(self) -> Path | None:
-        enter = self._resources.enter_context
-        if self._parent is None:
-            self._parent = enter(preloaded_parent(self._benchmark.scanner, enter(workspace())))
-        return self._parent
+    def _start_all(self) -> None:
+        sequence, console, plugins = self._sequence, self._console, self._config.pluginmanager
+        interactive = bool(console.reporter and console.reporter.isatty)
+        sequence.start([items.run for items in self._planned], interactive=interactive)
+        self._resources.enter_context(on_stop_signal(sequence.stop))
+        plugins.register(RunMonitor(sequence, self._planned, console), "skillbench-monitor")
+        for items in self._planned:
+            run = items.run
+            details = ItemDetails(run.live, items.node_ids, run.benchmark, console)
+            plugins.register(details, f"skillbench-details-{run.position}")
+            console.write(opening_lines(run.plan, run.earlier_runs))
 
-    def _start_for_workers(self) -> tuple[Assignment, Origin, RunMonitor | None]:
-        """With workers, pytest collects nothing in this process, so we do."""
-        self._freeze(self._picker.collect_without_running(self._session))
-        self._picker.release_items()
-        assignment = self._start(self._plan) if self._plan else self._assignment(None)
-        request, location = self._request, self._benchmark.corpus.info.location
-        origin = Origin(request.corpus or "", location, request.kinds, str(request.rootdir))
-        return assignment, origin, self._monitor
-
-    def _start(self, plan: Plan) -> Assignment:
-        benchmark, console, enter = self._benchmark, self._console, self._resources.enter_context
-        if plan.to_scan:
-            interactive = bool(console.reporter and console.reporter.isatty)
-            parent, folder = self._preload(), enter(workspace())
-            terms = self._assignment(None).job.terms
-            gateway = offer_gateway(
-                benchmark.scanner, folder, terms, interactive=interactive, notify=console.notify
+    def _stop_with(self, session: pytest.Session) -> None:
+        """Stops every run, for the reason that pytest's loop ended."""
+        reason = str(session.shouldfail or session.shouldstop or INTERRUPTED)
+        maxfail = session.config.getoption("maxfail")
+        if maxfail and session.testsfailed >= maxfail:
+            for items in self._planned:
+                if not items.run.stop.reason and (items.saw_failure or items.unreported):
+                    items.run.live.note(hit_maxfail=True)
+            reason = (
+                f"pytest stops after {counted(maxfail, 'failed item')}, as --maxfail or -x "
+                "asks (see addopts too). --maxfail=0 lifts that limit."
             )
-            self._shared = SharedSockets(parent, enter(gateway))
-        resumed = benchmark.resumed.info if benchmark.resumed else None
-        live = LiveRun(
-            plan, benchmark.store, self._stop, resumed=resumed, budget=self._request.budget
-        )
-        self._monitor = RunMonitor(live, self._node_ids, console)
-        enter(self._monitor.watching(benchmark.store))
-        self._config.pluginmanager.register(self._monitor, "skillbench-monitor")
-        details = ItemDetails(live, self._node_ids, benchmark, console)
-        self._config.pluginmanager.register(details, "skillbench-details")
-        console.write(opening_lines(plan, self._earlier_runs))
-        return self._assignment(self._shared)
+        elif session.shouldstop and session.config.getoption("stepwise", False):
+            reason = "--stepwise stops at a failed item. Leave it out to get past one."
+        self._sequence.stop.request(reason, cancel=True)
 
-    def _assignment(self, shared: SharedSockets | None) -> Assignment:
-        request, benchmark, plan = self._request, self._benchmark, self._plan
-        run_id, tasks = (plan.info.id, tuple(plan.tasks)) if plan else (None, ())
-        terms = CallTerms(request.calls, request.budget)
-        terms = terms.after(self._earlier_runs, benchmark.scanner.info)
-        job = Job(run_id, benchmark.scanner, shared, request.blind, benchmark.store.path, terms)
-        return Assignment(job, tasks, request.repeats, self._rules, request.deadline)
+
+def _item_names(benchmark: Benchmark, *, alone: bool) -> ItemNames:
+    setup = benchmark.request.setup
+    prefix = f"{quote(setup.scanner or '')}@{quote(benchmark.corpus.info.name)}:"
+    return ItemNames("" if alone else prefix, setup.repeats)

@@ -1,14 +1,15 @@
 """Runs the test items, in an xdist worker or in the only process."""
 
-from collections.abc import Callable, Generator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import pytest
 
 from pytest_skillbench.model.scan import Failed, Result
 from pytest_skillbench.model.text import printable
-from pytest_skillbench.model.unit import Unit, is_held_out
+from pytest_skillbench.model.unit import is_held_out
+from pytest_skillbench.plugin.collection import ItemNames, task_of
 from pytest_skillbench.plugin.outcomes import (
     PASSED,
     PROPERTY_NAMES,
@@ -17,10 +18,8 @@ from pytest_skillbench.plugin.outcomes import (
     asks_for_sample_text,
 )
 from pytest_skillbench.plugin.settings import item_deadline
-from pytest_skillbench.runs.scanning import Job, ScanWorker, Task, TaskKey
+from pytest_skillbench.runs.scanning import Job, ScanWorker, Task
 from pytest_skillbench.scanners.stopping import Stop
-
-INTERRUPTED = "A signal stopped the run."
 
 # Attributes of a test report, for the controller. They are plain values, which xdist can carry.
 SCAN_ENTRY = "skillbench_scan"
@@ -31,27 +30,8 @@ _ATTRIBUTES = pytest.StashKey[dict[str, Any]]()
 _ONLY_FOR_THE_STORE = {"scan": {"findings", "components", "report", "log", "traceback"}}
 
 
-@dataclass(frozen=True, slots=True)
-class ScanCase:
-    """The parameter of a test item. Items are collected before the plan and its tasks exist."""
-
-    unit: Unit = field(repr=False)  # pytest prints parameters, and a unit may hold its text
-    repeat: int
-
-    @property
-    def key(self) -> TaskKey:
-        return self.unit.id, self.repeat
-
-
-def case_of(item: pytest.Item) -> ScanCase | None:
-    """None for the one skipped item that pytest makes of an empty list."""
-    callspec = getattr(item, "callspec", None)
-    case = callspec.params.get("case") if callspec else None
-    return case if isinstance(case, ScanCase) else None
-
-
 def _xfail_if_marked(item: pytest.Item, ending: Ending) -> None:
-    """Outside strict mode a wrong verdict passes its item, and pytest would call that XPASS."""
+    """Makes a marked item's wrong verdict an XFAIL, where pytest would see a pass and say XPASS."""
     for mark in item.iter_markers("xfail"):
         # pytest has no public way to evaluate a condition that is a string.
         conditions = [mark.kwargs["condition"]] if "condition" in mark.kwargs else mark.args
@@ -60,51 +40,60 @@ def _xfail_if_marked(item: pytest.Item, ending: Ending) -> None:
 
 
 def _may_quote(item: pytest.Item, task: Task) -> bool:
-    """A test report goes into logs and JUnit files, so it has a scanner's words only on request."""
+    """True if the report, which goes into logs and JUnit files, may hold the scanner's words."""
     return asks_for_sample_text(item.config) and not is_held_out(task.unit.facets)
 
 
 @dataclass(frozen=True)
 class Assignment:
-    """All that is needed to run a plan's items. Workers get it frozen, so all collect alike."""
+    """All that is needed to run one run's items. Workers get it frozen, so all collect alike."""
 
     job: Job
     tasks: tuple[Task, ...]
-    repeats: int
+    names: ItemNames
     rules: OutcomeRules
     deadline: float | None
 
 
 class ItemRunner:
+    """Runs the items of every run. ``assignments`` and ``stops`` are by the run's position.
+
+    Only the scanner of the latest item is kept warm.
+    """
+
     def __init__(
         self,
-        assignment: Assignment,
+        assignments: Mapping[int, Assignment],
+        stops: Mapping[int, Stop],
         name: str,
-        stop: Stop,
         notify: Callable[[str], None],
-        on_passing_over: Callable[[], None] = lambda: None,
+        on_all_stopped: Callable[[str], None] = lambda reason: None,
     ) -> None:
-        self._assignment, self._stop, self._on_passing_over = assignment, stop, on_passing_over
-        self._worker = ScanWorker(assignment.job, name, stop, notify)
-        self._tasks = {task.key: task for task in assignment.tasks}
-        self._last: tuple[TaskKey, Result] | None = None
+        self._assignments, self._stops, self._on_all_stopped = assignments, stops, on_all_stopped
+        self._workers = {
+            run: ScanWorker(it.job, name, stops[run], notify) for run, it in assignments.items()
+        }
+        self._tasks = {(it.run, it.key): it for each in assignments.values() for it in each.tasks}
+        self._warm: ScanWorker | None = None
+        self._last: tuple[Task, Result] | None = None
         """The last scan, which a rerun plugin may ask for again."""
 
     def close(self) -> None:
-        self._worker.close()
+        for worker in self._workers.values():
+            worker.close()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
-        if (case := case_of(pyfuncitem)) is None:
+        if (task := self._planned_task(pyfuncitem)) is None:
             return None
-        ending = self._run(pyfuncitem, case)
+        ending = self._run(pyfuncitem, task)
         ending.raise_unless_passed()
         if ending.category != PASSED:
             _xfail_if_marked(pyfuncitem, ending)
         return True
 
-    def _run(self, item: pytest.Item, case: ScanCase) -> Ending:
-        task, rules = self._tasks[case.key], self._assignment.rules
+    def _run(self, item: pytest.Item, task: Task) -> Ending:
+        rules = self._assignments[task.run].rules
         attributes = item.stash.setdefault(_ATTRIBUTES, {})
         result = task.known or self._stands(task) or self._scan(item, task, attributes)
         ending = rules.ending(task.unit.label, result, quoting=_may_quote(item, task))
@@ -115,14 +104,18 @@ class ItemRunner:
         return ending
 
     def _stands(self, task: Task) -> Result | None:
-        """A rerun gets no second try at a verdict, and none at all once the run is stopping."""
-        if self._last is None or self._last[0] != task.key:
+        """The result that a rerun must keep: a verdict, or anything once the run is stopping."""
+        if self._last is None or self._last[0] is not task:
             return None
         result = self._last[1]
-        return None if isinstance(result, Failed) and self._stop.reason is None else result
+        return None if isinstance(result, Failed) and not self._stops[task.run].reason else result
 
     def _scan(self, item: pytest.Item, task: Task, attributes: dict[str, Any]) -> Result:
-        entry, unsaved = self._worker.scan(task, item_deadline(item, self._assignment.deadline))
+        worker, deadline = self._workers[task.run], self._assignments[task.run].deadline
+        if self._warm and self._warm is not worker:
+            self._warm.end_scanner()
+        self._warm = worker
+        entry, unsaved = worker.scan(task, item_deadline(item, deadline))
         left_out = None if unsaved else _ONLY_FOR_THE_STORE
         attributes[SCAN_ENTRY] = entry.model_dump_json(exclude=left_out)
         if _may_quote(item, task) and item.config.getoption("xmlpath", None):
@@ -131,17 +124,21 @@ class ItemRunner:
             item.add_report_section("call", "stdout", "\n".join(lines))
         if unsaved:
             attributes[UNSAVED] = True
-        if self._stop.reason:
-            attributes[STOP_REASON] = self._stop.reason
-        self._last = task.key, entry.scan.result
+        if reason := self._stops[task.run].reason:
+            attributes[STOP_REASON] = reason
+        self._last = task, entry.scan.result
         return entry.scan.result
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> bool | None:
-        """After a stop, the scans that are still queued are passed over in silence."""
-        if self._stop.reason is None or (not self._stop.cancelled and self._is_known(item)):
+        """Passes over, in silence, the scans that are still queued when their run has stopped."""
+        if (task := self._planned_task(item)) is None:
             return None
-        self._on_passing_over()
+        stop = self._stops[task.run]
+        if stop.reason is None or (task.known and not stop.cancelled):
+            return None
+        if all(each.reason for each in self._stops.values()):
+            self._on_all_stopped(stop.reason)
         return True
 
     @pytest.hookimpl(wrapper=True)
@@ -158,9 +155,10 @@ class ItemRunner:
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
     def pytest_timeout_set_timer(self) -> bool:
-        """pytest-timeout's own methods hang on, or lose, real scans. We kill the scanner."""
+        """Takes over the deadline, since pytest-timeout's methods hang on, or lose, real scans."""
         return True
 
-    def _is_known(self, item: pytest.Item) -> bool:
-        case = case_of(item)
-        return case is not None and self._tasks[case.key].known is not None
+    def _planned_task(self, item: pytest.Item) -> Task | None:
+        """The item's task as the plan has it. Without xdist, the item is older than the plan."""
+        task = task_of(item)
+        return self._tasks[task.run, task.key] if task else None

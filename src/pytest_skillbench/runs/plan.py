@@ -35,23 +35,28 @@ def make_plan(
     benchmark: Benchmark,
     selection: Selection,
     *,
+    position: int,
     workers: int,
     deadline: float | None,
     keep_order: bool,
 ) -> Plan:
-    """``keep_order`` leaves the selection in pytest's order, for options such as --ff."""
+    """Plans the run at this ``position`` among a command's runs.
+
+    ``keep_order`` leaves the selection in pytest's order, for options such as --ff.
+    """
     request, resumed, judge = benchmark.request, benchmark.resumed, benchmark.judge
     whole = _survey(benchmark, selection)
-    judge.check([it.planned for it in whole.values()], own_too=True)
+    planned = {unit_id: task.planned for unit_id, task in whole.items()}
+    judge.check([*planned.values()], own_too=True)
     chosen = [whole[unit.id] for unit in selection.units]
-    units = [it.planned for it in (whole.values() if resumed else chosen)]
+    units = [*planned.values()] if resumed else [planned[unit.id] for unit in selection.units]
     info = _record(benchmark, selection, whole, units, workers=workers, deadline=deadline)
     if resumed:
         joining.check_unchanged(resumed, info, units)
         info = joining.reopened(resumed.info, info)
     judge.check_update(info, units)
 
-    tasks, reused = _tasks(benchmark, chosen)
+    tasks, reused = _tasks(benchmark, chosen, position)
     left_out = _skipped_by_resume(resumed, tasks) if resumed else 0
     early_stop = None
     if request.stop_early:
@@ -122,7 +127,9 @@ def _record(
     return benchmark.judge.stamped(info)
 
 
-def _tasks(benchmark: Benchmark, chosen: Sequence[Task]) -> tuple[list[Task], dict[TaskKey, str]]:
+def _tasks(
+    benchmark: Benchmark, chosen: Sequence[Task], position: int
+) -> tuple[list[Task], dict[TaskKey, str]]:
     """A task for each repeat, with its result if that is known, and the reused scans' ids."""
     request, resumed = benchmark.request, benchmark.resumed
     earlier = EarlierScans(benchmark.store, benchmark.scanner.info, fresh=request.fresh)
@@ -134,7 +141,7 @@ def _tasks(benchmark: Benchmark, chosen: Sequence[Task]) -> tuple[list[Task], di
     tasks, reused = [], {}
     for first in chosen:
         for repeat in range(1, request.repeats + 1):
-            task = first if repeat == 1 else replace(first, repeat=repeat)
+            task = replace(first, repeat=repeat, run=position)
             known = task.rejection or kept.get(task.key)
             if known is None and (scan := earlier.find(task)):
                 known, reused[task.key] = scan.result, scan.scan_id

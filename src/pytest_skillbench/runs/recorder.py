@@ -9,6 +9,7 @@ from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.model.run import Run, RunInfo, Status
 from pytest_skillbench.model.scan import Failed, Outcome, Result, Scan
 from pytest_skillbench.model.text import storable
+from pytest_skillbench.runs.forecast import Progress
 from pytest_skillbench.runs.plan import Plan
 from pytest_skillbench.runs.scanning import SCANNER_CHANGED, SETUP_FAILED, Task, TaskKey, unscanned
 from pytest_skillbench.scanners.stopping import Stop
@@ -30,7 +31,7 @@ _BLIND_SCANS = 5
 
 
 class Budget:
-    """A scan of unknown cost, such as one killed at its deadline, counts as an average one."""
+    """Adds up spending. A scan of unknown cost, such as a timeout, counts as an average one."""
 
     def __init__(self, dollars: float) -> None:
         self._dollars = dollars
@@ -61,12 +62,15 @@ class Budget:
 
 
 class LiveRun:
+    """A started run. It takes in finished scans, and keeps the run's record and journal."""
+
     def __init__(
         self, plan: Plan, store: Store, stop: Stop, *, resumed: RunInfo | None, budget: float | None
     ) -> None:
         self.plan, self.stop = plan, stop
         self.info = plan.info
         """The run's record as it stands. ``end`` stores it."""
+        self.progress = Progress(plan)
         self.scanned_any = False
         self._setup_failed = False
         self._store, self._resumed = store, resumed
@@ -104,13 +108,19 @@ class LiveRun:
             self.stop.request(self._budget.objection())
         return saved
 
-    def settle(self, key: TaskKey, result: Result) -> None:
+    def settle(self, entry: ScanEntry) -> None:
         """Takes in a task's last try."""
+        key = entry.unit_id, entry.repeat
         self._waiting.discard(key)
-        self._weigh(key, result)
+        self._weigh(key, entry.scan.result)
+        self.progress.add(key, entry.scan)
+
+    @property
+    def scans_left(self) -> int:
+        return len(self._waiting)
 
     def void(self, reason: str) -> None:
-        """The run can never pass. That is journalled at once, since it may yet be killed."""
+        """Stops the run, and journals at once that it can never pass, as it may yet be killed."""
         self.stop.request(reason, cancel=True)
         if self.info.ending.voided is None:
             self.note(voided=storable(reason))
@@ -127,6 +137,7 @@ class LiveRun:
 
     @property
     def never_began(self) -> bool:
+        """True if the scanner could not be set up, and no scan was made."""
         return self._setup_failed and not self.scanned_any
 
     def end(self) -> Run:
@@ -140,7 +151,7 @@ class LiveRun:
         return Run(self.info, run.rows, run.replaced)  # a full disk may have kept the ending out
 
     def discard(self) -> None:
-        """A run that could not begin is no run, and must not become the latest."""
+        """Removes a run that could not begin, so that it does not become the latest."""
         if self._resumed:
             self._append(RunEntry(run=self._resumed))
         self._journal.close()
@@ -149,7 +160,7 @@ class LiveRun:
                 self._store.remove([self.plan.info.id], keep_reused=True)
 
     def _credit_the_models_called(self) -> None:
-        """A scanner may choose its own, whatever its profile says."""
+        """Records the models that the scanner really called, whatever its profile says."""
         with suppress(SetupError):
             called, scanner = self._store.models_called(self.info.id), self.info.scanner
             if called and list(map(bare_name, called)) != [bare_name(scanner.model or "")]:
@@ -172,7 +183,7 @@ class LiveRun:
             self.stop.request(_DECIDED)
 
     def _opening_entries(self) -> Iterator[Entry]:
-        """What is known already counts from the start, however soon the run stops."""
+        """The plan, after the known results, which so count however soon the run stops."""
         plan = self.plan
         if plan.reused:
             links = tuple((*key, scan_id) for key, scan_id in plan.reused.items())

@@ -109,7 +109,7 @@ def stage_and_scan(
     blind: bool = True,
     planned_digest: str | None = None,
 ) -> Scan:
-    """Needs no run. ``scan_path`` gets a copy in ``folder``, so it cannot learn the label."""
+    """Stages a copy of the unit in ``folder``, and has ``scan_path`` scan it. It needs no run."""
     try:
         with open_tree(unit.content, unit.hide, blind) as tree, staged(tree, folder) as copy:
             if planned_digest not in (None, copy.digest):
@@ -165,15 +165,22 @@ class ScanWorker:
         entry = self._entry(task, scan, staged_as)
         return entry, not self._save(entry)
 
-    def close(self) -> None:
+    def end_scanner(self) -> None:
+        """Frees the scanner's process. Another scan would start a new one."""
         self._opened = None
         self._resources.close()
+
+    def close(self) -> None:
+        self.end_scanner()
+        if self._journal:
+            self._journal.close()
+            self._journal = None
 
     def _open(self) -> tuple[ScannerClient, Path]:
         job, enter = self._job, self._resources.enter_context
         # Before the first scan, so that none is paid for with nowhere to keep it.
         if job.database and not self._journal:
-            self._journal = enter(Journal(job.database, job.run_id or "none", self._name))
+            self._journal = Journal(job.database, job.run_id or "none", self._name)
         if self._opened is None:
             client = ScannerClient(
                 job.scanner,
@@ -188,7 +195,10 @@ class ScanWorker:
         return self._opened
 
     def _vouched_for(self, scan: Scan, copies: Path) -> Scan:
-        """A killed run has no ending, so a verdict must be known good before it is journalled."""
+        """The scan, or a failure if the scanner or its folder changed meanwhile.
+
+        A killed run has no ending, so this is checked before the scan is journalled.
+        """
         if notice := self._job.scanner.edit_notice():
             failure = self._give_up(SCANNER_CHANGED, notice)
         elif not os.path.isdir(copies):  # many scanners call an empty folder benign

@@ -46,6 +46,7 @@ from pytest_skillbench.scanners.stopping import CancelledError, Stop
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.ENOSPC, errno.EDQUOT)
 _MAX_LOST_ATTEMPTS = 5
 _MAX_REFUSALS = 5
+PARENT_SOCKET = "parent"
 _HARMLESS = Subject(unit_id="the harmless skill", digest="harmless")
 
 
@@ -54,7 +55,7 @@ class SharedSockets:
     """What the controller offers to the workers on its machine."""
 
     parent: Path | None
-    """A process with the scanner loaded, which forks one for each worker."""
+    """Where a process with the scanner loaded may listen, to fork one for each worker."""
     gateway: GatewayAddress | None
 
 
@@ -69,9 +70,9 @@ def preloaded_parent(scanner: Scanner, folder: Path) -> Iterator[Path | None]:
     with closing(Stop()) as never:
         parent, address = ScannerProcess(launch_of(scanner), folder / "parent-tmp", never), None
         try:
-            with suppress(OSError), listen(folder / "parent") as listener:
+            with suppress(OSError), listen(folder / PARENT_SOCKET) as listener:
                 parent.start_as_parent(listener)
-                address = folder / "parent"
+                address = folder / PARENT_SOCKET
             yield address
         finally:
             parent.end()

@@ -1,13 +1,19 @@
 """Holds why a run must stop, and ends every wait when the scans in flight are cancelled."""
 
 import select
+import signal
 import socket
+import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from pytest_skillbench.model.text import storable
 
+INTERRUPTED = "A signal stopped the run."
 _LONGEST_POLL = 3600.0
+# Wrappers such as make and uv pass on a Ctrl-C that the process has had already.
+_ECHO_SECONDS = 1.0
 
 
 class CancelledError(Exception):
@@ -15,7 +21,7 @@ class CancelledError(Exception):
 
 
 class Stop:
-    """A process has one, which all its parts share. xdist copies it to the workers."""
+    """Whether scanning must stop, and why. A process has one, and beneath it one for each run."""
 
     def __init__(self) -> None:
         self.reason: str | None = None
@@ -23,12 +29,21 @@ class Stop:
         self.cancelled = False
         """The scans in flight end too."""
         self._bell, self._ringer = socket.socketpair()
+        self._children: list[Stop] = []
+
+    def child(self) -> "Stop":
+        """A stop that follows this one, but can also be requested alone."""
+        self._children.append(child := Stop())
+        child.request(self.reason, cancel=self.cancelled)
+        return child
 
     def request(self, reason: str | None, *, cancel: bool = False) -> None:
         """The first reason stands, and None is none. A signal handler or any thread may call it."""
         if reason is None:
             return
         self.reason = self.reason or storable(reason)
+        for child in self._children:
+            child.request(reason, cancel=cancel)
         if cancel:
             self.cancelled = True
             with suppress(OSError):
@@ -51,5 +66,35 @@ class Stop:
         self.readable([], time.monotonic() + seconds)
 
     def close(self) -> None:
+        for child in self._children:
+            child.close()
         self._bell.close()
         self._ringer.close()
+
+
+@contextmanager
+def on_stop_signal(stop: Stop) -> Iterator[None]:
+    """Turns Ctrl-C, SIGTERM and SIGHUP into a stop, so that no exception lands in mid-write.
+
+    A later signal interrupts at once, as usual.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    first: list[float] = []
+
+    def handle(number: int, frame: object) -> None:
+        first.append(time.monotonic())
+        if first[-1] - first[0] > _ECHO_SECONDS:
+            raise KeyboardInterrupt
+        stop.request(INTERRUPTED, cancel=True)
+
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # under nohup the run must go on
+        numbers.append(signal.SIGHUP)
+    previous = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)

@@ -6,7 +6,7 @@ import pickle
 import re
 import socket
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -19,11 +19,11 @@ from xdist.scheduler import LoadScheduling
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.unit import Inline, Unusable
 from pytest_skillbench.plugin.items import Assignment
-from pytest_skillbench.plugin.monitor import RunMonitor
+from pytest_skillbench.plugin.monitor import RunItems
 from pytest_skillbench.plugin.settings import usage_errors
 from pytest_skillbench.plugin.xdist import remote
 from pytest_skillbench.plugin.xdist.remote import RecordingServer
-from pytest_skillbench.plugin.xdist.worker import INPUT_KEY, PACKED_KEY, SpooledFiles
+from pytest_skillbench.plugin.xdist.worker import INPUT_KEY, PACKED_KEY, SpooledFiles, StopStates
 from pytest_skillbench.runs.scanning import Task
 from pytest_skillbench.scanners.stopping import CancelledError, Stop
 from pytest_skillbench.staging.copy import workspace
@@ -43,53 +43,63 @@ def worker_count(config: pytest.Config) -> int:
 
 
 def prepare_dealing(config: pytest.Config, *, nothing_runs: bool, must_stop_on_time: bool) -> None:
+    """Sets xdist's options so that slow units spread out, and a stop comes before more items."""
     if nothing_runs:
         config.option.dist = "no"
         return
-    tune_scheduling(config, must_stop_on_time=must_stop_on_time)
+    option = config.option
+    if option.dist == "each":
+        raise SetupError("--dist=each would scan every unit on every worker. Leave it out.")
+    # All items share one module, which the grouping modes would give to a single worker.
+    if option.dist != "worksteal" or must_stop_on_time:
+        option.dist = "load"
+    if option.maxschedchunk is None:
+        option.maxschedchunk = 1
+        if option.dist == "load" and not must_stop_on_time:
+            config.pluginmanager.register(_Pacer(), "skillbench-pacer")
 
 
 class XdistController:
-    """``prepare`` plans and starts the run. It gives no monitor if there is nothing to run."""
+    """Gives each worker the runs that ``start`` plans and starts, and then their stops."""
 
     def __init__(
         self,
-        prepare: Callable[[], tuple[Assignment, remote.Origin, RunMonitor | None]],
+        start: Callable[[], list[RunItems]],
         stop: Stop,
         notify: Callable[[str], None],
         resources: ExitStack,
     ) -> None:
-        self._prepare, self._stop, self._notify, self._resources = prepare, stop, notify, resources
+        self._start, self._stop, self._notify, self._resources = start, stop, notify, resources
         self._channels: list[Any] = []
-        self._sent: tuple[str | None, bool] = (None, False)
+        self._sent: StopStates = {}
         self._sending = threading.Lock()
-        self._depot: RecordingServer | None = None
+        self._recording_servers: dict[int, RecordingServer] = {}
 
     def pytest_xdist_setupnodes(self) -> None:
-        """The plan is frozen before any worker starts."""
+        """Freezes the plans before any worker starts."""
         with usage_errors():
-            assignment, self._origin, self._monitor = self._prepare()
-            light = _spooled(assignment.tasks, self._resources.enter_context(workspace()))
-        self._assignment = replace(assignment, tasks=tuple(light))
+            self._runs = {items.run.position: items for items in self._start()}
+            folder = self._resources.enter_context(workspace())
+            self._assignments = {
+                run: _spooled(items.assignment(), folder / f"texts-{run}")
+                for run, items in self._runs.items()
+            }
         self._resources.enter_context(self._passing_on_signals())
-        self._pass_on_stop()
+        self._pass_on_stops()
 
     def pytest_configure_node(self, node: Any) -> None:
         spec = node.gateway.spec
-        # One with variables of its own may have another fingerprint, so it must prove itself too.
-        is_local = spec.popen and not (spec.via or spec.env)
         channel = node.gateway.newchannel()
         channel.setcallback(lambda text: self._notify(text.decode()))
-        node.workerinput[INPUT_KEY] = {
-            "channel": channel,
-            "courier": None if is_local else self._courier_channel(node),
-            "version": None if is_local else remote.version(),
-            "origin": None if is_local else pickle.dumps(self._origin),
-            "assignment": self._for_local_workers if is_local else self._for_remote_workers,
-        }
+        # One with variables of its own may have another fingerprint, so it must prove itself too.
+        if spec.popen and not (spec.via or spec.env):
+            given = {"assignments": self._for_local_workers}
+        else:
+            given = self._for_remote_worker(node)
+        node.workerinput[INPUT_KEY] = {"channel": channel, **given}
         with self._sending:
             self._channels.append(channel)
-            if self._sent[0]:
+            if self._sent:
                 channel.send(self._sent)
 
     @pytest.hookimpl(tryfirst=True)
@@ -100,7 +110,7 @@ class XdistController:
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self) -> None:
-        self._pass_on_stop()
+        self._pass_on_stops()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_handlecrashitem(self, crashitem: str, report: Any) -> bool:
@@ -108,48 +118,41 @@ class XdistController:
 
         No rerun plugin gets to deal it again, since its scan may have been paid for.
         """
-        worker, monitor, rules = report.node, self._monitor, self._assignment.rules
+        worker = report.node
         report.when, report.outcome, report.longrepr = "teardown", "passed", None
-        # It may have been reported before the worker died.
-        if monitor and (task := monitor.unreported.get(crashitem)):
-            result = task.known
-            if result is None:
-                entry, unsaved = monitor.live.recover(task, worker.gateway.id)
-                monitor.add(crashitem, entry, unsaved=unsaved)
-                result = entry.scan.result
-            report.user_properties = rules.properties(task.unit.label, result)
-            call = rules.ending(task.unit.label, result).report(crashitem, node=worker)
-            worker.config.hook.pytest_runtest_logreport(report=call)
+        for items in self._runs.values():
+            # It may have been reported before the worker died.
+            if task := items.unreported.get(crashitem):
+                result = task.known
+                if result is None:
+                    entry, unsaved = items.run.live.recover(task, worker.gateway.id)
+                    items.add(crashitem, entry, unsaved=unsaved)
+                    result = entry.scan.result
+                report.user_properties = items.rules.properties(task.unit.label, result)
+                call = items.rules.ending(task.unit.label, result).report(crashitem, node=worker)
+                worker.config.hook.pytest_runtest_logreport(report=call)
         return True
 
-    def _courier_channel(self, node: Any) -> Any:
-        channel, job = node.gateway.newchannel(), self._assignment.job
-        if self._depot is None and job.database and job.shared and job.scanner.uses_gateway:
-            with usage_errors():
-                depot = RecordingServer(job.database, job.run_id, self._stop)
-            self._depot = self._resources.enter_context(closing(depot))
-        if self._depot is not None:
-            self._depot.attend(channel)
-        return channel
-
-    def _pass_on_stop(self) -> None:
-        """It shares a connection with xdist's own messages, so it arrives before the next item."""
+    def _pass_on_stops(self) -> None:
+        """Tells the workers of new stops, on xdist's connection and so before their next item."""
         with self._sending:
-            if (state := (self._stop.reason, self._stop.cancelled)) == self._sent:
+            stops = ((run, items.run.stop) for run, items in self._runs.items())
+            states = {run: (stop.reason, stop.cancelled) for run, stop in stops if stop.reason}
+            if states == self._sent:
                 return
-            self._sent = state
+            self._sent = states
             for channel in self._channels:
                 with suppress(OSError):  # that worker has gone
-                    channel.send(state)
+                    channel.send(states)
 
     @contextmanager
     def _passing_on_signals(self) -> Iterator[None]:
-        """From a thread, since a signal handler may have interrupted another message."""
+        """Passes on a signal's stop from a thread, as its handler may interrupt another message."""
 
         def wait() -> None:
             with suppress(CancelledError):
                 self._stop.readable([ended.fileno()], math.inf)
-            self._pass_on_stop()
+            self._pass_on_stops()
 
         ended, ender = socket.socketpair()
         thread = threading.Thread(target=wait, daemon=True)
@@ -163,26 +166,50 @@ class XdistController:
 
     @cached_property
     def _for_local_workers(self) -> bytes:
-        tasks = tuple(_bare(task) if task.known else task for task in self._assignment.tasks)
-        return pickle.dumps(replace(self._assignment, tasks=tasks))
+        assignments = {
+            run: replace(it, tasks=tuple(_bare(task) if task.known else task for task in it.tasks))
+            for run, it in self._assignments.items()
+        }
+        return pickle.dumps(assignments)
 
-    @cached_property
-    def _for_remote_workers(self) -> bytes:
-        job = replace(self._assignment.job, shared=None, database=None)
-        tasks = tuple(map(_bare, self._assignment.tasks))
-        return pickle.dumps(replace(self._assignment, job=job, tasks=tasks))
+    def _for_remote_worker(self, node: Any) -> dict[str, Any]:
+        assignments, origins, couriers = {}, {}, {}
+        for run, it in self._assignments.items():
+            job = replace(it.job, shared=None, database=None)
+            assignments[run] = replace(it, job=job, tasks=tuple(map(_bare, it.tasks)))
+            benchmark = self._runs[run].run.benchmark
+            setup, location = benchmark.request.setup, benchmark.corpus.info.location
+            rootdir = str(benchmark.request.rootdir)
+            origins[run] = remote.Origin(setup.corpus or "", location, setup.kinds, rootdir)
+            couriers[run] = self._courier_channel(run, node)
+        return {
+            "version": remote.version(),
+            "assignments": pickle.dumps(assignments),
+            "origins": pickle.dumps(origins),
+            "couriers": couriers,
+        }
+
+    def _courier_channel(self, run: int, node: Any) -> Any:
+        channel, job = node.gateway.newchannel(), self._assignments[run].job
+        if job.database and job.shared and job.scanner.uses_gateway:
+            if run not in self._recording_servers:
+                with usage_errors():
+                    server = RecordingServer(job.database, job.run_id, self._runs[run].run.stop)
+                self._recording_servers[run] = self._resources.enter_context(closing(server))
+            self._recording_servers[run].attend(channel)
+        return channel
 
 
 def _bare(task: Task) -> Task:
     return replace(task, unit=replace(task.unit, content=_ELSEWHERE))
 
 
-def _spooled(tasks: Iterable[Task], folder: Path) -> list[Task]:
+def _spooled(assignment: Assignment, path: Path) -> Assignment:
     """Keeps the text of table-borne units in one file, so that no worker holds all of it."""
-    path, light = folder / "texts", []
+    light = []
     try:
         with path.open("wb") as spool:
-            for task in tasks:
+            for task in assignment.tasks:
                 if task.known is None and isinstance(content := task.unit.content, Inline):
                     offsets = {}
                     for name, text in content.files.items():
@@ -193,22 +220,9 @@ def _spooled(tasks: Iterable[Task], folder: Path) -> list[Task]:
                 light.append(task)
     except OSError as error:
         raise SetupError(
-            f"Cannot write to {folder}: {error.strerror}. Make room, or set TMPDIR."
+            f"Cannot write to {path.parent}: {error.strerror}. Make room, or set TMPDIR."
         ) from None
-    return light
-
-
-def tune_scheduling(config: pytest.Config, *, must_stop_on_time: bool) -> None:
-    option = config.option
-    if option.dist == "each":
-        raise SetupError("--dist=each would scan every unit on every worker. Leave it out.")
-    # All items share one module, which the grouping modes would give to a single worker.
-    if option.dist != "worksteal" or must_stop_on_time:
-        option.dist = "load"
-    if option.maxschedchunk is None:
-        option.maxschedchunk = 1
-        if option.dist == "load" and not must_stop_on_time:
-            config.pluginmanager.register(_Pacer(), "skillbench-pacer")
+    return replace(assignment, tasks=tuple(light))
 
 
 class _Pacer:

@@ -11,16 +11,17 @@ from typing import Any
 import pytest
 
 from pytest_skillbench.plugin.collection import Collection, take_node_ids
-from pytest_skillbench.plugin.interpreter import on_stop_signal
-from pytest_skillbench.plugin.items import INTERRUPTED, Assignment, ItemRunner, ScanCase
+from pytest_skillbench.plugin.items import Assignment, ItemRunner
 from pytest_skillbench.plugin.settings import usage_errors
 from pytest_skillbench.plugin.xdist import remote
 from pytest_skillbench.plugin.xdist.remote import RemoteRecordings
-from pytest_skillbench.scanners.stopping import Stop
+from pytest_skillbench.scanners.stopping import Stop, on_stop_signal
 
 INPUT_KEY = "skillbench"
 PACKED_KEY = "skillbench_packed"
-_CONTROLLER_GONE = ("The controller has gone.", True)
+
+StopStates = dict[int, tuple[str, bool]]
+"""For each stopped run, by its position: the reason, and whether scans in flight end too."""
 
 
 @dataclass(frozen=True)
@@ -55,34 +56,38 @@ class XdistWorker:
     def pytest_collection(self, session: pytest.Session) -> None:
         config, given = session.config, self._input.pop(INPUT_KEY)
         channel = given["channel"]
+        name = self._input["workerid"]
         with usage_errors():
-            remote.check_version(given["version"], self._input["workerid"])
-            assignment: Assignment = pickle.loads(given["assignment"])
-            if given["origin"]:
-                origin = pickle.loads(given["origin"])
-                assignment = remote.localised(assignment, origin, config, self._input["workerid"])
-                job = replace(assignment.job, courier=RemoteRecordings(given["courier"]))
-                assignment = replace(assignment, job=job)
+            remote.check_version(given.get("version"), name)
+            assignments: dict[int, Assignment] = pickle.loads(given["assignments"])
+            for run, origin in pickle.loads(given["origins"]).items() if "origins" in given else ():
+                own = remote.localised(assignments[run], origin, config, name)
+                job = replace(own.job, courier=RemoteRecordings(given["couriers"][run]))
+                assignments[run] = replace(own, job=job)
+        stops = {run: self._stop.child() for run in assignments}
 
         def notify(text: str) -> None:
             with suppress(OSError):  # the controller has gone
                 channel.send(text.encode(errors="backslashreplace"))
 
-        def ask_for_no_more() -> None:
-            session.shouldstop = str(stop.reason)
+        def ask_for_no_more(reason: str) -> None:
+            session.shouldstop = reason
 
-        stop = self._stop
-        runner = ItemRunner(assignment, self._input["workerid"], stop, notify, ask_for_no_more)
+        def hear(states: StopStates | None) -> None:
+            if states is None:
+                self._stop.request("The controller has gone.", cancel=True)
+            for run, (reason, cancel) in (states or {}).items():
+                stops[run].request(reason, cancel=cancel)
+
+        runner = ItemRunner(assignments, stops, name, notify, ask_for_no_more)
         config.pluginmanager.register(runner, "skillbench-items")
-        self._resources.enter_context(
-            on_stop_signal(lambda: stop.request(INTERRUPTED, cancel=True))
-        )
+        self._resources.enter_context(on_stop_signal(self._stop))
         self._resources.callback(runner.close)
-        channel.setcallback(lambda sent: stop.request(sent[0], cancel=sent[1]), _CONTROLLER_GONE)
-        cases = [ScanCase(task.unit, task.repeat) for task in assignment.tasks]
-        if not given["origin"]:
+        channel.setcallback(hear, None)
+        if "origins" not in given:
             config.pluginmanager.register(_ReportPacker(), "skillbench-packer")
-        self._collection = Collection(cases, assignment.repeats)
+        tasks = [task for assignment in assignments.values() for task in assignment.tasks]
+        self._collection = Collection(tasks, {run: it.names for run, it in assignments.items()})
         config.pluginmanager.register(self._collection, "skillbench-collection")
 
     @pytest.hookimpl(tryfirst=True)

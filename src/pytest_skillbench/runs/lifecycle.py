@@ -1,0 +1,260 @@
+"""Takes runs through their life cycle: plan, start, follow, rescan, end, judge and save.
+
+One command holds a sequence of runs. The caller decides which worker makes which scan, and hands
+each finished scan to its run's ``LiveRun``.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from pytest_skillbench.analysis.assessment import Assessment
+from pytest_skillbench.analysis.comparison import compare
+from pytest_skillbench.analysis.comparison.rescans import rescan
+from pytest_skillbench.analysis.holdout import with_real_ids
+from pytest_skillbench.model.errors import EXIT_PASSED, EXIT_STOPPED, EXIT_USAGE, SetupError
+from pytest_skillbench.model.run import Row, RunInfo
+from pytest_skillbench.model.scan import NEVER_REACHED
+from pytest_skillbench.reports.saving import Saved, save
+from pytest_skillbench.runs.benchmark import Benchmark
+from pytest_skillbench.runs.plan import Plan, make_plan
+from pytest_skillbench.runs.recorder import LiveRun
+from pytest_skillbench.runs.scanning import Job, ScanWorker
+from pytest_skillbench.runs.scope import Selection
+from pytest_skillbench.runs.survey import EarlierScans, survey
+from pytest_skillbench.scanners.client import PARENT_SOCKET, SharedSockets, preloaded_parent
+from pytest_skillbench.scanners.routing import CallTerms, Notify, offer_gateway
+from pytest_skillbench.scanners.stopping import Stop
+from pytest_skillbench.staging.copy import sweep_abandoned, workspace
+
+FOLD_SECONDS = 15.0
+# Rescans are numbered past any run's repeats. So they get new answers from a model, and only a
+# later rescan reuses them: they are of chosen units, and would bias a run.
+_FIRST_RESCAN = 10_000
+
+
+@dataclass
+class RunEnd:
+    """How a run ended. It has no assessment if it never began, or could not be read back."""
+
+    exit_code: int
+    assessment: Assessment | None = None
+    problems: list[str] = field(default_factory=list)
+    saved: Saved = field(default_factory=Saved)
+
+
+class RunLifecycle:
+    """One run of a command. Its methods are in the order in which they are called."""
+
+    plan: Plan
+    live: LiveRun
+    """From ``start`` on."""
+
+    def __init__(self, benchmark: Benchmark, position: int, stop: Stop, notify: Notify) -> None:
+        self.benchmark, self.position, self.stop = benchmark, position, stop
+        self._notify = notify
+        self._resources, self._parent = ExitStack(), ExitStack()
+        self._shared: SharedSockets | None = None
+        self._has_preloaded = False
+
+    @cached_property
+    def earlier_runs(self) -> list[RunInfo]:
+        """The runs that were stored before this one was planned."""
+        return self.benchmark.store.runs()
+
+    def make_plan(
+        self, selection: Selection, *, workers: int, deadline: float | None, keep_order: bool
+    ) -> None:
+        request, fingerprint = self.benchmark.request, self.benchmark.scanner.info.fingerprint
+        is_new = all(run.scanner.fingerprint != fingerprint for run in self.earlier_runs)
+        will_scan = not request.execution.dry_run and (request.execution.fresh or is_new)
+        if will_scan and self.position == 0:
+            self.preload()  # while the corpus is surveyed, which also takes seconds
+        self.plan = make_plan(
+            self.benchmark,
+            selection,
+            position=self.position,
+            workers=workers,
+            deadline=deadline,
+            keep_order=keep_order,
+        )
+
+    def preload(self) -> None:
+        """Starts loading the scanner, once, in the process that the workers' own are forked from."""
+        if not self._has_preloaded:
+            self._has_preloaded = True
+            self._parent.enter_context(preloaded_parent(self.benchmark.scanner, self._folder))
+
+    def start(self, *, interactive: bool) -> None:
+        """Starts the gateway, which may ask for a key if ``interactive``, and records the plan."""
+        benchmark = self.benchmark
+        if self.plan.to_scan:
+            folder, terms, notify = self._folder, self.job.terms, self._notify
+            gateway = self._resources.enter_context(
+                offer_gateway(
+                    benchmark.scanner, folder, terms, interactive=interactive, notify=notify
+                )
+            )
+            self._shared = SharedSockets(folder / PARENT_SOCKET, gateway)
+        resumed = benchmark.resumed.info if benchmark.resumed else None
+        budget = benchmark.request.execution.budget
+        self.live = LiveRun(self.plan, benchmark.store, self.stop, resumed=resumed, budget=budget)
+        self._resources.enter_context(self._folding())
+
+    @property
+    def job(self) -> Job:
+        """What a worker needs to make this run's scans."""
+        benchmark, request = self.benchmark, self.benchmark.request
+        scanner, blind = benchmark.scanner, request.setup.blind
+        terms = CallTerms(request.execution.calls, request.execution.budget)
+        terms = terms.after(self.earlier_runs, scanner.info)
+        return Job(self.plan.info.id, scanner, self._shared, blind, benchmark.store.path, terms)
+
+    def unload(self) -> None:
+        """Ends the preloaded scanner, with its forks. A later scan starts a process of its own."""
+        self._parent.close()
+
+    def rescan(self) -> None:
+        """Scans again the units that flipped against the baseline, and notes which flips held."""
+        benchmark, live, base = self.benchmark, self.live, self.benchmark.judge.baseline
+        if base is None or live.info.criteria.update_baseline or live.info.ending.voided:
+            return
+        head = benchmark.store.load(live.info.id)
+        if not head.rows or any(row.result == NEVER_REACHED for row in head.rows):
+            return
+        planned = {row.unit.id: row.unit for row in head.rows}
+        units = {unit.id: unit for unit in benchmark.corpus.units}
+        base = with_real_ids(base, planned)
+
+        def scan_again(unit_id: str, number: int) -> Row:
+            unit = planned[unit_id]
+            (task,) = survey(benchmark.corpus, [units[unit_id]], benchmark.request.setup.blind)
+            task = replace(task, repeat=_FIRST_RESCAN + number, digest=unit.digest)
+            if (scan := self._earlier_scans.find_with_findings(task)) is None:
+                if self.stop.reason:
+                    return Row(unit, NEVER_REACHED)
+                entry, unsaved = worker.scan(task, head.info.provenance.deadline)
+                live.add(entry, unsaved=unsaved)
+                scan = entry.scan
+            rules = tuple(it.rule for it in scan.findings if it.rule and not it.artefact)
+            return Row(unit, scan.result, rules=rules)
+
+        with closing(ScanWorker(self.job, "rescans", self.stop, self._notify)) as worker:
+            live.note(rescans=rescan(base, head, compare(base, head), scan_again))
+
+    def close(self) -> None:
+        """Ends the run's processes and threads."""
+        self.unload()
+        self._resources.close()
+
+    def finish(self) -> RunEnd:
+        """Stores the run's ending, judges it and writes its reports."""
+        benchmark, live, judge = self.benchmark, self.live, self.benchmark.judge
+        if live.never_began:
+            live.discard()
+            return RunEnd(EXIT_USAGE, problems=[str(self.stop.reason)])
+        if notice := benchmark.scanner.edit_notice():
+            live.void(notice)
+        try:
+            run = live.end()
+        except SetupError as error:
+            return RunEnd(EXIT_STOPPED, problems=[*filter(None, [self.stop.reason]), str(error)])
+        assessment = judge.assess(run)
+        saved = save(
+            [assessment],
+            benchmark.request.reports,
+            baselines=judge.baseline_files,
+            accept_into=judge.file_to_update,
+        )
+        stored = f"The run is stored: skillbench report {run.info.id}"
+        problems = [f"{problem} {stored}" for problem in saved.problems]
+        code = assessment.exit_code or (EXIT_USAGE if problems else EXIT_PASSED)
+        return RunEnd(code, assessment, problems, saved)
+
+    @cached_property
+    def _folder(self) -> Path:
+        return self._resources.enter_context(workspace())
+
+    @cached_property
+    def _earlier_scans(self) -> EarlierScans:
+        benchmark, fresh = self.benchmark, self.benchmark.request.execution.fresh
+        return EarlierScans(benchmark.store, benchmark.scanner.info, fresh=fresh)
+
+    @contextmanager
+    def _folding(self) -> Iterator[None]:
+        """Folds the journals into the database now and then, while this run is scanning."""
+
+        def fold() -> None:
+            while not ended.wait(FOLD_SECONDS):
+                if self.live.scanned_any and self.live.scans_left:
+                    with suppress(SetupError):  # it is reported at the end, if it lasts
+                        self.benchmark.store.try_folding()
+
+        ended = threading.Event()
+        folding = threading.Thread(target=fold, daemon=True)
+        folding.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            folding.join()
+
+
+class RunSequence:
+    """The runs of one command, whose scans are dealt in this order.
+
+    Each run has a stop of its own, so that one scanner's dead key does not end the others.
+    """
+
+    def __init__(self, notify: Notify) -> None:
+        self.stop = Stop()
+        """Stops every run."""
+        self.runs: list[RunLifecycle] = []
+        self.started: list[RunLifecycle] = []
+        self._notify = notify
+
+    def add(self, benchmark: Benchmark) -> RunLifecycle:
+        run = RunLifecycle(benchmark, len(self.runs), self.stop.child(), self._notify)
+        self.runs.append(run)
+        return run
+
+    def start(self, planned: list[RunLifecycle], *, interactive: bool) -> None:
+        """Starts all the runs or none, so that no scan is paid for before a refusal."""
+        try:
+            for run in planned:
+                run.start(interactive=interactive)
+                self.started.append(run)
+            self.preload_in_turn()
+        except SetupError:
+            self.discard()
+            raise
+
+    def preload_in_turn(self) -> None:
+        """Loads each scanner shortly before the workers reach it, and unloads it after them.
+
+        Call it as scans end. Memory then holds two scanners at most, and usually one.
+        """
+        scans_ahead, later_has_begun = 0, False
+        for run in reversed(self.started):
+            if later_has_begun and (run.stop.cancelled or not run.live.scans_left):
+                run.unload()
+            later_has_begun |= run.live.scanned_any
+        for run in self.started:
+            if run.live.scans_left and not run.stop.reason:
+                if scans_ahead <= 2 * run.plan.info.provenance.workers:  # each holds two items
+                    run.preload()
+                scans_ahead += run.live.scans_left
+
+    def discard(self) -> None:
+        """Forgets the started runs, after a refusal that came before any scan."""
+        while self.started:
+            self.started.pop().live.discard()
+
+    def close(self) -> None:
+        for run in self.runs:
+            run.close()
+        self.stop.close()
+        sweep_abandoned()  # for workers that died on the way
