@@ -24,7 +24,8 @@ from pytest_skillbench.store.journal import (
     live_runs,
 )
 
-# Bounds the memory that folding takes, however long the journals are.
+# Bounds the memory that folding takes, however long the journals are. See
+# benchmarks/store_tuning.py.
 _BATCH_BYTES = 8 << 20
 _SQL_TYPES = {bool: "BOOLEAN", int: "BIGINT", float: "DOUBLE", datetime: "TIMESTAMP"}
 
@@ -111,6 +112,7 @@ def fold(connection: DuckDBPyConnection, journals: Sequence[JournalFile]) -> Non
 
 
 def put_run(connection: DuckDBPyConnection, run: RunInfo) -> None:
+    """Stores a run's record in place of any earlier one."""
     connection.execute("DELETE FROM run_records WHERE run_id = ?", [run.id])
     connection.execute(
         "INSERT INTO run_records (run_id, record) VALUES (?, ?)", [run.id, run.model_dump_json()]
@@ -118,6 +120,8 @@ def put_run(connection: DuckDBPyConnection, run: RunInfo) -> None:
 
 
 class _Batch:
+    """Lines that are stored in one transaction, with how far each journal has been read."""
+
     def __init__(self, connection: DuckDBPyConnection, offsets: dict[str, int]) -> None:
         self.offsets = offsets
         self.runs: dict[str, RunInfo] = {}

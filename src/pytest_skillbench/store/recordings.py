@@ -2,7 +2,6 @@
 
 import os
 import threading
-from array import array
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -67,7 +66,7 @@ class Recordings:
         """What this run's earlier gateways paid since ``started``, before they were killed."""
         self._database, self._run_id, self._started = database, run_id, started
         self._resources = ExitStack()
-        self._places: dict[str, array[int]] = defaultdict(lambda: array("q"))
+        self._places: dict[str, list[tuple[int, int, int]]] = defaultdict(list)
         """By digest: a descriptor, an offset and a length for each line."""
         self._unusable: set[str] = set()
         self._reading = threading.Lock()
@@ -88,7 +87,7 @@ class Recordings:
         start = os.fstat(self._descriptor).st_size
         self._journal.append(recording)
         length = os.fstat(self._descriptor).st_size - start
-        self._places[recording.digest].extend((self._descriptor, start, length))
+        self._places[recording.digest].append((self._descriptor, start, length))
 
     def bar(self, recording_ids: Collection[str]) -> None:
         """Marks recordings as never to be replayed. Raises RunStoppedError."""
@@ -122,10 +121,9 @@ class Recordings:
 
     def journalled(self, digest: str) -> list[RecordingEntry]:
         """A unit's recordings that are in a gateway's journal."""
-        places = self._places.get(digest, array("q"))
         return [
             RecordingEntry.model_validate_json(os.pread(descriptor, length, start))
-            for descriptor, start, length in zip(*[iter(places)] * 3, strict=True)
+            for descriptor, start, length in self._places.get(digest, ())
         ]
 
     def folded(self, digests: Collection[str]) -> dict[str, list[RecordingEntry]]:
@@ -179,7 +177,7 @@ class Recordings:
                     self._unusable.update(UnusableEntry.model_validate_json(line).recording_ids)
                 else:
                     entry = RecordingEntry.model_validate_json(line)
-                    self._places[entry.digest].extend((descriptor, start, len(line)))
+                    self._places[entry.digest].append((descriptor, start, len(line)))
                     if entry.run_id == self._run_id and entry.recorded_at >= self._started:
                         self.spent += entry.cost or 0
             start += len(line)

@@ -211,10 +211,7 @@ def severity_ranks(severities: Collection[str | None]) -> dict[str | None, float
 def _scans(
     connection: DuckDBPyConnection, scan_ids: list[str], report: str
 ) -> dict[str, ScanDetails]:
-    # DuckDB skips the other scans' reports, without reading them, only for a plain comparison.
-    chosen = (
-        "scan_id = $ids[1]" if len(scan_ids) == 1 else "scan_id IN (SELECT unnest($ids::VARCHAR[]))"
-    )
+    chosen = "scan_id IN (SELECT unnest($ids::VARCHAR[]))"
 
     def by_scan(table: str, fields: Collection[str], order: str) -> dict[str, list[dict[str, Any]]]:
         query = f"SELECT scan_id, {', '.join(fields)} FROM {table} WHERE {chosen} ORDER BY {order}"
