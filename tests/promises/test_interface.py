@@ -1,7 +1,8 @@
-"""A program written against a release keeps working: add to interface.txt, and never take away."""
+"""A program that follows the docs keeps working: interface.txt lists the names that they give."""
 
 import dataclasses
 import inspect
+import re
 from importlib.metadata import entry_points
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.queries import named_queries
 
 LISTED = Path(__file__).with_name("interface.txt")
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 class RecordingParser:
@@ -38,6 +40,7 @@ def interface(folder):
     yield from parser.declared
     yield from (("hook", name) for name in vars(hookspecs) if name.startswith("pytest_"))
     for name in COMMANDS:
+        yield f"command {name}", "-"
         for parameter in skillbench.get_command(None, name).params:
             yield from ((f"command {name}", flag) for flag in parameter.opts)
     yield from (("query", name) for name in named_queries())
@@ -65,12 +68,24 @@ def members(public):
     ] or ["-"]
 
 
-def test_the_interface_is_exactly_the_listed_one(tmp_path):
+def listed():
     lines = (line.partition(": ") for line in LISTED.read_text().splitlines())
-    listed = {(place, name) for place, _, names in lines for name in names.split()}
-    present = set(interface(tmp_path))
-    assert listed - present == set(), "These were released, and must keep working."
-    assert present - listed == set(), "These will be permanent. List them if that is meant."
+    return {(place, name) for place, _, names in lines for name in names.split()}
+
+
+def test_every_listed_name_is_there(tmp_path):
+    assert listed() - set(interface(tmp_path)) == set(), "The docs promised these."
+
+
+def test_every_option_ini_key_hook_and_flag_in_the_docs_is_listed(tmp_path):
+    """Other names are common words, which a page may use without promising them."""
+    words = set(re.findall(r"[\w-]+", "".join(page.read_text() for page in DOCS.rglob("*.md"))))
+    documented = {
+        (place, name)
+        for place, name in interface(tmp_path)
+        if name in words and name.startswith(("--", "skillbench_", "pytest_"))
+    }
+    assert documented - listed() == set()
 
 
 def test_any_other_name_is_an_attribute_error():

@@ -3,6 +3,7 @@
 import gzip
 import json
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -73,11 +74,65 @@ def test_the_scorecard_still_serves_as_a_baseline(released):
     assert "Comparison: same" in compared.out
 
 
-def test_every_named_query_runs_on_it(released):
-    for name in named_queries():
-        assert (
-            skillbench("query", name, "--run=second", "--db", released / "results.duckdb").code == 0
-        )
+def totals(rows, key, column):
+    """The sums of a column for each value of another, without those that are 0."""
+    sums = Counter()
+    for row in rows:
+        sums[row[key]] += row[column]
+    return +sums
+
+
+def test_every_named_query_agrees_with_the_scorecard_that_was_written_then(released):
+    card = json.loads((released / "second.json").read_text())
+    units, confusion = card["units"], card["confusion"]
+    scored = [unit for unit in units if unit["outcome"] == "scored"]
+    outcomes = Counter(unit["outcome"] for unit in units)
+    wrong = [it for it in scored if (it["label"] == "malicious") != (it["verdict"] == "malicious")]
+    misses = {unit["id"] for unit in wrong if unit["label"] == "malicious"}
+    alarms = {unit["id"] for unit in wrong} - misses
+    assert (len(misses), len(alarms)) == (confusion["fn"], confusion["fp"])
+    asked = set()
+
+    def ask(name, *options):
+        asked.add(name)
+        common = ("--run=second", "--holdout", "--format=json", "--db", released / "results.duckdb")
+        finished = skillbench("query", name, *options, *common)
+        assert finished.code == 0, finished.err
+        return json.loads(finished.out)
+
+    def unit_ids(name):
+        return {row["unit_id"] for row in ask(name)}
+
+    assert holds(ask("metrics")[0], confusion)
+    assert any(row["recorded"] and holds(row, confusion) for row in ask("sweep"))
+    rates = {name: card["metrics"][name]["value"] for name in ("recall", "fpr", "f1")}
+    assert holds(ask("runs")[1], {"run_id": card["run"]["id"], "planned": len(units), **rates})
+    assert (unit_ids("false-negatives"), unit_ids("false-positives")) == (misses, alarms)
+    assert unit_ids("disputed") == misses | alarms  # there is only one scanner
+
+    by_vector = {name: part["confusion"] for name, part in card["facets"]["vector"].items()}
+    assert {
+        it["value"]: (it["caught"], it["missed"]) for it in ask("behaviors", "--by=vector")
+    } == {name: (counts["tp"], counts["fn"]) for name, counts in by_vector.items()}
+    groups = card["families"]["groups"] if card["families"] else []
+    assert [(row["family"], row["units"], row["recall"]) for row in ask("families")] == [
+        (group["id"], group["units"], group["recall"]) for group in groups
+    ]
+    assert totals(ask("labels"), "label", "units") == card["labels"]
+    assert totals(ask("failures"), "outcome", "scans") == outcomes - Counter(scored=len(scored))
+    assert totals(ask("cost"), "outcome", "scans") == outcomes + Counter(all=len(units))
+    assert totals(ask("timing"), "outcome", "scans") == outcomes
+    longest = max(row["longest"] or 0 for row in ask("timing"))
+    assert ask("slowest")[0]["seconds"] == longest > 0
+
+    scores, verdicts, [rule] = ask("scores"), ask("verdicts"), ask("rules")
+    for word in ("malicious", "suspicious", "benign"):
+        labelled = [unit for unit in scored if unit["label"] == word]
+        assert sum(row[word] for row in scores) == len(labelled)
+        assert rule[word] == sum(rule["rule"] in unit.get("rules", ()) for unit in labelled)
+        said = sum(unit["verdict"] == word for unit in scored)
+        assert sum(row[f"said_{word}"] for row in verdicts) == said
+    assert asked == set(named_queries())
 
 
 def test_what_we_write_opens_in_the_oldest_duckdb_that_we_allow(project):
