@@ -163,7 +163,8 @@ def _continuation(config: pytest.Config, run_id: str) -> str:
 def _repetition(config: pytest.Config, request: Request) -> str:
     arguments = _without_resume(config)
     if config.option.skillbench is None:  # the resumed run named them
-        arguments += [f"--skillbench={request.corpus}", f"--skillbench-scanner={request.scanner}"]
+        setup = request.setup
+        arguments += [f"--skillbench={setup.corpus}", f"--skillbench-scanner={setup.scanner}"]
     return command(arguments)
 
 

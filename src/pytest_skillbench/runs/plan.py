@@ -59,16 +59,18 @@ def make_plan(
     tasks, reused = _tasks(benchmark, chosen, position)
     left_out = _skipped_by_resume(resumed, tasks) if resumed else 0
     early_stop = None
-    if request.stop_early:
+    if judge.criteria.stop_early:
         early_stop = EarlyStop(
-            judge.gates, units, judge.policy, request.seed, has_baseline=bool(judge.baseline)
+            judge.gates, units, judge.policy, request.subset.seed, has_baseline=bool(judge.baseline)
         )
         by_id = {task.unit.id: task for task in tasks}
         needed = [by_id.pop(unit_id) for unit_id in early_stop.order if unit_id in by_id]
         left_out += sum(task.known is None for task in by_id.values())
         tasks = sorted(needed + [t for t in by_id.values() if t.known], key=lambda t: not t.known)
-    elif request.budget is not None:  # what is scanned before the stop is then a fair sample
-        tasks.sort(key=lambda task: (task.repeat, shuffle_key(task.unit.id, request.seed)))
+    elif (
+        request.execution.budget is not None
+    ):  # what is scanned before the stop is then a fair sample
+        tasks.sort(key=lambda task: (task.repeat, shuffle_key(task.unit.id, request.subset.seed)))
     elif not keep_order:
         tasks = _largest_first(tasks, workers)
     return Plan(info, units, tasks, reused, early_stop, left_out)
@@ -80,7 +82,8 @@ def _survey(benchmark: Benchmark, selection: Selection) -> dict[str, Task]:
     if benchmark.resumed:
         planned = {row.unit.id for row in benchmark.resumed.rows}
         units = [unit for unit in benchmark.corpus.units if unit.id in planned]
-    return {it.unit.id: it for it in survey(benchmark.corpus, units, benchmark.request.blind)}
+    tasks = survey(benchmark.corpus, units, benchmark.request.setup.blind)
+    return {task.unit.id: task for task in tasks}
 
 
 def _record(
@@ -95,14 +98,14 @@ def _record(
     request, sources = benchmark.request, benchmark.scanner.sources
     scope = Scope(
         corpus_units=len(benchmark.corpus.units),
-        kinds=request.kinds,
+        kinds=request.setup.kinds,
         filters=selection.filters,
         limit=request.subset.limit,
-        seed=request.seed,
+        seed=request.subset.seed,
         retry_of=selection.retry_of,
-        shard=request.shard,
+        shard=request.subset.shard,
         selection_digest=corpus_digest(it.planned for it in whole.values())
-        if request.shard
+        if request.subset.shard
         else None,
         undrawn=id_marks(selection.undrawn),
         names_holdout=selection.names_holdout,
@@ -116,15 +119,14 @@ def _record(
         outputs=filter(None, (request.database, *request.reports, benchmark.judge.file_to_update)),
         sources=[request.rootdir / name for name in (sources.digests if sources else ())],
         name=request.name,
-        stop_early=request.stop_early,
-        fresh=request.fresh,
-        blind=request.blind,
+        fresh=request.execution.fresh,
+        blind=request.setup.blind,
         deadline=deadline,
-        repeats=request.repeats,
+        repeats=request.setup.repeats,
         workers=workers,
         command=request.command,
     )
-    return benchmark.judge.stamped(info)
+    return info.changed(criteria=benchmark.judge.criteria)
 
 
 def _tasks(
@@ -132,7 +134,7 @@ def _tasks(
 ) -> tuple[list[Task], dict[TaskKey, str]]:
     """A task for each repeat, with its result if that is known, and the reused scans' ids."""
     request, resumed = benchmark.request, benchmark.resumed
-    earlier = EarlierScans(benchmark.store, benchmark.scanner.info, fresh=request.fresh)
+    earlier = EarlierScans(benchmark.store, benchmark.scanner.info, fresh=request.execution.fresh)
     kept: dict[TaskKey, Result] = {
         (row.unit.id, row.repeat): row.result
         for row in (resumed.rows if resumed else ())
@@ -140,7 +142,7 @@ def _tasks(
     }
     tasks, reused = [], {}
     for first in chosen:
-        for repeat in range(1, request.repeats + 1):
+        for repeat in range(1, request.setup.repeats + 1):
             task = replace(first, repeat=repeat, run=position)
             known = task.rejection or kept.get(task.key)
             if known is None and (scan := earlier.find(task)):

@@ -13,8 +13,6 @@ from pytest_skillbench.runs.scanning import Task
 from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.earlier_scans import EarlierScan
 
-Surveyed = Task
-
 
 @contextmanager
 def before_any_run() -> Iterator[None]:
