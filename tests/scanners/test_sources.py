@@ -250,3 +250,113 @@ def test_a_shortened_list_of_files_still_points_to_each_change_and_no_other(befo
     assert len(short) <= most
     assert all(any(covers(entry, name) for entry in named) for name in changed)
     assert all(any(covers(entry, name) for name in changed) for entry in named)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        {"command": ["--rules", "rules/a.yar"]},
+        {"command": ["--rules=rules/a.yar"]},
+        {"command": ["--rules", "rules"]},
+        {"command": ["--rules", "ROOT/rules/a.yar"]},
+        {"command": ["--rules", "rules/deep/b.yar,rules/a.yar"]},
+        {"command": ["--rules", "rules/*.yar"]},
+        {"command": ["-c", 'acme --rules "rules/a.yar"']},
+        {"command": ["--log-json", "--rules", "rules/a.yar"]},
+        {"command": [], "env": {"RULES": "rules/a.yar"}},
+        {"command": [], "watch": ["$ACME_RULES"]},
+    ],
+    ids=str,
+)
+def test_a_file_that_a_reused_scanner_is_given_counts(rig, monkeypatch, table):
+    monkeypatch.setenv("ACME_RULES", "rules/a.yar")
+    arguments = [it.replace("ROOT", str(rig.root)) for it in table["command"]]
+    table = {"watch": ["notes.txt"]} | table | {"command": ["true", *arguments, "{path}"]}
+    before = rig.scanner(**table).info
+    (rig.root / "rules/a.yar").write_text("edited")
+    assert before.reusable
+    assert what_changed(before, rig.scanner(**table).info) == "files rules/a.yar"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["-o", "kept"], ["--log-file=kept"], ["--cache-dir", "kept"], ["--key-file", "kept"], ["."]],
+    ids=" ".join,
+)
+def test_what_a_scanner_writes_or_logs_in_with_does_not_count(rig, arguments):
+    table = {"command": ["true", *arguments, "{path}"], "watch": ["notes.txt"]}
+    before = rig.scanner(**table).info
+    write_files(rig.root, {"kept": "new"})
+    assert what_changed(before, rig.scanner(**table).info) is None
+
+
+def library(site, name, version, *requires):
+    lines = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {it}" for it in requires)]
+    files = {"METADATA": "\n".join(lines), "RECORD": f"{name}/__init__.py,,"}
+    write_files(site / f"{name}-0.dist-info", files)
+    write_files(site, {f"{name}/__init__.py": ""})
+
+
+@pytest.mark.parametrize("installed", [True, False], ids=["installed", "checkout"])
+@pytest.mark.parametrize(
+    ("upgraded", "counts"),
+    [("engine", True), ("parser2", True), ("turbo", True), ("linter", False), ("other", False)],
+)
+def test_the_versions_of_a_scanners_libraries_count(
+    rig, tmp_path_factory, installed, upgraded, counts
+):
+    site = tmp_path_factory.mktemp("env") / "site-packages"
+    requires = {
+        "engine": ["parser2[fast]>=1", "absent", "linter; extra == 'dev'"],
+        "parser2": ['turbo; extra == "fast"'],
+    }
+    for name in ("engine", "parser2", "turbo", "linter", "other"):
+        library(site, name, "1", *requires.get(name, ()))
+    if installed:
+        library(site, "acme", "1", "engine")
+    else:
+        write_files(rig.root, {"acme/__init__.py": "", "acme/a.py": "import os, engine.rules"})
+    table = {"callable": "acme:scan", "env": {"PYTHONPATH": str(site)}, "watch": ["rules"]}
+    before = rig.scanner(**table).info
+    library(site, upgraded, "2", *requires.get(upgraded, ()))
+    changed = what_changed(before, rig.scanner(**table).info)
+    assert changed == (f"files {upgraded} (library)" if counts else None)
+
+
+def test_a_second_package_of_the_project_counts(rig):
+    write_files(rig.root, {"acme/__init__.py": "from shared import x", "shared/__init__.py": ""})
+    table = {"callable": "acme:scan", "watch": ["rules"]}
+    before = rig.scanner(**table).info
+    write_files(rig.root, {"shared/__init__.py": "x = 1"})
+    assert what_changed(before, rig.scanner(**table).info) == "files shared/__init__.py"
+
+
+@pytest.mark.parametrize("package", ["node_modules/acme", "."])
+def test_the_versions_of_a_node_scanners_libraries_count(rig, package):
+    write_files(rig.root / package, {"package.json": '{"dependencies": {"engine": "*"}}'})
+    executable(rig.root / package / "cli.js", "#!/usr/bin/env node\n")
+    modules = rig.root / "node_modules"
+    write_files(modules, {"engine/package.json": '{"dependencies": {"@a/b": "*", "engine": "*"}}'})
+    table = {"command": [f"./{package}/cli.js", "{path}"], "watch": ["rules"]}
+    write_files(modules, {"@a/b/package.json": '{"version": "1"}'})
+    before = rig.scanner(**table).info
+    write_files(modules, {"@a/b/package.json": '{"version": "2"}'})
+    assert what_changed(before, rig.scanner(**table).info) == "files @a/b (library)"
+
+
+@pytest.mark.parametrize(
+    ("program", "lock", "counts"),
+    [
+        ("./tools/scan.sh", "uv.lock", True),
+        ("./tools/scan.sh", "tools/Gemfile.lock", True),
+        ("./cargo", "Cargo.lock", True),
+        ("true", "uv.lock", False),
+    ],
+)
+def test_a_lock_file_counts_where_the_libraries_cannot_be_seen(rig, program, lock, counts):
+    executable(rig.root / "tools/scan.sh", "#!/bin/sh\n")
+    executable(rig.root / "cargo", "a binary")
+    table = {"command": [program, "{path}"], "watch": ["rules"]}
+    before = rig.scanner(**table).info
+    write_files(rig.root, {lock: "pinned"})
+    assert what_changed(before, rig.scanner(**table).info) == (f"files {lock}" if counts else None)

@@ -10,13 +10,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pytest_skillbench.model.calls import Price
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.scanner_files import file_list
 from pytest_skillbench.model.secrets import is_secret_name
 from pytest_skillbench.scanners.locate import Build
-from pytest_skillbench.scanners.profile import Profile
-from pytest_skillbench.scanners.project import refuse_other_copy
+from pytest_skillbench.scanners.profile import ORDINARY_VARIABLE, Profile
+from pytest_skillbench.scanners.project import (
+    given_files,
+    lock_files,
+    refuse_other_copy,
+    uncovered_digests,
+)
 from pytest_skillbench.scanners.providers import Endpoint
 from pytest_skillbench.scanners.sources import CoveredPath, Sources, watched
 
@@ -48,7 +52,10 @@ def describe(
         ignored=[root / CONFIG_NAME],  # its keys count, and its comments and prices do not
     )
     sources.drop_stale_bytecode(environment.get("PYTHONPYCACHEPREFIX"))
-    source_hash = digest_of(sources.digests) if sources.digests else None
+    digests = sources.digests
+    if profile.declares_inputs():  # its scans are reused, so nothing that it is given may be missed
+        digests = _further_inputs(profile, build, variables, sources, root) | digests
+    source_hash = digest_of(digests) if digests else None
 
     values = profile.settings(root) | {k: v.replace(f"{root}/", "./") for k, v in variables.items()}
     values |= {key: _content(key, sources) for key in named}
@@ -66,16 +73,13 @@ def describe(
     no_reuse = _unseen_code(build, watch, root) if profile.declares_inputs() else None
     # A watched value is recorded as its digest, which masking would only blur.
     secrets = profile.model_copy(update={"watch": ()}).masker(endpoint)
-    price = profile.model_calls().price or (
-        Price.listed(endpoint.model, endpoint.base_url) if endpoint else None
-    )
     info = ScannerInfo(
         name=name,
         adapter=adapter,
         adapter_version=profile.adapter_version,
         version=build.version,
         source_hash=source_hash,
-        files=file_list(sources.digests),
+        files=file_list(digests),
         fingerprint=digest_of([*deciding, _without_defaults(settings, profile)]),
         settings={key: secrets.mask(_shown(value)) for key, value in sorted(settings.items())},
         model=endpoint.model if endpoint else None,
@@ -85,7 +89,8 @@ def describe(
         reusable=profile.declares_inputs() and reuse_days != 0 and no_reuse is None,
         no_reuse=no_reuse,
         reuse_days=None if reuse_days == math.inf else reuse_days,
-        priced=price is not None and (profile.counts_tokens or profile.uses_gateway(endpoint)),
+        priced=profile.price_at(endpoint) is not None
+        and (profile.counts_tokens or profile.uses_gateway(endpoint)),
         gives_score=profile.has_score(),
     )
     return info, sources
@@ -99,6 +104,23 @@ def _variables(
     deciding = listed | {n for n in own if not _IRRELEVANT.fullmatch(n)}
     names = sorted(deciding.intersection(environment).difference(hidden))
     return {f"${name}": environment[name] for name in names if not is_secret_name(name)}
+
+
+def _further_inputs(
+    profile: Profile, build: Build, variables: dict[str, str], sources: Sources, root: Path
+) -> dict[str, str]:
+    """Digests of its libraries' versions, its lock files, and the files among its arguments."""
+    typed = profile.watched_variables() | set(profile.env)
+    assigned = [
+        f"{name}={variables[f'${name}']}"
+        for name in sorted(typed)
+        if f"${name}" in variables and not ORDINARY_VARIABLE.fullmatch(name)
+    ]
+    paths = [*lock_files(build, root), *given_files([*assigned, *profile.arguments()], root)]
+    digests = uncovered_digests(paths, sources, root)
+    for name, version in sorted(build.libraries):  # Node may hold several versions of one
+        digests[f"{name} (library)"] = digest_of([digests.get(f"{name} (library)"), version])
+    return digests
 
 
 def _files_in(variables: dict[str, str], profile: Profile) -> dict[str, Path]:

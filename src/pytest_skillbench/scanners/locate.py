@@ -17,7 +17,7 @@ from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import printable, shortened
 from pytest_skillbench.scanners.process import BOOT
 from pytest_skillbench.scanners.reader import dig, last_lines, text
-from pytest_skillbench.scanners.sources import CoveredPath, name_of
+from pytest_skillbench.scanners.sources import CoveredPath, file_start, name_of
 
 _PROBE_SECONDS = 60
 _VERSION = re.compile(r"\b(?:v(?=\d))?(\d+\.\d.*)")
@@ -48,6 +48,8 @@ class Build:
     code: tuple[CoveredPath, ...] = ()
     launchers: tuple[Path, ...] = ()
     """Programs that may start other code, which we cannot find."""
+    libraries: frozenset[tuple[str, str]] = frozenset()
+    """The name and version of each installed library that its code depends on."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,7 @@ def find_command(command: Sequence[str], rootdir: Path, environment: dict[str, s
     """The program, the scripts among its arguments, and the code behind each of them."""
     code: list[CoveredPath] = []
     launchers: list[Path] = []
+    libraries: frozenset[tuple[str, str]] = frozenset()
     python = python_version = version = None
     for path, arguments in _programs(command, rootdir, environment):
         name, real = name_of(path, rootdir), path.resolve()
@@ -118,14 +121,17 @@ def find_command(command: Sequence[str], rootdir: Path, environment: dict[str, s
                 launchers.append(path)
             else:
                 code += build.code
+                libraries |= build.libraries
                 python_version = build.python_version
         elif package := _node_package(real, rootdir):
             code.append(CoveredPath(package.name, package, shared=True))
             version = node_field(package, "version")
-        elif real.suffix in SCRIPTS or _head(real).startswith("#!"):
+        elif real.suffix in SCRIPTS or first_lines(real).startswith("#!"):
             launchers.append(path)
+        if _is_node_script(real):
+            libraries |= _node_libraries(real)
     code = [replace(each, launcher=each.path in launchers) for each in code]
-    return Build(sys.executable, python_version, version, tuple(code), tuple(launchers))
+    return Build(sys.executable, python_version, version, tuple(code), tuple(launchers), libraries)
 
 
 def ask_version(
@@ -135,7 +141,7 @@ def ask_version(
     if (program := find_program(command[0], rootdir, environment)) is None:
         raise ScannerMissingError(f"version_command: there is no program {command[0]!r}.")
     try:
-        done = _ask([program, *command[1:]], environment, rootdir)
+        done = ask_program([program, *command[1:]], environment, rootdir)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise SetupError(secrets.mask(f"version_command failed: {error}")) from None
     output = secrets.mask(_COLOUR.sub("", done.stdout.strip() or done.stderr.strip()))
@@ -168,7 +174,7 @@ def git(folder: Path | None, *arguments: str) -> str | None:
 def is_script(path: Path) -> bool:
     """Whether an argument names code. Any other file may be one that the scanner writes."""
     named = path.suffix in (*SCRIPTS, ".jar", ".pyz")
-    return os.path.isfile(path) and (named or _head(path).startswith(("#!", "\x7fELF")))
+    return os.path.isfile(path) and (named or first_lines(path).startswith(("#!", "\x7fELF")))
 
 
 def _programs(
@@ -189,7 +195,7 @@ def _programs(
 
 def version_manager(shim: Path, rootdir: Path, environment: dict[str, str]) -> str | None:
     """The program, such as pyenv or asdf, that this shim asks which version to start."""
-    named = _MANAGER_SHIM.search(_head(shim))
+    named = _MANAGER_SHIM.search(first_lines(shim))
     return find_program(named[1], rootdir, environment) if named else None
 
 
@@ -200,8 +206,10 @@ def _behind_shim(program: Path, rootdir: Path, environment: dict[str, str]) -> P
         return program
     if manager := version_manager(real, rootdir, environment):
         with suppress(OSError, subprocess.TimeoutExpired):
-            target = _ask([manager, "which", real.name], environment, rootdir).stdout.strip()
-    elif "\nbasedir=$(dirname " in (head := _head(real)) and (named := _NODE_SHIM.search(head)):
+            target = ask_program([manager, "which", real.name], environment, rootdir).stdout.strip()
+    elif "\nbasedir=$(dirname " in (head := first_lines(real)) and (
+        named := _NODE_SHIM.search(head)
+    ):
         target = os.path.normpath(real.parent / named[1])
     return Path(target) if os.path.isfile(target) else program
 
@@ -216,9 +224,13 @@ def _modules_named(arguments: Sequence[str]) -> list[str]:
     return re.findall(r"^\w+" if found[1] == "m" else r"(?:\bimport|\bfrom|,) *(\w+)", found[2])
 
 
+def _is_node_script(path: Path) -> bool:
+    return path.suffix in NODE_SCRIPTS or re.match(r"#!.*\bnode\b", first_lines(path)) is not None
+
+
 def _node_package(script: Path, rootdir: Path) -> Path | None:
-    """The user's own project is not one: ``watch`` says what counts there."""
-    if script.suffix in NODE_SCRIPTS or re.match(r"#!.*\bnode\b", _head(script)):
+    """The npm package that holds a script, unless that is the user's project."""
+    if _is_node_script(script):
         for folder in script.parents:
             if rootdir.resolve().is_relative_to(folder):
                 break
@@ -227,23 +239,38 @@ def _node_package(script: Path, rootdir: Path) -> Path | None:
     return None
 
 
+def _node_libraries(script: Path) -> set[tuple[str, str]]:
+    """The name and version of all that a script's package depends on, as Node would find them."""
+    pending = [it for it in script.parents if os.path.isfile(it / "package.json")][:1]
+    found: dict[Path, str] = {}
+    for package in pending:  # it grows as libraries are found
+        declared = (_manifest(package, key) for key in ("dependencies", "optionalDependencies"))
+        for name in (name for names in declared if isinstance(names, dict) for name in names):
+            places = (folder / "node_modules" / name for folder in (package, *package.parents))
+            place = next((it.resolve() for it in places if os.path.isdir(it)), None)
+            if place is not None and place not in found:
+                found[place] = name
+                pending.append(place)
+    return {(name, node_field(place, "version") or "") for place, name in found.items()}
+
+
 def node_field(package: Path, field: str) -> str | None:
+    return text(_manifest(package, field))
+
+
+def _manifest(package: Path, field: str) -> object:
     with suppress(OSError, ValueError):
-        return text(dig(json.loads((package / "package.json").read_bytes()), field))
+        return dig(json.loads((package / "package.json").read_bytes()), field)
     return None
 
 
-def _head(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return os.fsdecode(file.read(4096))
-    except OSError:
-        return ""  # reading it for the fingerprint reports that
+def first_lines(path: Path) -> str:
+    return os.fsdecode(file_start(path, 4096))
 
 
 def _python_of(script: Path, rootdir: Path, environment: dict[str, str]) -> str | None:
     """The Python that a script's first lines name."""
-    head = _head(script)
+    head = first_lines(script)
     if not head.startswith("#!"):
         return None
     if long := _SECOND_LINE.match(head):
@@ -263,9 +290,10 @@ def _interpreters_behind(script: str | None) -> Iterator[str]:
             yield python
 
 
-def _ask(
+def ask_program(
     command: Sequence[str], environment: dict[str, str], folder: Path | None = None
 ) -> subprocess.CompletedProcess[str]:
+    """Runs a short command for its output. Raises OSError or TimeoutExpired."""
     return subprocess.run(
         command,
         stdin=subprocess.DEVNULL,
@@ -293,7 +321,7 @@ def _probe(
         "distribution": distribution,
     }
     try:
-        done = _ask([python, BOOT, "probe", json.dumps(question)], environment)
+        done = ask_program([python, BOOT, "probe", json.dumps(question)], environment)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise ScannerMissingError(f"Cannot run {python}: {error}. Check the path.") from None
     try:
@@ -306,5 +334,6 @@ def _probe(
         raise ScannerMissingError(
             f"{python} is not a working Python 3.9 or later. {last_lines(done.stderr, 1)}".strip()
         )
+    libraries = frozenset(found["libraries"].items())
     code = tuple(CoveredPath(path.name, path, shared=True) for path in paths)
-    return Build(python, ".".join(map(str, version)), found["version"], code)
+    return Build(python, ".".join(map(str, version)), found["version"], code, (), libraries)

@@ -6,6 +6,7 @@ calls it, and a ``ReportReader`` reads its answer.
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
@@ -20,6 +21,12 @@ from pytest_skillbench.scanners.locate import Build
 from pytest_skillbench.scanners.providers import Endpoint
 from pytest_skillbench.scanners.reader import ReportReader, text
 
+ORDINARY_VARIABLE = re.compile(
+    r"PATH|HOME|LANG|LANGUAGE|LC_\w+|TZ|LD_LIBRARY_PATH|VIRTUAL_ENV|JAVA_HOME|NODE_PATH"
+    r"|PYTHON(PATH|HOME|UTF8|IOENCODING|HASHSEED|NOUSERSITE|USERBASE|SAFEPATH)"
+    r"|(PY|NOD|RB)ENV_(ROOT|VERSION)|ASDF_\w+|\w+_NUM_THREADS|LITELLM_(MODE|LOCAL_MODEL_COST_MAP)"
+)
+"""What programs need in order to be found, to start, and to read text as they do elsewhere."""
 # PYTEST_CURRENT_TEST holds the unit's id, and so its label.
 _WITHHELD = re.compile(r"PYTEST_.*|OLDPWD")
 
@@ -123,6 +130,11 @@ class Profile(Settings):
     def model_calls(self) -> ModelCalls:
         return ModelCalls()
 
+    def price_at(self, endpoint: Endpoint | None) -> Price | None:
+        """The profile's price, or else the list price of its model."""
+        price = self.model_calls().price
+        return price or (Price.listed(endpoint.model, endpoint.base_url) if endpoint else None)
+
     def allowance(self) -> float:
         """The seconds that the scanner gives itself for a scan, or 0. The deadline outlasts it."""
         return 0
@@ -153,6 +165,10 @@ class Profile(Settings):
     def files(self, rootdir: Path) -> dict[str, Path]:
         """The keys that name a file or folder, whose content the fingerprint covers."""
         return {}
+
+    def arguments(self) -> Sequence[str]:
+        """The user's own arguments to the scanner, any of which may name a file that it reads."""
+        return ()
 
     def has_score(self) -> bool | None:
         """None where only the scanner's output can tell."""

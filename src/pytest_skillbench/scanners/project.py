@@ -1,15 +1,88 @@
-"""Relates a scanner to the user's project: whose copy of it runs, and what pins its libraries."""
+"""Relates a scanner to the user's project: whose copy of it runs, and which files it is given."""
 
 import filecmp
+import glob
 import os
 import re
+import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import first_few
-from pytest_skillbench.scanners.locate import Build, node_field
-from pytest_skillbench.scanners.sources import CoveredPath, Sources, is_installed
+from pytest_skillbench.scanners.locate import PYTHON_NAME, Build, node_field
+from pytest_skillbench.scanners.sources import (
+    CoveredPath,
+    Sources,
+    is_installed,
+    is_our_output,
+    name_of,
+)
+
+_LOCK_FILES = (
+    *("uv.lock", "poetry.lock", "pdm.lock", "Pipfile.lock", "pixi.lock", "pylock.toml"),
+    *("requirements.txt", "package-lock.json", "pnpm-lock.yaml", "yarn.lock", "bun.lock"),
+    *("deno.lock", "Cargo.lock", "go.sum", "Gemfile.lock", "composer.lock"),
+)
+# These choose the libraries of the program that they start.
+_PACKAGE_RUNNER = re.compile(
+    "uv|poetry|pdm|pipenv|hatch|pixi|np[mx]|pnpm|yarn|bunx?|deno|cargo|go|bundle|make|just"
+)
+# An option or a variable whose file the scanner writes, or logs in with.
+_NAMES_NO_INPUT = re.compile(
+    r"^-o$|(^|[-_])(out|output|logs?|report|cache|te?mp|work|key|token|secret|credentials?|env)"
+    r"([-_]?(file|dir|folder|path|to))?$",
+    re.IGNORECASE,
+)
+
+
+def lock_files(build: Build, rootdir: Path) -> Iterator[Path]:
+    """The project's lock files, for a scanner whose installed libraries cannot be seen."""
+    runners = [it.path for it in build.code if _PACKAGE_RUNNER.fullmatch(it.path.name)]
+    for program in (*build.launchers, *runners):
+        for folder in (rootdir, *(it for it in program.parents if rootdir in it.parents)):
+            yield from (folder / name for name in _LOCK_FILES if os.path.isfile(folder / name))
+
+
+def given_files(arguments: Sequence[str], rootdir: Path) -> Iterator[Path]:
+    """The files and folders that arguments name, as in ``--rules FILE`` or ``RULES=FILE``."""
+    wide = [it.resolve() for it in (rootdir, Path.home(), Path(tempfile.gettempdir()))]
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        option, equals, value = argument.partition("=")
+        if not equals or " " in option:
+            option, value = before if before.startswith("-") else "", argument
+        if _NAMES_NO_INPUT.search(option):
+            continue
+        # It may be a list of files, or a command line for a shell.
+        for word in sorted({value, *re.split(r"""[\s,:;='"]+""", value)} - {""}):
+            word = os.path.expanduser(word)
+            is_pattern = "*" in word and "/" in word.partition("*")[0].lstrip("/")
+            names = glob.glob(word, root_dir=rootdir, recursive=True) if is_pattern else [word]
+            for path in (rootdir / name for name in sorted(names)):
+                if os.path.isdir(path):
+                    if not any(it.is_relative_to(path.resolve()) for it in wide):
+                        yield path
+                elif (
+                    os.path.isfile(path) and path.suffix != ".log" and not is_our_output(str(path))
+                ):
+                    yield path
+
+
+def uncovered_digests(paths: Sequence[Path], covered: Sources, rootdir: Path) -> dict[str, str]:
+    """The digests, by name, of those of ``paths`` that hold a file which ``covered`` lacks.
+
+    They are read once, and are not checked during a run, since the scanner may write one of them.
+    """
+    digests: dict[str, str] = {}
+    known = covered.files if paths else set()
+    for path in paths:
+        if os.path.realpath(path) not in known and not PYTHON_NAME.fullmatch(path.name):
+            sources = Sources([CoveredPath(name_of(path, rootdir), path, shared=True)])
+            for name, digest in () if sources.files <= known else sources.digests.items():
+                while digests.get(name, digest) != digest:  # two files of one name
+                    name += "'"
+                digests[name] = digest
+    return digests
 
 
 def refuse_other_copy(build: Build, watch: Sequence[CoveredPath], rootdir: Path) -> None:

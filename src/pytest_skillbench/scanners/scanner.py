@@ -43,9 +43,7 @@ class Scanner:
 
     @property
     def price(self) -> Price | None:
-        """The profile's, or else the list price of its model."""
-        price, endpoint = self.profile.model_calls().price, self.endpoint
-        return price or (Price.listed(endpoint.model, endpoint.base_url) if endpoint else None)
+        return self.profile.price_at(self.endpoint)
 
     def secrets(self) -> Secrets:
         return self.profile.masker(self.endpoint)

@@ -96,6 +96,11 @@ class Sources:
         self.digests = self._read()
         """By name."""
 
+    @property
+    def files(self) -> set[str]:
+        """The real paths of the files that were read."""
+        return set(map(os.path.realpath, self._paths.values()))
+
     def changed(self) -> tuple[str, ...]:
         """The names of the files that were written, added or removed since they were read.
 
@@ -235,7 +240,7 @@ class _Walk:
         if is_folder:
             return shared and (path.endswith(_JOURNALS) or os.path.exists(f"{path}/{CACHE_MARKER}"))
         name = os.path.basename(path)
-        if has_debris_name(name) and (not (head := _head(path)) or is_debris(name, head)):
+        if has_debris_name(name) and (not (head := file_start(path)) or is_debris(name, head)):
             return True
         return shared and (os.path.normpath(path) in self._ignored or is_our_output(path))
 
@@ -248,7 +253,7 @@ def is_our_output(path: str) -> bool:
         return True
     if name.startswith(".") and name.removesuffix(".wal").endswith(".partial"):
         return True
-    head = _head(path)
+    head = file_start(path)
     marks = _REPORT_MARKS.get(os.path.splitext(name)[1].lower(), ())
     if head[8:12] == b"DUCK":
         marks = _DATABASE_MARKS
@@ -258,11 +263,12 @@ def is_our_output(path: str) -> bool:
         return any(content.find(mark) >= 0 for mark in marks)
 
 
-def _head(path: str) -> bytes:
+def file_start(path: str | Path, size: int = HEAD_BYTES) -> bytes:
+    """The first bytes of a regular file. Empty if it cannot be read."""
     with suppress(OSError):
         if os.path.isfile(path):  # a pipe would never answer
             with open(path, "rb") as file:
-                return file.read(HEAD_BYTES)
+                return file.read(size)
     return b""
 
 

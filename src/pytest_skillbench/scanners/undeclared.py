@@ -19,15 +19,10 @@ from pathlib import Path
 from pytest_skillbench.model.secrets import is_secret_name
 from pytest_skillbench.scanners.fingerprint import CONFIG_NAME, digest_of
 from pytest_skillbench.scanners.locate import NODE_SCRIPTS, SCRIPTS, git
+from pytest_skillbench.scanners.profile import ORDINARY_VARIABLE
 from pytest_skillbench.scanners.scanner import Scanner
-from pytest_skillbench.scanners.sources import is_installed, is_our_output, name_of
+from pytest_skillbench.scanners.sources import file_start, is_installed, is_our_output, name_of
 
-ORDINARY_VARIABLE = re.compile(
-    r"PATH|HOME|LANG|LANGUAGE|LC_\w+|TZ|LD_LIBRARY_PATH|VIRTUAL_ENV|JAVA_HOME|NODE_PATH"
-    r"|PYTHON(PATH|HOME|UTF8|IOENCODING|HASHSEED|NOUSERSITE|USERBASE|SAFEPATH)"
-    r"|(PY|NOD|RB)ENV_(ROOT|VERSION)|ASDF_\w+|\w+_NUM_THREADS|LITELLM_(MODE|LOCAL_MODEL_COST_MAP)"
-)
-"""What programs need in order to be found, to start, and to read text as they do elsewhere."""
 _OF_THE_SHELL = re.compile(
     r"_|PWD|USER|SHELL|TERM|COLUMNS|CI|(NO_|FORCE_)COLOR|TMPDIR|TE?MP|SSL_\w+|(?i:\w+_proxy)"
 )
@@ -140,10 +135,8 @@ def _own_files(scanner: Scanner) -> Iterator[Path]:
 
 
 def _text(file: Path) -> str:
-    with suppress(OSError), file.open("rb") as opened:
-        text = opened.read(_MAX_BYTES).decode(errors="replace")
-        return "" if "\0" in text else text
-    return ""
+    data = file_start(file, _MAX_BYTES)
+    return "" if b"\0" in data else data.decode(errors="replace")
 
 
 def _words(file: Path, text: str) -> tuple[set[str], set[str]]:

@@ -95,6 +95,9 @@ class Command(MappedProfile):
         ]
         return super().settings(rootdir) | {"command": [os.path.basename(program), *arguments]}
 
+    def arguments(self) -> tuple[str, ...]:
+        return self.command[1:]
+
     def has_score(self) -> bool | None:
         return False if self.format == "exit_code" else None
 

@@ -38,12 +38,18 @@ class Adapter(MappedProfile):
         return self.with_version(build, rootdir)
 
     def options(self, rootdir: Path) -> Message:
-        added = type(self).model_fields.keys() - Adapter.model_fields.keys()
         return {
             "callable": self.callable,
-            "keywords": self.model_dump(mode="json", include=added),
+            "keywords": self._keywords(),
             "search_first": self._package(rootdir).search_first,
         }
+
+    def arguments(self) -> list[str]:
+        return [f"{key}={value}" for key, value in self._keywords().items()]
+
+    def _keywords(self) -> Message:
+        added = type(self).model_fields.keys() - Adapter.model_fields.keys()
+        return self.model_dump(mode="json", include=added)
 
     def shares_parent(self) -> bool:
         return self.preload

@@ -12,14 +12,11 @@ from pytest_skillbench.model.text import first_few
 from pytest_skillbench.scanners.adapters.mapping import MappedProfile
 from pytest_skillbench.scanners.fingerprint import CONFIG_NAME, digest_of
 from pytest_skillbench.scanners.process import Launch
+from pytest_skillbench.scanners.profile import ORDINARY_VARIABLE
 from pytest_skillbench.scanners.sandbox.bubblewrap import Sandbox, find_tools
 from pytest_skillbench.scanners.sandbox.view import PrivatePaths, RequiredPaths, SandboxView, real
 from pytest_skillbench.scanners.scanner import Scanner
-from pytest_skillbench.scanners.undeclared import (
-    ORDINARY_VARIABLE,
-    mentioned_inputs,
-    with_undeclared_inputs,
-)
+from pytest_skillbench.scanners.undeclared import mentioned_inputs, with_undeclared_inputs
 
 _SHOWN_NAMES = 5
 

@@ -21,7 +21,9 @@ from pytest_skillbench.model.files import CACHE_MARKER
 from pytest_skillbench.scanners.locate import (
     NODE_SCRIPTS,
     PYTHON_NAME,
+    ask_program,
     find_program,
+    first_lines,
     version_manager,
 )
 from pytest_skillbench.scanners.process import BOOT
@@ -47,7 +49,6 @@ _PINS = (".python-version", ".node-version", ".ruby-version", ".tool-versions")
 # History and caches hold labels, and .env holds keys.
 _PERSONAL_NAME = re.compile(r"\.(git|hg|skillbench|pytest_cache|env(\..+|rc)?)|.*\.journals")
 _IMPORTABLE = (".py", ".so", ".dist-info", ".egg-info")
-_LAYOUT_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,9 @@ class SandboxView:
     def settle(self) -> tuple[tuple[str, ...], tuple[tuple[str, str], ...]]:
         """The paths to mount, and the links to make."""
         unseen = self._sealed | self._shut | self._personal
-        divided = {parent for folder in {it.parent for it in unseen} for parent in _and_up(folder)}
+        divided = {
+            up for folder in {it.parent for it in unseen} for up in (folder, *folder.parents)
+        }
         divided |= self._personal
         wanted = (path for path in self._wanted if not self.is_private(path))
         parts = {part for path in wanted for part in self._parts(path, divided, unseen)}
@@ -122,8 +125,8 @@ class SandboxView:
         if path not in divided:
             yield path
             return
-        for entry in _entries(path):
-            if entry in unseen:
+        for entry in _listed(path):
+            if entry in unseen or _is_special(entry):
                 continue
             if not entry.is_symlink():
                 yield from self._parts(entry, divided, unseen)
@@ -135,19 +138,9 @@ def real(path: Path | str) -> Path:
     return Path(os.path.realpath(path))
 
 
-def _entries(folder: Path) -> list[Path]:
-    try:
-        return [each for each in folder.iterdir() if not _is_special(each)]
-    except OSError:
-        return []
-
-
 def _is_special(path: Path) -> bool:
-    return stat.S_IFMT(path.lstat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
-
-
-def _and_up(folder: Path) -> tuple[Path, ...]:
-    return (folder, *folder.parents)
+    """True for a socket, a pipe or a device, and for an entry that has gone."""
+    return not (os.path.islink(path) or os.path.isfile(path) or os.path.isdir(path))
 
 
 class RequiredPaths:
@@ -303,15 +296,7 @@ class RequiredPaths:
         self._asked.add(python)
         self._add_program(Path(python))
         try:
-            done = subprocess.run(
-                [python, BOOT, "layout"],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                errors="replace",
-                cwd=self._rootdir,
-                env=self._environment,
-                timeout=_LAYOUT_SECONDS,
-            )
+            done = ask_program([python, BOOT, "probe"], self._environment, self._rootdir)
             layout = json.loads(last_lines(done.stdout, 1))
         except (OSError, ValueError, subprocess.TimeoutExpired):
             return  # if the scanner needs it, it fails to start and says why
@@ -363,10 +348,5 @@ def _importable(entry: Path) -> Iterator[Path]:
 
 def _runner(script: Path) -> str | None:
     """The program that a script's first line names."""
-    try:
-        with script.open("rb") as file:
-            line = os.fsdecode(file.readline(4096))
-    except OSError:
-        return None
-    named = re.match(r"#! *(?:\S*/env +(?:-\S+ +)*)?([^\s\0]+)", line)
+    named = re.match(r"#! *(?:\S*/env +(?:-\S+ +)*)?([^\s\0]+)", first_lines(script))
     return named[1] if named else None
