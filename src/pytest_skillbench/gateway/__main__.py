@@ -31,11 +31,12 @@ _DESCRIPTORS = 10_240
 
 
 def _say(word: str, text: str = "") -> None:
+    """Sends a line to the process that started the gateway."""
     with suppress(OSError):  # the owner may have been killed
         print(word, printable(text), flush=True)
 
 
-async def _access(setup: GatewaySetup, credentials: Credentials, first: bool) -> KeyManager:
+async def _key_manager(setup: GatewaySetup, credentials: Credentials, first: bool) -> KeyManager:
     if setup.mode is CallMode.REPLAY:
         return KeyManager(credentials, NO_KEY_NEEDED)
     return KeyManager(
@@ -48,33 +49,33 @@ async def _access(setup: GatewaySetup, credentials: Credentials, first: bool) ->
 
 
 async def _serve(setup: GatewaySetup, sockets: list[socket.socket], first: bool) -> None:
-    """Until it is cancelled."""
+    """Builds the gateway's parts, and serves on the sockets until it is cancelled."""
     os.environ.update(setup.environment)
     async with AsyncExitStack() as resources:
         upstream = recordings = cache = None
         if setup.target is not None:
             resources.push_async_callback((upstream := Upstream(setup.target)).close)
         secrets = Secrets(setup.secret_variables)
-        access = await _access(setup, Credentials(setup.keys, upstream, secrets), first)
+        keys = await _key_manager(setup, Credentials(setup.keys, upstream, secrets), first)
         if setup.database is not None and not setup.direct:
             recordings = Recordings(setup.database, setup.run_id, setup.started)
         spent = recordings.spent if recordings else 0
         meter = CostMeter(setup.price, setup.budget, spent, setup.target)
-        forwarder = Forwarder(setup, upstream, access, meter, secrets)
+        forwarder = Forwarder(setup, upstream, keys, meter, secrets)
         if recordings is not None:
             cache = RecordingCache(recordings, setup, forwarder.halt)
-        control, answerer = (
+        workers, answerer = (
             WorkerServer(setup, forwarder, cache),
             Answerer(setup, forwarder, recordings),
         )
         *for_scanners, for_workers = sockets
         if not setup.direct:
             keyless = setup.keys.variable is None and setup.keys.command is None
-            await (runner := ModelServer(control, answerer, keyless=keyless).runner()).setup()
+            await (runner := ModelServer(workers, answerer, keyless=keyless).runner()).setup()
             for listener in for_scanners:
                 await web.SockSite(runner, listener, backlog=1024).start()
         await asyncio.start_unix_server(
-            control.attend, sock=for_workers, limit=MAX_BODY_BYTES, backlog=1024
+            workers.attend, sock=for_workers, limit=MAX_BODY_BYTES, backlog=1024
         )
         _say("READY")
         try:

@@ -18,14 +18,15 @@ from pytest_skillbench.gateway.dialects import (
 from pytest_skillbench.gateway.faults import Cause, Fault, fault_in_reply
 from pytest_skillbench.gateway.forwarding import (
     MAX_TRIES,
-    SHORTEST_TOKEN,
     Forwarder,
     TryResult,
+    key_in,
     own_keys,
     refusal,
 )
 from pytest_skillbench.gateway.ledger import UNANSWERED, Ledger, PendingCall
 from pytest_skillbench.gateway.protocol import (
+    SHORTEST_TOKEN,
     Begin,
     FaultInjection,
     GatewaySetup,
@@ -54,11 +55,13 @@ _TOO_LARGE = Fault(Cause.CONTEXT_LIMIT, f"A request is over {MAX_BODY_BYTES >> 2
 
 
 def answer_of(reply: Reply) -> Incoming:
+    """The HTTP answer that gives a scanner this reply."""
     kind = STREAM_TYPE if reply.streamed else "application/json"
     return Incoming(200, reply.encoded(), {"content-type": kind})
 
 
 def injected_failure(call: PendingCall, injection: FaultInjection) -> TryResult:
+    """The made-up failure that a check asked for, in place of a call to the model."""
     if injection is FaultInjection.THROTTLE:
         tried = refusal(Fault(Cause.THROTTLED, "Rate limit reached."))
         headers = tried.answer.headers | {"retry-after-ms": "1"}  # keeps clients' retries short
@@ -72,6 +75,8 @@ def injected_failure(call: PendingCall, injection: FaultInjection) -> TryResult:
 
 
 class Answerer:
+    """Answers a call from a recording if one suits, and otherwise forwards and records it."""
+
     def __init__(
         self, setup: GatewaySetup, forwarder: Forwarder, recordings: Recordings | None
     ) -> None:
@@ -85,7 +90,7 @@ class Answerer:
     async def serve(
         self, request: Outgoing, ledger: Ledger, keep_alive: Callable[[], Awaitable[None]]
     ) -> Incoming:
-        """It is cancelled if the scanner hangs up."""
+        """Answers one request and enters it in the ledger. Cancelled if the scanner hangs up."""
         body = parsed(request.body)
         is_call = request.method == "POST" and isinstance(body, dict) and not body.get("background")
         dialect = dialect_of(request.path) if is_call else None
@@ -154,6 +159,7 @@ class Answerer:
         return self._ended(call, tried)
 
     def _ended(self, call: PendingCall, tried: TryResult) -> Incoming:
+        """Closes the call in the ledger, and tells the scanner if a retry would be futile."""
         call.ledger.close(call.exchange, tried.fault)
         answer, fault = tried.answer, tried.fault
         if fault and not (fault.is_transient and call.exchange.tries < MAX_TRIES):
@@ -197,8 +203,10 @@ def _restored(call: PendingCall, recording: RecordingEntry) -> Reply:
 
 
 class ModelServer:
-    def __init__(self, control: WorkerServer, answerer: Answerer, *, keyless: bool) -> None:
-        self._control, self._answerer, self._keyless = control, answerer, keyless
+    """The HTTP server that a scanner takes for its model."""
+
+    def __init__(self, workers: WorkerServer, answerer: Answerer, *, keyless: bool) -> None:
+        self._workers, self._answerer, self._keyless = workers, answerer, keyless
 
     def runner(self) -> web.ServerRunner:
         server = web.Server(self._handle, handler_cancellation=True, access_log=None)
@@ -219,10 +227,10 @@ class ModelServer:
                 self._answerer.turn_away(ledger, _TOO_LARGE)
                 return _response(refusal(_TOO_LARGE).answer)
         if self._keyless:  # the profile names no key, so the scanner may have found one itself
-            own = {k: v for k, v in keys.items() if _token(v) not in self._control.callers}
+            own = {k: v for k, v in keys.items() if key_in(v) not in self._workers.callers}
             headers, keys = headers | own, {name: keys[name] for name in keys.keys() - own}
         outgoing = Outgoing(request.method, path, headers, bytes(body), tuple(keys))
-        self._control.note_keys(caller, [*own_keys(outgoing), *map(_token, keys.values())])
+        self._workers.note_keys(caller, [*own_keys(outgoing), *map(key_in, keys.values())])
         stream = _HeldStream(request)
         try:
             answer = await self._answerer.serve(outgoing, ledger, stream.keep_alive)
@@ -231,17 +239,17 @@ class ModelServer:
         return await stream.finish(answer) if stream.response is not None else _response(answer)
 
     def _identify(self, keys: dict[str, str], path: str) -> tuple[Caller | None, str]:
-        """By its stand-in key, which is in a header or else at the start of the path."""
-        callers = self._control.callers
+        """The caller whose stand-in key is in a header or the path, and the path without it."""
+        callers = self._workers.callers
         first, _, rest = path.removeprefix("/").partition("/")
         if first in callers:
             return callers[first], f"/{rest}"
-        offered = map(_token, keys.values())
+        offered = map(key_in, keys.values())
         return next((callers[key] for key in offered if key in callers), None), path
 
 
 class _HeldStream:
-    """A stream is passed on only when it is whole and journalled.
+    """Holds a streamed reply back until it is whole and journalled.
 
     Until then the scanner gets comments whenever the model speaks, so that its clock runs as it
     would without us.
@@ -271,10 +279,6 @@ class _HeldStream:
         with suppress(ConnectionError):
             await self.response.write_eof(body)
         return self.response
-
-
-def _token(header: str) -> str:
-    return header.rpartition(" ")[2]
 
 
 def _response(answer: Incoming) -> web.Response:

@@ -29,14 +29,17 @@ from pytest_skillbench.model.sockets import connect, listen
 _MAX_FAILED_STARTS = 3
 _EXIT_SECONDS = 10
 _AnswerT = TypeVar("_AnswerT", bound=Record)
-_TALLY_SECONDS = 2
+_REPORT_SECONDS = 2
 
 
 @contextmanager
 def running_gateway(
     setup: GatewaySetup, folder: Path, notify: Callable[[str], None]
 ) -> Iterator[GatewayAddress]:
-    """Returns once the key has been checked. Raises SetupError. ``folder`` must be private."""
+    """Runs a gateway whose sockets are in ``folder``, which must be private.
+
+    It yields once the key has been checked. Raises SetupError.
+    """
     calls, control = folder / "calls", folder / "control"
     with ExitStack() as resources:
         # The sockets are ours, so that a gateway that is started again has the same address.
@@ -55,7 +58,10 @@ def running_gateway(
 
 
 class _Supervisor:
-    """The gateway ends when its standard input does, so it cannot outlive a killed owner."""
+    """Starts the gateway's process, and starts it again if it dies.
+
+    The gateway ends when its standard input does, so it cannot outlive a killed owner.
+    """
 
     def __init__(
         self, setup: GatewaySetup, listeners: list[socket.socket], notify: Callable[[str], None]
@@ -126,7 +132,7 @@ class _Supervisor:
             return process
 
     def _follow(self, process: subprocess.Popen[str]) -> tuple[bool, str]:
-        """Until it ends. Tells whether it got ready, and the last thing that it printed."""
+        """Reads its output to the end. Returns whether it got ready, and its last words."""
         assert process.stdout is not None
         was_ready, last_words = False, ""
         for line in process.stdout:
@@ -157,7 +163,7 @@ class RecordingSource(Protocol):
 
 
 class GatewayClient:
-    """A scanner keeps one address and one key for many scans, and the lane says which is under way.
+    """One worker's connection to the gateway, which says which scan is under way.
 
     ``wait`` returns when a descriptor can be read. It may raise, to cancel the wait.
     """
@@ -166,16 +172,16 @@ class GatewayClient:
         self,
         address: GatewayAddress,
         wait: Callable[[int], object],
-        courier: RecordingSource | None = None,
+        recordings: RecordingSource | None = None,
         masked: tuple[str, ...] = (),
     ) -> None:
         self.stand_in = f"sk-skb-{secrets.token_hex(20)}"
-        self.address, self._wait, self._courier = address, wait, courier
+        self.address, self._wait, self._recordings = address, wait, recordings
         self._admit = Admit(stand_in=self.stand_in, secrets=masked)
         self._connection: socket.socket | None = None
 
     def url(self, base_url: str, *, keyed: bool = False) -> str:
-        """What stands in for that address. A scanner that takes no key needs a ``keyed`` one."""
+        """The gateway's address for ``base_url``. A ``keyed`` one holds the stand-in key."""
         prefix = f"/{self.stand_in}" if keyed else ""
         return f"http://127.0.0.1:{self.address.port}{prefix}{urlsplit(base_url).path}"
 
@@ -192,22 +198,22 @@ class GatewayClient:
                 continue  # its owner starts another, or closes the socket
 
     def begin(self, begin: Begin) -> None:
-        """Raises GatewayLostError."""
-        if self._courier is not None and begin.subject is not None:
-            carried = tuple(self._courier.fetch(begin.subject.digest))
+        """Tells the gateway that an attempt starts. Raises GatewayLostError."""
+        if self._recordings is not None and begin.subject is not None:
+            carried = tuple(self._recordings.fetch(begin.subject.digest))
             begin = begin.model_copy(update={"carried": carried})
         self._ask(begin, Admission)
 
     def end(self, end: End) -> CallReport:
-        """Raises GatewayLostError."""
+        """Ends the attempt, and returns the report on its calls. Raises GatewayLostError."""
         # Even a cancelled scan waits a moment, to learn what its calls cost.
-        tally = self._ask(end, CallReport, at_least=_TALLY_SECONDS)
-        if self._courier is not None and tally.to_carry:
-            self._courier.deliver(tally.to_carry)
-        return tally
+        report = self._ask(end, CallReport, at_least=_REPORT_SECONDS)
+        if self._recordings is not None and report.to_carry:
+            self._recordings.deliver(report.to_carry)
+        return report
 
     def close(self) -> None:
-        """The stand-in key stops working."""
+        """Hangs up, after which the stand-in key stops working."""
         if self._connection is not None:
             self._connection.close()
             self._connection = None

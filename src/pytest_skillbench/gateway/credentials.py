@@ -48,6 +48,8 @@ _STATUSES = {
 
 @dataclass
 class Credentials:
+    """Gets the real key from its variable or command, and checks it with the provider."""
+
     keys: KeySource
     upstream: Upstream | None
     secrets: Secrets
@@ -61,7 +63,7 @@ class Credentials:
         return self.keys.name
 
     async def obtain(self) -> str:
-        """Raises SetupError."""
+        """Reads the key anew. Raises SetupError."""
         if self.keys.command is not None:
             key = await self._run(self.keys.command)
         elif self.keys.variable is not None:
@@ -74,7 +76,7 @@ class Credentials:
         return key
 
     async def check(self, key: str) -> tuple[KeyStatus, str]:
-        """With the provider's own words, if it objects."""
+        """Tries the key on a tiny request. Returns its status, and any objection."""
         if self.upstream is None or self.upstream.target.check is None:
             return KeyStatus.UNKNOWN, ""
         if self.upstream.target.check == "messages":
@@ -104,7 +106,7 @@ class Credentials:
         return status, fault.words
 
     async def first_key(self) -> str:
-        """The check before the first paid scan. Raises SetupError."""
+        """Gets the key and checks it, before any scan is paid for. Raises SetupError."""
         key = await self.obtain()
         status, words = await self.check(key)
         if self.upstream is None:
@@ -155,6 +157,8 @@ class Credentials:
 
 
 class KeyManager:
+    """Holds the current key. When it is refused, renews it, or pauses or stops the run."""
+
     def __init__(
         self,
         credentials: Credentials,
@@ -194,13 +198,13 @@ class KeyManager:
         return 0.0
 
     async def keep_fresh(self) -> None:
-        """While one caller renews the key, the others go on with the old one."""
+        """Renews the key if that is due. Other callers go on with the old one meanwhile."""
         if self._clock() >= self._refresh_at and not (self._deciding.locked() or self.stop):
             async with self._deciding:
                 await self._renew()
 
     async def call_refused(self, generation: int, sent: float) -> bool:
-        """Whether there is now another key to try. Calls that were refused together renew once."""
+        """Renews a refused key, once for all calls in flight. True if there is a new one."""
         async with self._deciding:
             untried = generation == self.generation and self._renewed_at < sent
             if untried and self._recheck_at is None:
@@ -214,7 +218,7 @@ class KeyManager:
             self._refusals, self._dead_since = 0, None
 
     def interrupted(self) -> None:
-        """The refusals are not in a row, though nothing shows that the key works."""
+        """Ends the current row of refusals, without taking the key to be working."""
         self._refusals = 0
 
     async def passes_check(self) -> bool:
@@ -223,9 +227,10 @@ class KeyManager:
     async def scan_refused(
         self, generation: int, refusals: int, words: str = "", *, trust_check: bool = False
     ) -> bool:
-        """Whether it deserves another attempt. ``refusals`` counts its earlier ones.
+        """Counts a refused scan, and returns whether it deserves another attempt.
 
-        With ``trust_check``, a key that passes the check does not stop the run.
+        ``refusals`` counts its earlier ones. With ``trust_check``, a key that passes the check
+        does not stop the run.
         """
         async with self._deciding:
             self._words = f" ({words})" if words else ""

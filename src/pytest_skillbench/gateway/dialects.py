@@ -54,7 +54,7 @@ def _ending(finish_reason: Any) -> str:
 
 
 def _text(content: Any) -> str:
-    """Some servers that imitate OpenAI give a list of blocks, with the model's thinking in it."""
+    """The text of a message, which may be a list of blocks with the model's thinking in it."""
     if isinstance(content, str):
         return content
     return "".join(str(it.get("text", "")) for it in objects(content) if it.get("type") == "text")
@@ -85,11 +85,11 @@ class Dialect:
         raise NotImplementedError
 
     def tool_calls(self, parts: list[Json]) -> list[Json]:
-        """Whole, or in fragments."""
+        """The model's tool calls, whole or in fragments."""
         raise NotImplementedError
 
     def usage(self, parts: list[Json]) -> Any:
-        """As a reply that is not streamed has it."""
+        """The token counts, in the form that a reply which is not streamed has."""
         raise NotImplementedError
 
     def tokens(self, parts: list[Json]) -> Tokens:
@@ -104,6 +104,7 @@ class Dialect:
         return {k: int(n) for k, n in counts.items()} if max(counts.values()) <= MAX_COUNT else {}
 
     def pieces(self, event: Json) -> Iterator[Piece]:
+        """The fragments of text in one event of a stream."""
         raise NotImplementedError
 
     def is_only_pieces(self, event: Json) -> bool:
@@ -161,7 +162,7 @@ class ChatCompletions(Dialect):
                     yield from _pieces((index, call["index"]), call.get("function"), "arguments")
 
     def _is_whole_call(self, call: Json) -> bool:
-        """Gemini sends each call in one piece, and may give them all the same index."""
+        """True for a tool call in one piece. Gemini may give all of those one index."""
         arguments = at(call, "function", "arguments")
         return bool(call.get("id")) and isinstance(arguments, str) and arguments.endswith("}")
 
@@ -194,7 +195,7 @@ class Responses(Dialect):
     usage_format = "openai", "responses"
 
     def _last(self, parts: list[Json]) -> Json:
-        """A stream ends with the whole response."""
+        """The whole response, which in a stream is in the last event."""
         last = parts[-1].get("response", parts[-1]) if parts else None
         return last if isinstance(last, dict) else {}
 
@@ -311,13 +312,13 @@ CHAT, RESPONSES, MESSAGES = ChatCompletions(), Responses(), Messages()
 
 
 def dialect_of(path: str) -> Dialect | None:
-    """By its end, since providers put the same routes under different prefixes."""
+    """The API that a path belongs to, by its end, since providers differ in their prefixes."""
     route = path.partition("?")[0].rstrip("/")
     return next((each for each in (CHAT, RESPONSES, MESSAGES) if route.endswith(each.route)), None)
 
 
 def parsed(data: str | bytes) -> Any:
-    """None if it is not JSON."""
+    """The value of a JSON text, or None if it is not JSON."""
     try:
         return json.loads(data)
     except (ValueError, RecursionError):
@@ -356,6 +357,8 @@ def with_texts(value: Any, change: Callable[[str], str]) -> Any:
 
 @dataclass
 class Reply:
+    """A model's reply, plain or streamed, in any of the three APIs."""
+
     dialect: Dialect
     streamed: bool
     parts: list[Json]
@@ -380,7 +383,7 @@ class Reply:
 
     @property
     def error(self) -> Json | None:
-        """A provider that has already sent status 200 can only report a failure in the body."""
+        """The error in its body, which is how a provider fails after it has sent status 200."""
         for part in self.parts:
             if error := part.get("error") or at(part, "response", "error"):
                 return {"error": error}
@@ -401,7 +404,7 @@ class Reply:
 
     @property
     def model(self) -> str | None:
-        """The one that says it answered."""
+        """The model that the reply names."""
         first = self.parts[0] if self.parts else {}
         name = at(first.get("message") or first.get("response") or first, "model")
         return name if isinstance(name, str) else None
@@ -422,12 +425,12 @@ class Reply:
         return all(parsed(it) is not None for it in given if it and isinstance(it, str))
 
     def without_usage(self) -> "Reply":
-        """For a scanner that did not ask for the last chunk, and may trip over its lack of text."""
+        """A copy without the chunk of token counts, which may trip a scanner that did not ask."""
         parts = [part for part in self.parts if part.get("choices") or not part.get("usage")]
         return Reply(self.dialect, self.streamed, parts)
 
     def stored(self, change: Callable[[str], str]) -> str:
-        """A stream's texts are joined first, since a path to be changed may span many events."""
+        """The reply as JSON, with ``change`` applied to each text once its pieces are joined."""
         return json.dumps(with_texts(self._whole_parts(), change), separators=(",", ":"))
 
     def said(self) -> str:

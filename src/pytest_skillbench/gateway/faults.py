@@ -30,6 +30,7 @@ _PING_CHARACTERS = 300
 _WORD = re.compile(r"[\u2e80-\ud7ff]{1,4}|[^\W\d_]{1,16}|\d{1,3}")
 # No window is so small. A lower count is of something else, such as what was not in a cache.
 _SMALLEST_WINDOW = 256
+_TEXT_KEYS = ("system", "instructions", "messages", "input", "prompt", "content", "text", "output")
 _ASKS_FOR_JSON = re.compile(
     r"(?:^|[.:!] |\bmust |\bplease |\balways )(?:respond|reply|answer|return|output)"
     r"(?: (?:only|strictly|with|in|as|an?|one|single|valid|raw|strict|the|your|answer))* json\b",
@@ -92,6 +93,8 @@ _SIGNS = {
 
 @dataclass(frozen=True)
 class Fault:
+    """Why one call failed."""
+
     cause: Cause
     words: str
     """The provider's own, where it gave any."""
@@ -105,7 +108,7 @@ class Fault:
 
 
 def fault_of(status: int, headers: Mapping[str, str], body: str) -> Fault:
-    """``status`` is 200 for an error that came inside a reply."""
+    """The fault that an error reply means. ``status`` is 200 for an error inside a reply."""
     document = parsed(body)
     document = document[0] if isinstance(document, list) and document else document  # Gemini
     error = at(document, "error") or document
@@ -129,7 +132,7 @@ def fault_of(status: int, headers: Mapping[str, str], body: str) -> Fault:
 
 
 def fault_in_reply(request: Any, reply: Reply, usage: Usage) -> Fault | None:
-    """Why no verdict may rest on a whole reply, be it live or recorded."""
+    """The fault that makes a whole reply, live or recorded, unfit for a verdict, if any."""
     if cut := cut_prompt(request, usage):
         return cut
     endings, answer = reply.dialect.endings(reply.parts), reply.answer
@@ -154,7 +157,7 @@ def fault_in_reply(request: Any, reply: Reply, usage: Usage) -> Fault | None:
 
 
 def cut_prompt(request: Any, usage: Usage) -> Fault | None:
-    """Some servers drop what does not fit their window, and only their count shows it."""
+    """A fault if the token count shows that the server dropped a part of the prompt."""
     if (counted := usage.prompt_tokens or 0) < _SMALLEST_WINDOW:
         return None
     heard = counted + (usage.cached_tokens or 0)  # some leave the cached ones out of the count
@@ -174,25 +177,16 @@ def cut_prompt(request: Any, usage: Usage) -> Fault | None:
 
 
 def _prompt_texts(value: Any, depth: int = 0) -> Iterator[str]:
-    """Without images, tools and the model's own turns, which a server may count or drop."""
+    """The texts of a request, without images, tools and the model's own turns."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, list) and depth < 8:
         for each in value:
             yield from _prompt_texts(each, depth + 1)
-    elif isinstance(value, dict) and depth < 8 and value.get("role") != "assistant":
-        keys = (
-            "system",
-            "instructions",
-            "messages",
-            "input",
-            "prompt",
-            "content",
-            "text",
-            "output",
-        )
-        if value.get("type") != "reasoning":
-            yield from _prompt_texts([value.get(key) for key in keys if key in value], depth)
+    elif isinstance(value, dict) and depth < 8:
+        is_the_models = value.get("role") == "assistant" or value.get("type") == "reasoning"
+        if not is_the_models:
+            yield from _prompt_texts([value[key] for key in _TEXT_KEYS if key in value], depth)
 
 
 def _forces_a_tool(request: Any) -> bool:
@@ -201,6 +195,7 @@ def _forces_a_tool(request: Any) -> bool:
 
 
 def _lacks_json(request: Any, answer: str) -> bool:
+    """True if the request asked for JSON, and the answer has none that fits."""
     form = at(request, "response_format") or at(request, "text", "format")
     form = form or at(request, "output_config", "format") or at(request, "output_format")
     found = json_in(answer)

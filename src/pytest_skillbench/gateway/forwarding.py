@@ -34,8 +34,6 @@ from pytest_skillbench.model.secrets import MIN_SECRET_LENGTH, Secrets
 # Any other failure is a 400, which no client tries again.
 _STATUSES = {Cause.KEY_REFUSED: 401, Cause.THROTTLED: 429, Cause.UNAVAILABLE: 502}
 MAX_TRIES = 5
-SHORTEST_TOKEN = 16
-"""A shorter key may be an ordinary word."""
 # The same for every run, so that a provider can block the benchmark and spare the organisation.
 _SAFETY_IDENTIFIER = "pytest-skillbench"
 _OPENAI_MODEL = re.compile(r"gpt-(?!oss)|o\d|codex")
@@ -48,6 +46,8 @@ _FATAL = {
 
 @dataclass(frozen=True)
 class TryResult:
+    """How one try at a call ended."""
+
     answer: Incoming
     """What the scanner gets, unless there is another try."""
     fault: Fault | None = None
@@ -64,17 +64,19 @@ def refusal(fault: Fault) -> TryResult:
     return TryResult(Incoming(_STATUSES.get(fault.cause, 400), body, headers), fault)
 
 
+def key_in(header: str) -> str:
+    return header.rpartition(" ")[2]
+
+
 def own_keys(request: Outgoing) -> list[str]:
-    """Those that the scanner found by itself, as in a .env file, and that go out as they are."""
-    keys = [
-        request.headers[name].rpartition(" ")[2] for name in KEY_HEADERS & request.headers.keys()
-    ]
+    """The keys in a request that the scanner found by itself, as in a .env file."""
+    keys = [key_in(request.headers[name]) for name in KEY_HEADERS & request.headers.keys()]
     keys += re.findall(r"(?i)[?&][\w-]*(?:key|token)=([^&]+)", request.path)
     return [key for key in keys if len(key) >= MIN_SECRET_LENGTH]
 
 
 def _extras(call: PendingCall) -> Json:
-    """What the gateway adds to a request, where the scanner has not."""
+    """The fields that the gateway adds to a request, unless the scanner has set them."""
     extras: Json = {}
     body, model = call.body, bare_name(call.model)
     if call.dialect is MESSAGES:
@@ -91,7 +93,7 @@ def _extras(call: PendingCall) -> Json:
 
 
 def _tokens_of_another_api(body: bytes) -> Tokens:
-    """Ollama's own API has its counts on the last line."""
+    """The token counts in a reply of no known dialect. Ollama has them on the last line."""
     reply = parsed(body) or parsed(body.rstrip().rpartition(b"\n")[2])
     usage = at(reply, "usage") or {
         "prompt_tokens": at(reply, "prompt_eval_count"),
@@ -101,15 +103,17 @@ def _tokens_of_another_api(body: bytes) -> Tokens:
 
 
 class Forwarder:
+    """Sends calls to the model, within the pace and the budget, and stops the run if it must."""
+
     def __init__(
         self,
         setup: GatewaySetup,
         upstream: Upstream | None,
-        access: KeyManager,
+        keys: KeyManager,
         meter: CostMeter,
         secrets: Secrets,
     ) -> None:
-        self.access, self.meter, self.secrets = access, meter, secrets
+        self.keys, self.meter, self.secrets = keys, meter, secrets
         # One call is a much smaller thing to try again than a whole scan.
         self.pace = Pacer(setup.backoff_seconds / (1 if setup.direct else 5))
         self.host = upstream.host if upstream else "The model"
@@ -121,14 +125,14 @@ class Forwarder:
     @property
     def stop(self) -> str | None:
         """Why the whole run must stop."""
-        return self._halted.words if self._halted else self.access.stop
+        return self._halted.words if self._halted else self.keys.stop
 
     @property
     def stop_code(self) -> str:
         return self._halted.cause.value if self._halted else "credentials"
 
     def halt(self, reason: str, cause: Cause = Cause.STOPPED) -> None:
-        """No further call goes out. The first reason stands."""
+        """Stops all further calls. The first reason stands."""
         self._halted = self._halted or Fault(cause, reason)
 
     def halt_if_fatal(self, call: PendingCall, fault: Fault) -> None:
@@ -144,19 +148,18 @@ class Forwarder:
                 )
 
     async def until_answered(self, call: PendingCall) -> TryResult:
+        """Tries a call until it is answered, fails for good, or runs out of time."""
         exchange, tried, renewals = call.exchange, None, 0
         while await self._take_turn(call):
-            await self.access.keep_fresh()
-            generation, sent = self.access.generation, time.monotonic()
+            await self.keys.keep_fresh()
+            generation, sent = self.keys.generation, time.monotonic()
             tried = await self._try(call)
             if (fault := tried.fault) is None:
                 self.pace.speed_up(time.monotonic())
                 return tried
             if fault.cause is Cause.KEY_REFUSED and renewals < 2:
                 # A second new key is tried only if another call has got one meanwhile.
-                renewed = await self.access.call_refused(
-                    generation, -math.inf if renewals else sent
-                )
+                renewed = await self.keys.call_refused(generation, -math.inf if renewals else sent)
                 renewals += 1
                 if renewed:
                     continue
@@ -178,7 +181,7 @@ class Forwarder:
         return True
 
     async def _sleep(self, call: PendingCall, seconds: float) -> bool:
-        """False if the scanner would not wait so long, or has gone meanwhile."""
+        """Waits, and returns whether the scanner is still waiting for the call."""
         if time.monotonic() + seconds > call.wait_deadline:
             return False
         call.exchange.held += seconds
@@ -198,7 +201,7 @@ class Forwarder:
             return refusal(Fault(Cause.BUDGET, str(error)))
 
     async def _send_with_extras(self, call: PendingCall) -> TryResult:
-        """Extras play no part in matching. A server that refuses one is not sent it again."""
+        """Sends a call with the extra fields, and again without any that are refused."""
         extras = {k: v for k, v in _extras(call).items() if k not in self._refused_extras}
         if not extras:
             return await self._send(call, call.request)
@@ -222,7 +225,7 @@ class Forwarder:
         exchange.tries += 1
         exchange.unmetered += 1  # for as long as it is in flight
         try:
-            answer = await self._upstream.send(request, self.access.key, call.keep_alive)
+            answer = await self._upstream.send(request, self.keys.key, call.keep_alive)
         except NoReplyError as error:
             tried, billed = refusal(Fault(Cause.UNAVAILABLE, str(error))), error.begun
         else:
@@ -243,6 +246,8 @@ class Forwarder:
         return tried
 
     def _judged(self, call: PendingCall, answer: Incoming) -> TryResult:
+        """Reads the model's answer, and finds any fault in its status or its form."""
+
         def fault_in(body: str) -> Fault:
             return fault_of(answer.status, answer.headers, self.secrets.mask(body))
 

@@ -51,6 +51,8 @@ class Exchange:
 
 
 class Ledger:
+    """The calls of one attempt at a scan."""
+
     def __init__(
         self, begin: Begin, recorded: UnitRecordings | None, suspects: Container[str] = ()
     ) -> None:
@@ -69,7 +71,7 @@ class Ledger:
         return exchange
 
     def close(self, exchange: Exchange, fault: Fault | None, served: Served = Served.LIVE) -> None:
-        """The first ending stands."""
+        """Notes how a call ended, unless it has ended already."""
         if exchange.served is not None:
             return
         if fault is not None:
@@ -79,7 +81,7 @@ class Ledger:
         exchange.served, exchange.fault, exchange.ended_at = served, fault, time.monotonic()
 
     def finish(self) -> tuple[Call, ...]:
-        """Whatever is still open was never answered."""
+        """Closes open calls as unanswered, and returns all calls as they are stored."""
         calls, missing = [], set()
         for each in self.exchanges:
             self.close(each, UNANSWERED)
@@ -105,6 +107,7 @@ class Ledger:
         return tuple(calls)
 
     def unmatched(self, calls: tuple[Call, ...], comparable_runs: Container[str | None]) -> int:
+        """How many calls found no recording, while as many recordings went unused."""
         if self.recorded is None:
             return 0
         unused = self.recorded.slots_from(comparable_runs) - {each.slot for each in self.exchanges}
@@ -119,7 +122,7 @@ class Ledger:
         return {str(it.recording_id) for it in self.exchanges if it.served is Served.REPLAYED}
 
     def worst_fault(self) -> Fault | None:
-        """Of the calls that failed and were never made good."""
+        """The gravest fault among the calls that failed and were never made good."""
         last_asked: dict[str, float] = {}
         for each in self.exchanges:
             if each.fault is None:
@@ -201,13 +204,13 @@ class PendingCall:
 
     @property
     def is_enquiry(self) -> bool:
-        """It asks about the model and gives it no work, so it is free, and a server may lack it."""
+        """True for a free request that only asks about the model. A server may lack it."""
         route = self.request.path.partition("?")[0].rstrip("/")
         return self.request.method != "POST" or route.endswith(_ENQUIRIES)
 
     @property
     def wait_deadline(self) -> float:
-        """Waiting may take half of the scanner's time, and leaves the rest for the reply."""
+        """When waiting must end: after half of the scanner's time, to leave some for a reply."""
         stated = (
             self.request.headers.get(f"x-stainless-{it}") for it in ("read-timeout", "timeout")
         )

@@ -12,6 +12,8 @@ from pytest_skillbench.model.base import Record
 from pytest_skillbench.model.calls import Call, CallMode, Price
 from pytest_skillbench.model.scan import Failed, Result
 
+SHORTEST_TOKEN = 16
+"""A shorter key may be an ordinary word."""
 MAX_HOLD_SECONDS = 120.0
 """The longest that a wait grows to by doubling."""
 
@@ -110,7 +112,7 @@ class Subject(Record):
 
 
 class Begin(Record):
-    """From now on, the scanner's calls belong to this attempt."""
+    """Starts an attempt. From now on, the scanner's calls belong to it."""
 
     type: Literal["begin"] = "begin"
     subject: Subject | None = None
@@ -136,6 +138,8 @@ class End(Record):
 
 
 class CallReport(Record):
+    """What the gateway saw of one attempt's calls."""
+
     calls: tuple[Call, ...] = ()
     """In the order in which they were asked."""
     unmatched: int = 0

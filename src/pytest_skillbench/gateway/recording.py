@@ -41,6 +41,8 @@ Slot = tuple[str, int]
 
 
 class RequestMatcher:
+    """Gives requests the same key if they differ only in nonces and the staging folder."""
+
     def __init__(self, base_url: str, volatile: Sequence[str]) -> None:
         self._base_url = base_url
         self._patterns = [regex.compile(each) for each in (*NONCES, *volatile)]
@@ -48,7 +50,7 @@ class RequestMatcher:
     def key(
         self, path: str, headers: Mapping[str, str], body: Any, staging: str | None
     ) -> "RequestKey":
-        """The order of a body's keys counts, as a model fills in a schema in that order."""
+        """The request's key. The order of fields counts, as a model fills a schema in order."""
         values: list[str] = []
 
         def take(match: "regex.Match[str]") -> str:
@@ -76,6 +78,8 @@ class RequestMatcher:
 
 
 class RequestKey:
+    """A request's hash, and the volatile values that were left out of it."""
+
     def __init__(self, request: str, question: str, values: Sequence[str | None]) -> None:
         self.request = request
         self.question = question
@@ -90,7 +94,7 @@ class RequestKey:
         self._any_value = "|".join(map(re.escape, longest_first))
 
     def marked(self, text: str) -> str:
-        """Where a reply repeats an ignored part of its request, a mark says which."""
+        """Replaces each volatile value that a reply repeats with a numbered mark."""
         if not self._carried:
             return text
         return re.sub(self._any_value, lambda it: f"⟦volatile {self._carried[it[0]]}⟧", text)
@@ -135,9 +139,9 @@ class UnitRecordings:
     def find(
         self, slot: Slot, unit_id: str, suits: Callable[[RecordingEntry], bool] = lambda each: True
     ) -> RecordingEntry | None:
-        """The newest, but the unit's own before its twin's, so that its answers do not change.
+        """The best recording for a call: the newest, and the unit's own before its twin's.
 
-        A retry's comes last: it rolled the dice again for mistakes only, which would flatter.
+        Those of a retry run come last, since it asked again only after mistakes and is biased.
         """
         return max(
             (
@@ -171,7 +175,7 @@ class UnitRecordings:
 
 
 class RecordingCache:
-    """Only the shelves of the scans under way are in memory."""
+    """Loads recordings, and keeps in memory only those of the scans under way."""
 
     def __init__(
         self, recordings: Recordings, setup: GatewaySetup, on_trouble: Callable[[str], None]
@@ -192,7 +196,7 @@ class RecordingCache:
             self._loader = asyncio.create_task(self._load(warm_up=True))
 
     def for_subject(self, subject: Subject) -> UnitRecordings:
-        """Returns at once. It loads while the scanner gets to its first call."""
+        """A unit's recordings, which load while the scanner gets to its first call."""
         key = subject.digest, subject.repeat
         if (recorded := self._by_unit.get(key)) is None:
             recorded = self._by_unit[key] = UnitRecordings(self.recordings, self._retries, *key)
@@ -211,7 +215,7 @@ class RecordingCache:
         )
 
     async def bar(self, suspects: set[str], replayed: set[str]) -> None:
-        """Spares those that a scored scan has used: it is the scanner that has changed."""
+        """Bars suspect recordings from replay, except those that a scored scan has used."""
         try:
             if older := (suspects & replayed) - self.scored_with:
                 suspects = suspects - await asyncio.to_thread(self.recordings.scored_with, older)
@@ -233,7 +237,7 @@ class RecordingCache:
         self._on_trouble(str(error) if known else f"Cannot read the recordings: {error!r}")
 
     async def _load(self, *, warm_up: bool = False) -> None:
-        """Opening the database takes longer than a look-up, so scans that wait share one."""
+        """Loads the recordings of all waiting scans, with one opening of the database."""
         while (waiting := self._to_load) or warm_up:
             self._to_load, warm_up = [], False
             try:

@@ -29,14 +29,14 @@ class Pacer:
         return max(self._held_until - now, 0.0)
 
     def wait(self, now: float) -> float:
-        """Zero lets the caller start, and takes its turn."""
+        """The seconds until the caller's turn. Zero means that it has taken its turn."""
         if now < self._next_start:
             return self._next_start - now + random.uniform(0, self._hold / 8)
         self._next_start = now + self._hold / 8
         return 0.0
 
     def slow_down(self, now: float, asked: float | None = None, sent: float | None = None) -> None:
-        """``asked`` is the model's own Retry-After, and ``sent`` when the refused work began."""
+        """Holds calls back. ``asked`` is the Retry-After; ``sent`` is when the call began."""
         # All that was in flight reports the same wave, which counts once.
         if (now if sent is None else sent) >= self._held_until:
             self._hold = min(max(2 * self._hold, self._first_hold), MAX_HOLD_SECONDS)
@@ -70,14 +70,14 @@ class CostMeter:
         self._longest = _LONG_COMPLETION_TOKENS
 
     def cost(self, tokens: Tokens, model: str, answered_by: str | None = None) -> float | None:
-        """The profile's price is for the profile's model, or for any if it names none."""
+        """What the tokens cost: at the profile's price for its model, or else at list price."""
         model = model or self._model
         if self._own_rates and bare_name(self._model or model) == bare_name(model):
             return cost_of(tokens, self._own_rates)
         return cost_of(tokens, list_rates(answered_by, self._url) or list_rates(model, self._url))
 
     def learn(self, size: int, usage: Usage) -> None:
-        """A request of this many bytes used these tokens, live or when it was recorded."""
+        """Notes the tokens that a request of this many bytes used, to improve ``guess``."""
         if usage.prompt_tokens is not None and usage.completion_tokens is not None:
             self._calls += 1
             self._bytes += size
@@ -95,7 +95,7 @@ class CostMeter:
         return Usage(prompt_tokens=prompt, completion_tokens=completion)
 
     def charge(self, call: PendingCall, tokens: Tokens, answered_by: str | None) -> float | None:
-        """Returns the cost. If that is unknown, the budget counts the call as a typical one."""
+        """Counts a call against the budget, as a typical one if its cost is unknown."""
         self.learn(call.size, Usage.of(tokens))
         cost = self.cost(tokens, call.model, answered_by)
         likely = tokens or self.guess(call.size).tokens
@@ -127,7 +127,7 @@ class CostMeter:
             self._landed.set()
 
     def _at_most(self, call: PendingCall) -> float:
-        """With a long reply, since a few short ones say little of the next."""
+        """What a call would cost with a long reply."""
         prompt = max(self.guess(call.size).prompt_tokens or 0, call.size // _BYTES_PER_TOKEN)
         completion = int(min(call.token_limit, self._longest))
         usage = Usage(prompt_tokens=prompt, completion_tokens=completion)
@@ -151,11 +151,11 @@ class OutageDetector:
         self._has_served, self._units = True, []
 
     def interrupted(self) -> None:
-        """The failures are not in a row, though nothing shows that the endpoint works."""
+        """Ends the current row of failures, without taking the endpoint to be working."""
         self._units = []
 
     def is_hopeless(self, unit: object, fault: Fault, now: float) -> bool:
-        """After one more attempt in which no live call was answered."""
+        """Counts an attempt that got no live answer, and returns whether to stop the run."""
         if not self._units:
             self._since = now
         self._units.append(unit)

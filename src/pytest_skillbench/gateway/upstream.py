@@ -15,7 +15,7 @@ import truststore
 from yarl import URL
 
 from pytest_skillbench.gateway.dialects import MESSAGES, RESPONSES, STREAM_TYPE, Dialect
-from pytest_skillbench.gateway.protocol import Target
+from pytest_skillbench.gateway.protocol import SHORTEST_TOKEN, Target
 from pytest_skillbench.model.errors import SetupError
 
 MAX_BODY_BYTES = 64 << 20
@@ -42,12 +42,14 @@ _OF_ONE_HOP = re.compile(
 
 
 def end_to_end(headers: Mapping[str, str]) -> dict[str, str]:
-    """With names in lower case, and without those that describe one connection."""
+    """The headers to pass on, in lower case, without those that describe one connection."""
     return {k.lower(): v for k, v in headers.items() if not _OF_ONE_HOP.fullmatch(k.lower())}
 
 
 @dataclass(frozen=True)
 class Outgoing:
+    """A request on its way to the model."""
+
     method: str
     path: str
     """With its query, as it was sent."""
@@ -60,6 +62,8 @@ class Outgoing:
 
 @dataclass(frozen=True)
 class Incoming:
+    """An HTTP answer on its way to the scanner."""
+
     status: int
     body: bytes
     headers: dict[str, str] = field(default_factory=dict)
@@ -69,7 +73,7 @@ class Incoming:
         return self.headers.get("content-type", "").startswith(STREAM_TYPE)
 
     def without(self, key: str) -> "Incoming":
-        """Some providers quote the key that they refuse."""
+        """A copy without the key, which some providers quote when they refuse it."""
         headers = {name: value for name, value in self.headers.items() if key not in value}
         return replace(self, body=self.body.replace(key.encode(), b"***"), headers=headers)
 
@@ -132,10 +136,10 @@ class Upstream:
             raise NoReplyError(f"No reply from {self.host}: {said}", begun=begun) from None
         incoming = Incoming(response.status, bytes(body), end_to_end(response.headers))
         # A local server's key may be an ordinary word, which a model is free to say.
-        return incoming if response.ok and len(key) < 16 else incoming.without(key)
+        return incoming if response.ok and len(key) < SHORTEST_TOKEN else incoming.without(key)
 
     def ping(self, dialect: Dialect) -> Outgoing:
-        """Asks the model for next to nothing. A list of models would prove less: many are open."""
+        """A tiny request that tests the key. A list of models would not: many are open."""
         headers = {"content-type": "application/json"}
         question = [{"role": "user", "content": "ping"}]
         body = {"messages": question, "max_tokens": 1}

@@ -10,9 +10,10 @@ from typing import Annotated
 from pydantic import Field, TypeAdapter
 
 from pytest_skillbench.gateway.faults import Cause
-from pytest_skillbench.gateway.forwarding import SHORTEST_TOKEN, Forwarder
+from pytest_skillbench.gateway.forwarding import Forwarder
 from pytest_skillbench.gateway.ledger import Ledger
 from pytest_skillbench.gateway.protocol import (
+    SHORTEST_TOKEN,
     Admission,
     Admit,
     Begin,
@@ -50,25 +51,29 @@ class Caller:
 
 
 class WorkerServer:
+    """Answers the workers' messages, and decides from each attempt whether the run goes on."""
+
     def __init__(
         self, setup: GatewaySetup, forwarder: Forwarder, cache: RecordingCache | None
     ) -> None:
         self.callers: dict[str, Caller] = {}
         """By stand-in key."""
         self._setup, self._forwarder, self._cache = setup, forwarder, cache
-        self._access, self._pace = forwarder.access, forwarder.pace
+        self._keys, self._pace = forwarder.keys, forwarder.pace
         self._outage = OutageDetector(_OUTAGE_IN_BACKOFFS * setup.backoff_seconds)
         # Once the scanner has used this model, the calls left to go out may be just those that
         # are always refused. Until then, a request that can never work must stop the run.
         self._trust_check = bool(setup.comparable_runs) and not setup.direct
 
     def note_keys(self, caller: Caller, keys: Iterable[str]) -> None:
+        """Remembers keys that a scanner sent, so that they are masked."""
         for key in keys:
             if len(key) >= SHORTEST_TOKEN and key not in caller.keys and key not in self.callers:
                 caller.keys.add(key)
                 self._forwarder.secrets.add(key)
 
     async def attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Serves one worker until it hangs up."""
         caller = Caller()
         try:
             with suppress(ConnectionError, asyncio.CancelledError):
@@ -101,11 +106,11 @@ class WorkerServer:
         # A scan through the gateway takes its turns call by call.
         paced = self._pace.wait if self._setup.direct else self._pace.held_for
         while self._forwarder.stop is None:
-            if wait := await self._access.wait() or paced(time.monotonic()):
+            if wait := await self._keys.wait() or paced(time.monotonic()):
                 await asyncio.sleep(wait)
             elif self._forwarder.stop is None:
-                caller.generation = self._access.generation
-                return Admission(key=self._access.key if self._setup.direct else None)
+                caller.generation = self._keys.generation
+                return Admission(key=self._keys.key if self._setup.direct else None)
         return Admission(stop=self._forwarder.stop, reason=self._forwarder.stop_code)
 
     async def _end(self, caller: Caller, end: End) -> CallReport:
@@ -129,11 +134,11 @@ class WorkerServer:
             again=again,
             stop=self._forwarder.stop,
             keys=tuple(caller.keys),
-            to_carry=self._news(ledger),
+            to_carry=self._recordings_to_carry(ledger),
         )
 
-    def _news(self, ledger: Ledger) -> tuple[str, ...]:
-        """All that is new on this machine, so that a reply that came late goes along too."""
+    def _recordings_to_carry(self, ledger: Ledger) -> tuple[str, ...]:
+        """This machine's new recordings, for a worker to carry to the run's database."""
         if self._cache is None or ledger.begin.carried is None:
             return ()
         return self._cache.recordings.take_news()
@@ -148,10 +153,10 @@ class WorkerServer:
         self._trust_check = True
         if self._setup.target is None or self._setup.target.check is None:
             self._outage.interrupted()
-            self._access.interrupted()
+            self._keys.interrupted()
 
     async def _is_always_refused(self, ledger: Ledger, result: Result) -> bool:
-        """With no check, only a unit's past tells its refusal from a dead key or endpoint."""
+        """True if this unit was refused before too, and no check can vouch for the key."""
         cache, subject, target = self._cache, ledger.begin.subject, self._setup.target
         if not (cache and subject and target and isinstance(result, Failed)) or target.check:
             return False
@@ -169,7 +174,7 @@ class WorkerServer:
         ):
             # One token may slip through a rate limit that no real call does.
             trusted = self._trust_check and fault.cause is not Cause.THROTTLED
-            if trusted and await self._access.passes_check():
+            if trusted and await self._keys.passes_check():
                 self._outage.served()
             else:
                 self._forwarder.halt(f"{self._forwarder.host} fails every call. ({fault.words})")
@@ -181,17 +186,17 @@ class WorkerServer:
         reason = result.reason if isinstance(result, Failed) else None
         if isinstance(result, Failed) and result.outcome is Outcome.AUTH_FAILED:
             if self._setup.direct:
-                return await self._access.scan_refused(caller.generation, refusals)
+                return await self._keys.scan_refused(caller.generation, refusals)
             if reason == Cause.NO_CREDIT:
                 return False
             # Its calls have tried a new key already.
-            return await self._access.scan_refused(
-                self._access.generation, refusals + 1, result.message, trust_check=self._trust_check
+            return await self._keys.scan_refused(
+                self._keys.generation, refusals + 1, result.message, trust_check=self._trust_check
             )
         if ledger.reached_the_model:
-            self._access.scan_served()
+            self._keys.scan_served()
         elif self._setup.direct and result.outcome in (Outcome.SCORED, Outcome.DEGRADED):
-            self._access.scan_served()
+            self._keys.scan_served()
             if reason in (Cause.THROTTLED, Cause.UNAVAILABLE):
                 self._pace.slow_down(time.monotonic())
             else:

@@ -36,6 +36,7 @@ def digest_of(value: object) -> str:
 def describe(
     name: str, adapter: str, profile: Profile, build: Build, endpoint: Endpoint | None, root: Path
 ) -> tuple[ScannerInfo, Sources]:
+    """The scanner's record, with its fingerprint, and the files to check during a run."""
     hidden = (*profile.secrets, *(endpoint.key_variables if endpoint else ()))
     environment = profile.environment()
     variables = _variables(profile, environment, hidden)
@@ -99,6 +100,7 @@ def describe(
 def _variables(
     profile: Profile, environment: dict[str, str], hidden: tuple[str, ...]
 ) -> dict[str, str]:
+    """The environment variables that may change a verdict, by "$NAME". No secret is among them."""
     listed = profile.watched_variables() | set(profile.env)
     own = {name for name in environment if name.startswith(profile.variable_prefixes)}
     deciding = listed | {n for n in own if not _IRRELEVANT.fullmatch(n)}
@@ -124,7 +126,7 @@ def _further_inputs(
 
 
 def _files_in(variables: dict[str, str], profile: Profile) -> dict[str, Path]:
-    """Those that the scanner's own variables name."""
+    """The files that the scanner's own variables name."""
     return {
         name: Path(value)
         for name, value in variables.items()
@@ -135,7 +137,7 @@ def _files_in(variables: dict[str, str], profile: Profile) -> dict[str, Path]:
 
 
 def _content(key: str, sources: Sources) -> str:
-    """Stands for a path, which would differ between machines."""
+    """A digest of the files that a key names, in place of a path that differs by machine."""
     own = {name: each for name, each in sources.digests.items() if name.partition("/")[0] == key}
     return f"sha256:{digest_of(own)}"
 
@@ -145,7 +147,7 @@ def _is_ours(kind: type) -> bool:
 
 
 def _added_adapter(profile: Profile) -> Iterator[CoveredPath]:
-    """Another package's adapter declares no version, so its code counts."""
+    """The source files of an adapter from another package, which declares no version."""
     for kind in type(profile).__mro__:
         if issubclass(kind, Profile) and not _is_ours(kind):
             path = Path(inspect.getfile(kind))
@@ -153,14 +155,14 @@ def _added_adapter(profile: Profile) -> Iterator[CoveredPath]:
 
 
 def _without_defaults(settings: dict[str, Any], profile: Profile) -> dict[str, Any]:
-    """So that a release which adds a key keeps the fingerprints of those who do not use it."""
+    """The settings that differ from their defaults, so that a new key changes no fingerprint."""
     ours: Any = next(kind for kind in type(profile).__mro__ if _is_ours(kind))
     defaults = {key: field.default for key, field in ours.model_fields.items()}
     return {key: value for key, value in settings.items() if value != defaults.get(key)}
 
 
 def _place(launcher: Path, root: Path) -> str:
-    """Two copies of one launcher may start different code, so its place counts."""
+    """A launcher's path from the rootdir. Two copies of one may start different code."""
     return os.path.relpath(launcher.resolve(), root.resolve())
 
 

@@ -65,7 +65,7 @@ class Package:
 
 
 def find_program(name: str, rootdir: Path, environment: dict[str, str]) -> str | None:
-    """Links stay unresolved: a virtual environment's python is one."""
+    """A program's absolute path. Links are kept, since a virtual environment's python is one."""
     if "/" in name:
         return shutil.which(os.path.abspath(rootdir / os.path.expanduser(name)))
     # Our own environment comes last, for a pytest that is run without activating it.
@@ -77,7 +77,7 @@ def find_program(name: str, rootdir: Path, environment: dict[str, str]) -> str |
 def find_package(
     package: Package, python: str | None, rootdir: Path, environment: dict[str, str]
 ) -> Build:
-    """The first of its ``code`` is the package itself."""
+    """Finds an interpreter that has the package, which is the first of the build's ``code``."""
     if python is None:
         candidates = list(_interpreters_behind(package.script))
         # Asking an interpreter takes a tenth of a second, so skip ours where it cannot have it.
@@ -137,7 +137,7 @@ def find_command(command: Sequence[str], rootdir: Path, environment: dict[str, s
 def ask_version(
     command: Sequence[str], rootdir: Path, environment: dict[str, str], secrets: Secrets
 ) -> str:
-    """The line of its output that holds a version number, or else the first."""
+    """Runs ``version_command``, and returns the version in its output or else its first line."""
     if (program := find_program(command[0], rootdir, environment)) is None:
         raise ScannerMissingError(f"version_command: there is no program {command[0]!r}.")
     try:

@@ -61,6 +61,8 @@ Url = Annotated[str, AfterValidator(checked_url)]
 
 
 class ModelProfile(Profile):
+    """A profile with the keys that choose a model, its address and its key."""
+
     own_variables: ClassVar[dict[str, tuple[str, ...]]] = {}
     """The scanner's own variables for provider, model, base_url and key. The profile wins."""
     own_providers: ClassVar[str] = ""
@@ -128,7 +130,7 @@ class ModelProfile(Profile):
         return self._routed.base_url if self._routed else None
 
     def given_url(self) -> str | None:
-        """For a scanner with no provider: from its table, or from the variable that it reads."""
+        """The model's address for a scanner with no provider, from its table or its variable."""
         if self.base_url or self.base_url_variable is None:
             return self.base_url
         if url := self._variable(self.base_url_variable):
@@ -139,6 +141,7 @@ class ModelProfile(Profile):
         )
 
     def full_endpoint(self) -> Endpoint:
+        """Works out provider, model, address and key from the table and the environment."""
         if self._routed is not None:
             return self._routed
         if self.takes_base_url and self.base_url_variable:
@@ -163,7 +166,7 @@ class ModelProfile(Profile):
         return Endpoint(provider, model, url, sources, command, self.key_target(provider))
 
     def _own_set_up(self, provider: str) -> Endpoint:
-        """For a provider that the gateway cannot follow. Raises SetupError."""
+        """The endpoint of a provider that only the scanner can reach. Raises SetupError."""
         unknown = f"unknown provider {provider!r}. {suggestion(provider, PROVIDERS)}"
         if not self.own_providers:
             raise SetupError(unknown)
@@ -181,7 +184,7 @@ class ModelProfile(Profile):
         return Endpoint(provider, self._chosen("model"), None, (), None, None, why)
 
     def _check_all_are_openais(self, model: str) -> None:
-        """The scanner may have further models, for single steps, which share the address."""
+        """Raises SetupError if any of the scanner's models, bound for OpenAI, is another's."""
         foreign = [model] * ("/" in model) + [
             f"{name}={value}"
             for name, value in (os.environ | self.env).items()
@@ -198,9 +201,10 @@ class ModelProfile(Profile):
             )
 
     def _provider_and_model(self) -> tuple[str, str | None]:
-        """A prefix, as in ollama/llama3, chooses the provider where nothing else does.
+        """The provider and the model's name.
 
-        Otherwise it is a part of the name, as in openai/gpt-oss-120b at NVIDIA or OpenRouter.
+        A prefix, as in ollama/llama3, chooses the provider where nothing else does. Otherwise it
+        is a part of the name, as in openai/gpt-oss-120b at NVIDIA or OpenRouter.
         """
         named = self.provider or self.own_provider()
         provider = provider_named(named or "openai")

@@ -124,13 +124,13 @@ class ScannerProcess:
         return reply
 
     def start_as_parent(self, listener: socket.socket) -> None:
-        """Returns at once. If it fails, each owner spawns a process and learns why from that."""
+        """Starts a parent for workers to fork from, without waiting. If it fails, they spawn."""
         self._attach(self._spawn(), listener)
         with suppress(ConnectionError):
             wire.send(self._channel.connection, self._launch_message())
 
     def ask(self, request: Message, until: float) -> Message:
-        """After CrashError, TimeoutError or CancelledError, only ``end`` is of use."""
+        """Sends a request and returns the reply. If it raises, only ``end`` is of use."""
         self._log = b""
         channel = self._channel.connection
         try:
@@ -145,7 +145,7 @@ class ScannerProcess:
 
     @property
     def alive(self) -> bool:
-        """An idle server says nothing, so a readable channel means that it has gone."""
+        """True if the server still runs. An idle one says nothing, so any input is its end."""
         if self._lifeline is None:
             return False
         try:
@@ -171,7 +171,7 @@ class ScannerProcess:
                 cleanup.remove(os.path.join(self._scratch, name))
 
     def end(self) -> None:
-        """Returns when no process of the scanner's is left."""
+        """Ends all of the scanner's processes, waits for them, and removes its scratch folder."""
         if self._lifeline is None:
             return
         lifeline, self._lifeline = self._lifeline, None
@@ -310,7 +310,7 @@ def _end_of(text: str | None, secrets: Secrets) -> str | None:
 
 @dataclass
 class OutputRelay:
-    """Someone who watches a scan, and answers the scanner's debugger.
+    """Shows a scan's output as it comes, and passes typed lines to the scanner's debugger.
 
     The scanner never gets the terminal. What it prints and reads passes through here, so it is
     masked and escaped, and it crosses the wall of a sandbox as any other message does.

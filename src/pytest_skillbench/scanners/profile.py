@@ -48,7 +48,7 @@ def _variable_name(name: str) -> str:
 
 
 def _no_secrets(variables: dict[str, str]) -> dict[str, str]:
-    """An empty value is none: it keeps the user's own from the scanner."""
+    """Refuses a secret in ``env``. An empty value is allowed, to hide the user's own."""
     for name in filter(variables.get, filter(is_secret_name, variables)):
         raise ValueError(f"{name} is a secret. Set it in the environment, not in this file")
     return variables
@@ -81,6 +81,8 @@ class ModelCalls:
 
 
 class Profile(Settings):
+    """The keys that every scanner's table has. Each adapter is a subclass."""
+
     adapter_version: ClassVar[int]
     """Part of the fingerprint. Raise it when a change to the adapter's way of calling its scanner
     or of reading its reports could change a scored scan. That discards every stored scan."""
@@ -111,14 +113,14 @@ class Profile(Settings):
         return self
 
     def locate(self, rootdir: Path) -> Build:
-        """Raises ScannerMissingError."""
+        """Finds the scanner's code and version. Raises ScannerMissingError."""
         raise NotImplementedError
 
     def report_reader(self) -> ReportReader:
         raise NotImplementedError
 
     def endpoint(self) -> Endpoint | None:
-        """None if the profile uses neither a model nor a key."""
+        """Where its model calls go. None if the profile uses neither a model nor a key."""
         return None
 
     def uploads_to(self, endpoint: Endpoint | None) -> str | None:
@@ -140,7 +142,7 @@ class Profile(Settings):
         return 0
 
     def masker(self, endpoint: Endpoint | None) -> Secrets:
-        """Knows the scanner's secret variables, and any secret that was typed into its table."""
+        """A masker for the scanner's secret variables, and any secret typed into its table."""
         secrets = Secrets((*self.secrets, *(endpoint.key_variables if endpoint else ())))
         for key, value in self:
             if key in ("command", "credential_command", "version_command") and value:
@@ -159,7 +161,7 @@ class Profile(Settings):
         return {each.strip("${}") for each in self.watch if each.startswith("$")}
 
     def options(self, rootdir: Path) -> Message:
-        """For the driver."""
+        """What the driver's ``start`` is given."""
         return {}
 
     def files(self, rootdir: Path) -> dict[str, Path]:
@@ -171,10 +173,11 @@ class Profile(Settings):
         return ()
 
     def has_score(self) -> bool | None:
-        """None where only the scanner's output can tell."""
+        """Whether the scanner gives scores. None where only its output can tell."""
         return self.gives_score
 
     def shares_parent(self) -> bool:
+        """Whether workers may fork it from one process that has it loaded."""
         return False
 
     def declares_inputs(self) -> bool:
@@ -186,7 +189,7 @@ class Profile(Settings):
         return "none"
 
     def environment(self) -> dict[str, str]:
-        """The scanner's, but for its key."""
+        """The scanner's environment variables, without its key."""
         variables = {k: v for k, v in os.environ.items() if not _WITHHELD.fullmatch(k)}
         if search := variables.get("PYTHONPATH"):  # the scanner has another working directory
             folders = filter(None, search.split(os.pathsep))
@@ -205,6 +208,6 @@ def resolve(path: str, rootdir: Path) -> Path:
 
 
 def without(variables: dict[str, str], pattern: str) -> dict[str, str]:
-    """Drops those that match, and all secrets: a built-in scanner is given only its own key."""
+    """The variables, less those that match and all secrets: a built-in gets only its own key."""
     unwanted = re.compile(pattern).fullmatch
     return {k: v for k, v in variables.items() if not (unwanted(k) or is_secret_name(k))}

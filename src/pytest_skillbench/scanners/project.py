@@ -24,6 +24,7 @@ _LOCK_FILES = (
     *("requirements.txt", "package-lock.json", "pnpm-lock.yaml", "yarn.lock", "bun.lock"),
     *("deno.lock", "Cargo.lock", "go.sum", "Gemfile.lock", "composer.lock"),
 )
+_SYSTEM_FOLDERS = ("/dev/shm", "/etc", "/proc", "/run", "/sys", "/tmp", "/usr/bin", "/var/tmp")
 # These choose the libraries of the program that they start.
 _PACKAGE_RUNNER = re.compile(
     "uv|poetry|pdm|pipenv|hatch|pixi|np[mx]|pnpm|yarn|bunx?|deno|cargo|go|bundle|make|just"
@@ -46,7 +47,8 @@ def lock_files(build: Build, rootdir: Path) -> Iterator[Path]:
 
 def given_files(arguments: Sequence[str], rootdir: Path) -> Iterator[Path]:
     """The files and folders that arguments name, as in ``--rules FILE`` or ``RULES=FILE``."""
-    wide = [it.resolve() for it in (rootdir, Path.home(), Path(tempfile.gettempdir()))]
+    shared = (rootdir, Path.home(), tempfile.gettempdir(), *_SYSTEM_FOLDERS)
+    wide = [Path(it).resolve() for it in shared]
     for before, argument in zip(["", *arguments], arguments, strict=False):
         option, equals, value = argument.partition("=")
         if not equals or " " in option:

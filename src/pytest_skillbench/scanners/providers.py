@@ -88,7 +88,7 @@ class Endpoint:
 
 
 def provider_named(name: str) -> str:
-    """In our spelling. It need not be one that we know."""
+    """A provider's name in our spelling. It need not be one that we know."""
     name = name.lower().replace("_", "-")
     return _ALIASES.get(name, name)
 

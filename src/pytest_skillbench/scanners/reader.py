@@ -96,7 +96,7 @@ def load_json(report: str) -> Any:
 
 
 def load_json_lines(report: str) -> list[Any]:
-    """One object on each line. No line at all is an empty list."""
+    """The JSON object on each line. No line at all gives an empty list."""
     lines = report.removeprefix("\ufeff").split("\n")
     objects = [load_json(line) for line in lines if line.strip()]
     if not all(isinstance(each, dict) for each in objects):
@@ -137,7 +137,7 @@ def count(value: Any) -> int | None:
 
 
 def total(counts: Iterable[int | None]) -> int | None:
-    """Unknown if any part is, or if there is no part."""
+    """The sum, or None if any part is unknown or there is no part."""
     parts = list(counts)
     known = [part for part in parts if part is not None]
     return count(sum(known)) if parts and len(known) == len(parts) else None
@@ -157,7 +157,7 @@ def finding(
 
 
 def with_category(message: Any, category: Any) -> str | None:
-    """A finding has no field for its category, and answer files may name that."""
+    """A finding's message with its category added, since answer files may name that."""
     words, kind = text(message), text(category)
     if words and kind and kind.casefold() not in words.casefold():
         return f"{words} ({kind})"
@@ -178,20 +178,20 @@ def complains(log: str) -> bool:
 
 
 def last_lines(log: str, lines: int = 3) -> str:
-    """Whole lines only: a secret that is cut in two can no longer be masked."""
+    """The end of a log, in whole lines: a secret that is cut in two cannot be masked."""
     return " ".join(line.strip() for line in log.strip().rsplit("\n", lines)[-lines:])
 
 
 @dataclass(frozen=True)
 class ReportReader:
-    """A subclass gives ``parse``, and the methods after it where its scanner needs them."""
+    """Turns a scanner's replies into scans. A subclass gives ``parse``, and more if need be."""
 
     risks: Mapping[str, tuple[str, ...]]
     """Risk labels, by a glob pattern of rules."""
     uses_model: bool = False
 
     def interpret(self, reply: Message) -> Scan:
-        """The driver's reply to a request for a scan."""
+        """The scan for a driver's reply, whether the scanner answered or raised."""
         if "raised" not in reply:
             return self.read_reply(reply)
         if reply["raised"] == OutputTooLargeError.__name__:
@@ -200,7 +200,7 @@ class ReportReader:
         return Scan(result=self.explain(reply["raised"], reply["message"]))
 
     def read(self, report: str) -> Scan:
-        """Any text gives a scan."""
+        """The scan for any text. One that is no report gives a failed scan."""
         try:
             scan = self.parse(report)
         except ReportError as error:
@@ -209,11 +209,11 @@ class ReportReader:
         return self._with_risks(scan).model_copy(update={"report": storable(report) or None})
 
     def parse(self, report: str) -> Scan:
-        """Raises ReportError."""
+        """Reads a report in this scanner's format. Raises ReportError."""
         raise NotImplementedError
 
     def read_reply(self, reply: Message) -> Scan:
-        """For a driver that sends more than the report, such as an exit code and a log."""
+        """Reads the report in a reply. Override it to read an exit code or a log too."""
         return self.read(reply["report"])
 
     def explain(self, exception: str, message: str) -> Failed:
@@ -238,7 +238,7 @@ class ReportReader:
 
 
 def _plain_text_message(report: str, error: ReportError) -> str | None:
-    """Plain words in place of a report, such as "Error: no key", say more than a parser can."""
+    """A message that quotes plain words given in place of a report, such as "Error: no key"."""
     if error.reason != "unreadable_report" or len(report) > _MAX_QUOTED:
         return None
     if report.lstrip("\ufeff \t\r\n").startswith(("{", "[")):
@@ -247,7 +247,7 @@ def _plain_text_message(report: str, error: ReportError) -> str | None:
 
 
 def overruled(scan: Scan, failed: Failed | None) -> Scan:
-    """Keeps what the scanner said, which is then stored and never scored."""
+    """The scan with ``failed``, if any, as its result. What the scanner said is kept."""
     if failed is None:
         return scan
     return scan.model_copy(update={"result": failed.model_copy(update={"said": scan.result.said})})
@@ -267,7 +267,7 @@ def read_contract(document: Any) -> Scan:
 
 
 def check_outcome(document: Any) -> None:
-    """An outcome that we do not know may be a failure, so a verdict beside it does not count."""
+    """Raises ReportError for an unknown outcome, which may be a failure."""
     if dig(document, "outcome") not in (None, Outcome.SCORED):
         raise unknown_shape(f"a known outcome ({', '.join(_FAILURES)})")
 
@@ -299,7 +299,7 @@ def worst(words: Iterable[Any], meanings: Mapping[str, Label]) -> tuple[Label, s
 
 
 def read_findings(value: Any) -> tuple[Finding, ...]:
-    """An odd finding keeps what can be read of it."""
+    """The findings in a report. An odd one keeps what can be read of it."""
     keys = ("rule", "severity", "file", "line", "message")
     entries = [value] if isinstance(value, dict) else items(value)[:MAX_FINDINGS]
     objects = ({"message": each} if isinstance(each, str) else each for each in entries)

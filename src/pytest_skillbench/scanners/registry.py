@@ -74,6 +74,8 @@ def list_scanners(rootdir: Path) -> list[ScannerStatus]:
 
 
 class _Catalogue:
+    """All the scanners that can be named in one rootdir."""
+
     def __init__(self, rootdir: Path) -> None:
         self._rootdir = rootdir.absolute()
         self._file = self._rootdir / CONFIG_NAME
@@ -96,7 +98,7 @@ class _Catalogue:
         return ScannerStatus(name, version)
 
     def is_ready(self, name: str) -> bool:
-        """Rules out a profile with no model before the slower search for its scanner."""
+        """True if it could run here. A missing model is seen before the slower search."""
         try:
             self.profile(name)[1].endpoint()
         except SetupError:
@@ -179,7 +181,7 @@ class _Catalogue:
 
 
 def _extended(inherited: Table, table: Table) -> Table:
-    """Variables add up, and a new source of verdicts takes the place of the old."""
+    """A table on top of the one it extends. ``env`` adds up; a source of verdicts replaces."""
     merged = inherited | table
     if isinstance(inherited.get("env"), dict) and isinstance(table.get("env"), dict):
         merged["env"] = inherited["env"] | table["env"]

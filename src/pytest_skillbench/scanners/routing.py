@@ -18,12 +18,17 @@ from urllib.request import getproxies
 from filelock import FileLock
 
 from pytest_skillbench.gateway.client import GatewayClient, running_gateway
-from pytest_skillbench.gateway.protocol import GatewayAddress, GatewaySetup, KeySource, Target
+from pytest_skillbench.gateway.protocol import (
+    SHORTEST_TOKEN,
+    GatewayAddress,
+    GatewaySetup,
+    KeySource,
+    Target,
+)
 from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import RunInfo
 from pytest_skillbench.model.scan import ScannerInfo
-from pytest_skillbench.model.secrets import MIN_SECRET_LENGTH
 from pytest_skillbench.model.sockets import connect
 from pytest_skillbench.scanners.locate import find_program
 from pytest_skillbench.scanners.model_profile import ModelProfile
@@ -55,6 +60,7 @@ class CallTerms:
     """The runs of the same scanner and model, whose calls this one can be expected to repeat."""
 
     def after(self, earlier: Sequence[RunInfo], scanner: ScannerInfo) -> Self:
+        """These terms, with what the database's earlier runs say of their recordings."""
         own = scanner.name, scanner.settings.get("model")
         return dataclasses.replace(
             self,
@@ -94,15 +100,14 @@ def launch_of(
 
 
 def _for_the_gateway(environment: dict[str, str], endpoint: Endpoint) -> dict[str, str]:
-    """Without the real key under any name, and with no proxy in the way."""
+    """The environment without the real key under any name, and with no proxy for loopback."""
     keys = [os.environ.get(name, "").strip() for name in endpoint.key_variables]
-    keys = [key for key in keys if len(key) >= MIN_SECRET_LENGTH]
+    # A local server's key may be a plain word, such as "ollama", which PATH is free to hold.
+    keys = [key for key in keys if len(key) >= SHORTEST_TOKEN]
     kept = {
         name: value
         for name, value in environment.items()
-        # A local server's key may be a plain word, such as "ollama", which PATH is free to hold.
-        if name not in endpoint.key_variables
-        and not any(key in value for key in keys if len(key) >= 16)
+        if name not in endpoint.key_variables and not any(key in value for key in keys)
     }
     if getproxies() or any(name.lower().endswith("_proxy") for name in kept):
         hosts = kept.get("no_proxy") or kept.get("NO_PROXY")
@@ -177,9 +182,8 @@ def _keys(scanner: Scanner, endpoint: Endpoint, interactive: bool) -> KeySource:
         return KeySource(
             name=variable or "the scanner", variable=variable, pause_seconds=pause or 0
         )
-    environment = Profile.environment(
-        scanner.profile
-    )  # a login tool needs what a scanner is denied
+    # A login tool needs the variables that a scanner is denied.
+    environment = Profile.environment(scanner.profile)
     program = find_program(command[0], scanner.rootdir, environment) or command[0]
     return KeySource(
         name="AWS" if endpoint.provider == "bedrock" else "credential_command",
@@ -192,7 +196,7 @@ def _keys(scanner: Scanner, endpoint: Endpoint, interactive: bool) -> KeySource:
 
 
 def machine_gateway(scanner: Scanner, terms: CallTerms, notify: Notify) -> GatewayAddress | None:
-    """For workers away from the controller: the first on each machine starts one for them all.
+    """The gateway of a machine away from the controller. The first worker there starts it.
 
     It lasts as long as that worker's process, which xdist keeps until every worker has finished.
     """

@@ -98,7 +98,7 @@ class _Descriptors:
         return next(found, (component or self._driver, indexed))
 
     def level(self, reference: Any, invocation: int | None) -> str:
-        """For a result or a notification that gives none itself (3.27.10, 3.58.6)."""
+        """The level of a result or a notification that gives none itself (3.27.10, 3.58.6)."""
         overridden = self._overrides.get((invocation or 0, self._identity(reference)))
         usual = text(dig(self.find(reference)[1], "defaultConfiguration", "level"))
         return (invocation is not None and overridden) or usual or "warning"
@@ -109,7 +109,7 @@ class _Descriptors:
 
 
 def _check_finished(run: Any) -> None:
-    """Appendix I lists the signs that results are incomplete."""
+    """Raises ReportError at any of Appendix I's signs that the results are incomplete."""
     if problem := next(_problems(run), None):
         raise ReportError("scanner_failed", f"The report says that the scanner failed. {problem}")
     elsewhere = dig(run, "externalPropertyFileReferences")
@@ -145,7 +145,7 @@ def _stands(result: Any) -> bool:
 
 
 def _invocation(run: Any, result: Any) -> int | None:
-    """The index of the one that found the result (3.48.6)."""
+    """The index of the invocation that found the result (3.48.6)."""
     index = count(dig(result, "provenance", "invocationIndex"))
     return 0 if index is None and len(items(run.get("invocations"))) == 1 else index
 
@@ -159,7 +159,7 @@ def _place(run: Any, result: Any) -> tuple[str | None, Any]:
 
 
 def _message(message: Any, component: Any, descriptor: Any) -> str | None:
-    """Its text may be kept with the rule, and have placeholders (3.11.5, 3.11.7)."""
+    """A message's text, perhaps from its rule, with placeholders filled (3.11.5, 3.11.7)."""
     key = text(dig(message, "id")) or ""
     template = text(
         dig(message, "text")
@@ -180,6 +180,6 @@ def _message(message: Any, component: Any, descriptor: Any) -> str | None:
 
 
 def _at(entries: list[Any], index: Any) -> Any:
-    """An index of -1 means that none is known."""
+    """The entry at an index, or None. SARIF writes -1 for an unknown index."""
     position = count(index)
     return entries[position] if position is not None and position < len(entries) else None

@@ -70,7 +70,7 @@ class Scanner:
 def storable_scan(
     scan: Scan, attempts: Sequence[Scan], price: Price | None, secrets: Secrets, staged: str = ""
 ) -> Scan:
-    """With the effort of all the attempts, and without secrets or the ``staged`` folder's path."""
+    """The scan with all attempts' effort, and without secrets or the ``staged`` folder's path."""
     calls = tuple(call for each in attempts for call in each.calls)
     effort = _total_effort(attempts, price)
     if any(each.effort.live_calls is not None for each in attempts):
@@ -81,26 +81,27 @@ def storable_scan(
     return scan.model_copy(update={"calls": calls}) if calls else scan
 
 
-def with_call_report(scan: Scan, tally: CallReport) -> Scan:
+def with_call_report(scan: Scan, report: CallReport) -> Scan:
     """One attempt, with its tokens from the wire, and with any failure that the scanner hid."""
-    paid = [call for call in tally.calls if call.served in (Served.LIVE, Served.FAILED)]
+    paid = [call for call in report.calls if call.served in (Served.LIVE, Served.FAILED)]
     usage = reduce(Usage.plus, paid, Usage(prompt_tokens=0, completion_tokens=0))
-    counts = (usage if tally.metered else Usage()).model_dump()
+    counts = (usage if report.metered else Usage()).model_dump()
     # It may have its own way to a model, or read a reply that we cannot. But it would count a
     # replayed call as paid for, and know nothing of a try that failed.
-    saw_all = all(call.served is Served.LIVE and call.tries == 1 for call in tally.calls)
+    saw_all = all(call.served is Served.LIVE and call.tries == 1 for call in report.calls)
     knows_more = (scan.effort.prompt_tokens or 0) > (usage.prompt_tokens or 0)
-    if saw_all and knows_more and not (tally.calls and tally.metered):
+    if saw_all and knows_more and not (report.calls and report.metered):
         counts = {}
-    counts |= {"live_calls": len(paid), "unmatched_calls": tally.unmatched}
+    counts |= {"live_calls": len(paid), "unmatched_calls": report.unmatched}
     effort = scan.effort.model_copy(update=counts)
-    result = tally.failure or scan.result
-    return scan.model_copy(update={"result": result, "effort": effort, "calls": tally.calls})
+    result = report.failure or scan.result
+    return scan.model_copy(update={"result": result, "effort": effort, "calls": report.calls})
 
 
 def _of_calls(
     calls: Sequence[Call], last_attempt: Sequence[Call], seconds: float | None
 ) -> dict[str, object]:
+    """The fields of a scan's effort that count and price its calls."""
     live, replayed, missing = (
         [call for call in calls if call.served is served]
         for served in (Served.LIVE, Served.REPLAYED, Served.MISSING)
@@ -130,7 +131,7 @@ def _sum(costs: Sequence[float | None]) -> float | None:
 
 
 def _cost(attempt: Scan, price: Price | None) -> float | None:
-    """Call by call if its tokens are the gateway's, since each may have a price of its own."""
+    """What one attempt cost: call by call where the gateway counted them, else by its totals."""
     effort, counted = attempt.effort, [it for it in attempt.calls if it.tries and it.tokens]
     is_priced = counted or any(call.cost is not None for call in attempt.calls)
     if is_priced and effort.prompt_tokens == sum(call.prompt_tokens or 0 for call in counted):
@@ -140,7 +141,7 @@ def _cost(attempt: Scan, price: Price | None) -> float | None:
 
 
 def _total_effort(attempts: Sequence[Scan], price: Price | None) -> Effort:
-    """One attempt of unknown usage makes the sum unknown, unless the model never served it."""
+    """The sum over all attempts. It is unknown if one that the model served is unknown."""
     served = [each for each in attempts if not _was_never_served(each)]
     billed, costs = [each.effort for each in served], [_cost(each, price) for each in served]
     prompt = total(each.prompt_tokens for each in billed)

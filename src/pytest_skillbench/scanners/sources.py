@@ -54,7 +54,7 @@ class CoveredPath:
 
 
 def watched(pattern: str, rootdir: Path) -> CoveredPath:
-    """One entry of ``watch``."""
+    """The files that one entry of ``watch`` covers. Raises SetupError if there are none."""
     parts = Path(os.path.expanduser(pattern)).parts
     fixed = next((i for i, part in enumerate(parts) if glob.has_magic(part)), len(parts))
     base, rest = rootdir.joinpath(*parts[:fixed]), "/".join(parts[fixed:])
@@ -83,7 +83,7 @@ def is_installed(path: Path) -> bool:
 
 
 class Sources:
-    """Reads the files once. After that, ``changed`` costs one stat for each file and folder."""
+    """The digests of a scanner's files. ``changed`` costs one stat for each file and folder."""
 
     def __init__(self, sources: Iterable[CoveredPath], ignored: Iterable[Path] = ()) -> None:
         self.listed = tuple(dict.fromkeys(sources))
@@ -124,10 +124,10 @@ class Sources:
         return self._changed
 
     def drop_stale_bytecode(self, prefix: str | None) -> None:
-        """Python trusts bytecode whose source has the same size and time, even after an edit.
+        """Deletes bytecode that is older than the last change to its source.
 
-        No program can set the time of a file's last change, so bytecode from after that is sound.
-        ``prefix`` is the scanner's PYTHONPYCACHEPREFIX.
+        Python would trust it if an edit kept the source's size and time of writing. No program
+        can set the time of a last change. ``prefix`` is the scanner's PYTHONPYCACHEPREFIX.
         """
         edited: dict[str, dict[str, int]] = {}
         for path, (stamp, _, _) in self._known.items():
@@ -176,6 +176,8 @@ class Sources:
 
 
 class _Walk:
+    """Lists the files under covered paths, without caches and the benchmark's own output."""
+
     def __init__(self, ignored: frozenset[str] = frozenset()) -> None:
         self._ignored = ignored
         self.folders: dict[str, Stamp | None] = {}
@@ -246,7 +248,7 @@ class _Walk:
 
 
 def is_our_output(path: str) -> bool:
-    """Goes by what a file is, so the reports of earlier runs are known whatever their names."""
+    """True for a database, a journal or a report of ours, whatever its name."""
     folder, name = os.path.split(path)
     # Checked first: to open and close a database would drop the lock that this process has on it.
     if os.path.isdir(path.removesuffix(".wal") + _JOURNALS) or folder.endswith(_JOURNALS):

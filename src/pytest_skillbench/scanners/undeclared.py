@@ -93,6 +93,7 @@ def mentioned_inputs(scanner: Scanner, only: Iterable[Path] | None = None) -> Me
 
 
 def with_undeclared_inputs(scanner: Scanner) -> Scanner:
+    """The scanner with a digest of what it may read beyond its fingerprint."""
     update = {"surroundings": _undeclared_digest(scanner)}
     return replace(scanner, info=scanner.info.model_copy(update=update))
 
@@ -140,7 +141,7 @@ def _text(file: Path) -> str:
 
 
 def _words(file: Path, text: str) -> tuple[set[str], set[str]]:
-    """Those that may name a file or a variable, and those that may name a program to start.
+    """The words that may name a file or a variable, and those that may name a program.
 
     In Python and JavaScript these are strings. Elsewhere any word may be either.
     """
@@ -185,7 +186,7 @@ def _files(path: Path) -> list[Path]:
 
 
 def _content(file: Path) -> str | None:
-    """None for what is no input. A large file, such as a model, is known by its size."""
+    """A file's digest, or its size if it is large. None for a file that is no input."""
     if not os.path.lexists(file):
         return "gone"
     with suppress(OSError):

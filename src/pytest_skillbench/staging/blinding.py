@@ -77,7 +77,7 @@ def link_to_nowhere(name: str, target: str) -> str:
 
 
 def without_lines(data: bytes, patterns: Sequence[str]) -> bytes:
-    """The whole line goes: a blank one before the front matter would still tell the label."""
+    """The data without the lines that match. A blank left behind would still tell the label."""
     present = [it for it in patterns if all(part in data for part in it.encode().split(b"*"))]
     if not present:
         return data
@@ -95,7 +95,7 @@ def answer_matcher(hide: Sequence[str | HiddenLine]) -> Callable[[str], bool]:
 
 @cache
 def _matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
-    """Matches a file, or any folder above it, in any letter case."""
+    """A test of whether a file, or any folder above it, matches a pattern in any letter case."""
     globs = [p.replace("\\", "/").removeprefix("./").rstrip("/") for p in patterns]
     globs = [it.removeprefix("**/") for it in globs]
 

@@ -29,7 +29,7 @@ class Staged:
 
 
 def digest_of(tree: Tree) -> str:
-    """Covers every name, byte, link, empty folder and executable bit that staging would write.
+    """A digest of every name, byte, link, empty folder and executable bit of the staged unit.
 
     Raises ``RejectedError`` if a file only stands in for content that was not fetched.
     """
@@ -38,6 +38,7 @@ def digest_of(tree: Tree) -> str:
 
 @contextmanager
 def staged(tree: Tree, workspace: Path) -> Iterator[Staged]:
+    """Copies a unit into the workspace, and removes the copy afterwards."""
     # A new parent each time, in case the scanner remembers anything by path.
     parent = f"{workspace}/{os.urandom(4).hex()}"
     folder = f"{parent}/{tree.name}"
@@ -111,7 +112,7 @@ def _digest(tree: Tree, read: Callable[[Member], Iterator[bytes]]) -> str:
 
 @contextmanager
 def workspace() -> Iterator[Path]:
-    """A resolved path, since SkillSpector refuses one with a link in it."""
+    """A private temporary folder. Its path has no link in it, which SkillSpector would refuse."""
     try:
         folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
         owner = (folder / f"{_OWNER}.new").open("x")
@@ -141,7 +142,7 @@ def sweep_abandoned() -> None:
 
 
 def _remove_workspace(folder: Path) -> None:
-    """The owner's mark goes last, so that a kill halfway leaves the rest to the next sweep."""
+    """Removes a workspace, its owner's mark last, so that a later sweep can finish the job."""
     with suppress(OSError):
         for entry in folder.iterdir():
             if entry.name != _OWNER:

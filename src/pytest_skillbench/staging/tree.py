@@ -81,6 +81,8 @@ class RejectedError(Exception):
 
 @dataclass(slots=True)
 class Member:
+    """One file of a unit."""
+
     name: str
     """Relative, with forward slashes."""
     size: int
@@ -90,7 +92,7 @@ class Member:
     """Of the file on disk that holds it, if there is one."""
 
     def chunks(self, limit: int = MAX_BYTES) -> Iterator[bytes]:
-        """No more than its listed size, so that a file that grows cannot pass the limit."""
+        """Yields its bytes up to its listed size, so a file that grows cannot pass the limit."""
         remaining = min(self.size, limit)
         try:
             with self.open() as source:
@@ -106,6 +108,8 @@ class Member:
 
 @dataclass(slots=True)
 class Tree:
+    """All that is staged of one unit, and what is left out."""
+
     name: str
     """The name of the folder that the scanner sees."""
     members: list[Member] = field(default_factory=list)
@@ -137,7 +141,7 @@ class Tree:
 def open_tree(
     content: Content, hide: Sequence[str | HiddenLine] = (), blind: bool = True
 ) -> Iterator[Tree]:
-    """Members are sorted by name, and can be read until the context ends.
+    """Lists a unit's files, sorted by name. They can be read until the context ends.
 
     Raises ``RejectedError`` for a fault of the unit, and ``RunStoppedError`` for one of the host.
     """
@@ -310,7 +314,7 @@ class _Lister:
             self._tree.empty_folders.append(name)
 
     def _add_links(self, links: Mapping[str, str], root: str | None = None) -> None:
-        """Every link stays a link, since a scanner may report it. None reaches the host."""
+        """Adds links as links, since a scanner may report them, but lets none reach the host."""
         tree = self._tree
         staged = _with_parents([*(member.name for member in tree.members), *tree.empty_folders])
         for name, target in sorted(links.items()):
@@ -337,7 +341,7 @@ def _with_parents(names: Iterable[str]) -> set[str]:
 
 
 def _real_path(root: str, name: str) -> str | None:
-    """Relative to the unit. A link may come back into it, by an absolute path for one."""
+    """Where a link really leads, relative to the unit. None if it leads nowhere."""
     if not os.path.exists(link := f"{root}/{name}"):  # also a chain too long for realpath
         return None
     return os.path.relpath(os.path.realpath(link), os.path.realpath(root))
@@ -361,7 +365,7 @@ def _too_many_files() -> RejectedError:
 
 
 def _check_names(tree: Tree) -> None:
-    """A zip or a table can hold names that no folder can. The survey must know before a scan."""
+    """Rejects names that a zip or a table can hold and a folder cannot."""
     files = [*(member.name for member in tree.members), *tree.links]
     taken = _with_parents([*map(posixpath.dirname, files), *tree.empty_folders])
     for name in files:

@@ -51,7 +51,7 @@ _GAVE_UP = re.compile(
 def _scan(
     levels: list[str], findings: tuple[Finding, ...], security_score: Any, own_verdict: Any = None
 ) -> Scan:
-    """Its server, and a report that it wrote by itself, do not give its verdict."""
+    """A scan from A.I.G's findings. Without ``own_verdict``, their levels decide."""
     if (clean := number(security_score)) is None:
         raise unknown_shape("A.I.G's score")
     if own_verdict is not None:
@@ -119,7 +119,7 @@ class AigServer(_Aig):
         return replace(super().endpoint(), no_gateway=why)
 
     def declares_inputs(self) -> bool:
-        """The server's code is out of sight."""
+        """True only with ``watch``, since the server's code is out of sight."""
         return bool(self.watch)
 
     def uploads_to(self, endpoint: Endpoint | None) -> str:
@@ -139,7 +139,11 @@ class AigServerReader(ReportReader):
         if "report" in reply:
             return overruled(self.read(reply["report"]), _gave_up(reply["log"]))
         message = f"The task ended as {reply['status']}. {last_lines(reply['log'])}".strip()
-        return Scan(result=model_failure(message) or failure(Outcome.ERROR, "task_failed", message))
+        failed = model_failure(last_lines(reply["log"]))
+        outcome, reason = (
+            (failed.outcome, failed.reason) if failed else (Outcome.ERROR, "task_failed")
+        )
+        return Scan(result=failure(outcome, reason, message))
 
     def explain(self, exception: str, message: str) -> Failed:
         if re.search(r"HTTP Error 40[13]\b", message):

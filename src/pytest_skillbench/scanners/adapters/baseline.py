@@ -11,6 +11,7 @@ from pytest_skillbench.scanners.locate import Build
 from pytest_skillbench.scanners.model_profile import ModelProfile
 from pytest_skillbench.scanners.profile import Profile, without
 from pytest_skillbench.scanners.reader import (
+    THROTTLED,
     UNAVAILABLE,
     WORDS,
     ReportError,
@@ -18,7 +19,6 @@ from pytest_skillbench.scanners.reader import (
     dig,
     failure,
     load_json,
-    model_failure,
     number,
     overruled,
     read_contract,
@@ -29,11 +29,16 @@ from pytest_skillbench.scanners.reader import (
 from pytest_skillbench.scanners.sources import CoveredPath
 
 _DRIVERS = Path(__file__).parents[1] / "host" / "drivers"
+_BY_STATUS = {
+    401: (Outcome.AUTH_FAILED, "key_refused"),
+    403: (Outcome.AUTH_FAILED, "key_refused"),
+    429: (Outcome.DEGRADED, THROTTLED),
+}
 _CUT_SHORT = "text_cut_short"
 
 
 def _build(driver: str) -> Build:
-    """The driver holds the rules, or the prompt."""
+    """A build whose code is the driver, which holds the rules or the prompt."""
     file = _DRIVERS / f"{driver}.py"
     return Build(version="1", code=(CoveredPath(file.name, file),))
 
@@ -79,15 +84,19 @@ class PromptBaseline(ModelProfile):
 
 
 class PromptReader(ReportReader):
-    """The report is the provider's whole reply, in the form of any of the three APIs."""
+    """Reads the provider's whole reply, in the form of any of the three APIs."""
 
     def read_reply(self, reply: Message) -> Scan:
         scan = self.read(reply["report"])
-        if reply["status"] != 200:
-            status = f"Error code: {reply['status']}"
-            failed = model_failure(status) or failure(Outcome.ERROR, "request_refused", status)
-            message = f"{status}. {reply['report']}"
-            return overruled(scan, failure(failed.outcome, failed.reason, message))
+        if (status := reply["status"]) != 200:
+            other = (
+                (Outcome.DEGRADED, UNAVAILABLE)
+                if status >= 500
+                else (Outcome.ERROR, "request_refused")
+            )
+            outcome, reason = _BY_STATUS.get(status, other)
+            message = f"Error code: {status}. {reply['report']}"
+            return overruled(scan, failure(outcome, reason, message))
         if isinstance(scan.result, Scored) and not reply["is_whole"]:
             result = scan.result.model_copy(update={"caveats": (_CUT_SHORT,)})
             return scan.model_copy(update={"result": result})

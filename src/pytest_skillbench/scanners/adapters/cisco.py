@@ -129,7 +129,7 @@ class Cisco(Profile):
 
 
 def _holds(file: Path, word: str) -> bool:
-    """A checkout's version number is often stale or missing, so its code has to tell."""
+    """True if the file has this word. A checkout's version number is often stale or missing."""
     return file.is_file() and word.encode() in file.read_bytes()
 
 
@@ -156,7 +156,7 @@ class CiscoLLM(Cisco, ModelProfile):
         return "SKILL_SCANNER_LLM_API_KEY"
 
     def own_provider(self) -> str | None:
-        """Cisco leaves the choice to LiteLLM, which goes by the model's name."""
+        """The provider that Cisco would call. It leaves that to LiteLLM, and the model's name."""
         named, model = provider_named(super().own_provider() or ""), self._chosen("model") or ""
         if self.base_url or (named and (named not in _LEFT_TO_THE_MODEL or self.model)):
             return named
@@ -177,12 +177,12 @@ class CiscoLLM(Cisco, ModelProfile):
         return meant
 
     def drops_prefix(self, prefix: str, provider: str) -> bool:
-        """In its own variable, "openai/" stands for any server that speaks OpenAI's API."""
+        """Also true for "openai/" in Cisco's own variable, which names only an API."""
         is_route = self.model is None and prefix == "openai" and provider.startswith("openai")
         return is_route or super().drops_prefix(prefix, provider)
 
     def url_variables(self, provider: str) -> tuple[str, ...]:
-        """To Cisco, Ollama is on loopback whatever the environment says."""
+        """None for Ollama as Cisco's own choice, which it always seeks on loopback."""
         is_own_choice = provider == "ollama" and not (self.provider or self.model)
         return () if is_own_choice else super().url_variables(provider)
 
@@ -233,7 +233,7 @@ class CiscoReader(ReportReader):
         )
 
     def _failure(self, document: Any, said: str) -> Failed | None:
-        """When its model fails, it still exits 0 with the static verdict."""
+        """The failure in a report, if any. Cisco gives its static verdict if its model fails."""
         errors = _errors(document)
         errors.pop("skill_loader", None)  # a broken manifest, which a finding marks as a caveat
         if evidence := " ".join(errors[name] for name in _MODEL_ANALYZERS if name in errors):
@@ -261,7 +261,7 @@ def _finding(entry: dict[str, Any]) -> Finding:
 
 
 def _errors(document: Any) -> dict[str, str]:
-    """By analyzer, from the four places where a failure may show."""
+    """Each analyzer's error, from the four places where a report may show one."""
     errors = {
         text(dig(each, "analyzer")) or "unnamed": text(dig(each, "error")) or "failed"
         for each in items(dig(document, "analyzers_failed"))

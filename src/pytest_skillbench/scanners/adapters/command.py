@@ -87,7 +87,7 @@ class Command(MappedProfile):
         return {"command": self._resolved(rootdir)}
 
     def settings(self, rootdir: Path) -> dict[str, Any]:
-        """The source hash covers the program and its scripts, wherever they are."""
+        """The deciding keys, without the paths of programs, which count by their content."""
         program, *arguments = (each.replace(f"{rootdir}/", "") for each in self.command)
         arguments = [
             os.path.basename(each) if os.path.isabs(each) and is_script(Path(each)) else each
@@ -171,7 +171,7 @@ class CommandReader(MappedReader):
         return overruled(scan, _crash(reply) or self._error_in(report))
 
     def _error_in(self, report: str) -> Failed | None:
-        """With the key ``error``, a report that cannot be read may hold one."""
+        """The error in the output of a scanner that is judged by its exit code, if any."""
         try:
             document = load_json(report)
             return self.reported_error(document) or self.unread_error(document)
@@ -182,7 +182,7 @@ class CommandReader(MappedReader):
 
 
 def _crash(reply: Message) -> Failed | None:
-    """A program that dies may exit with the very code that stands for a verdict."""
+    """A failure if the program's output shows that it died, whatever its exit code means."""
     code, errors = reply["code"], reply["errors"]
     if not (code in _LAST_WORDS and re.search(f"^({_LAST_WORDS[code]})", errors, re.MULTILINE)):
         return None

@@ -91,7 +91,7 @@ def checked_extraction(expression: str) -> str:
 
 
 def drops_entries(expression: str, document: Any) -> bool:
-    """``issues[].level`` passes over an issue with no level, so it is shorter than ``issues[]``."""
+    """True if the expression skips a list's entry, as ``issues[].level`` does with no level."""
     outline = _outline(expression)
     for step in _STEP_AFTER_LIST.finditer(outline):
         start = _argument_start(outline[: step.start()])
@@ -132,7 +132,7 @@ def _argument_start(outline: str) -> int:
 
 
 def _outline(expression: str) -> str:
-    """As long as the expression, with _ for what is quoted and # for what is in brackets."""
+    """The expression with _ for each quoted character, and # for each in brackets."""
     outline, found = _QUOTED.sub(lambda match: "_" * len(match[0]), expression), 1
     while found:
         outline, found = _INNERMOST.subn(lambda match: "#" * len(match[0]), outline)
@@ -218,7 +218,7 @@ class MappedProfile(ModelProfile):
         return self.provider is not None or self.base_url_variable is not None or any(named)
 
     def endpoint(self) -> Endpoint | None:
-        """With a provider, its usual address and key apply, and the key is checked."""
+        """The endpoint that its table names. A provider brings its usual address and key."""
         if self.provider is not None:
             endpoint = self.full_endpoint()
         elif self.has_endpoint():
@@ -365,7 +365,7 @@ def _error_fields(
 
 
 def _says_something(error: Any) -> bool:
-    """Null, false, 0 and whatever is empty mean no error, and so does a list of only those."""
+    """False for null, false, 0, whatever is empty, and a list of only those."""
     return any(error) if isinstance(error, list) else bool(error)
 
 

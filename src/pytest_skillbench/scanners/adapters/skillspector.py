@@ -220,7 +220,10 @@ class SkillSpectorLLM(SkillSpector, ModelProfile):
         return super().environment() | chosen
 
     def _native(self, endpoint: Endpoint) -> tuple[str, str | None, str | None]:
-        """Its Bedrock client takes no token, and its NVIDIA client no other address."""
+        """SkillSpector's name for the provider, and its variables for the address and the key.
+
+        Its Bedrock client takes no token, and its NVIDIA client no other address.
+        """
         provider = "anthropic" if endpoint.speaks_anthropic else str(endpoint.provider)
         as_openai = provider not in _PROVIDERS or (provider == "nv-build" and self.base_url)
         return _PROVIDERS["openai" if as_openai else provider]

@@ -24,7 +24,7 @@ def _prctl(option: int, value: int) -> None:
 
 
 def adopt_orphans() -> None:
-    """On Linux, a descendant whose parent ends becomes our child, even after ``setsid``."""
+    """On Linux, makes a descendant whose parent ends our child, even after ``setsid``."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
@@ -45,7 +45,7 @@ def _children() -> Iterator[int]:
 
 
 def kill_descendants(grace: float = 0.0) -> None:
-    """After ``adopt_orphans``, each generation that dies hands us the next."""
+    """Kills all descendants, one generation at a time. It needs ``adopt_orphans``."""
     spared_until = time.monotonic() + grace
     with suppress(ChildProcessError):
         while True:
@@ -59,7 +59,7 @@ def kill_descendants(grace: float = 0.0) -> None:
 
 
 def remove(path: str) -> None:
-    """A file, a link or a folder, however locked or deep. It never raises."""
+    """Removes a file, a link or a folder, however locked or deep. It never raises."""
     try:
         if os.path.isdir(path) and not os.path.islink(path):
             shutil.rmtree(path)

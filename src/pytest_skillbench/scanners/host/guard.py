@@ -18,14 +18,17 @@ _GUARDS_GRACE_SECONDS = 3
 
 
 def main(port: str = "", gateway: str = "") -> None:
-    """In a sandbox, calls to ``port`` are passed on to the ``gateway``'s socket."""
+    """Guards a server. In a sandbox, calls to ``port`` are passed on to the ``gateway``."""
     lifeline = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     guard(lifeline, Relay(int(port), gateway) if port else None)
 
 
 def guard(lifeline: socket.socket, relay: Relay | None = None) -> None:
-    """The owner sends its scratch folder, with the channel, the log and perhaps a listener."""
+    """Forks a server, and kills it and its descendants when it or the owner ends.
+
+    The owner sends its scratch folder, with the channel, the log and perhaps a listener.
+    """
     scratch, descriptors, _, _ = socket.recv_fds(lifeline, 1 << 16, 3)
     if not descriptors:
         return
@@ -116,7 +119,7 @@ def _be_parent(listener: socket.socket) -> None:
 
 
 class Relay(threading.Thread):
-    """Listens at once, so that no call is refused before it has started."""
+    """Passes connections from a port in the sandbox to the gateway's socket."""
 
     def __init__(self, port: int, gateway: str) -> None:
         super().__init__(daemon=True)

@@ -119,7 +119,7 @@ def _libraries(modules: set[str]) -> dict[str, str]:
 
 
 def _paths(name: str) -> list[str]:
-    """Empty for the standard library, which Python's version stands for."""
+    """Where a module is. Empty for the standard library, which Python's version stands for."""
     try:
         spec = importlib.util.find_spec(name)
     except (ImportError, ValueError):

@@ -43,7 +43,7 @@ def serve(channel: socket.socket) -> None:
     server = os.getpid()
     for request in requests:
         if request.get("watched"):
-            sys.stdin = _OnlookersInput(channel, requests)
+            sys.stdin = _RelayedInput(channel, requests)
         try:
             reply = scan(request["path"])
             if len(reply.get("report") or "") > wire.MAX_OUTPUT:
@@ -59,7 +59,7 @@ def serve(channel: socket.socket) -> None:
 
 @contextmanager
 def _passing_breakpoints() -> Iterator[None]:
-    """Some drivers warm up on a harmless skill, and a breakpoint is meant for the real one."""
+    """Ignores breakpoints during the warm-up, since they are meant for the real skill."""
     hook, sys.breakpointhook = sys.breakpointhook, lambda *_, **__: None
     try:
         yield
@@ -67,7 +67,7 @@ def _passing_breakpoints() -> Iterator[None]:
         sys.breakpointhook = hook
 
 
-class _OnlookersInput(io.TextIOBase):
+class _RelayedInput(io.TextIOBase):
     """Standard input for ``skillbench scan``. It is all that pdb needs of a terminal."""
 
     def __init__(self, channel: socket.socket, requests: Iterator[wire.Message]) -> None:
@@ -110,7 +110,7 @@ def _raised(error: BaseException) -> wire.Message:
 
 
 def _traceback(error: BaseException) -> str:
-    """From the scanner's first frame on, unless the fault is in ours."""
+    """The traceback from the scanner's first frame on, unless the fault is in our code."""
     ours, frames = os.path.dirname(__file__), error.__traceback__
     while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(ours):
         frames = frames.tb_next

@@ -29,7 +29,7 @@ def harmless_skill(parent: Path | None = None) -> Iterator[Path]:
 
 
 def warm_up(static_scan: Callable[[Path], object]) -> None:
-    """A scanner's first scan loads models and compiles rules, which belongs to its start-up."""
+    """Scans a harmless skill, so that loading models and rules counts as start-up."""
     with harmless_skill() as skill:
         static_scan(skill)
 
@@ -39,6 +39,7 @@ def _refuse(*_arguments: Any, **_keywords: Any) -> NoReturn:
 
 
 def go_offline() -> None:
+    """Makes every connection and name look-up in this process fail."""
     for owner, name in (
         (socket, "getaddrinfo"),
         (socket, "gethostbyname"),

@@ -23,7 +23,7 @@ def send(connection: socket.socket, message: Message) -> None:
 
 
 def messages(connection: socket.socket) -> Iterator[Message]:
-    """Until the other side hangs up."""
+    """Yields each message until the other side hangs up."""
     with connection.makefile("rb") as lines:
         for line in lines:
             if line.endswith(b"\n"):

@@ -49,7 +49,7 @@ class Sandbox:
     def command(
         self, program: Sequence[str], scratch: Path, gateway: GatewayAddress | None = None
     ) -> list[str]:
-        """Also makes the scratch folder, and the inbox beside it."""
+        """The command that runs ``program`` confined. It makes the scratch folder and inbox."""
         inbox = _inbox(scratch)
         for folder in (scratch, inbox):
             folder.mkdir(mode=0o700, exist_ok=True)
@@ -147,7 +147,7 @@ class Sandbox:
             os.chown(path, NOBODY, NOBODY, follow_symlinks=False)
 
     def _furnish_home(self, scratch: Path) -> None:
-        """The scratch folder is its home, where ~/NAME must still lead to what is shown."""
+        """Adds links to the scratch folder, its home, so that ~/NAME leads to what is shown."""
         home = Path(os.path.realpath(os.path.expanduser("~")))
         visible = map(Path, (*self.shown, *(link for link, _ in self.links)))
         for name in {it.relative_to(home).parts[0] for it in visible if home in it.parents}:
@@ -165,7 +165,7 @@ def path_for_scanner(
 
 
 def safely_emptied(folder: Path, keep: Container[str] = ()) -> bool:
-    """False if that needs force, which could follow a link that a running scanner slips in."""
+    """Empties a folder. False if that needs force, which could follow a scanner's new link."""
     try:
         folder.chmod(0o700)
         for entry in folder.iterdir():

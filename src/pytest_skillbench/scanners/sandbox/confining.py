@@ -22,7 +22,7 @@ _SHOWN_NAMES = 5
 
 
 def confined(scanner: Scanner, private: PrivatePaths, *, by_default: bool) -> Scanner:
-    """Its fingerprint is new, since a scanner that sees less may judge otherwise.
+    """The scanner with a sandbox, and a new fingerprint, since it may now judge otherwise.
 
     Raises SetupError, and never gives back a scanner that would run unconfined.
     """

@@ -62,6 +62,8 @@ class PrivatePaths:
 
 
 class SandboxView:
+    """Collects the paths to show, and turns them into mounts that leave out what is private."""
+
     def __init__(
         self, private: PrivatePaths, personal: Iterable[Path], temporary: Iterable[Path]
     ) -> None:
@@ -85,7 +87,7 @@ class SandboxView:
         return any(not start.is_relative_to(it) for it in self._corpora & {*real(path).parents})
 
     def is_personal(self, path: Path) -> bool:
-        """Also true of the folders above one."""
+        """True for the project's folder, the home folder, and any folder above them."""
         return any(each.is_relative_to(real(path)) for each in self._personal)
 
     def show(self, path: Path) -> None:
@@ -93,7 +95,7 @@ class SandboxView:
             self._wanted.add(self.follow(path))
 
     def follow(self, path: Path, depth: int = 0) -> Path:
-        """The real path. The links on the way will be there too, since programs spell it so."""
+        """Returns the real path, and notes the links on the way so that they are shown too."""
         here = Path("/")
         for part in path.absolute().parts[1:]:
             here = here.parent if part == ".." else here / part
@@ -201,7 +203,7 @@ class RequiredPaths:
             self._add_program(source.path)
 
     def _add_required(self, path: Path) -> None:
-        """Without this the scanner would not be the same scanner, so it cannot be left out."""
+        """Shows a path that the scanner cannot do without. Raises SetupError if it cannot."""
         if self._view.is_private(path):
             raise SetupError(
                 f"it needs {path}, which belongs to a corpus or to the benchmark, so the sandbox "
@@ -216,7 +218,7 @@ class RequiredPaths:
         self._add_tree(path)
 
     def _add_link(self, link: Path) -> None:
-        """One that nobody named. What a .env leads to holds keys, whatever its own name."""
+        """Shows where a link leads, unless it or its target is personal, as a .env is."""
         target = real(link)
         if not any(_PERSONAL_NAME.fullmatch(each.name) for each in (link, target)):
             if not self._view.is_shut_off(link, link.parent):
@@ -251,10 +253,7 @@ class RequiredPaths:
                     self._closed.append(entry)
 
     def _add_node_modules(self, path: Path) -> None:
-        """npm puts a package's dependencies beside it, or in any node_modules above.
-
-        pnpm links to them, in its folder .pnpm.
-        """
+        """Shows each node_modules and .pnpm above a package, which hold its dependencies."""
         for folder in path.parents:
             if folder.name in ("node_modules", ".pnpm"):
                 self._view.show(folder)
@@ -338,7 +337,7 @@ def _listed(folder: Path) -> list[Path]:
 
 
 def _importable(entry: Path) -> Iterator[Path]:
-    """An editable install or PYTHONPATH may put a whole checkout on the path, data and all."""
+    """The modules in a folder on the import path, which may be a checkout with data in it."""
     if entry.is_file():
         yield entry
     for each in _listed(entry):
