@@ -1,36 +1,93 @@
-"""Every command after a `$ ` in the docs runs, page by page and in order."""
+"""Every command after a `$ ` in the docs runs, in order, and prints what its page shows."""
 
+import os
 import re
 import shlex
 import shutil
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import pytest
 import yaml
 
+from pytest_skillbench.store.database import Store
 from support import corpora
 from support.cli import skillbench
 
 ROOT = Path(__file__).parents[2]
+TUTORIAL = ROOT / "docs" / "tutorial.md"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # The commands are under test here, so a quick scanner and miniatures stand in for the real ones.
 SCANNERS = "".join(
     f'[scanners.{name}]\nextends = "baseline"\n' for name in ("skillspector", "cisco", "mine")
 )
+OUTPUT_OPTIONS = r"--(?:skillbench-report|report|predictions|confusion|rows|keep)=(\S+)"
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-def commands(page):
-    lines = "".join(blocks(page, "console")).splitlines()
-    return [line[2:] for line in lines if line.startswith("$ ")]
+def steps(console):
+    """Each command in a console block, with the output that is shown below it."""
+    return [step.partition("\n")[::2] for step in re.split(r"(?m)^\$ ", console)[1:]]
+
+
+def run(command, project):
+    program, *args = shlex.split(command)
+    if program == "pytest":
+        session = project.pytest(*(arg.replace("auto", "2") for arg in args))
+        return session.code, session.out
+    if program == "skillbench":
+        finished = skillbench(*args)
+        return finished.code, finished.out + finished.err
+    done = subprocess.run(command, shell=True, capture_output=True, text=True, check=False)
+    return done.returncode, done.stdout + done.stderr
+
+
+def assert_printed(shown, out):
+    """The pieces between ``...`` come in order. White space depends on the terminal's width."""
+    rest = " ".join(out.split())
+    for piece in filter(None, (" ".join(it.split()) for it in shown.split("..."))):
+        assert piece in rest, f"{piece}\n\n{out}"
+        rest = rest.partition(piece)[2]
+
+
+def stored_runs(project):
+    """By id, in all the project's databases."""
+    stores = map(Store, project.path.rglob("*.duckdb"))
+    return {info.id: store for store in stores for info in store.runs()}
+
+
+def assert_did_its_job(command, out, project, before):
+    """``before`` is what ``stored_runs`` gave before the command."""
+    words, after = shlex.split(command), stored_runs(project)
+    verb = words[1] if words[0] == "skillbench" else words[0]
+    added = [after[run_id].load(run_id) for run_id in after.keys() - before.keys()]
+    benchmarks = "--skillbench=" in command and "--skillbench-dry-run" not in words
+    assert len(added) == (benchmarks or verb in ("score", "merge"))
+    assert len(before.keys() - after.keys()) == (verb == "remove")
+    for stored in added:
+        assert {row.result.outcome for row in stored.rows} == {"scored"}
+        for cell, count in Counter(map(stored.cell, stored.rows)).items():
+            assert f"({cell.upper()}) {count} " in " ".join(out.split())
+    for name in re.findall(OUTPUT_OPTIONS, command):
+        written = project.path / name
+        assert list(written.iterdir()) if written.is_dir() else written.read_bytes()
+    if verb in ("runs", "trend") and len(words) == 2:
+        assert any(run_id[:6] in out for run_id in after)
+    if verb in ("show", "scan"):
+        assert_printed(f"{words[2]} ... Verdict", out)
+    if verb == "query":
+        assert len(out.splitlines()) > 1
+        assert "No rows" not in out
+    if words[0] == "skillbench":
+        assert out.strip()
 
 
 @pytest.fixture
-def run(project, monkeypatch):
+def stand_ins(project, monkeypatch):
     project.write("scanners.toml", SCANNERS)
     makers = {
         "malskillbench": corpora.make_malskillbench,
@@ -43,39 +100,57 @@ def run(project, monkeypatch):
     project.write("datasets.toml", "".join(entries))
     monkeypatch.chdir(project.path)
 
-    def run(command):
-        program, *args = shlex.split(command)
-        if program == "pytest":
-            session = project.pytest(*(arg.replace("auto", "2") for arg in args))
-            return session.code, session.out
-        if program == "skillbench":
-            finished = skillbench(*args)
-            return finished.code, finished.out + finished.err
-        return subprocess.run(command, shell=True, check=False).returncode, ""
 
-    return run
+WITH_COMMANDS = [page for page in PAGES if blocks(page, "console") and page != TUTORIAL]
 
 
-# The tutorial has a test of its own.
-WITH_COMMANDS = [page for page in PAGES if commands(page) and page.name != "tutorial.md"]
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize("page", WITH_COMMANDS, ids=lambda page: page.name)
-def test_the_commands_on_a_page_work(page, project, run):
+def test_the_commands_on_a_page_work(page, project, stand_ins):
     for text in blocks(page, "python"):
         if named := re.match(r"# (\w+\.py)\n", text):
             project.write(named[1], text)
     for text in blocks(page, "text"):
         if named := re.match(r"# ([\w-]+\.args)\n", text):
             project.write(named[1], text.removeprefix(named[0]))
-    for command in commands(page):
-        code, out = run(command)
-        # A realistic gate may fail on the stand-ins, and for no other reason.
-        assert code == 0 or (code == 1 and "FAILED recall" in out), f"{command}\n{out}"
+    for command, shown in steps("".join(blocks(page, "console"))):
+        before = stored_runs(project)
+        code, out = run(command, project)
+        print(f"$ {command}\n{out}")  # shown if the test fails
+        # A realistic gate may fail on the stand-ins, and an audit if the tests run as root.
+        only_root = os.geteuid() == 0 and "as root." in out and ", 1 failed," in out
+        assert code == 0 or (code == 1 and ("FAILED recall" in out or only_root))
+        assert_printed(shown, out)
+        assert_did_its_job(command, out, project, before)
 
 
+@pytest.mark.slow
+def test_each_step_of_the_tutorial_prints_what_the_page_shows(project, monkeypatch):
+    for file in project.path.iterdir():
+        file.unlink()
+    monkeypatch.chdir(project.path)
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    for role in ("AUTHOR", "COMMITTER"):
+        monkeypatch.setenv(f"GIT_{role}_NAME", "Reader")
+        monkeypatch.setenv(f"GIT_{role}_EMAIL", "reader@example.com")
+
+    for language, text in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", TUTORIAL.read_text()):
+        if language != "console":
+            with open(text.partition("\n")[0].split()[-1], "a") as file:
+                file.write(text)
+            continue
+        for command, shown in steps(text):
+            code, out = run(command, project)
+            assert code == (1 if "\nFAILED " in shown else 0), f"{command}\n{out}"
+            assert_printed(shown, out)
+
+    assert "0.458" in Path("trend.html").read_text()
+    assert run("git status --short", project) == (0, "?? trend.html\n")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", [0, 1], ids=["github", "gitlab"])
-def test_a_ci_recipe_scans_its_shards_and_gates_the_merge(recipe, project, run):
+def test_a_ci_recipe_scans_its_shards_and_gates_the_merge(recipe, project, stand_ins):
     document = yaml.safe_load(blocks(ROOT / "docs/how-to/ci.md", "yaml")[recipe])
     if jobs := document.get("jobs"):
         scan, merge = (
@@ -87,7 +162,7 @@ def test_a_ci_recipe_scans_its_shards_and_gates_the_merge(recipe, project, run):
     if not shutil.which("bwrap"):
         scan = scan.replace("--skillbench-sandbox", "")
     accept = "--skillbench-baseline=baseline.json --skillbench-update-baseline"
-    assert run(f"pytest --skillbench=malskillbench {accept}")[0] == 0
+    assert run(f"pytest --skillbench=malskillbench {accept}", project)[0] == 0
     baseline = project.json("baseline.json")
     for index in (1, 2):
         if (project.path / ".skillbench").exists():
@@ -95,14 +170,18 @@ def test_a_ci_recipe_scans_its_shards_and_gates_the_merge(recipe, project, run):
         command = re.sub(
             r"\$\{\{ matrix.shard }}/4|\$CI_NODE_INDEX/\$CI_NODE_TOTAL", f"{index}/2", scan
         )
-        code, out = run(command.replace("$CI_NODE_INDEX", str(index)).replace(" -n auto", ""))
+        code, out = run(
+            command.replace("$CI_NODE_INDEX", str(index)).replace(" -n auto", ""), project
+        )
         assert code == 0, out
         if jobs:
             shutil.copytree(
                 project.path / ".skillbench", project.path / f"shards/{index}/.skillbench"
             )
     pattern = re.search(r"shards/\S+", merge)[0]
-    code, out = run(merge.replace(pattern, shlex.join(map(str, project.path.glob(pattern)))))
+    code, out = run(
+        merge.replace(pattern, shlex.join(map(str, project.path.glob(pattern)))), project
+    )
     assert (code, "FAILED recall>=0.9" in out, "all 12 units" in out) == (1, True, True), out
     assert (project.path / "report.html").exists()
     assert project.json("baseline.json") == baseline
