@@ -159,6 +159,11 @@ def test_a_scanner_that_does_not_start_fails_and_leaves_the_rest_unchecked(check
     assert "has no attribute 'absent'" in checked.text
 
 
+def test_a_longer_start_is_advised_only_if_time_ran_out(check):
+    assert check(callable="scanning:start_timeout").remedy == {}
+    assert check(start_timeout=0.001).remedy == {"start_timeout": 60}
+
+
 def test_a_scanner_that_finds_nothing_anywhere_has_shown_too_little_to_pass(check):
     checked = check("answer = dict(verdict='benign', score=0)")
     assert checked.faults == {"output": "unchecked", "direction": "unchecked"}
@@ -177,7 +182,7 @@ def test_a_good_score_does_not_excuse_one_verdict_for_all(check, verdict, standi
 def test_a_rule_that_staging_hides_is_named(check):
     checked = check("answer['findings'] = [dict(rule='R\\x1b[2J')] * ('/malicious/' in path)")
     assert checked.faults == {"staging": "failed"}
-    assert "malicious/one: malicious (score 90), and in place" in checked.text
+    assert "malicious/one: malicious, score 90; in place" in checked.text
     assert r"it gains R\x1b[2J" in checked.text
 
 
@@ -192,7 +197,7 @@ def test_a_rule_that_staging_hides_is_named(check):
 def test_a_verdict_that_moves_with_a_way_of_saving_fails(check, way, sign):
     checked = check(f"if {sign}: answer['verdict'] = 'malicious'")
     assert checked.faults == {"resaving": "failed"}
-    assert f"benign/two: benign (score 10), and with {way} malicious" in checked.text
+    assert f"benign/two: benign, score 10; with {way}, malicious" in checked.text
     assert checked.text.count("benign/two") == 1
 
 

@@ -1,14 +1,18 @@
 """Puts a scanner through all its checks."""
 
 import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from pytest_skillbench.check.conclusions import (
-    Answer,
-    CheckStatus,
+from pytest_skillbench.check.checkup import (
+    DETERMINISM,
+    DIRECTION,
+    FAILED_CALLS,
+    OUTPUT,
+    RESAVING,
+    STAGING,
+    CheckResult,
     Checkup,
     failed,
     toml_line,
@@ -25,15 +29,12 @@ from pytest_skillbench.corpora.registry import load_corpus
 from pytest_skillbench.gateway.protocol import FaultInjection
 from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.text import counted
 from pytest_skillbench.model.unit import Corpus
-from pytest_skillbench.reports.document import Block, Code, Document, Item, Paragraph, Section, Tone
-from pytest_skillbench.reports.wording import duration
 from pytest_skillbench.runs.benchmark import check_upload
 from pytest_skillbench.runs.confinement import confine
 from pytest_skillbench.runs.survey import before_any_run
 from pytest_skillbench.scanners.adapters.mapping import MappedProfile
-from pytest_skillbench.scanners.client import ScannerClient
+from pytest_skillbench.scanners.client import ScannerClient, StartError
 from pytest_skillbench.scanners.model_profile import ModelProfile
 from pytest_skillbench.scanners.registry import load_scanner
 from pytest_skillbench.scanners.routing import CallTerms, Notify
@@ -41,17 +42,10 @@ from pytest_skillbench.scanners.scanner import Scanner
 from pytest_skillbench.scanners.stopping import Stop
 from pytest_skillbench.staging.copy import workspace
 
-OUTPUT = "It starts, and its output is read"
-DIRECTION = "Its score points the right way"
-DETERMINISM = "It is as deterministic as its profile claims"
-STAGING = "It says the same staged as in place"
-RESAVING = "It says the same of a skill saved another way"
-FAILED_CALLS = "A failed model call gives no verdict"
 _FROM_SCANS = (OUTPUT, DIRECTION, DETERMINISM, STAGING, RESAVING)
 
 # Units of each label. Scans that are paid for get the fewest that can show anything.
 _USUAL_LIMIT, _PAID_LIMIT = 25, 1
-_TONES: dict[str, Tone] = {"passed": "good", "failed": "bad", "unchecked": "warn"}
 
 
 @before_any_run()
@@ -74,12 +68,12 @@ def check_scanner(
     check_upload(corpus, scanner.info)
     scanner = confine(scanner, corpus, database, asked=sandbox)
     checker = _Checker(scanner, notify)
-    answers = checker.by_scanning(corpus, limit)
+    results = checker.by_scanning(corpus, limit)
     if scanner.info.model_backed or scanner.endpoint is not None:
-        answers[FAILED_CALLS] = checker.by_drill()
+        results[FAILED_CALLS] = checker.by_failing_calls()
     if notice := scanner.edit_notice():
         raise SetupError(notice)
-    return Checkup(scanner.info, corpus.info.name, answers, checker.scans, time.monotonic() - began)
+    return Checkup(scanner.info, corpus.info.name, results, checker.scans, time.monotonic() - began)
 
 
 class _Checker:
@@ -87,7 +81,7 @@ class _Checker:
         self._scanner, self._notify = scanner, notify
         self.scans = 0
 
-    def by_scanning(self, corpus: Corpus, limit: int | None) -> dict[str, Answer]:
+    def by_scanning(self, corpus: Corpus, limit: int | None) -> dict[str, CheckResult]:
         scanner, is_paid = self._scanner, self._scanner.endpoint is not None
         units = sampled(corpus, limit or (_PAID_LIMIT if is_paid else _USUAL_LIMIT))
         try:
@@ -98,7 +92,7 @@ class _Checker:
             with self._runner(CallMode.LIVE) as runner:
                 trials = runner.try_out(units, timed=limit is None and not is_paid)
         except SetupError as error:
-            return self._without_scans(str(error))
+            return self._without_scans(error)
         return {
             OUTPUT: check_output(scanner.profile, trials),
             DIRECTION: check_direction(scanner.profile, trials),
@@ -107,7 +101,7 @@ class _Checker:
             RESAVING: check_resaving(trials),
         }
 
-    def by_drill(self) -> Answer:
+    def by_failing_calls(self) -> CheckResult:
         """Checks what the scanner does when its model calls fail. No call reaches a model."""
         scanner = self._scanner
         if not scanner.uses_gateway:
@@ -136,10 +130,11 @@ class _Checker:
             finally:
                 self.scans += runner.scans
 
-    def _without_scans(self, problem: str) -> dict[str, Answer]:
-        if " did not start. " in problem:
+    def _without_scans(self, error: SetupError) -> dict[str, CheckResult]:
+        problem = str(error)
+        if isinstance(error, StartError):
             longer = toml_line("start_timeout", round(self._scanner.profile.start_timeout * 4 + 60))
-            first = failed(problem, toml=(longer,) if "start_timeout" in problem else ())
+            first = failed(problem, toml=(longer,) if error.timed_out else ())
             rest = unchecked("It did not start.")
         elif self._scanner.endpoint is None:
             first, rest = unchecked(problem), unchecked("Its scans were stopped.")
@@ -149,7 +144,7 @@ class _Checker:
         return dict.fromkeys(_FROM_SCANS, rest) | {OUTPUT: first}
 
 
-def _past_the_gateway(scanner: Scanner) -> Answer:
+def _past_the_gateway(scanner: Scanner) -> CheckResult:
     profile, why = scanner.profile, scanner.endpoint and scanner.endpoint.no_gateway
     evidence = "Its calls do not pass through the gateway, so none could be made to fail."
     if why or not isinstance(profile, ModelProfile):
@@ -162,25 +157,3 @@ def _past_the_gateway(scanner: Scanner) -> Answer:
     return unchecked(
         evidence, advice=advice, toml=(toml_line("base_url_variable", "OPENAI_BASE_URL"),)
     )
-
-
-def checkup_document(checkup: Checkup) -> Document:
-    """Each check with its evidence and its remedy, and then the tally."""
-    scanner = checkup.scanner
-    parts = []
-    for title, answer in checkup.answers.items():
-        blocks: list[Block] = [Paragraph(it) for it in (*answer.evidence, answer.advice) if it]
-        if answer.toml:
-            blocks.append(Item("", f"In [scanners.{scanner.name}], set:", [Code(answer.toml)]))
-        lead = answer.status.upper().ljust(len("UNCHECKED"))
-        parts.append(Section("", [Item(lead, title, blocks, _TONES[answer.status])]))
-    counts = Counter(answer.status for answer in checkup.answers.values())
-    ending = ", ".join(f"{counts[each]} {each}" for each in CheckStatus if counts[each]) + "."
-    if counts[CheckStatus.UNCHECKED]:
-        ending += " A check that could not look does not pass."
-    if FAILED_CALLS not in checkup.answers:
-        ending += " Its profile names no model, so it has no calls to fail."
-    parts.append(Section("", [Paragraph(ending, "bad" if checkup.exit_code else "good")]))
-    name = " ".join(filter(None, (scanner.name, scanner.version)))
-    effort = f"{counted(checkup.scans, 'scan')} in {duration(checkup.seconds)}"
-    return Document(f"{name} on {checkup.corpus}: {effort}", sections=parts)

@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from pytest_skillbench.check.conclusions import (
-    Answer,
+from pytest_skillbench.check.checkup import (
+    CheckResult,
     failed,
-    how_it_ended,
     passed,
     toml_line,
     unchecked,
@@ -18,6 +17,7 @@ from pytest_skillbench.gateway.protocol import FaultInjection
 from pytest_skillbench.model.scan import UNLISTED_EXIT_CODE, Failed, Outcome, Scan, Scored
 from pytest_skillbench.model.text import abridged, counted, shortened
 from pytest_skillbench.model.unit import Label
+from pytest_skillbench.reports.wording import result_in_brief
 from pytest_skillbench.scanners.adapters.command import Command
 from pytest_skillbench.scanners.adapters.mapping import MappedProfile
 from pytest_skillbench.scanners.profile import Profile
@@ -33,7 +33,7 @@ _VERDICT_NAMES = re.compile(r"(?i)verdict|grade|recommend|risk|severity|level|st
 _MAX_DEPTH = 3
 
 
-def check_output(profile: Profile, trials: Trials) -> Answer:
+def check_output(profile: Profile, trials: Trials) -> CheckResult:
     ours = (trials.clean, trials.blatant)
     # A real unit may be too large or too odd for a scanner, which is no fault of the profile.
     excused = [it for it in trials.sample if it.first.result.outcome in ("rejected", "timeout")]
@@ -45,18 +45,23 @@ def check_output(profile: Profile, trials: Trials) -> Answer:
     if isinstance(profile, MappedProfile) and profile.score and has_no_score:
         evidence = [f"No report has a number at {profile.score}."]
         return failed(*evidence, toml=score_line(trials))
-    evidence = [f"Read {' and '.join(f'{it.unit.id} as {how_it_ended(it.first)}' for it in ours)}."]
+    read = " and ".join(f"{it.unit.id} as {result_in_brief(it.first.result)}" for it in ours)
+    evidence = [f"Read {read}."]
     evidence.append(f"Scored {len(scored) - 2} of {counted(len(trials.sample), 'sampled unit')}.")
-    evidence += abridged([f"{it.unit.id}: {how_it_ended(it.first)}" for it in excused], _SHOWN)
+    evidence += abridged(
+        [f"{it.unit.id}: {result_in_brief(it.first.result)}" for it in excused], _SHOWN
+    )
     if all(_scored(it).verdict is Label.BENIGN and not it.first.findings for it in scored):
         advice = "It found nothing anywhere, so its way of reporting a finding was never read."
         return unchecked(*evidence, advice=f"{advice} See that it scans the folder it is given.")
     return passed(*evidence)
 
 
-def _unreadable(profile: Profile, trials: Trials, bad: Sequence[Trial]) -> Answer:
+def _unreadable(profile: Profile, trials: Trials, bad: Sequence[Trial]) -> CheckResult:
     results = [(it, it.first.result) for it in bad if isinstance(it.first.result, Failed)]
-    lines = [f"{it.unit.id}: {how_it_ended(it.first)}. {_brief(why)}" for it, why in results]
+    lines = [
+        f"{it.unit.id}: {result_in_brief(it.first.result)}. {_brief(why)}" for it, why in results
+    ]
     evidence, reasons = abridged(lines, _SHOWN), {why.reason for _, why in results}
     if all(why.outcome not in (Outcome.ERROR, Outcome.REJECTED) for _, why in results):
         return unchecked(*evidence, advice="It did not finish its work, so try again.")
@@ -71,8 +76,8 @@ def _unreadable(profile: Profile, trials: Trials, bad: Sequence[Trial]) -> Answe
     return failed(*evidence, advice="skillbench scan shows one scan with all that it printed.")
 
 
-def check_direction(profile: Profile, trials: Trials) -> Answer:
-    """Each malicious skill is set against each benign one, by score and by verdict."""
+def check_direction(profile: Profile, trials: Trials) -> CheckResult:
+    """Checks that malicious skills rank above benign ones, by score and by verdict."""
     scored = [it for it in trials.every if isinstance(it.first.result, Scored)]
     bad, good = (
         [_scored(it) for it in scored if it.unit.label is label]
@@ -115,7 +120,7 @@ def _ranked(bad: Sequence[float | None], good: Sequence[float | None]) -> tuple[
     return sum(a > b for a, b in pairs), sum(a < b for a, b in pairs), len(pairs)
 
 
-def _one_verdict(profile: Profile, evidence: list[str], scored: Sequence[Trial]) -> Answer:
+def _one_verdict(profile: Profile, evidence: list[str], scored: Sequence[Trial]) -> CheckResult:
     verdict = _scored(scored[0]).verdict
     evidence = [*evidence, f"Every skill was read as {verdict}."]
     if isinstance(profile, MappedProfile) and (toml := threshold_line(profile, scored)):
@@ -127,7 +132,7 @@ def _one_verdict(profile: Profile, evidence: list[str], scored: Sequence[Trial])
     return failed(*evidence, advice="It flags everything. See that the profile reads its verdict.")
 
 
-def _backwards(profile: Profile, evidence: list[str], leans: Mapping[str, int]) -> Answer:
+def _backwards(profile: Profile, evidence: list[str], leans: Mapping[str, int]) -> CheckResult:
     if not isinstance(profile, MappedProfile):
         return failed(*evidence, advice="No key mends this: it is the scanner's own judgement.")
     if leans.get("score", 0) < 0:
@@ -140,7 +145,7 @@ def _backwards(profile: Profile, evidence: list[str], leans: Mapping[str, int]) 
     return failed(*evidence, advice="Its verdicts are read the wrong way round.", toml=toml)
 
 
-def check_failed_calls(profile: Profile, injections: Mapping[FaultInjection, Scan]) -> Answer:
+def check_failed_calls(profile: Profile, injections: Mapping[FaultInjection, Scan]) -> CheckResult:
     evidence = [
         f"Calls {_INJECTIONS[injection]}: {_reaction(scan)}."
         for injection, scan in injections.items()
@@ -167,12 +172,12 @@ def _reaction(scan: Scan) -> str:
     result = scan.result
     if not scan.calls:
         why = f". {_brief(result).rstrip('.')}" if isinstance(result, Failed) else ""
-        return f"none reached the gateway, and it ended as {how_it_ended(scan)}{why}"
+        return f"none reached the gateway, and it ended as {result_in_brief(result)}{why}"
     calls = f"after {counted(len(scan.calls), 'call')}"
     if isinstance(result, Scored):
-        return f"read as {how_it_ended(scan)} {calls}"
+        return f"read as {result_in_brief(result)} {calls}"
     said = f"; the scanner itself still said {shortened(result.said, 40)}" if result.said else ""
-    return f"read as {how_it_ended(scan)} {calls}{said}"
+    return f"read as {result_in_brief(result)} {calls}{said}"
 
 
 def _brief(failure: Failed) -> str:
@@ -216,7 +221,7 @@ def threshold_line(profile: MappedProfile, scored: Sequence[Trial]) -> tuple[str
 
 
 def reading_lines(profile: MappedProfile, trials: Trials, bad: Sequence[Trial]) -> tuple[str, ...]:
-    """For the scans that gave no verdict."""
+    """The profile's lines that might get a verdict from the scans that gave none."""
     failures = [(it, it.first.result) for it in bad if isinstance(it.first.result, Failed)]
     lines = [*_exit_code_lines(profile, failures), *_word_lines(profile, failures)]
     if any(result.reason == "unknown_shape" for _, result in failures):

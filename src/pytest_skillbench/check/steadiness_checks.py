@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from pytest_skillbench.check.conclusions import (
-    Answer,
+from pytest_skillbench.check.checkup import (
+    CheckResult,
     failed,
-    how_it_ended,
     passed,
     toml_line,
     unchecked,
@@ -21,18 +20,23 @@ from pytest_skillbench.check.trials import (
 )
 from pytest_skillbench.model.scan import Outcome, Scan, ScannerInfo
 from pytest_skillbench.model.text import abridged, counted, first_few
+from pytest_skillbench.reports.wording import result_in_brief
 
 _SHOWN = 4
 # Any other outcome tells of the machine or the model, and nothing of the unit.
-_TELLING = (Outcome.SCORED, Outcome.REJECTED, Outcome.ERROR)
+_ABOUT_THE_UNIT = (Outcome.SCORED, Outcome.REJECTED, Outcome.ERROR)
 _NO_VERDICTS = "No sampled unit had a verdict to compare."
 
 
-def check_determinism(scanner: ScannerInfo, trials: Trials) -> Answer:
+def check_determinism(scanner: ScannerInfo, trials: Trials) -> CheckResult:
     compared = _compared(trials, AGAIN)
     if not compared:
         return unchecked(_NO_VERDICTS)
-    changes = [_change(it, AGAIN) for it in compared if _gist(it.first) != _gist(it.others[AGAIN])]
+    changes = [
+        _change(it, AGAIN)
+        for it in compared
+        if _verdict_score_and_rules(it.first) != _verdict_score_and_rules(it.others[AGAIN])
+    ]
     evidence = [
         f"Its profile {'claims' if scanner.deterministic else 'does not claim'} to be "
         f"deterministic. The verdict, score and rules were the same a second time for "
@@ -44,7 +48,7 @@ def check_determinism(scanner: ScannerInfo, trials: Trials) -> Answer:
     return passed(*evidence)
 
 
-def check_staging(scanner: ScannerInfo, trials: Trials) -> Answer:
+def check_staging(scanner: ScannerInfo, trials: Trials) -> CheckResult:
     compared = _compared(trials, IN_PLACE)
     if not compared and trials.writes_to_skills:
         advice = "Have it write elsewhere, as to {output}, or confine it."
@@ -71,7 +75,7 @@ def check_staging(scanner: ScannerInfo, trials: Trials) -> Answer:
     return _judged(trials, summary, differing, advice) if compared else unchecked(_NO_VERDICTS)
 
 
-def check_resaving(trials: Trials) -> Answer:
+def check_resaving(trials: Trials) -> CheckResult:
     counts, differing = [], []
     for way in RESAVINGS:
         compared = _compared(trials, way)
@@ -90,7 +94,7 @@ def check_resaving(trials: Trials) -> Answer:
 
 def _judged(
     trials: Trials, summary: str, differing: Sequence[tuple[Trial, str]], advice: str
-) -> Answer:
+) -> CheckResult:
     if not differing:
         return passed(summary)
     evidence = [summary, *abridged([_change(it, way) for it, way in differing], _SHOWN)]
@@ -104,7 +108,7 @@ def _judged(
 
 def _compared(trials: Trials, way: str) -> list[Trial]:
     tried = [it for it in trials.sample if way in it.others]
-    return [it for it in tried if it.others[way].result.outcome in _TELLING]
+    return [it for it in tried if it.others[way].result.outcome in _ABOUT_THE_UNIT]
 
 
 def _differs(trial: Trial, way: str, *, by_rules: bool) -> bool:
@@ -114,14 +118,15 @@ def _differs(trial: Trial, way: str, *, by_rules: bool) -> bool:
     return by_rules and rules_of(first) != rules_of(other)
 
 
-def _gist(scan: Scan) -> tuple[object, ...]:
+def _verdict_score_and_rules(scan: Scan) -> tuple[object, ...]:
     return verdict_of(scan), getattr(scan.result, "score", None), rules_of(scan)
 
 
 def _change(trial: Trial, way: str) -> str:
     first, other = trial.first, trial.others[way]
     how = way if way in (AGAIN, IN_PLACE) else f"with {way}"
-    line = f"{trial.unit.id}: {how_it_ended(first)}, and {how} {how_it_ended(other)}"
+    line = f"{trial.unit.id}: {result_in_brief(first.result)}; "
+    line += f"{how}, {result_in_brief(other.result)}"
     before, after = rules_of(first), rules_of(other)
     for verb, rules in (("gains", after - before), ("loses", before - after)):
         line += f"; it {verb} {first_few(sorted(rules))}" if rules else ""

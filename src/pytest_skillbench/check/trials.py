@@ -74,13 +74,13 @@ def sampled(corpus: Corpus, limit: int) -> list[Unit]:
 
 
 def resaved(tree: Tree, way: str) -> Tree | None:
-    """None if that changes nothing. Only Markdown is saved anew: a script might no longer run."""
+    """The tree with its Markdown saved that way, or None if that changes nothing."""
     members = [_resaved_member(member, RESAVINGS[way]) for member in tree.members]
     return None if members == tree.members else replace(tree, members=members)
 
 
 def _resaved_member(member: Member, save: Callable[[bytes], bytes]) -> Member:
-    if not member.name.lower().endswith(".md"):
+    if not member.name.lower().endswith(".md"):  # a script might no longer run
         return member
     before = member.head(member.size)
     try:
@@ -97,7 +97,7 @@ def rules_of(scan: Scan) -> set[str]:
 
 
 def verdict_of(scan: Scan) -> str:
-    """Or the outcome, if it has none."""
+    """The scan's verdict, or its outcome if it has none."""
     return scan.result.verdict if isinstance(scan.result, Scored) else scan.result.outcome
 
 
@@ -126,7 +126,7 @@ class Trials:
 
 
 class TrialRunner:
-    """Raises SetupError if the scanner does not start, or if it has to stop."""
+    """Makes and counts the scans. Raises SetupError if the scanner does not start, or stops."""
 
     def __init__(self, client: ScannerClient, folder: Path) -> None:
         self._client, self._folder = client, folder
@@ -134,7 +134,7 @@ class TrialRunner:
         self.scans = 0
 
     def try_out(self, units: Sequence[Unit], *, timed: bool) -> Trials:
-        """With ``timed``, it takes only as many of the units as there is time for."""
+        """Scans each unit in every way. With ``timed``, only as many as there is time for."""
         clean = self._first(CLEAN)  # the scanner's start is not on the clock
         began = time.monotonic() if timed else math.inf
         trials = Trials(clean, self._first(BLATANT))
@@ -157,7 +157,8 @@ class TrialRunner:
         return trials
 
     def scan_with(self, injection: FaultInjection) -> Scan:
-        """Some scanners ask the model only about what their rules find, and some only if none."""
+        """Scans while the gateway fails every model call."""
+        # Some scanners ask the model only about what their rules find, and some only if none.
         for unit in (BLATANT, CLEAN):
             with open_tree(unit.content) as tree, staged(tree, self._folder) as copy:
                 self.scans += 1
@@ -186,7 +187,7 @@ class TrialRunner:
                 self._compare(trial, IN_PLACE, in_place, lambda it: (verdict_of(it), rules_of(it)))
 
     def _repeat(self, trials: Sequence[Trial]) -> None:
-        """Some things, such as the order of a set, change only between processes."""
+        """Scans each unit again, in a new process, where the order of a set may differ."""
         until = time.monotonic() + _RESTART_SECONDS
         for trial in trials:
             if time.monotonic() < until:  # two processes may agree by chance
@@ -195,11 +196,11 @@ class TrialRunner:
                 trial.others[AGAIN] = self._scan_copy(tree)
 
     def _compare(
-        self, trial: Trial, way: str, scan: Callable[[], Scan], gist: Callable[[Scan], object]
+        self, trial: Trial, way: str, scan: Callable[[], Scan], compared: Callable[[Scan], object]
     ) -> None:
-        """A difference may be chance, so it has to show twice."""
+        """Adds another scan to the trial. If it differs, a repeat tells whether by chance."""
         other = trial.others[way] = scan()
-        if gist(other) != gist(trial.first) and gist(scan()) != gist(other):
+        if compared(other) != compared(trial.first) and compared(scan()) != compared(other):
             trial.unsteady.add(way)
 
     def _scan_copy(self, tree: Tree) -> Scan:
@@ -208,10 +209,12 @@ class TrialRunner:
 
     @contextmanager
     def _watching(self, copy: Path) -> Iterator[None]:
-        """A scanner that writes in or beside what it scans must never be let at the corpus."""
-        before = _state(copy), _stamps(self._folder)
+        """Notes whether the scanner writes in or beside the copy, to keep it from the corpus."""
+        before = _digest(copy), _change_times(self._folder)
         yield
-        self._writes_to_skills |= _state(copy) != before[0] or _stamps(self._folder) != before[1]
+        self._writes_to_skills |= (
+            _digest(copy) != before[0] or _change_times(self._folder) != before[1]
+        )
 
     def _scan(self, path: Path) -> Scan:
         self.scans += 1
@@ -221,8 +224,8 @@ class TrialRunner:
         return scan
 
 
-def _stamps(folder: Path) -> dict[str, int]:
-    """These also show what a digest leaves out, such as bytecode or a file that came and went."""
+def _change_times(folder: Path) -> dict[str, int]:
+    """When each path last changed. This shows what a digest misses, such as bytecode."""
     stamps: dict[str, int] = {}
     for parent, folders, files in os.walk(folder):
         for path in (os.path.join(parent, name) for name in (*folders, *files)):
@@ -231,7 +234,7 @@ def _stamps(folder: Path) -> dict[str, int]:
     return stamps
 
 
-def _state(folder: Path) -> str | None:
+def _digest(folder: Path) -> str | None:
     try:
         with open_tree(Folder(str(folder)), blind=False) as tree:
             return digest_of(tree)

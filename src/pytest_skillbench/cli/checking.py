@@ -16,7 +16,8 @@ from pytest_skillbench.audit.audit_file import (
 )
 from pytest_skillbench.audit.auditing import audit_corpora
 from pytest_skillbench.audit.checks import Audit
-from pytest_skillbench.check.checking import check_scanner, checkup_document
+from pytest_skillbench.check.checking import check_scanner
+from pytest_skillbench.check.checkup import checkup_document
 from pytest_skillbench.cli.options import db_option, kinds_option, report_option, rootdir
 from pytest_skillbench.cli.presenting import echo
 from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_PASSED

@@ -25,6 +25,7 @@ from pytest_skillbench.explain.targets import find_target
 from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_PASSED, SetupError
 from pytest_skillbench.model.scan import Scored
 from pytest_skillbench.model.text import printable
+from pytest_skillbench.reports.wording import result_in_brief
 from pytest_skillbench.runs.opening import open_run
 from pytest_skillbench.runs.rootdir import database_to_name
 from pytest_skillbench.scanners.process import OutputRelay
@@ -62,7 +63,7 @@ def show_command(unit: str, ref: str | None, raw: bool, form: str, holdout: bool
         if not _echo_reports(*details.scans):
             raise SetupError(
                 f"The run {info.id} has no report for {unit_id}, which ended as "
-                f"{printing.ending(details.scans[0].result)}. Leave out --raw to see what is known."
+                f"{result_in_brief(details.scans[0].result)}. Leave out --raw to see what is known."
             )
     elif form == "json":
         click.echo(json.dumps(details.model_dump(mode="json"), indent=2))

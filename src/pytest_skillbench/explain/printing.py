@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pytest_skillbench.model.calls import Call
 from pytest_skillbench.model.policy import Cell, Policy
-from pytest_skillbench.model.scan import Outcome, Result, ScannerInfo, Scored, remedy_for
+from pytest_skillbench.model.scan import Outcome, ScannerInfo, Scored, remedy_for
 from pytest_skillbench.model.text import (
     abridged,
     and_more,
@@ -66,7 +66,7 @@ def unit_document(unit: UnitDetails) -> Document:
         numbered = [_numbered(number, line) for number, line in enumerate(lines, 1)]
         parts.append(Section(f"Start of {file}", [Code(numbered)]))
     parts += sections(("Across runs, newest first", _history(unit)))
-    scanner = " ".join(filter(None, (unit.scanner, unit.scanner_version)))
+    scanner = wording.with_version(unit.scanner, unit.scanner_version)
     subtitle = f"{scanner} on {unit.corpus}, run {unit.run}. {_flagging(unit.policy)}"
     return Document(unit.id, subtitle, [SAMPLE_NOTICE], sections=parts)
 
@@ -94,7 +94,7 @@ def scan_sections(scan: ScanDetails, title: str = "") -> list[Section]:
 
 def before_scan(name: str, label: Label | None, scanner: ScannerInfo) -> Document:
     """What ``skillbench scan`` says before the scanner's own output."""
-    by = " ".join(filter(None, (scanner.name, scanner.version, "(sandboxed)" * scanner.sandboxed)))
+    by = wording.with_version(scanner.name, scanner.version) + " (sandboxed)" * scanner.sandboxed
     labelled = f", labelled {label}" if label else ""
     upload = f"Skill content is sent to {scanner.uploads_to or 'a model'}."
     return Document(
@@ -149,13 +149,6 @@ def _indented(report: str) -> str:
     return report
 
 
-def ending(result: Result) -> str:
-    """The verdict and score, or the outcome and its reason."""
-    if not isinstance(result, Scored):
-        return f"{result.outcome} ({result.reason})"
-    return result.verdict + ("" if result.score is None else f", score {result.score:g}")
-
-
 def _flagging(policy: Policy) -> str:
     if policy.threshold is not None:
         return f"Flagged at a score of {policy.threshold:g} or more."
@@ -203,7 +196,7 @@ def _result(scan: ScanDetails) -> Iterator[Block]:
     result = scan.result
     said = f"; it said {result.said}" if result.said else ""
     if isinstance(result, Scored):
-        text = ending(result) + said * (result.said != result.verdict)
+        text = wording.result_in_brief(result) + said * (result.said != result.verdict)
         tone: Tone = "" if scan.cell is None else "bad" if scan.cell.wrong else "good"
         yield from facts(
             Fact("Verdict", f"{_CELLS[scan.cell]}: {text}" if scan.cell else text, tone),
@@ -216,7 +209,9 @@ def _result(scan: ScanDetails) -> Iterator[Block]:
             Fact("Scan", _effort(scan)),
         )
     else:
-        yield Item("Failure", ending(result) + said, [_message(result.message)], "bad")
+        yield Item(
+            "Failure", wording.result_in_brief(result) + said, [_message(result.message)], "bad"
+        )
         remedy = remedy_for(result.reason, scored=False) or ""
         yield from facts(Fact("What to do", remedy, "warn"), Fact("Scan", _effort(scan)))
 
@@ -319,10 +314,10 @@ def _history(unit: UnitDetails) -> list[Block]:
     rows = [
         [
             it.run + "*" * (it.run == unit.run),
-            " ".join(filter(None, (it.scanner, it.scanner_version))),
+            wording.with_version(it.scanner, it.scanner_version),
             (it.commit or "")[:7],
             _CELLS[it.cell] if it.cell else "",
-            ending(it.result),
+            wording.result_in_brief(it.result),
             f"labelled {it.label}" if it.label != unit.label else "",
             "other files" if it.same_files is False else "",
         ]

@@ -14,7 +14,7 @@ from pytest_skillbench.model.unit import CorpusInfo, Label
 from pytest_skillbench.plugin.settings import displayed
 from pytest_skillbench.reports.document import Block, Document, Fact, Paragraph, Section, facts
 from pytest_skillbench.reports.lines import Line, as_lines
-from pytest_skillbench.reports.wording import by_label, duration, figure
+from pytest_skillbench.reports.wording import by_label, duration, figure, with_version
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.forecast import Forecast, ProgressSoFar
 from pytest_skillbench.runs.plan import Plan
@@ -63,7 +63,7 @@ class Console:
 
 def header_lines(benchmark: Benchmark) -> list[str]:
     request, corpus, scanner = benchmark.request, benchmark.corpus, benchmark.scanner.info
-    name = " ".join(filter(None, (scanner.name, scanner.version)))
+    name = with_version(scanner.name, scanner.version)
     deadline = f"deadline {request.deadline:g} s" if request.deadline else "no deadline (timeout 0)"
     blind = "blind" if request.blind else "UNBLINDED"
     blind += ", sandboxed" if scanner.sandboxed else ""

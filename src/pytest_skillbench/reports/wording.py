@@ -6,7 +6,7 @@ from pytest_skillbench.analysis.assessment import Assessment
 from pytest_skillbench.analysis.metrics import Rate, RateEstimate
 from pytest_skillbench.analysis.spending import Total
 from pytest_skillbench.model.run import Run, RunInfo
-from pytest_skillbench.model.scan import remedy_for
+from pytest_skillbench.model.scan import Result, Scored, remedy_for
 from pytest_skillbench.model.text import counted, dollars, first_few
 from pytest_skillbench.model.unit import AS_PUBLISHED, Label
 from pytest_skillbench.reports.document import UNDEFINED as UNDEFINED
@@ -89,7 +89,18 @@ def by_label(counts: Mapping[Label, int]) -> str:
 
 
 def scanner_name(info: RunInfo) -> str:
-    return " ".join(filter(None, (info.scanner.name, info.scanner.version)))
+    return with_version(info.scanner.name, info.scanner.version)
+
+
+def with_version(name: str, version: str | None) -> str:
+    return f"{name} {version}" if version else name
+
+
+def result_in_brief(result: Result) -> str:
+    """The verdict and score, or the outcome and its reason."""
+    if not isinstance(result, Scored):
+        return f"{result.outcome} ({result.reason})"
+    return result.verdict + ("" if result.score is None else f", score {result.score:g}")
 
 
 def positives_name(info: RunInfo) -> str:

@@ -50,6 +50,14 @@ PARENT_SOCKET = "parent"
 _HARMLESS = Subject(unit_id="the harmless skill", digest="harmless")
 
 
+class StartError(SetupError):
+    """The scanner's process did not become ready."""
+
+    def __init__(self, message: str, *, timed_out: bool = False) -> None:
+        super().__init__(message)
+        self.timed_out = timed_out
+
+
 @dataclass(frozen=True)
 class SharedSockets:
     """What the controller offers to the workers on its machine."""
@@ -302,30 +310,33 @@ class ScannerClient:
         process = self._process = ScannerProcess(launch, self._folder / "tmp", self.stop)
         if self._onlooker:
             self._onlooker.watch(process, self._secrets)
-        if (problem := self._start(process)) is not None:
-            self._end_process()
-            problem = shortened(self._secrets.mask(problem.strip()), 1000)
-            raise SetupError(f"Scanner {self._scanner.info.name!r} did not start. {problem}")
+        self._start(process)
         self._started_with, self._has_started = started_with, True
         return process
 
-    def _start(self, process: ScannerProcess) -> str | None:
-        """What went wrong, if anything."""
+    def _start(self, process: ScannerProcess) -> None:
+        """Waits until the process is ready, or ends it and raises StartError."""
         limit = self._scanner.profile.start_timeout
         parent = self._shared.parent if self._shared else None
+        timed_out = False
         try:
-            reply = process.start(parent, time.monotonic() + limit)
+            problem = process.start(parent, time.monotonic() + limit).get("message")
         except TimeoutError:
-            return f"It was not ready within {limit:g} s; start_timeout sets that limit."
+            timed_out = True
+            problem = f"It was not ready within {limit:g} s; start_timeout sets that limit."
         except (CrashError, OSError) as error:
             if isinstance(error, OSError) and error.errno in _EXHAUSTED:
                 self._end_process()
                 raise
-            return f"{error} {last_lines(process.log)}"
+            problem = f"{error} {last_lines(process.log)}"
         except BaseException:
             self._end_process()
             raise
-        return reply.get("message")
+        if problem is not None:
+            self._end_process()
+            problem = shortened(self._secrets.mask(problem.strip()), 1000)
+            name = self._scanner.info.name
+            raise StartError(f"Scanner {name!r} did not start. {problem}", timed_out=timed_out)
 
     def _end_process(self) -> None:
         if self._process is not None:
