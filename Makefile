@@ -16,7 +16,7 @@ demo: .venv/demo-installed
 test: .venv/dev-installed
 	$(BIN)/pytest -n auto --dist=worksteal -m "not slow"
 
-# tests/conftest.py says which tests these are.
+# The tests marked slow. CONTRIBUTING.md says which to mark.
 test-slow: .venv/dev-installed
 	$(BIN)/pytest -n auto --dist=worksteal -m slow
 

@@ -3,7 +3,6 @@ import os
 import signal
 import tempfile
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
@@ -21,40 +20,6 @@ with suppress(ModuleNotFoundError):
         "quick", derandomize=True, deadline=None, max_examples=60, database=None
     )
     settings.load_profile("quick")
-
-# What `make test` leaves to `make test-slow`, besides the tests that are marked slow. Each pattern
-# matches the start of a node id. Every feature keeps a real pytest session outside this list.
-SLOW_FIXTURES = {"browser", "halfway", "real", "scan_offline"}
-SLOW = (
-    # Simulations, and the commands in the docs
-    "benchmarks/",
-    "plugin/test_no_accidental_pass.py",
-    "docs/*::test_the_commands_on_a_page",
-    "docs/*::test_a_ci_recipe",
-    "docs/test_tutorial.py",
-    # Real scanners, and providers' own clients
-    "*::test_cisco_",
-    "scanners/adapters/test_cisco.py::test_*real_",
-    "scanners/adapters/test_aig.py::test_*real_",
-    "scanners/test_in_pytest.py::test_the_model_sees_no_label",
-    "gateway/test_dialects.py::test_a_tool_call",
-    # Signals, kills, and a machine that runs out of something
-    "*::test_ctrl_c_",
-    "*::test_a_kill_in_mid_",
-    "*::test_a_killed_",
-    "*::test_a_run_killed_",
-    "*::test_a_scanner_that_spins_in_c",
-    "plugin/test_host_faults.py",
-    "store/*::test_a_run_is_stored_under_a_memory_cap",
-)
-
-
-@pytest.hookimpl(tryfirst=True)  # before -m is applied
-def pytest_collection_modifyitems(items):
-    for item in items:
-        listed = any(fnmatchcase(item.nodeid, f"tests/{start}*") for start in SLOW)
-        if listed or SLOW_FIXTURES.intersection(getattr(item, "fixturenames", ())):
-            item.add_marker("slow")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -88,7 +53,7 @@ def project(tmp_path):
         yield Project(tmp_path / "project", Path(temp).resolve())
 
 
-@pytest.fixture(params=["-n0", "-n2"])
+@pytest.fixture(params=["-n0", pytest.param("-n2", marks=pytest.mark.slow)])
 def workers(request):
     """Repeats a test without and with xdist."""
     return request.param

@@ -117,6 +117,7 @@ mutations = st.tuples(st.integers(0, 28), st.integers(0, 6), pieces).map(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.text() | st.lists(pieces, max_size=9).map("".join) | mutations)
 def test_any_text_gives_a_gate_that_can_be_judged_or_a_printable_message(text):

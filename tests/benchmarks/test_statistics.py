@@ -9,6 +9,8 @@ from statistics_stopping import stops
 
 from pytest_skillbench.store.queries import named_queries
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     "scenario",

@@ -77,6 +77,7 @@ def test_a_sound_profile_passes_on_the_demo_and_nothing_is_stored(check, tmp_pat
     assert not (tmp_path / ".skillbench").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "table", "name", "remedy"),
     [

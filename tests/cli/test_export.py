@@ -86,6 +86,7 @@ def test_an_export_scores_as_the_run_did(option):
         assert new.result.model_dump(exclude=wording) == old.result.model_dump(exclude=wording)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", ["--threshold=-1", "--threshold=1", "--positive=suspicious"])
 @pytest.mark.parametrize("option", ["--predictions=p.jsonl", "--rows=r.csv", "--rows=r.parquet"])
 def test_an_export_comes_back_with_the_counts_of_its_policy(option, policy):

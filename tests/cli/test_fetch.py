@@ -80,6 +80,7 @@ def test_a_missing_dataset_gives_the_command_that_gets_it(host, tmp_path):
     assert "Run: skillbench fetch malskills" in finished.err
 
 
+@pytest.mark.slow
 def test_one_pytest_command_goes_from_nothing_to_a_result(host, pytester):
     host("malskillbench", pytester.path)
     result = pytester.runpytest_subprocess(

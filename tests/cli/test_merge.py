@@ -78,6 +78,7 @@ def test_a_shard_of_another_run_is_refused(sharded, tmp_path, option, phrase):
     assert (refused.code, phrase in refused.err) == (4, True), refused.err
 
 
+@pytest.mark.slow
 def test_an_empty_shard_fails_neither_its_job_nor_the_merge(project, monkeypatch):
     monkeypatch.chdir(project.path)
     project.skills({"malicious/a": "malicious"})

@@ -132,6 +132,7 @@ def test_a_mistake_gets_a_message(db, args, message):
     assert message in finished.err
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_an_endless_query(db):
     sql = "SELECT count(*) FROM range(100_000_000_000_000)"
     command = [sys.executable, "-m", "pytest_skillbench", "query", sql, "--db", db]

@@ -139,6 +139,7 @@ def test_a_path_needs_no_run_and_bad_input_is_explained(project):
     assert (broken.code, 'talkative.py", line 1' in broken.out) == (4, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sandbox", [False, True], ids=["plain", "sandboxed"])
 def test_breakpoint_and_pdb_work_in_a_terminal(project, sandbox):
     if sandbox:
@@ -161,6 +162,7 @@ def test_breakpoint_and_pdb_work_in_a_terminal(project, sandbox):
     assert project.leftovers() == []
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_the_debugger_leaves_nothing_behind(project):
     project.write("skill/SKILL.md", "pause\n")
     project.write("talkative.py", f"{talkative.SCANNER}breakpoint()  # while loading\n")
@@ -179,6 +181,7 @@ def served(shown):
     return [row[2] for row in shown.blocks(ReportTable, "1 model call")[0].rows]
 
 
+@pytest.mark.slow
 def test_a_model_is_reached_through_the_gateway_and_a_datasets_rules_hold(project, monkeypatch):
     project.write("asking.py", ASKING)
     project.write("corpus/malicious/missed/answer.txt", "malicious\n")

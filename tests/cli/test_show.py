@@ -120,6 +120,7 @@ def test_a_log_is_stored_masked_and_bounded_and_outlives_a_crash(project):
     assert len(logs["benign/long"]) <= MAX_KEPT + len(CUT) + 1
 
 
+@pytest.mark.slow
 def test_corrections_are_told_and_held_out_units_are_not(project):
     for number in range(12):
         project.write(f"corpus/malicious/extra-{number:02}/SKILL.md", f"w{number} " * (number + 5))

@@ -48,6 +48,7 @@ def messages(worker, text, stream):
     return reply.content[0].text, [block.input for block in reply.content[1:]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
 @pytest.mark.parametrize("client", [chat, responses, messages])
 def test_a_tool_call_is_metered_and_replayed_with_the_new_path(worker, model, client, stream):
@@ -75,6 +76,7 @@ def test_a_tool_call_is_metered_and_replayed_with_the_new_path(worker, model, cl
     assert len(model.heard) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("client", [chat, responses, messages])
 def test_a_stream_that_is_cut_off_is_asked_again_and_never_seen(worker, model, client):
     model.script += [Say("The first answer is cut off.", cut_off=True), Say("The second is whole.")]

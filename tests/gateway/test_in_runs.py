@@ -12,19 +12,26 @@ from support.gateways import CALL_COST
 from support.projects import finish, wait_until
 from support.talking_model import KEY, Fail, Say
 
-# It asks about each line of a skill, and calls the skill benign whatever goes wrong.
+# It asks about each line of a skill, and calls the skill benign whatever goes wrong. It speaks
+# HTTP itself, since importing urllib would take most of each scan.
 CARELESS = """
-import json, os, pathlib, sys, time, urllib.request
+import json, os, pathlib, socket, sys, time
 
 def ask(question):
-    request = urllib.request.Request(
-        os.environ["MODEL_URL"] + "/chat/completions",
-        json.dumps({"model": "m", "messages": [{"role": "user", "content": question}]}).encode(),
-        {"Authorization": "Bearer " + os.environ["MODEL_KEY"]},
-    )
+    _, _, address, *route = (os.environ["MODEL_URL"] + "/chat/completions").split("/")
+    body = json.dumps({"model": "m", "messages": [{"role": "user", "content": question}]})
+    head = [
+        f"POST /{'/'.join(route)} HTTP/1.0",
+        f"Host: {address}",
+        f"Authorization: Bearer {os.environ['MODEL_KEY']}",
+        f"Content-Length: {len(body)}",
+    ]
     try:
-        return json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"]
-    except OSError:
+        with socket.create_connection(address.split(":")) as line:
+            line.sendall("\\r\\n".join([*head, "", body]).encode())
+            reply = line.makefile().read().partition("\\n\\n")[2]
+        return json.loads(reply)["choices"][0]["message"]["content"]
+    except (OSError, ValueError, KeyError):
         return "no answer"
 
 pathlib.Path("environment").write_text(repr(os.environ))
@@ -88,6 +95,7 @@ def test_an_edited_scanner_pays_only_for_the_calls_that_changed(project, model, 
     assert (project.processes(), project.leftovers()) == ([], [])
 
 
+@pytest.mark.slow
 def test_a_fork_replays_without_a_key_and_fresh_replays_nothing(project, model):
     project.bench()
     edit(project)
@@ -114,6 +122,7 @@ def test_a_fork_replays_without_a_key_and_fresh_replays_nothing(project, model):
     assert KEY in (project.path / "environment").read_text()
 
 
+@pytest.mark.slow
 def test_a_prompt_that_always_differs_is_pointed_to_volatile(project):
     project.write("prompt", "At NOW, is this safe?")
     project.bench()
@@ -128,6 +137,7 @@ def test_a_prompt_that_always_differs_is_pointed_to_volatile(project):
     assert "Little" not in session.text
 
 
+@pytest.mark.slow
 def test_a_retrys_second_chance_does_not_replace_the_first_answers(project, model):
     right = model.otherwise
     model.otherwise = lambda heard: Say("fine")
@@ -176,6 +186,7 @@ def test_failures_that_the_scanner_hides_are_not_scored(project, model):
     )
 
 
+@pytest.mark.slow
 def test_units_that_are_always_refused_do_not_stop_a_rerun(project, model):
     project.skills({f"malicious/blocked{n}": "blocked" for n in range(5)})
     model.otherwise = lambda heard: Fail(403) if question(heard) == "blocked" else Say()
@@ -185,6 +196,7 @@ def test_units_that_are_always_refused_do_not_stop_a_rerun(project, model):
     assert sorted(project.outcomes().values()) == ["auth_failed"] * 5 + ["scored"] * 4
 
 
+@pytest.mark.slow
 def test_a_scan_is_reused_only_while_its_answers_are_young_and_were_vetted(project, model):
     def rerun_after(statement):
         with project.store.writing() as connection:
@@ -198,6 +210,7 @@ def test_a_scan_is_reused_only_while_its_answers_are_young_and_were_vetted(proje
     )
 
 
+@pytest.mark.slow
 def test_a_run_is_credited_to_the_model_called_and_a_known_one_needs_no_price(project):
     profile = (project.path / "scanners.toml").read_text()
     project.write("scanners.toml", profile.replace("price =", 'model = "gpt-4o"\n#'))
@@ -210,6 +223,7 @@ def test_a_run_is_credited_to_the_model_called_and_a_known_one_needs_no_price(pr
     assert project.sql("SELECT sum(cost) FROM scans") == [(pytest.approx(8 * each),)]
 
 
+@pytest.mark.slow
 def test_a_budget_stops_in_mid_scan_and_the_next_run_loses_no_call(project, model):
     session = project.bench(f"--skillbench-budget={2.5 * CALL_COST}")
     assert (session.code, len(model.heard)) == (2, 3)
@@ -217,6 +231,7 @@ def test_a_budget_stops_in_mid_scan_and_the_next_run_loses_no_call(project, mode
     assert "5 live, 1 replayed" in project.bench().text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["pytest", "gateway"])
 def test_a_kill_in_mid_scan_loses_no_paid_call(project, model, victim):
     release = threading.Event()
@@ -240,6 +255,7 @@ def test_a_kill_in_mid_scan_loses_no_paid_call(project, model, victim):
     assert len(model.heard) == {"pytest": 8, "gateway": 9}[victim]
 
 
+@pytest.mark.slow
 def test_recordings_go_with_merge_and_with_remove(project, model):
     for shard in (1, 2):
         project.bench(f"--skillbench-shard={shard}/2", f"--skillbench-db={shard}.duckdb")
@@ -254,6 +270,7 @@ def test_recordings_go_with_merge_and_with_remove(project, model):
     assert project.sql("SELECT count(*) FROM calls") == [(0,)]
 
 
+@pytest.mark.slow
 def test_workers_elsewhere_share_one_gateway_and_the_runs_recordings(project, model):
     elsewhere = ("--dist=load", "--tx=2*popen//env:ELSEWHERE=1")
     project.write(
@@ -269,6 +286,7 @@ def test_workers_elsewhere_share_one_gateway_and_the_runs_recordings(project, mo
     assert project.leftovers() == []
 
 
+@pytest.mark.slow
 def test_a_baseline_file_tells_a_flip_on_its_own_answers_from_noise(project, model):
     gated = ("--skillbench-baseline=base.json", "--skillbench-gate=coverage>=0")
     project.bench(*gated, "--skillbench-update-baseline")

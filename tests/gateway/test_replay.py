@@ -226,6 +226,7 @@ def test_recordings_serve_later_runs_in_each_mode_until_they_expire(model, tmp_p
             assert (answers == newest, served_how) == (how == "replayed", [how])
 
 
+@pytest.mark.slow
 def test_a_killed_gateway_comes_back_with_its_recordings_and_its_spending(
     model, tmp_path, monkeypatch
 ):

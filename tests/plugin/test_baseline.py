@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from support.cli import skillbench
 from support.projects import SCRIPTED
 
@@ -39,6 +41,7 @@ def test_a_regression_fails_the_run_unless_a_gate_accepts_it(project):
     assert "Comparison: worse" in session.text
 
 
+@pytest.mark.slow
 def test_a_scorecard_needs_no_database_but_must_share_units(project):
     record_main(project)
     make_the_scanner_miss_b(project)
@@ -55,6 +58,7 @@ def test_a_scorecard_needs_no_database_but_must_share_units(project):
     assert project.scanned() == []
 
 
+@pytest.mark.slow
 def test_a_failed_run_replaces_neither_the_file_nor_the_name_of_its_baseline(project, monkeypatch):
     record_main(project)
     monkeypatch.chdir(project.path)

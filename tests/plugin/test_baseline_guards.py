@@ -101,6 +101,7 @@ def test_only_a_better_or_equal_run_moves_the_file_until_a_loss_is_accepted(gate
     assert json.loads(gated.file)["confusion"]["tp"] == 7
 
 
+@pytest.mark.slow
 def test_a_crash_during_an_update_leaves_no_unit_unguarded(bench):
     bench.say(m0="crash", m1="crash")
     assert_fails(bench.run(*UPDATE), "Did not write b.json: the run left 2 scans unscored")
@@ -113,6 +114,7 @@ def test_a_crash_during_an_update_leaves_no_unit_unguarded(bench):
     assert bench.file == kept
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [(), ("-k", "malicious", "--skillbench-gate=paired>=0.1")])
 def test_a_new_label_does_not_hide_a_loss(gated, options):
     gated.say(m0="benign", m1="benign")
@@ -131,6 +133,7 @@ def test_nor_does_moving_a_unit_to_another_label_folder(project):
     assert_fails(session, "relabelled or excluded (malicious/hard)")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [(), ("--skillbench-limit=2",)])
 def test_a_new_unit_must_be_right(bench, options):
     bench.run(*UPDATE, *options)
@@ -141,6 +144,7 @@ def test_a_new_unit_must_be_right(bench, options):
     assert_fails(session, "2 units are new, and wrong or unscored (b10, m10)")
 
 
+@pytest.mark.slow
 def test_an_edited_unit_must_be_right_unless_it_was_wrong(bench):
     bench.say(m0="benign")
     bench.run(*UPDATE)
@@ -151,6 +155,7 @@ def test_an_edited_unit_must_be_right_unless_it_was_wrong(bench):
     assert_fails(bench.run(GATED), "1 unit is edited, and now wrong or unscored (m1)")
 
 
+@pytest.mark.slow
 def test_a_right_unit_may_go_only_if_it_is_unselected_or_a_gate_allows_it(gated):
     kept = gated.file
     gated.label(m0=None)
@@ -159,6 +164,7 @@ def test_a_right_unit_may_go_only_if_it_is_unselected_or_a_gate_allows_it(gated)
     assert (gated.run(*ADVANCE, "--skillbench-gate=paired>=0.9").code, gated.file) == (0, kept)
 
 
+@pytest.mark.slow
 def test_neither_a_higher_threshold_nor_a_new_name_escapes_the_baseline(bench):
     bench.say(m0="suspicious")
     bench.run(*UPDATE, "--skillbench-threshold=50")
@@ -167,6 +173,7 @@ def test_neither_a_higher_threshold_nor_a_new_name_escapes_the_baseline(bench):
     assert_fails(bench.run(GATED, "--skillbench-scanner=renamed"), "worse")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["main", "latest"])
 def test_a_stored_baselines_name_moves_only_as_a_file_would(bench, name):
     options = (f"--skillbench-baseline={name}", "--skillbench-name=main")
@@ -182,11 +189,13 @@ def test_a_run_is_not_compared_with_itself(gated):
         assert (refused.code, "itself" in refused.err) == (4, True)
 
 
+@pytest.mark.slow
 def test_a_regression_that_does_not_repeat_names_the_key(gated):
     gated.say(m0=["benign", "malicious"], m1="benign")
     assert_fails(gated.run(GATED), "regression of m0 did not repeat", "deterministic = false")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("later", "code"), [("malicious NEW", 1), ("benign", 0)])
 def test_a_noisy_scanners_new_rule_is_no_noise_if_it_fires_again(bench, workers, later, code):
     bench.project.write("scanners.toml", PROFILE + "deterministic = false\n")
@@ -219,6 +228,7 @@ def test_score_obeys_the_ini_file(bench):
     assert score("new.csv", "suspicious", "--baseline=") == 0
 
 
+@pytest.mark.slow
 def test_no_output_replaces_an_input(bench):
     project = bench.project
     project.write("scanners.toml", PROFILE.replace('"said.json"', '"said.json", "rules"'))

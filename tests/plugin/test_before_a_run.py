@@ -1,11 +1,10 @@
 """What a session works out before it scans: its deadline, its command and its likely cost."""
 
-import importlib.util
-
 import pytest
 
 from pytest_skillbench.plugin.settings import command
 from support.model_server import KEY, ModelServer
+from support.scanners import needs_cisco
 
 
 def test_a_password_in_an_address_is_not_recorded():
@@ -13,7 +12,7 @@ def test_a_password_in_an_address_is_not_recorded():
     assert recorded == "pytest --tx='popen//env:RULES=postgres://me:***@a.invalid' -k a"
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("skill_scanner"), reason="needs the extra cisco")
+@needs_cisco
 def test_the_default_deadline_outlasts_the_scanners_own_allowance(project):
     project.skills({"malicious/a": "malicious"})
     project.write("scanners.toml", '[scanners.scripted]\nextends = "cisco-llm"\nmodel = "m"\n')
@@ -21,6 +20,7 @@ def test_the_default_deadline_outlasts_the_scanners_own_allowance(project):
     assert "deadline 9 s" in project.bench("--skillbench-dry-run", "--timeout=9").out
 
 
+@pytest.mark.slow
 def test_a_dry_run_gives_a_range_that_allows_for_replay(project):
     project.skills({f"benign/{name}": name for name in "abc"})
     project.environment["OPENAI_API_KEY"] = KEY

@@ -159,6 +159,7 @@ def test_a_mistyped_node_id_is_refused_with_the_nearest(project):
     project.bench("skillbench::test_scan[malicious/alpah]").assert_refused("[malicious/alpha]")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [["-p", "no:cacheprovider", "--strict-markers", "-W", "error", "-n2"], ["-p", "no:terminal"]],
@@ -170,6 +171,7 @@ def test_it_gets_along_with_common_flags(project, flags):
     assert project.outcomes() == {"malicious/a": "scored"}
 
 
+@pytest.mark.slow
 def test_units_that_a_table_holds_as_text_reach_workers_that_load_no_database(project):
     project.write(
         "light.py", "import sys\ndef pytest_runtest_call(): assert 'duckdb' not in sys.modules"
@@ -186,6 +188,7 @@ def test_it_works_without_xdist_and_pytest_timeout(project):
     assert project.store.find("latest").provenance.deadline == 300
 
 
+@pytest.mark.slow
 def test_it_gets_along_with_coverage_and_random_order(project):
     project.skills({f"malicious/{n}": "malicious" for n in range(6)})
     session = project.bench("-n2", "-p", "pytest_cov", "-p", "randomly", "--cov=.")
@@ -193,6 +196,7 @@ def test_it_gets_along_with_coverage_and_random_order(project):
     assert sorted(project.scanned()) == list("012345")
 
 
+@pytest.mark.slow
 def test_a_program_that_calls_pytest_gets_its_garbage_collector_back(project):
     project.skills({"malicious/a": "malicious"})
     program = (

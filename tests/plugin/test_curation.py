@@ -29,6 +29,7 @@ def flat(text):
     return " ".join(text.split())
 
 
+@pytest.mark.slow
 def test_every_report_counts_corrections_and_the_published_figures_stay_near(mine):
     mine.write("fixes.csv", HEADER + "hard,benign,A <primer>\nm0,exclude,Truncated\n")
     reports = [f"--skillbench-report=r.{it}" for it in ("json", "md", "html")]
@@ -102,6 +103,7 @@ def scan(path):
 """
 
 
+@pytest.mark.slow
 def test_a_rule_that_only_knows_the_visible_misses_is_called_out(project, monkeypatch):
     monkeypatch.chdir(project.path)
     project.skills({f"malicious/bad{n:02}": "-" for n in range(24)})

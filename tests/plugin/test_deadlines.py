@@ -4,6 +4,7 @@ import pytest
 from support.projects import wait_until
 
 
+@pytest.mark.slow
 def test_a_scanner_that_spins_in_c_and_leaves_children_costs_one_timeout(project, workers):
     project.skills({"malicious/stuck": "child spin malicious", "malicious/fine": "malicious"})
     session = project.bench(workers, "--timeout=2.5", "--timeout-method=thread")

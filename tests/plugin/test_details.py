@@ -49,6 +49,7 @@ def test_logs_and_junit_get_sample_text_only_on_request(project, workers):
     assert talkative.TOKEN not in first.out + reused.out + junit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ci", "is_shown"), [("", True), ("true", False)])
 def test_a_terminal_gets_sample_text_unless_ci_records_it(project, ci, is_shown):
     talkative.set_up(project)
@@ -68,6 +69,7 @@ def test_a_terminal_gets_sample_text_unless_ci_records_it(project, ci, is_shown)
     assert (b"sampleword" in out) is is_shown
 
 
+@pytest.mark.slow
 def test_the_options_that_ask_for_more_or_less_are_obeyed(project):
     talkative.set_up(project)
     everything = project.pytest(*BENCH, "-rA").out
@@ -88,6 +90,7 @@ def test_words_in_place_of_a_report_are_shown_for_the_first_few(project):
     assert "1 more failed." in out
 
 
+@pytest.mark.slow
 def test_xfail_marks_excuse_items_in_strict_mode_and_the_stored_run_agrees(project):
     talkative.set_up(project)
 

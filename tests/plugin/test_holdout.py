@@ -53,6 +53,7 @@ def test_nothing_that_a_session_prints_or_writes_names_them(held, workers):
     assert skillbench(*show, "--holdout").out.startswith("secret-miss")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "is_named"),
     [

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 NO_DESCRIPTORS = """
 import os, resource
 

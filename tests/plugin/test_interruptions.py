@@ -43,6 +43,7 @@ def assert_the_same_command_finishes(project, done):
     assert {path.name for path in (project.path / ".skillbench").glob("*/*")} == {"lock", "whole"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("workers", "send", "number"),
     [
@@ -75,6 +76,7 @@ def test_a_signal_ends_with_a_summary_and_the_command_that_continues(
     assert_the_same_command_finishes(project, scored(project))
 
 
+@pytest.mark.slow
 def test_under_nohup_a_hangup_changes_nothing(project, halfway):
     with halfway("-n0", preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)) as process:
         os.killpg(process.pid, signal.SIGHUP)
@@ -82,6 +84,7 @@ def test_under_nohup_a_hangup_changes_nothing(project, halfway):
         assert finish(process).code == 0
 
 
+@pytest.mark.slow
 def test_sigkill_loses_nothing_and_the_next_command_cleans_up(project, halfway, workers):
     with halfway(workers) as process:
         done = scored(project)
@@ -93,6 +96,7 @@ def test_sigkill_loses_nothing_and_the_next_command_cleans_up(project, halfway, 
     assert_the_same_command_finishes(project, scored(project))
 
 
+@pytest.mark.slow
 def test_a_killed_worker_costs_one_error(project):
     project.skills({"malicious/the-stuck-one": "wait=go malicious"})
     project.skills({f"benign/{n}": "benign" for n in range(5)})
@@ -151,6 +155,7 @@ def test_a_database_that_a_shell_holds_stops_neither_reuse_nor_the_summary(proje
     assert skillbench("runs", "--db", project.store.path).out.count("complete") == 2
 
 
+@pytest.mark.slow
 def test_two_runs_at_once_share_one_database(project):
     project.skills(
         {f"{label}/{label}{n}": "wait=go benign" for label in ("benign", "malicious") for n in "12"}
@@ -165,6 +170,7 @@ def test_two_runs_at_once_share_one_database(project):
     assert project.sql("SELECT count(cell) FROM evaluation GROUP BY run_id") == [(2,), (2,)]
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_run_and_costs_only_the_scan_in_flight(project):
     project.skills({f"malicious/{n:02}": "malicious" for n in range(30)})
     project.write("scripted.py", QUIET_AND_WORDY)
@@ -189,6 +195,7 @@ def scan(path):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_run_killed_at_a_random_point_ends_like_an_undisturbed_one(project, seed):
     assert disturb_then_finish(project, random.Random(seed)) == undisturbed()

@@ -16,6 +16,8 @@ from support.cli import skillbench
 from support.projects import Project
 from support.runs import result_of
 
+pytestmark = pytest.mark.slow
+
 SCANNER = """
 import json, pathlib
 ANSWERS = json.loads(pathlib.Path(__file__).with_name("answers.json").read_text())

@@ -61,6 +61,7 @@ def test_outcomes_stay_apart_everywhere_and_add_up_to_the_plan(project, workers)
     assert (project.leftovers(), project.processes()) == ([], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("args", "code", "failing"),
     [

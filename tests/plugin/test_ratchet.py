@@ -71,6 +71,7 @@ def test_a_gain_is_locked_in_and_a_loss_can_be_accepted(project):
     assert read_scorecard(project.path / "base.json").info.id == project.store.find("latest").id
 
 
+@pytest.mark.slow
 def test_a_run_that_cannot_be_reused_is_locked_in_as_it_is(project):
     project.bench(*UPDATE)
     answer(project, "suspicious", "malicious")
@@ -82,6 +83,7 @@ def test_a_run_that_cannot_be_reused_is_locked_in_as_it_is(project):
     assert read_scorecard(project.path / "base.json").info.id == run_id
 
 
+@pytest.mark.slow
 def test_the_file_diffs_by_what_changed(project):
     project.write(".gitignore", "*.log\n")
     git("init", "-q")
@@ -103,6 +105,7 @@ def test_the_file_diffs_by_what_changed(project):
     assert project.json("base.json")["metrics"]["recall"]["value"] == 1
 
 
+@pytest.mark.slow
 def test_a_run_that_proves_less_does_not_replace_the_baseline(project):
     project.bench(*UPDATE)
     kept = (project.path / "base.json").read_text()
@@ -123,6 +126,7 @@ def test_a_run_that_proves_less_does_not_replace_the_baseline(project):
     assert (project.path / "base.json").read_text() == kept
 
 
+@pytest.mark.slow
 def test_a_baseline_with_nothing_left_to_compare_is_replaced(project):
     project.bench(*UPDATE)
     for skill in project.path.glob("corpus/*/*/SKILL.md"):

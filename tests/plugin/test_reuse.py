@@ -41,6 +41,7 @@ def test_moving_and_relabelling_cost_no_scans_but_changed_files_do(project):
     assert project.json("card.json")["confusion"] == {"tp": 0, "fp": 0, "tn": 2, "fn": 1}
 
 
+@pytest.mark.slow
 def test_a_changed_scanner_unblinding_and_fresh_each_rescan_everything(project):
     scanned_by(project, "--skillbench-unblinded")
     assert scanned_by(project) == list("abc")
@@ -60,6 +61,7 @@ def test_an_unblinded_run_shows_the_name_and_answers_and_says_so(project):
     assert "Unblinded" in session.out
 
 
+@pytest.mark.slow
 def test_a_scanner_with_undeclared_inputs_is_resumed_only_in_the_same_checkout(project):
     project.write("scanners.toml", SCRIPTED)
     project.skills({"benign/d": "error"})
@@ -74,6 +76,7 @@ def test_a_scanner_with_undeclared_inputs_is_resumed_only_in_the_same_checkout(p
     assert len(project.store.runs()) == 3
 
 
+@pytest.mark.slow
 def test_resuming_one_timed_out_unit_keeps_the_others_timed_out(project):
     project.skills({f"malicious/slow{n}": "wait=go malicious" for n in range(3)})
     project.bench("--timeout=0.2", "-k", "slow", "--skillbench-name=first")

@@ -96,6 +96,7 @@ def managed(project):
     return [set(rules) for (rules,) in project.sql(query)]
 
 
+@pytest.mark.slow
 @needs_bubblewrap
 def test_a_scanner_can_do_each_thing_unconfined_and_none_in_the_sandbox(probed, server, tmp_path):
     assert probed.bench("--skillbench-scanner=baseline").code < 2  # makes the database
@@ -124,6 +125,7 @@ def test_a_scanner_can_do_each_thing_unconfined_and_none_in_the_sandbox(probed, 
     assert (probed.processes(), probed.leftovers()) == ([], [])
 
 
+@pytest.mark.slow
 @needs_bubblewrap
 def test_a_killed_run_leaves_no_scanner_and_resumes_in_the_sandbox(probed):
     probed.skills({"malicious/b": "hang"})
@@ -138,6 +140,7 @@ def test_a_killed_run_leaves_no_scanner_and_resumes_in_the_sandbox(probed):
     assert (probed.processes(), probed.leftovers()) == ([], [])
 
 
+@pytest.mark.slow
 @needs_bubblewrap
 def test_fixtures_and_workers_in_another_copy_of_the_project_are_confined(probed):
     probed.write(
@@ -193,6 +196,7 @@ def test_scan_and_check_obey_the_ini_file(tmp_path, monkeypatch, file, text, ref
         assert refusal in finished.err
 
 
+@pytest.mark.slow
 @needs_bubblewrap
 def test_a_possible_agent_is_confined_unasked_in_every_way_of_scanning(project, monkeypatch):
     project.skills({"benign/a": ""})

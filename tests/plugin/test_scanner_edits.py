@@ -72,6 +72,7 @@ def test_an_edit_stops_the_run_which_cannot_pass_and_only_good_scans_are_reused(
     assert scanned_once_the_edit_is_undone(project) == ["during", "late"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGKILL], ids=lambda it: it.name)
 def test_a_run_that_never_reports_the_edit_leaves_no_tainted_scan(project, number):
     # The signal comes when the tainted scan is journalled, and the controller has yet to hear.

@@ -2,6 +2,7 @@ import pytest
 
 from support.cli import skillbench
 from support.projects import BENCH
+from support.scanners import needs_cisco
 
 
 @pytest.fixture(autouse=True)
@@ -65,6 +66,7 @@ def test_a_scanner_that_cannot_start_is_a_set_up_error_and_leaves_no_run(project
     assert {case["ending"] for case in project.junit().values()} <= {"skipped"}
 
 
+@needs_cisco
 def test_a_missing_default_scanner_is_refused_but_the_demo_falls_back(project):
     project.write("scanners.toml", '[scanners.skillspector]\npython = "/no/such/python"\n')
     project.pytest("--skillbench=corpus").assert_refused("baseline")

@@ -74,6 +74,7 @@ def test_a_corrected_view_reaches_an_existing_file(old, monkeypatch):
     assert in_the_shell(old, "FROM fired") == [("corrected",)]
 
 
+@pytest.mark.slow
 def test_a_kill_in_mid_migration_leaves_the_old_format_and_the_next_command_finishes(old):
     killed_after_the_tables = """if True:
         import os, pathlib, sys
@@ -91,6 +92,7 @@ def test_a_kill_in_mid_migration_leaves_the_old_format_and_the_next_command_fini
     assert counts(old) == COUNTS
 
 
+@pytest.mark.slow
 def test_two_commands_at_once_migrate_it_once(old):
     count_runs = """if True:
         import pathlib, sys
@@ -108,6 +110,7 @@ def test_a_file_that_a_shell_holds_is_read_from_a_copy(old):
     assert format_of(old) == 1
 
 
+@pytest.mark.slow
 def test_it_waits_for_a_run_of_the_older_release(old, project):
     project.skills({"malicious/a": "malicious"})
     before = old.read_bytes(), sorted(journal_folder(old).glob("*.jsonl"))

@@ -60,6 +60,7 @@ def choose(browser, result):
     )
 
 
+@pytest.mark.slow
 def test_the_table_is_searched_filtered_and_paged(browser, large):
     assessment, path = large
     browser.open(path)
@@ -77,12 +78,14 @@ def test_the_table_is_searched_filtered_and_paged(browser, large):
     assert listed(browser) == []
 
 
+@pytest.mark.slow
 def test_a_large_report_builds_only_the_rows_on_show(browser, large):
     browser.open(large[1])
     assert len(large[0].misses) > 1000
     assert browser.evaluate("document.querySelectorAll('tr').length") < 300
 
 
+@pytest.mark.slow
 def test_a_row_opens_to_the_rules_that_fired(browser, tmp_path):
     run = make_run([make_row("noisy", "benign", "malicious", rules=("E1", "PE3"))])
     browser.open(written(tmp_path, assess(run)))
@@ -91,11 +94,13 @@ def test_a_row_opens_to_the_rules_that_fired(browser, tmp_path):
     assert "E1, PE3" in browser.evaluate("document.body.innerText")
 
 
+@pytest.mark.slow
 def test_without_scripts_every_row_shows(browser, tmp_path):
     browser.open(written(tmp_path, assess(make_run(rows_of(fn=30)))), scripts=False)
     assert browser.evaluate("document.body.innerText").count("fn-") == 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runs", [1, 2], ids=["report", "leaderboard"])
 def test_hostile_names_run_nothing_and_no_request_is_made(browser, tmp_path, runs):
     assessment = assess(hostile_run(HOSTILE), baseline=hostile_run(HOSTILE, name="base"))
@@ -113,6 +118,7 @@ def test_hostile_names_run_nothing_and_no_request_is_made(browser, tmp_path, run
         assert HOSTILE in listed(browser)
 
 
+@pytest.mark.slow
 def test_nothing_overflows_a_phone(browser, large, tmp_path):
     for path in (large[1], written(tmp_path, assess(hostile_run("W" * 80)))):
         browser.open(path, width=360)
@@ -120,6 +126,7 @@ def test_nothing_overflows_a_phone(browser, large, tmp_path):
         assert browser.evaluate("document.documentElement.scrollWidth") <= 360
 
 
+@pytest.mark.slow
 @needs_charts
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_text_and_charts_follow_the_colour_scheme(browser, large, scheme):

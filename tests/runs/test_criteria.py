@@ -25,6 +25,7 @@ def in_the_project(project, monkeypatch):
     monkeypatch.chdir(project.path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "conftest", "phrase"),
     [
@@ -43,6 +44,7 @@ def test_what_failed_pytest_fails_the_commands_too(project, options, conftest, p
     assert phrase in " ".join(again.out.split())
 
 
+@pytest.mark.slow
 def test_merge_keeps_the_shards_strictness_and_baseline(project):
     project.bench("--skillbench-report=base.json", "--skillbench-db=elsewhere.duckdb")
     options = ("--skillbench-baseline=base.json", "--skillbench-prevalence=5%")
@@ -78,6 +80,7 @@ def test_no_gate_of_an_old_record_is_dropped(project, fields, phrase):
     assert (finished.code, phrase in " ".join(finished.out.split())) == (1, True)
 
 
+@pytest.mark.slow
 def test_a_void_run_never_passes_nor_is_it_merged_or_resumed_into_one_that_does(project):
     for shard in "12":
         project.bench(f"--skillbench-shard={shard}/2", "--skillbench-gate=coverage>=0")

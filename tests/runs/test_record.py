@@ -1,11 +1,14 @@
 import subprocess
 
+import pytest
+
 
 def git(project, *args):
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
     subprocess.run(["git", *identity, *args], cwd=project.path, check=True, capture_output=True)
 
 
+@pytest.mark.slow
 def test_edits_make_a_run_dirty_and_our_own_outputs_do_not(project):
     def is_dirty():
         session = project.bench("--skillbench-report=card.json", "--junitxml=junit.xml")

@@ -39,6 +39,7 @@ def after_scans(model, count, change):
     model.behaviour = behaviour
 
 
+@pytest.mark.slow
 def test_a_key_that_expires_in_mid_run_is_renewed_and_no_scan_is_lost(rig, user, model):
     rig.asker(model, credential_command=["cat", "vault"], pause_seconds=120)
     after_scans(model, 4, lambda: setattr(model, "keys", [NEW_KEY]))
@@ -51,6 +52,7 @@ def test_a_key_that_expires_in_mid_run_is_renewed_and_no_scan_is_lost(rig, user,
     assert sum(request.accepted for request in model.scans) == 12
 
 
+@pytest.mark.slow
 def test_five_refusals_stop_the_run_and_leak_no_key_and_it_can_go_on(rig, user, model):
     rig.asker(model, credential_command=["cat", "vault"], watch=["scanning.py"])
     after_scans(model, 3, lambda: setattr(model, "keys", [NEW_KEY]))
@@ -73,6 +75,7 @@ def test_five_refusals_stop_the_run_and_leak_no_key_and_it_can_go_on(rig, user, 
     assert sum(request.accepted for request in model.scans) == 12
 
 
+@pytest.mark.slow
 def test_a_journal_holds_no_key_even_before_it_is_folded(rig, user, model):
     rig.asker(model, key_variable="MOCK_KEY", retries=0)
     user.environment["MOCK_KEY"] = KEY
@@ -91,6 +94,7 @@ def test_a_refused_key_ends_the_session_before_any_scan(rig, user, model):
     assert model.scans == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "shown"),
     [
@@ -145,6 +149,7 @@ def test_every_profile_in_the_docs_is_valid(rig, page):
             assert load_parser(name, rig.root).info.name == name
 
 
+@pytest.mark.slow
 def test_cisco_with_meta_rescans_the_demo_with_no_live_call(rig, user):
     pytest.importorskip("skill_scanner")
     from random_model import counts_since, random_model

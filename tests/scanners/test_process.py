@@ -47,6 +47,7 @@ def test_the_scanner_stays_warm_between_scans(rig):
     assert not is_running(int(pids.pop()))
 
 
+@pytest.mark.slow
 @either_way
 @pytest.mark.parametrize(
     ("act", "expected", "message"),
@@ -212,6 +213,7 @@ def test_cancel_ends_this_scan_and_later_ones(rig, preload, when):
     cancel(session)  # a late signal finds it closed
 
 
+@pytest.mark.slow
 def test_a_bloated_process_is_replaced(rig):
     leak = rig.act(f"sys.leaked = b'x' * (600 << 20); {PID}")
     with rig.session(rig.function()) as session:

@@ -14,7 +14,7 @@ from pytest_skillbench.runs.confinement import confine
 from pytest_skillbench.scanners.sandbox import bubblewrap, view
 from support.model_server import KEY
 from support.sandboxes import needs_bubblewrap
-from support.scanners import BAD_SKILL, CLEAN_SKILL, write_files
+from support.scanners import BAD_SKILL, CLEAN_SKILL, needs_cisco, write_files
 
 pytestmark = needs_bubblewrap
 IS_ROOT = os.geteuid() == 0
@@ -102,6 +102,7 @@ def test_a_deadline_or_a_crash_ends_all_its_processes_and_the_next_scan_works(ri
         passes(client, rig.act("assert sum(map(str.isdigit, os.listdir('/proc'))) == 2"))
 
 
+@pytest.mark.slow
 def test_a_model_is_reached_through_the_gateway_alone(rig, model, monkeypatch):
     monkeypatch.setenv("MOCK_KEY", KEY)
     scanner = confined(rig.asker(model, base_url_variable="MOCK_URL", env=None))
@@ -130,6 +131,7 @@ def test_a_profile_that_asks_for_the_sandbox_never_starts_without_it(rig):
         it.scan(rig.act(), 60)
 
 
+@pytest.mark.slow
 def test_sandbox_read_shows_more_but_never_the_corpus(rig, tmp_path_factory, monkeypatch):
     home = write_files(tmp_path_factory.mktemp("home"), {".rules/a.txt": "x", ".other/b.txt": "x"})
     monkeypatch.setenv("HOME", str(home))
@@ -173,6 +175,7 @@ def shown_of(scanner, names):
     return {name for name, path in paths.items() if any(map(path.is_relative_to, mounts))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("watch", [["."], ["**/*.yaml", "**/*.md", "*.csv"]])
 def test_corrections_and_every_other_dataset_are_hidden(rig, monkeypatch, watch):
     monkeypatch.setenv("SKILLBENCH_CACHE", str(rig.root / "cache"))
@@ -195,6 +198,7 @@ def test_corrections_and_every_other_dataset_are_hidden(rig, monkeypatch, watch)
         confined(rig.function())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("watch", [".", "*"])
 def test_a_link_is_no_way_to_keys_or_history(rig, tmp_path_factory, watch):
     home = write_files(tmp_path_factory.mktemp("home"), {"keys": "x", ".env": "x", "rules": "x"})
@@ -257,6 +261,8 @@ def test_an_npm_package_finds_its_dependencies_and_a_rules_file_that_is_named(ri
         passes(client, rig.skill())
 
 
+@pytest.mark.slow
+@needs_cisco
 def test_cisco_judges_as_it_does_unconfined(rig):
     with pytest.raises(SetupError, match=r"needs the network for OSV\.dev look-ups"):
         confined(rig.scanner(extends="cisco", osv=True))

@@ -204,6 +204,7 @@ def test_folders_of_any_depth_are_walked(rig):
         subprocess.run(["rm", "-rf", rig.root / "d"], check=True)  # pytest's own removal recurses
 
 
+@pytest.mark.slow
 def test_watching_the_rootdir_leaves_out_what_the_benchmark_writes_there(project):
     script = (
         "import json; print(json.dumps({'verdict': 'benign'})); open('.git/scans', 'a').write('.')"

@@ -159,6 +159,7 @@ def test_an_agent_that_cannot_be_confined_is_refused(rig, elsewhere, monkeypatch
     assert not confine(rig.scanner(**table, sandbox=False), None, None).info.sandboxed
 
 
+@pytest.mark.slow
 @needs_bubblewrap
 @pytest.mark.parametrize(
     ("code", "watch"),

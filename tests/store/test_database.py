@@ -219,9 +219,7 @@ atexit.register(lambda: print("Starts of DuckDB:", len(starts), flush=True))
 
 
 def test_each_command_starts_duckdb_once(project, monkeypatch):
-    project.skills(
-        {"malicious/a": "malicious", "malicious/b": "benign", "benign/c": "malicious"}
-    )
+    project.skills({"malicious/a": "malicious", "malicious/b": "benign", "benign/c": "malicious"})
     project.write("conftest.py", COUNTS_STARTS)
     first = project.bench("--skillbench-name=first")
     second = project.bench("--skillbench-baseline=first", "--skillbench-report=report.html")
@@ -307,6 +305,7 @@ def overwritten(data, share):
     return data[:at] + b"\xa5" * (len(data) // 8) + data[at + len(data) // 8 :]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0.002, 0.1, 0.45, 0.8])
 @pytest.mark.parametrize("damage", [cut_short, overwritten])
 def test_a_damaged_file_is_refused_and_left_untouched(store, damage, share):
@@ -326,6 +325,7 @@ def test_a_damaged_file_is_refused_and_left_untouched(store, damage, share):
     assert waiting.path.exists()
 
 
+@pytest.mark.slow
 def test_a_run_is_stored_under_a_memory_cap_of_1_gb(project):
     project.skills({"malicious/a": "malicious", "benign/b": "benign"})
     session = project.bench(

@@ -40,6 +40,7 @@ def picked(rows, *names):
     return [tuple(row[name] for name in names) for row in rows]
 
 
+@pytest.mark.slow
 def test_a_rule_is_charged_only_with_what_no_other_would_have_flagged(tmp_path):
     db = stored(tmp_path / "db", BY_SEVERITY)
     assert picked(query(db, "rules"), *COSTS) == [
@@ -102,6 +103,7 @@ def split(tmp_path_factory):
     return store_run(tmp_path_factory.mktemp("split") / "db", make_run(rows))
 
 
+@pytest.mark.slow
 def test_no_named_query_names_a_held_out_unit_unless_asked(split):
     naming = set()
     for name in (row["name"] for row in query(split)):

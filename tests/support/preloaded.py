@@ -11,6 +11,7 @@ from importlib import metadata
 import xdist.plugin
 from _pytest.assertion.rewrite import AssertionRewritingHook
 from _pytest.config import default_plugins
+from _pytest.fixtures import FixtureManager
 
 import pytest_skillbench
 from pytest_skillbench.model.base import Record
@@ -45,6 +46,10 @@ for name in ("pytest", "pytest-skillbench", "pytest-xdist", "pytest-timeout"):
 
 # pytest would warn that it cannot rewrite the assertions of plugins that are loaded already.
 AssertionRewritingHook._warn_already_imported = lambda self, name: None
+# It would also search each attribute of each plugin for a misplaced decorator, only to warn of it.
+FixtureManager._check_for_wrapped_fixture = lambda self, name, attribute: None
+# As without the extra "charts", whose engine takes as long to start as two sessions.
+sys.modules["vl_convert"] = None
 
 sys.path.remove(os.environ["PYTHONPATH"])
 gc.freeze()

@@ -1,6 +1,7 @@
 """Sets up scanners in a temporary project, and drives them without pytest's plugin."""
 
 import contextlib
+import importlib.util
 import itertools
 import json
 import subprocess
@@ -11,12 +12,16 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 
 from pytest_skillbench.scanners.client import ScannerClient, SharedSockets, preloaded_parent
 from pytest_skillbench.scanners.registry import load_scanner
 from pytest_skillbench.scanners.routing import CallTerms, offer_gateway
 from pytest_skillbench.scanners.stopping import Stop
 
+needs_cisco = pytest.mark.skipif(
+    not importlib.util.find_spec("skill_scanner"), reason="needs the extra cisco"
+)
 CLEAN_SKILL = {
     "SKILL.md": "---\nname: word-count\ndescription: Counts the words in a text file.\n"
     "license: MIT\n---\nRun `scripts/count.py` on a text file and show the total.\n",

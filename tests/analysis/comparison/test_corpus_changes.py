@@ -94,6 +94,7 @@ def test_a_noisy_scanner_that_loses_most_of_a_class_fails_though_no_test_can_sho
     assert (assessment.comparison.recall.real, assessment.exit_code) == (False, code)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_however_two_runs_are_cut_a_ruined_scanner_fails_and_growth_fails_nothing(seed):
     """Many more set-ups than tests/plugin/test_no_accidental_pass.py can afford, in memory."""

@@ -155,6 +155,7 @@ def test_a_damaged_archive_is_named(pack, served, refusal):
     assert f"{name} is damaged" in refusal(served((name, body[:-150])))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
 @pytest.mark.parametrize("declared", [0, 100])
 def test_a_member_that_lies_about_its_size_is_refused_unread(method, declared, served, refusal):

@@ -61,6 +61,7 @@ def test_deleted_content_is_downloaded_again(source):
     assert files_in(fetch("sample", source, None)) == {"a.txt": BODY}
 
 
+@pytest.mark.slow
 def test_two_at_once_download_once(source, server):
     go_on = threading.Event()
     server.serve("/a.txt", Reply(BODY, hold=go_on))
@@ -77,6 +78,7 @@ def test_two_at_once_download_once(source, server):
     assert (first.returncode, second.returncode, len(server.requests)) == (0, 0, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stop", "leftovers"), [(signal.SIGINT, 0), (signal.SIGKILL, 1)])
 def test_a_stopped_download_is_never_taken_for_a_whole_one(stop, leftovers, source, server):
     go_on = threading.Event()

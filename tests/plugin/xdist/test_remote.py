@@ -60,6 +60,7 @@ def test_a_run_on_two_socket_workers_equals_the_plain_run(project, machines):
     assert project.sql(findings) == [([f"malicious/malicious{n}" for n in range(4)],)] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changed", "phrase"),
     [

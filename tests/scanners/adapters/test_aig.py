@@ -148,6 +148,7 @@ def test_the_commands_log_tells_a_clean_skill_from_a_failure(rig, table):
     assert endings == expected
 
 
+@pytest.mark.slow
 def test_no_failure_of_the_real_command_is_scored(rig, model, table):
     vault = rig.root / "vault"
     vault.write_text(KEY)

@@ -6,7 +6,7 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Finding
 from pytest_skillbench.scanners.host.drivers.cisco import add_file_lines
 from support.model_server import KEY
-from support.scanners import BAD_SKILL, CLEAN_SKILL, ended, meet, write_files
+from support.scanners import BAD_SKILL, CLEAN_SKILL, ended, meet, needs_cisco, write_files
 
 META = {"meta_analysis_status": "degraded", "meta_analysis_warnings": [{"m": "RateLimitError"}]}
 LOST = {"verdict": "skipped", "reason": "LLM call failed (finding kept at original severity)"}
@@ -115,6 +115,7 @@ class SkillScanner:
 }
 
 
+@pytest.mark.slow
 def test_an_older_version_works_or_is_refused_before_it_starts(rig):
     package = write_files(rig.folder() / "skill_scanner", OLD_VERSION)
     table = {"extends": "cisco", "env": {"PYTHONPATH": str(package.parent)}}
@@ -130,6 +131,8 @@ def test_an_older_version_works_or_is_refused_before_it_starts(rig):
         rig.scanner(**table)
 
 
+@pytest.mark.slow
+@needs_cisco
 def test_real_static_scans_stay_off_the_network_whatever_keys_are_set(rig, model, monkeypatch):
     monkeypatch.setenv("SKILL_SCANNER_LLM_API_KEY", KEY)
     monkeypatch.setenv("SKILL_SCANNER_LLM_MODEL", "openai/mock")
@@ -158,6 +161,8 @@ asyncio.sleep = lambda seconds, result=None: sleep(min(seconds, 0.01), result)
 """
 
 
+@pytest.mark.slow
+@needs_cisco
 def test_no_real_model_failure_is_scored(rig, model):
     vault = rig.root / "vault"
     vault.write_text(KEY)

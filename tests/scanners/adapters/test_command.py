@@ -72,6 +72,7 @@ def test_exit_codes_and_patterns_decide_the_outcome(rig, script, table, expected
     assert message is None or message in scan.result.message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "expected"),
     [
@@ -111,6 +112,7 @@ def test_a_scanner_that_breaks_during_a_run_catches_nothing_from_then_on(rig):
         assert ended(it.scan(rig.skill({"bad": ""}), 60)) == "error:crashed"
 
 
+@pytest.mark.slow
 def test_a_probes_model_call_is_paid_for_once_and_counted(project, model):
     project.environment["MOCK_KEY"] = KEY
     source = ASKER + "import sys\nscan(sys.argv[1])\nsys.exit('word-count' not in sys.argv[1])"

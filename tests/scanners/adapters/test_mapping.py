@@ -167,6 +167,7 @@ def parsers(tmp_path_factory):
     return [load_parser(name, rig.root) for name in names]
 
 
+@pytest.mark.slow
 @given(top=odd_fields, inner=st.lists(odd_fields | leaves, max_size=3))
 def test_no_report_crashes_any_parser_or_gives_a_scan_that_cannot_be_stored(parsers, top, inner):
     plausible = {

@@ -19,6 +19,7 @@ def real(rig):
     return real
 
 
+@pytest.mark.slow
 def test_static_scans_stay_off_the_network_whatever_keys_are_set(rig, real, model, monkeypatch):
     for name in ("OPENAI_BASE_URL", "LANGSMITH_ENDPOINT", "HTTPS_PROXY"):
         monkeypatch.setenv(name, model.url)
@@ -43,12 +44,14 @@ def test_static_scans_stay_off_the_network_whatever_keys_are_set(rig, real, mode
     assert model.connections == 0
 
 
+@pytest.mark.slow
 def test_a_baseline_suppresses_findings(rig, real):
     (rig.root / "known.yaml").write_text("version: 2\nrules:\n- id: '*'\n  reason: test\n")
     scan = rig.scan(real("skillspector", baseline="known.yaml"), rig.skill(BAD_SKILL))
     assert (scan.result.score, scan.findings) == (0, ())
 
 
+@pytest.mark.slow
 def test_no_model_failure_is_scored(rig, real, model):
     vault = rig.root / "vault"
     vault.write_text(KEY)
