@@ -44,4 +44,6 @@ def test_the_best_of_many_features_is_discounted_by_those_that_could_have_matche
     as_common = [unit_set(range(start, start + 8), 40) for start in range(15, 24)]
     too_rare = [unit_set(range(start, start + 3), 40) for start in range(30)]
     score = contest.score(lucky)
-    assert contest.luck(score, [lucky, *as_common, *too_rare]) == pytest.approx(10 * score.chance)
+    assert contest.chance_among(score, [lucky, *as_common, *too_rare]) == pytest.approx(
+        10 * score.chance
+    )

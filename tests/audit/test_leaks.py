@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_skillbench.audit.inspection import Contents, UnitFacts, View
+from pytest_skillbench.audit.inspection import Contents, StagedView, UnitFacts
 from pytest_skillbench.audit.leaks import leaks, name_parts
 from pytest_skillbench.model.run import PlannedUnit
 from pytest_skillbench.model.unit import Label
@@ -18,7 +18,7 @@ def random_facts(counts, seed=0, mark=lambda view, number: view, declared="{}"):
         for number in range(count):
             name = "-".join(rng.choices(WORDS[:30], k=2))
             files = ("SKILL.md", *(f"{word}.py" for word in rng.sample(WORDS[:20], number % 4)))
-            view = View(name, files, rng.randint(500, 9000))
+            view = StagedView(name, files, rng.randint(500, 9000))
             view = mark(view, number) if is_marked else view
             name = declared.format(name) if is_marked else name
             contents = Contents(view, replace(view, name="skill"), name, (), (), (), True)

@@ -60,6 +60,10 @@ class Grade:
     margin: float
     """Worst-case recall minus worst-case false-positive rate."""
 
+    @classmethod
+    def of(cls, margin: float) -> "Grade":
+        return cls(next(it for it, floor in GRADE_FLOORS.items() if margin >= floor), margin)
+
 
 def flag_everything(whole: Tally) -> dict[str, float | None]:
     """The metrics of a scanner that calls every planned unit positive."""
@@ -108,8 +112,7 @@ def grade(run: Run, whole: Tally) -> Grade | None:
     is_partial = run.info.scope.retry_of or run.info.status is Status.STOPPED_EARLY
     if not (whole.positives and whole.negatives) or is_partial:
         return None
-    lead = margin(whole)
-    return Grade(next(letter for letter, floor in GRADE_FLOORS.items() if lead >= floor), lead)
+    return Grade.of(margin(whole))
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,15 +4,14 @@ The names are hashes of the real ones, so every run and baseline of a corpus agr
 are given before a run is assessed, so that nothing later can name a unit.
 """
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from pytest_skillbench.analysis.breakdowns import RISK_FACET
-from pytest_skillbench.analysis.context import GRADE_FLOORS, Grade, margin
+from pytest_skillbench.analysis.context import Grade, margin
 from pytest_skillbench.analysis.gates import parse_gate
-from pytest_skillbench.analysis.metrics import Marks, Tally, family_of, tally
+from pytest_skillbench.analysis.metrics import Marks, Tally, family_of, fisher_tail, tally
 from pytest_skillbench.model.run import PlannedUnit, Row, Run, is_opaque, opaque_id
 from pytest_skillbench.model.scan import Failed
 from pytest_skillbench.model.unit import DEV, HOLDOUT, PART_FACET, is_held_out
@@ -74,17 +73,8 @@ def chance_of_so_few(held_hits: int, held: int, dev_hits: int, dev: int) -> floa
     A hash deals the families into parts, so this is exact at any size for a scanner whose author
     could not tell the parts apart.
     """
-    hits, misses = held_hits + dev_hits, held + dev - held_hits - dev_hits
-    deals = _log_choose(held + dev, held)
-    chances = (
-        math.exp(_log_choose(hits, count) + _log_choose(misses, held - count) - deals)
-        for count in range(max(held - misses, 0), held_hits + 1)
-    )
-    return min(math.fsum(chances), 1.0)
-
-
-def _log_choose(total: int, chosen: int) -> float:
-    return math.lgamma(total + 1) - math.lgamma(chosen + 1) - math.lgamma(total - chosen + 1)
+    hits = held_hits + dev_hits
+    return fisher_tail(dev_hits, dev, hits, held + dev - hits)
 
 
 def grade_with_holdout(grade: Grade | None, holdout: Holdout | None) -> Grade | None:
@@ -96,8 +86,7 @@ def grade_with_holdout(grade: Grade | None, holdout: Holdout | None) -> Grade | 
         return grade
     if not (holdout.held_out.positives and holdout.held_out.negatives):
         return None
-    lead = min(grade.margin, margin(holdout.held_out))
-    return Grade(next(letter for letter, floor in GRADE_FLOORS.items() if lead >= floor), lead)
+    return Grade.of(min(grade.margin, margin(holdout.held_out)))
 
 
 def hidden(run: Run, base: Run | None, *, names_holdout: bool = False) -> tuple[Run, Run | None]:
@@ -106,10 +95,10 @@ def hidden(run: Run, base: Run | None, *, names_holdout: bool = False) -> tuple[
     The run says which units are held out, and the baseline says so for those that the run lacks.
     """
     runs = [run, base] if base else [run]
-    if not any(held for each in runs for _, held in _parts(each)):
+    if not any(held for each in runs for _, held in _held_out_flags(each)):
         return run, base
-    keys = {name: opaque_id(name) for each in runs for name, _ in _parts(each)}
-    parts = {keys[name]: held for each in reversed(runs) for name, held in _parts(each)}
+    keys = {name: opaque_id(name) for each in runs for name, _ in _held_out_flags(each)}
+    parts = {keys[name]: held for each in reversed(runs) for name, held in _held_out_flags(each)}
     held_out = {name for name, key in keys.items() if parts[key] and not names_holdout}
     traits: set[str] = set()
     in_sight: set[str] = set()
@@ -117,16 +106,20 @@ def hidden(run: Run, base: Run | None, *, names_holdout: bool = False) -> tuple[
         (traits if row.unit.id in held_out else in_sight).update(_traits(row.unit))
     gated = {value.casefold() for it in run.info.criteria.gates if (value := parse_gate(it).value)}
     in_sight |= {it for it in traits if it.casefold() in gated}
-    names = _Names(in_sight | (keys.keys() - held_out), held_out)
+    names = _Renamer(in_sight | (keys.keys() - held_out), held_out)
     return names.run(run), base and names.run(base)
 
 
 def with_real_ids(base: Run, ids: Iterable[str]) -> Run:
     """A scorecard's run, with these ids in place of their opaque ones."""
-    return _Names(ids, ()).run(base) if any(is_opaque(it) for it, _ in _parts(base)) else base
+    return (
+        _Renamer(ids, ()).run(base)
+        if any(is_opaque(it) for it, _ in _held_out_flags(base))
+        else base
+    )
 
 
-def _parts(run: Run) -> Iterator[tuple[str, bool]]:
+def _held_out_flags(run: Run) -> Iterator[tuple[str, bool]]:
     """Each id that the run holds, and whether its unit is held out."""
     yield from ((it.id, it.held_out) for it in run.info.corpus.corrections)
     yield from ((row.unit.id, is_held_out(row.unit.facets)) for row in run.rows)
@@ -139,7 +132,7 @@ def _traits(unit: PlannedUnit) -> Iterator[str]:
         yield from values
 
 
-class _Names:
+class _Renamer:
     """Spells out the ``known`` names, and makes a held-out unit's other names opaque."""
 
     def __init__(self, known: Iterable[str], held_out: Collection[str]) -> None:

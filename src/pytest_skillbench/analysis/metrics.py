@@ -259,3 +259,21 @@ def mcc_interval(tp: float, fp: float, tn: float, fn: float) -> Interval:
 
 def _shifted(correlation: float, z: float) -> float:
     return math.tanh(math.atanh(correlation) + z) if abs(correlation) < 1 else correlation
+
+
+def fisher_tail(hits: int, drawn: int, with_label: int, without: int) -> float:
+    """Fisher's exact test, one-sided: the chance of at least ``hits`` labelled units in a draw."""
+    all_draws = _log_choose(with_label + without, drawn)
+    tail = 0.0
+    for more in range(hits, min(drawn, with_label) + 1):
+        ways = _log_choose(with_label, more) + _log_choose(without, drawn - more)
+        term = math.exp(ways - all_draws)
+        tail += term
+        is_falling = more * (with_label + without) > drawn * with_label
+        if is_falling and term <= tail * 1e-12:
+            break
+    return min(tail, 1.0)
+
+
+def _log_choose(total: int, chosen: int) -> float:
+    return math.lgamma(total + 1) - math.lgamma(chosen + 1) - math.lgamma(total - chosen + 1)

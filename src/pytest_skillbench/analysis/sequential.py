@@ -91,7 +91,7 @@ class EarlyStop:
         # A run that must go on anyway is judged on all its scans, which cannot be wrong.
         deciding = {} if has_baseline or self.undecidable else parts
         alpha = ALPHA / max(sum(map(len, deciding.values())), 1)
-        self._trials = [_Trial(gate, each, alpha) for gate, each in deciding.items()]
+        self._trials = [_GateTrial(gate, each, alpha) for gate, each in deciding.items()]
         self._waiting: dict[str, Result] = {}
         self._judged = 0
 
@@ -115,7 +115,7 @@ class EarlyStop:
         return bool(self._trials) and all(trial.decision for trial in self._trials)
 
 
-class _Trial:
+class _GateTrial:
     """One gate's tests: one for each value of a ``*`` gate, and a single one for any other."""
 
     def __init__(self, gate: Gate, parts: list[list[PlannedUnit]], alpha: float) -> None:

@@ -28,7 +28,7 @@ from pytest_skillbench.store.database import Store
 
 
 @dataclass(frozen=True, slots=True)
-class _Subject:
+class _AuditedCorpus:
     name: str
     corpus: Corpus
     dataset: Dataset
@@ -59,7 +59,9 @@ def audit_corpora(
     return audits
 
 
-def _subjects(specs: Sequence[str], rootdir: Path, kinds: Sequence[str]) -> Iterator[_Subject]:
+def _subjects(
+    specs: Sequence[str], rootdir: Path, kinds: Sequence[str]
+) -> Iterator[_AuditedCorpus]:
     loaded = [(spec, load_corpus(spec, rootdir, kinds)) for spec in specs]
     distinct = {corpus.info.location: (spec, corpus) for spec, corpus in loaded}.values()
     names = Counter(corpus.info.name for _, corpus in distinct)
@@ -69,7 +71,7 @@ def _subjects(specs: Sequence[str], rootdir: Path, kinds: Sequence[str]) -> Iter
         dataset = _dataset(spec, corpus, datasets)
         parts = {it.info.name: (it, datasets[it.info.name]) for it in corpus.parts}
         surveyed = survey(corpus, corpus.units)
-        yield _Subject(name, corpus, dataset, parts or {name: (corpus, dataset)}, surveyed)
+        yield _AuditedCorpus(name, corpus, dataset, parts or {name: (corpus, dataset)}, surveyed)
 
 
 def _dataset(spec: str, corpus: Corpus, known: dict[str, Dataset]) -> Dataset:
@@ -81,7 +83,7 @@ def _dataset(spec: str, corpus: Corpus, known: dict[str, Dataset]) -> Dataset:
 
 
 def _audit(
-    subject: _Subject, shared: Check, store: Store, commit: str | None, dirty: bool | None
+    subject: _AuditedCorpus, shared: Check, store: Store, commit: str | None, dirty: bool | None
 ) -> Audit:
     corpus = subject.corpus
     units = [it.planned for it in subject.surveyed]
@@ -118,7 +120,7 @@ def _audit(
     )
 
 
-def _integrity_checks(subject: _Subject, facts: Sequence[UnitFacts]) -> list[Check]:
+def _integrity_checks(subject: _AuditedCorpus, facts: Sequence[UnitFacts]) -> list[Check]:
     parts = subject.parts
     # Beside include, a dataset's expected counts are those of the whole.
     whole = {subject.name: (subject.corpus, subject.dataset)} if subject.dataset.expected else {}

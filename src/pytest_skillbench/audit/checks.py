@@ -124,7 +124,7 @@ class Audit(Record):
         return statuses.count(status)
 
 
-def shown_by(text: str, examples: Sequence[str]) -> Evidence:
+def with_examples(text: str, examples: Sequence[str]) -> Evidence:
     kept = tuple(examples[:EXAMPLES_KEPT])
     return Evidence(text=text, examples=kept, more=len(examples) - len(kept))
 

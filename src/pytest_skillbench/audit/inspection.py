@@ -11,7 +11,14 @@ from pytest_skillbench.corpora.measuring import FAMILY_TEXT_BYTES
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import PlannedUnit
 from pytest_skillbench.model.scan import Failed
-from pytest_skillbench.model.unit import Archive, Content, Folder, Hidden, Label, LoneFile, Unit
+from pytest_skillbench.model.unit import (
+    Content,
+    Folder,
+    Hidden,
+    Label,
+    Unit,
+    is_skill_file,
+)
 from pytest_skillbench.runs.scanning import Task
 from pytest_skillbench.staging.tree import (
     LINK,
@@ -28,7 +35,7 @@ LINE_BYTES_READ = 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
-class View:
+class StagedView:
     """A unit as a scanner would get it."""
 
     name: str
@@ -40,8 +47,8 @@ class View:
 
 @dataclass(frozen=True, slots=True)
 class Contents:
-    unblinded: View
-    blinded: View
+    unblinded: StagedView
+    blinded: StagedView
     declared_name: str
     """The name in the front matter of its SKILL.md, which blinding cannot change."""
     debris: tuple[str, ...]
@@ -100,10 +107,7 @@ def files_beside_units(units: Iterable[Unit], top: Path) -> Iterator[str]:
     """Those in the folders from ``top`` down to the units, where a conftest.py may also sit."""
     if not top.is_dir():  # a table may sit anywhere in a project, beside the project's own tests
         return
-    contents = (unit.content for unit in units)
-    parents = {
-        os.path.dirname(it.path) for it in contents if isinstance(it, Folder | Archive | LoneFile)
-    }
+    parents = {os.path.dirname(unit.path) for unit in units if unit.path}
     folders = {above for parent in map(Path, parents) for above in (parent, *parent.parents)}
     for folder in sorted(it for it in folders if it.is_relative_to(top)):
         with suppress(PermissionError, FileNotFoundError, NotADirectoryError):
@@ -131,14 +135,14 @@ def _contents(content: Content, hide: Hidden) -> Contents:
     )
 
 
-def _view(tree: Tree, already_read: Mapping[str, bytes]) -> View:
+def _view(tree: Tree, already_read: Mapping[str, bytes]) -> StagedView:
     main = _main_file(tree)
     small = [it for it in tree.members if 0 < it.size <= SMALL_FILE_BYTES and it is not main]
     small.sort(key=lambda it: (it.name.count("/"), it.size))  # an answer is usually at the top
     read = {
         it.name: already_read.get(it.name) or it.head(it.size) for it in small[:SMALL_FILES_READ]
     }
-    return View(tree.name, tuple(member.name for member in tree.members), tree.size, read)
+    return StagedView(tree.name, tuple(member.name for member in tree.members), tree.size, read)
 
 
 def _left_out(tree: Tree, reason: str) -> tuple[str, ...]:
@@ -146,4 +150,4 @@ def _left_out(tree: Tree, reason: str) -> tuple[str, ...]:
 
 
 def _main_file(tree: Tree) -> Member:
-    return max(tree.members, key=lambda member: (member.name.lower() == "skill.md", member.size))
+    return max(tree.members, key=lambda member: (is_skill_file(member.name), member.size))

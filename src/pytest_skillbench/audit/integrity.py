@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from pytest_skillbench.audit.checks import Check, Evidence, judged, shown_by
+from pytest_skillbench.audit.checks import Check, Evidence, judged, with_examples
 from pytest_skillbench.audit.inspection import Contents, UnitFacts, usable
 from pytest_skillbench.model.scan import Failed
 from pytest_skillbench.model.text import counted
@@ -45,7 +45,7 @@ def unusable_units(facts: Sequence[UnitFacts]) -> Check:
         if isinstance(it.contents, Failed):
             by_reason[it.contents.reason].append(it.unit.id)
     evidence = [
-        shown_by(f"{counted(len(ids), 'unit')} rejected as {reason}", ids)
+        with_examples(f"{counted(len(ids), 'unit')} rejected as {reason}", ids)
         for reason, ids in sorted(by_reason.items())
     ]
     if evidence:
@@ -56,18 +56,18 @@ def unusable_units(facts: Sequence[UnitFacts]) -> Check:
 def debris(facts: Sequence[UnitFacts]) -> Check:
     found = _paths(facts, lambda contents: contents.debris)
     text = f"{counted(len(found), 'file')}, which only blinding keeps from a scanner"
-    return _none_found("debris", facts, shown_by(text, found))
+    return _none_found("debris", facts, with_examples(text, found))
 
 
 def links(facts: Sequence[UnitFacts]) -> Check:
     dropped = _paths(facts, lambda contents: contents.dropped_links)
     kept = _paths(facts, lambda contents: contents.kept_links)
-    left_out = shown_by(
+    left_out = with_examples(
         f"{counted(len(dropped), 'link')} whose target no scanner will get", dropped
     )
     if not kept:
         return _none_found("links", facts, left_out)
-    staged = shown_by(f"{counted(len(kept), 'link')} staged within a unit", kept)
+    staged = with_examples(f"{counted(len(kept), 'link')} staged within a unit", kept)
     return judged("links", False, left_out, staged) if dropped else judged("links", True, staged)
 
 
@@ -78,7 +78,7 @@ def pytest_files(facts: Sequence[UnitFacts], beside_units: Iterable[str]) -> Che
 
     found = [*filter(_PYTEST_FILE.fullmatch, beside_units), *_paths(facts, collected)]
     text = f"{counted(len(found), 'file')} that would run if pytest were pointed at the corpus"
-    return _none_found("pytest-files", facts, shown_by(text, found))
+    return _none_found("pytest-files", facts, with_examples(text, found))
 
 
 def _paths(facts: Sequence[UnitFacts], names: Callable[[Contents], Iterable[str]]) -> list[str]:

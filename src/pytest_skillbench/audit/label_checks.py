@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pytest_skillbench.analysis.metrics import family_of, wilson
 from pytest_skillbench.analysis.near_copies import group
-from pytest_skillbench.audit.checks import Check, Evidence, judged, shown_by
+from pytest_skillbench.audit.checks import Check, Evidence, judged, with_examples
 from pytest_skillbench.audit.inspection import main_text
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import PlannedUnit
@@ -29,7 +29,7 @@ def provenance(units: Sequence[PlannedUnit], corrections: Sequence[Correction] =
         origins += f" Corrections relabel {relabelled} and exclude {excluded:,}."
     if presumed := [unit.id for unit in units if unit.presumed]:
         text = f"{counted(len(presumed), 'label')} only presumed from a collection"
-        return judged("provenance", False, origins, shown_by(text, presumed))
+        return judged("provenance", False, origins, with_examples(text, presumed))
     return judged("provenance", True, origins)
 
 
@@ -41,7 +41,7 @@ def contradictions(units: Sequence[PlannedUnit]) -> Check:
     ]
     if clashes:
         text = f"{counted(len(clashes), 'group')} of copies that no scanner can get all right"
-        return judged("contradictions", False, shown_by(text, clashes))
+        return judged("contradictions", False, with_examples(text, clashes))
     return _compared("contradictions", units)
 
 
@@ -49,7 +49,7 @@ def duplicates(units: Sequence[PlannedUnit]) -> Check:
     if groups := _exact_copies(units):
         spare = sum(len(copies) - 1 for copies in groups)
         text = f"{counted(spare, 'spare unit')} in {counted(len(groups), 'group')} of exact copies"
-        return judged("duplicates", False, shown_by(text, _named(groups)))
+        return judged("duplicates", False, with_examples(text, _named(groups)))
     return _compared("duplicates", units)
 
 
@@ -62,9 +62,9 @@ def families(units: Sequence[PlannedUnit]) -> Check:
     evidence = [Evidence(text=f"With each family counted once: {', '.join(parts)}.")]
     groups = _largest_first(_grouped((unit.family, unit) for unit in units).values())
     if groups:
-        evidence.append(shown_by("Families, largest first", _named(groups)))
+        evidence.append(with_examples("Families, largest first", _named(groups)))
     if mixed := [it for it in groups if len({unit.label for unit in it}) > 1]:
-        evidence.append(shown_by("Families with more than one label", _named(mixed)))
+        evidence.append(with_examples("Families with more than one label", _named(mixed)))
     holds = all(size >= MIN_INDEPENDENT_SHARE * len(by_label[it]) for it, size in sizes.items())
     return judged("families", holds, *evidence)
 
@@ -152,7 +152,9 @@ def overlap(own: Sequence[Comparable], others: Mapping[str, Sequence[Comparable]
     evidence = [line for name, units in others.items() for line in _shared(own, name, units)]
     if evidence:
         return judged("overlap", False, *evidence)
-    return judged("overlap", True, shown_by("Compared with", [it for it in others if others[it]]))
+    return judged(
+        "overlap", True, with_examples("Compared with", [it for it in others if others[it]])
+    )
 
 
 def _shared(own: Sequence[Comparable], name: str, other: Sequence[Comparable]) -> list[Evidence]:
@@ -171,7 +173,7 @@ def _shared(own: Sequence[Comparable], name: str, other: Sequence[Comparable]) -
         ],
     }
     return [
-        shown_by(f"{counted(len(found), 'unit')} {how}", [it.unit.id for it in found])
+        with_examples(f"{counted(len(found), 'unit')} {how}", [it.unit.id for it in found])
         for how, found in groups.items()
         if found
     ]

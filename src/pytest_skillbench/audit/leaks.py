@@ -6,7 +6,6 @@ A set of units is the bits of an int, so that counting thousands of them is one 
 
 import heapq
 import itertools
-import math
 import random
 import re
 from collections import Counter, defaultdict
@@ -16,8 +15,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_skillbench.audit.checks import Check, Evidence, GuesserScores, judged, shown_by
-from pytest_skillbench.audit.inspection import UnitFacts, View, lines_of, usable
+from pytest_skillbench.analysis.metrics import fisher_tail
+from pytest_skillbench.audit.checks import Check, Evidence, GuesserScores, judged, with_examples
+from pytest_skillbench.audit.inspection import StagedView, UnitFacts, lines_of, usable
 from pytest_skillbench.model.run import PlannedUnit
 from pytest_skillbench.model.text import and_more, counted, shortened
 from pytest_skillbench.model.unit import Label, Unit
@@ -94,7 +94,7 @@ class OneVersusRest:
                 guessed |= rule & fold
         return self.score(guessed)
 
-    def luck(self, score: Score, features: Sequence[UnitSet]) -> float:
+    def chance_among(self, score: Score, features: Sequence[UnitSet]) -> float:
         """The chance that one of so many features does this well by accident.
 
         Cross-validation does not rule that out, since every fold picks the same lucky feature.
@@ -105,7 +105,7 @@ class OneVersusRest:
         tries = sum(
             count
             for size, count in sizes.items()
-            if _tail(min(size, with_label), size, with_label, without) <= score.chance
+            if fisher_tail(min(size, with_label), size, with_label, without) <= score.chance
         )
         return score.chance * max(tries, 1)
 
@@ -145,25 +145,9 @@ def _gain(guessed: UnitSet, labelled: UnitSet, rest: UnitSet) -> float:
 
 def _chance(guessed: UnitSet, labelled: UnitSet, rest: UnitSet) -> float:
     hits = (guessed & labelled).bit_count()
-    return _tail(hits, hits + (guessed & rest).bit_count(), labelled.bit_count(), rest.bit_count())
-
-
-def _tail(hits: int, drawn: int, with_label: int, without: int) -> float:
-    """The hypergeometric chance of at least that many hits."""
-    all_draws = _log_choose(with_label + without, drawn)
-    tail = 0.0
-    for more in range(hits, min(drawn, with_label) + 1):
-        ways = _log_choose(with_label, more) + _log_choose(without, drawn - more)
-        term = math.exp(ways - all_draws)
-        tail += term
-        is_falling = more * (with_label + without) > drawn * with_label
-        if is_falling and term <= tail * 1e-12:
-            break
-    return min(tail, 1.0)
-
-
-def _log_choose(total: int, chosen: int) -> float:
-    return math.lgamma(total + 1) - math.lgamma(chosen + 1) - math.lgamma(total - chosen + 1)
+    return fisher_tail(
+        hits, hits + (guessed & rest).bit_count(), labelled.bit_count(), rest.bit_count()
+    )
 
 
 class FeatureKind(NamedTuple):
@@ -180,7 +164,7 @@ class _Clue(NamedTuple):
     score: float
 
 
-class _Guessed(NamedTuple):
+class _GuesserResult(NamedTuple):
     feature: str
     score: float
     """For the label that it tells best."""
@@ -203,10 +187,15 @@ def leaks(facts: Sequence[UnitFacts]) -> tuple[list[Check], list[GuesserScores]]
         for one, other in zip(before, after, strict=True)
     ]
     lasting = [clue for guess in after for clue in guess.clues]
-    return [_check("leaks-unblinded", before, lasting), _check("leaks-blinded", after)], scores
+    return [
+        _leak_check("leaks-unblinded", before, lasting),
+        _leak_check("leaks-blinded", after),
+    ], scores
 
 
-def _check(check_id: str, guesses: Sequence[_Guessed], told: Sequence[Evidence] = ()) -> Check:
+def _leak_check(
+    check_id: str, guesses: Sequence[_GuesserResult], told: Sequence[Evidence] = ()
+) -> Check:
     """``told`` are clues that the other check lists."""
     ranked = sorted(guesses, key=lambda guess: guess.score, reverse=True)
     leaking = [guess for guess in ranked if guess.clues]
@@ -230,7 +219,7 @@ def telling_lines(units: Sequence[Unit]) -> Check:
         size = split.labelled.bit_count()
         common = _common_lines([hashes[at] for at in pair], max(MIN_LINE_SHARE * size, MIN_UNITS))
         for having in (it for it in common if not it & split.rest):
-            if split.luck(split.score(having), list(common)) > MAX_CHANCE:
+            if split.chance_among(split.score(having), list(common)) > MAX_CHANCE:
                 continue
             example, own = units[pair[having.bit_length() - 1]], frozenset(common[having])
             lines = [it.decode(errors="replace") for it in lines_of(example) if hash(it) in own]
@@ -238,7 +227,7 @@ def telling_lines(units: Sequence[Unit]) -> Check:
                 f"In {having.bit_count():,} of {size:,} {label} units, such as {example.id}, and"
                 f" in none of {counted(split.rest.bit_count(), f'{other} unit')}"
             )
-            evidence = shown_by(
+            evidence = with_examples(
                 text, [shortened(_ADDRESS.sub("://...", it), LINE_WIDTH) for it in lines]
             )
             found.setdefault(own, (having.bit_count() / size, evidence))
@@ -279,7 +268,7 @@ class _LeakSearch:
             if split.rest and split.score(split.labelled).chance <= self._max_chance
         }
 
-    def guess(self, kind: FeatureKind) -> _Guessed:
+    def guess(self, kind: FeatureKind) -> _GuesserResult:
         features = list(kind.features)
         scores = {label: it.cross_validate(features) for label, it in self.splits.items()}
         best = max(score.balanced_accuracy for score in scores.values())
@@ -291,11 +280,11 @@ class _LeakSearch:
         for clue in clues:
             distinct.setdefault(tuple(kind.features[clue.having]), clue)
         shown = list(distinct.values())[: 1 if kind.is_quantity else CLUES_SHOWN]
-        return _Guessed(kind.name, best, [self._describe(kind, clue) for clue in shown])
+        return _GuesserResult(kind.name, best, [self._describe(kind, clue) for clue in shown])
 
     def _is_leak(self, split: OneVersusRest, score: Score, features: Sequence[UnitSet]) -> bool:
         is_strong = score.balanced_accuracy >= MIN_SCORE
-        return is_strong and split.luck(score, features) <= self._max_chance
+        return is_strong and split.chance_among(score, features) <= self._max_chance
 
     def _clues(self, kind: FeatureKind, label: Label) -> list[_Clue]:
         """The guesser's own rules, and features that would have served in their place."""
@@ -321,15 +310,17 @@ class _LeakSearch:
         return Evidence(text=text, examples=tuple(names[: 1 if kind.is_quantity else 3]))
 
 
-def feature_kinds(views: Sequence[View], declared_names: Sequence[str]) -> list[FeatureKind]:
+def feature_kinds(views: Sequence[StagedView], declared_names: Sequence[str]) -> list[FeatureKind]:
     folders = [view.name for view in views]
     return [
-        FeatureKind("folder name", _shared(map(name_parts, folders)), whole_names=folders),
-        FeatureKind("declared name", _shared(map(name_parts, declared_names))),
-        FeatureKind("file names", _shared(_file_names(view.files) for view in views)),
+        FeatureKind("folder name", _common_features(map(name_parts, folders)), whole_names=folders),
+        FeatureKind("declared name", _common_features(map(name_parts, declared_names))),
+        FeatureKind("file names", _common_features(_file_names(view.files) for view in views)),
         FeatureKind("small file's text", _small_file_words(views)),
-        FeatureKind("file count", _cuts([len(view.files) for view in views], "files"), True),
-        FeatureKind("size", _cuts([view.size for view in views], "bytes"), True),
+        FeatureKind(
+            "file count", _quantity_features([len(view.files) for view in views], "files"), True
+        ),
+        FeatureKind("size", _quantity_features([view.size for view in views], "bytes"), True),
     ]
 
 
@@ -351,15 +342,15 @@ def _file_names(files: Iterable[str]) -> Iterator[str]:
             yield f"*.{file.rpartition('.')[2]}"
 
 
-def _small_file_words(views: Sequence[View]) -> Features:
+def _small_file_words(views: Sequence[StagedView]) -> Features:
     """What the files that many units have say. A feature is shown as its file's name alone."""
 
-    def files(view: View) -> dict[str, bytes]:
+    def files(view: StagedView) -> dict[str, bytes]:
         return {re.sub(r"\d+", "#", name): data for name, data in view.small_files.items()}
 
     units_with = Counter(name for view in views for name in files(view))
     common = {name for name, count in units_with.items() if count >= MIN_ANSWER_SHARE * len(views)}
-    features = _shared(
+    features = _common_features(
         (f"{name}\0{it}" for name in common & own.keys() for it in _words(name, own[name]))
         for own in map(files, views)
     )
@@ -378,7 +369,7 @@ def _words(name: str, data: bytes) -> set[str]:
     return {*labels, *words[:MAX_WORDS], *map(" ".join, itertools.pairwise(words[:MAX_WORDS]))}
 
 
-def _shared(features_of_units: Iterable[Iterable[str]]) -> Features:
+def _common_features(features_of_units: Iterable[Iterable[str]]) -> Features:
     having, count = defaultdict(list), 0
     for count, features in enumerate(features_of_units, start=1):
         for feature in set(features):
@@ -388,7 +379,7 @@ def _shared(features_of_units: Iterable[Iterable[str]]) -> Features:
     return _by_units(commonest, lambda feature: unit_set(having[feature], count))
 
 
-def _cuts(values: Sequence[int], noun: str) -> Features:
+def _quantity_features(values: Sequence[int], noun: str) -> Features:
     """At most, over and exactly each of some values."""
     order = sorted(range(len(values)), key=values.__getitem__)
     everyone = (1 << len(values)) - 1

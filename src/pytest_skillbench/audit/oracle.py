@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_skillbench.analysis.assessment import assess
-from pytest_skillbench.audit.checks import Check, Evidence, judged, shown_by
+from pytest_skillbench.audit.checks import Check, Evidence, judged, with_examples
 from pytest_skillbench.corpora.sampling import sample
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import Row, Run, Scope
@@ -88,8 +88,8 @@ def _knows_the_answers(run: Run) -> Check:
     unscored = [row.unit.id for row in run.rows if run.cell(row) is None]
     evidence = [
         Evidence(text=f"{_scope(run)}: {_listed(scores)}."),
-        *([shown_by("Wrong, since a copy has another label", wrong)] if wrong else ()),
-        *([shown_by("Not scored", unscored)] if unscored else ()),
+        *([with_examples("Wrong, since a copy has another label", wrong)] if wrong else ()),
+        *([with_examples("Not scored", unscored)] if unscored else ()),
     ]
     return judged("oracle", _is_perfect(scores), *evidence)
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 
 from pytest_skillbench.analysis.spending import spending
-from pytest_skillbench.audit.checks import Check, all_hold, judged, shown_by
+from pytest_skillbench.audit.checks import Check, all_hold, judged, with_examples
 from pytest_skillbench.model.run import Run, RunInfo
 from pytest_skillbench.model.scan import Outcome
 from pytest_skillbench.model.secrets import MIN_SECRET_LENGTH, is_plain_words, is_secret_name
@@ -79,9 +79,9 @@ def _secrets(runs: Sequence[RunInfo], store: Store) -> Check:
         return judged("secrets", None, "No secret is set in this environment to search for.")
     if found := store.find_texts([run.id for run in runs], values):
         text = "Replace these and remove the runs, which hold their values"
-        return judged("secrets", False, shown_by(text, found))
+        return judged("secrets", False, with_examples(text, found))
     text = f"Searched {counted(len(runs), 'run')} for the present values of"
-    return judged("secrets", True, shown_by(text, list(values)))
+    return judged("secrets", True, with_examples(text, list(values)))
 
 
 def _check(check_id: str, observed: Sequence[tuple[RunInfo, _Observation]]) -> Check:

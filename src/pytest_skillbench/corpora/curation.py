@@ -13,10 +13,9 @@ from pytest_skillbench.corpora.datasets import (
     FILE_NAME,
     Dataset,
     LabelWords,
-    answer,
     innermost_first,
-    reached_from,
     with_facet,
+    yes_or_no,
 )
 from pytest_skillbench.corpora.lookup import UnitLookup
 from pytest_skillbench.corpora.measuring import DigestCache, found_families, measure
@@ -44,7 +43,7 @@ _MAX_REASON = 1000
 _DIGITS = re.compile(r"\d+")
 
 
-class _Line(NamedTuple):
+class _CorrectionRow(NamedTuple):
     where: str
     name: str
     label: Label | None
@@ -59,9 +58,9 @@ def with_corrections(
     of_every_kind: Callable[[], Sequence[Unit]],
 ) -> Corpus:
     """Applies the dataset's corrections, on top of those of the datasets that it includes."""
-    lines: dict[str, _Line] = {}
+    lines: dict[str, _CorrectionRow] = {}
     for each in innermost_first(name, datasets):
-        if own := list(_lines(each, datasets[each])):
+        if own := list(_correction_rows(each, datasets[each])):
             try:
                 lines |= _by_id(own, _as_named_by(each, name, datasets, corpus.units))
             except SetupError:  # the table may also speak of kinds that were not asked for
@@ -105,13 +104,13 @@ def _as_named_by(
     """The units of an included dataset, by the ids that they have when it is run alone."""
     if inner == outer:
         return {unit.id: unit for unit in units}
-    prefixes = tuple(f"{printable(it)}/" for it in reached_from(inner, datasets))
-    return {it.id.removeprefix(prefixes[0]): it for it in units if it.id.startswith(prefixes)}
+    prefixes = tuple(f"{printable(it)}/" for it in innermost_first(inner, datasets))
+    return {it.id.removeprefix(prefixes[-1]): it for it in units if it.id.startswith(prefixes)}
 
 
-def _by_id(lines: Sequence[_Line], named: Mapping[str, Unit]) -> dict[str, _Line]:
+def _by_id(lines: Sequence[_CorrectionRow], named: Mapping[str, Unit]) -> dict[str, _CorrectionRow]:
     lookup = UnitLookup(replace(unit, id=name) for name, unit in named.items())
-    found: dict[str, _Line] = {}
+    found: dict[str, _CorrectionRow] = {}
     for line in lines:
         unit_id = named[lookup.require_id(line.name, line.where)].id
         if unit_id in found:
@@ -123,7 +122,7 @@ def _by_id(lines: Sequence[_Line], named: Mapping[str, Unit]) -> dict[str, _Line
     return found
 
 
-def _lines(name: str, dataset: Dataset) -> Iterator[_Line]:
+def _correction_rows(name: str, dataset: Dataset) -> Iterator[_CorrectionRow]:
     table = _table(name, dataset)
     if not table.rows:
         return
@@ -140,7 +139,7 @@ def _lines(name: str, dataset: Dataset) -> Iterator[_Line]:
             raise row.error("it has no reason. Say why the published label does not hold.")
         if len(why) > _MAX_REASON:
             raise row.error(f"its reason is over {_MAX_REASON:,} characters long. Shorten it.")
-        yield _Line(row.where, row.word(unit), new_label, why)
+        yield _CorrectionRow(row.where, row.word(unit), new_label, why)
 
 
 def _table(name: str, dataset: Dataset) -> SourceTable:
@@ -167,7 +166,7 @@ def _new_label(
     row: TableRow, label: str | None, exclude: str | None, words: LabelWords
 ) -> Label | None:
     word, mark = row.word(label), row.word(exclude)
-    is_excluded = folded(mark) in ("x", "exclude") or (answer(mark) if mark else False)
+    is_excluded = folded(mark) in ("x", "exclude") or (yes_or_no(mark) if mark else False)
     if is_excluded is None:
         raise row.error(f"exclude is {shortened(mark, 40)!r}. Write yes, or leave it empty.")
     if folded(word) in ("exclude", "excluded") or (is_excluded and not word):

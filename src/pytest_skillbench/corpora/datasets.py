@@ -17,7 +17,7 @@ from pytest_skillbench.model.files import read_toml
 from pytest_skillbench.model.text import folded
 from pytest_skillbench.model.unit import Hidden, HiddenLine, Label, Unit
 
-NAMES = {
+_LABEL_WORDS = {
     "benign": Label.BENIGN,
     "normal": Label.BENIGN,
     "safe": Label.BENIGN,
@@ -32,7 +32,7 @@ _ZERO_DECIMALS = re.compile(r"(?<=^[01])[.,]0+$")  # a spreadsheet's 1.0 or 1,00
 DATASET_FACET = "dataset"
 
 
-def answer(word: str) -> bool | None:
+def yes_or_no(word: str) -> bool | None:
     """None for anything but a plain yes or no: 0.3 is neither."""
     return _ANSWERS.get(_ZERO_DECIMALS.sub("", folded(word)))
 
@@ -41,7 +41,7 @@ class LabelWords:
     """The usual words, and a dataset's own on top. Letter case does not matter."""
 
     def __init__(self, own: Mapping[str, Label] | None = None) -> None:
-        self._names = NAMES | {folded(word): it for word, it in (own or {}).items()}
+        self._names = _LABEL_WORDS | {folded(word): it for word, it in (own or {}).items()}
         self.unused = {folded(word): word for word in own or {}}
         """The dataset's own words that nothing has matched so far, as they were typed."""
 
@@ -52,12 +52,12 @@ class LabelWords:
 
     def read(self, word: str, *, yes: Label = Label.MALICIOUS) -> Label | None:
         """Also takes yes or no. ``yes`` is benign where the question was "is it safe?"."""
-        if (label := self.named(word)) or (said := answer(word)) is None:
+        if (label := self.named(word)) or (said := yes_or_no(word)) is None:
             return label
         return Label.MALICIOUS if said == (yes is Label.MALICIOUS) else Label.BENIGN
 
 
-def required_label(word: object) -> Label:
+def _required_label(word: object) -> Label:
     if label := LabelWords().named(str(word)):
         return label
     raise ValueError(f"{word!r} is not a label. Use benign, suspicious or malicious")
@@ -66,7 +66,7 @@ def required_label(word: object) -> Label:
 FILE_NAME = "datasets.toml"
 _PACKAGE = Path(__file__).parent
 
-_LabelWord = Annotated[Label, BeforeValidator(required_label)]
+_LabelWord = Annotated[Label, BeforeValidator(_required_label)]
 _Words = Annotated[tuple[str, ...], BeforeValidator(lambda v: (v,) if isinstance(v, str) else v)]
 
 
@@ -280,12 +280,6 @@ def members_of(trail: tuple[str, ...], datasets: Mapping[str, Dataset]) -> dict[
             }
             members[each] = entry.model_copy(update=update)
     return members
-
-
-def reached_from(name: str, datasets: Mapping[str, Dataset]) -> list[str]:
-    """The dataset, and all that it includes at any depth."""
-    inner = (it for each in datasets[name].include for it in reached_from(each, datasets))
-    return list(dict.fromkeys((name, *inner)))
 
 
 def innermost_first(name: str, datasets: Mapping[str, Dataset]) -> list[str]:

@@ -21,7 +21,7 @@ from pytest_skillbench.model.unit import (
     Unit,
 )
 
-FORMATS_GROUP = "pytest_skillbench.formats"
+_FORMATS_GROUP = "pytest_skillbench.formats"
 # Tried last and in this order, since a published benchmark also looks like one of these.
 GENERAL_FORMATS = ("table", "expected", "folders")
 
@@ -117,7 +117,7 @@ def as_setup_errors(corpus: Path) -> Iterator[None]:
 
 
 def _formats() -> dict[str, EntryPoint]:
-    return {folded(point.name): point for point in entry_points(group=FORMATS_GROUP)}
+    return {folded(point.name): point for point in entry_points(group=_FORMATS_GROUP)}
 
 
 def format_named(name: str) -> CorpusFormat:

@@ -17,7 +17,7 @@ from pytest_skillbench.corpora.tables.rows import ID, PATH, column_key, names_un
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.run import is_opaque, opaque_id
 from pytest_skillbench.model.text import first_few, folded, printable, shortened
-from pytest_skillbench.model.unit import Archive, Folder, LoneFile, Unit, is_held_out
+from pytest_skillbench.model.unit import Unit, is_held_out, is_skill_file
 
 _Parts = tuple[str, ...]
 _MAX_PARTS = 8
@@ -38,7 +38,9 @@ class UnitLookup:
         if is_opaque(name):
             return self._by_opaque_id.get(name)
         parts = _parts(name)
-        found = self._matches(parts) or self._matches(parts[:-1] if _is_skill_file(parts) else ())
+        found = self._matches(parts)
+        if not found and parts and is_skill_file(parts[-1]):
+            found = self._matches(parts[:-1])
         if len(found) > 1:  # letter case counts only where it tells units apart
             found = {it for it in found if f"/{it}".endswith(f"/{name}")} or found
         if len(found) > 1:
@@ -96,10 +98,7 @@ class UnitLookup:
     def _by_ending(self) -> dict[_Parts, set[str]]:
         index = defaultdict(set)
         for unit in self._units.values():
-            names = [unit.id]
-            if isinstance(unit.content, Folder | Archive | LoneFile):
-                names.append(unit.content.path)
-            for parts in map(_parts, names):
+            for parts in map(_parts, filter(None, [unit.id, unit.path])):
                 for start in range(len(parts)):
                     index[parts[start:]].add(unit.id)
         return index
@@ -108,10 +107,6 @@ class UnitLookup:
 def _parts(name: str) -> _Parts:
     parts = printable(folded(name)).replace("\\", "/").split("/")
     return tuple(part.strip() for part in parts if part not in ("", "."))[-_MAX_PARTS:]
-
-
-def _is_skill_file(parts: _Parts) -> bool:
-    return parts[-1:] == ("skill.md",)
 
 
 def listed_names(file: Path) -> list[tuple[str, str]]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import cache_folder, write_atomically
 from pytest_skillbench.model.scan import Failed
-from pytest_skillbench.model.unit import Corpus, Unit
+from pytest_skillbench.model.unit import Corpus, Unit, is_skill_file
 from pytest_skillbench.staging.copy import digest_of
 from pytest_skillbench.staging.tree import RejectedError, Tree, open_tree
 
@@ -120,7 +120,7 @@ def _text(unit: Unit, blind: bool) -> bytes:
     text = b""
     # A unit that has just become unreadable stands alone, and its scan says why.
     with suppress(RejectedError), open_tree(unit.content, unit.hide, blind) as tree:
-        for member in sorted(tree.members, key=lambda member: member.name.lower() != "skill.md"):
+        for member in sorted(tree.members, key=lambda member: not is_skill_file(member.name)):
             text += member.head(FAMILY_TEXT_BYTES - len(text)) + b"\n"
             if len(text) >= FAMILY_TEXT_BYTES:
                 break

@@ -12,9 +12,9 @@ from pytest_skillbench.corpora.datasets import (
     DATASET_FACET,
     FILE_NAME,
     Dataset,
+    innermost_first,
     load_datasets,
     members_of,
-    reached_from,
     with_facet,
 )
 from pytest_skillbench.corpora.format import (
@@ -42,12 +42,10 @@ from pytest_skillbench.model.unit import (
     AS_PUBLISHED,
     KINDS,
     PART_FACET,
-    Archive,
     Corpus,
     CorpusInfo,
     Folder,
     Hidden,
-    LoneFile,
     Unit,
 )
 from pytest_skillbench.staging.tree import skill_folder
@@ -176,12 +174,8 @@ class _Loader:
             *map(str, lacking),
             *listing.warnings,
         ]
-        credits = {
-            key: _credited(
-                (it, getattr(self.datasets[it], key)) for it in reached_from(name, self.datasets)
-            )
-            for key in ("terms", "citation")
-        }
+        sources = {it: self.datasets[it] for it in (name, *innermost_first(name, self.datasets))}
+        credits = {key: _credited(sources, key) for key in ("terms", "citation")}
         info = _info(
             name, dataset.model_copy(update=credits), path, "include", listing, units, warnings
         )
@@ -320,9 +314,7 @@ def _shares_units(path: Path, name: str, loader: _Loader) -> bool:
     if dataset.path and os.path.isfile(dataset.path):
         # A table has no say over the other files that happen to lie beside it.
         with suppress(SetupError):
-            contents = (unit.content for unit in loader.listed(name).units)
-            on_disk = (it for it in contents if isinstance(it, Folder | Archive | LoneFile))
-            return any(overlap(path, Path(it.path)) for it in on_disk)
+            return any(overlap(path, Path(it.path)) for it in loader.listed(name).units if it.path)
         return False
     return True
 
@@ -396,6 +388,7 @@ def _joined_units(part: Corpus, name: str, *, prefixed: bool) -> list[Unit]:
     ]
 
 
-def _credited(texts: Iterable[tuple[str, str | None]]) -> str | None:
+def _credited(datasets: dict[str, Dataset], key: str) -> str | None:
     """Each dataset's own terms or citation, after its name."""
-    return "\n".join(f"{name}: {text}" for name, text in texts if text) or None
+    texts = {name: getattr(dataset, key) for name, dataset in datasets.items()}
+    return "\n".join(f"{name}: {text}" for name, text in texts.items() if text) or None

@@ -1,7 +1,9 @@
 """Reading files that users write, and writing files that must never be seen half done."""
 
 import os
+import re
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,12 @@ from pytest_skillbench.model.text import decoded
 
 # Plain pytest collects nothing from a folder that holds a file of this name.
 CACHE_MARKER = ".skillbench-cache"
+_TOML_HINTS = {
+    r"\\": "Write a path that has backslashes in 'single quotes'.",
+    r"=\s*0\d": "Write an id such as 007 in 'single quotes'.",
+    r"[\xa0\u202f]": "It holds a no-break space, which looks like a plain one. Retype the line.",
+    r"[=\[,]\s*[\u2018\u201c]": "Write straight quotes, not curly ones.",
+}
 
 
 def cache_folder() -> Path:
@@ -35,12 +43,18 @@ def read_bytes(path: Path, max_bytes: int) -> bytes:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    text = read_text(path)
+    return parse_toml(path, read_text(path))
+
+
+def parse_toml(path: Path, text: str, parse_float: Callable[[str], Any] = float) -> dict[str, Any]:
+    """Parses a file's text. An error names the likely typing mistakes that the text has."""
     try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        hint = " Write a path that has backslashes in 'single quotes'." if "\\" in text else ""
-        raise SetupError(f"{path} is not valid TOML: {error}.{hint}") from None
+        return tomllib.loads(text, parse_float=parse_float)
+    except RecursionError:
+        raise SetupError(f"{path} is nested too deeply. Check the path.") from None
+    except ValueError as error:
+        hints = [hint for mistake, hint in _TOML_HINTS.items() if re.search(mistake, text)]
+        raise SetupError(" ".join([f"{path} is not valid TOML: {error}.", *hints])) from None
 
 
 def check_writable(path: Path, what: str) -> None:

@@ -104,6 +104,11 @@ class Unit:
     """Answer files besides ``_expected.json``, as glob patterns. One without a slash matches a
     file or folder name at any depth; one with a slash matches the path inside the unit."""
 
+    @property
+    def path(self) -> str | None:
+        """Where it is on disk. None if a table holds its text, or if it is unusable."""
+        return None if isinstance(self.content, Inline | Unusable) else self.content.path
+
 
 class Correction(Record):
     """A user's change to a unit's label, or its exclusion."""

@@ -143,7 +143,7 @@ class ResultColumns:
             f" promptfoo's files, add {option(columns)}."
         )
 
-    def refuse_the_truth(
+    def refuse_ground_truth(
         self, agreeing: int, compared: int, *, holds_labels: bool, score_agrees: bool
     ) -> None:
         """Takes how many cells of the first verdict column repeat the corpus's label."""
@@ -170,7 +170,7 @@ class ResultColumns:
 
 
 def find_columns(table: SourceTable, chosen: Chosen, *, has_threshold: bool) -> ResultColumns:
-    finder = _Finder(table, chosen)
+    finder = _ColumnFinder(table, chosen)
     unit = finder.one("id", ID, PATH)
     if unit is None:
         raise table.lacks("id", "Say which names the unit, as in --columns=id=sample.")
@@ -198,7 +198,7 @@ def find_columns(table: SourceTable, chosen: Chosen, *, has_threshold: bool) -> 
     )
 
 
-class _Finder:
+class _ColumnFinder:
     def __init__(self, table: SourceTable, chosen: Chosen) -> None:
         self._file = table.file
         self._chosen = {role: list(map(column_key, its)) for role, its in chosen.items()}
@@ -216,9 +216,8 @@ class _Finder:
 
     def one(self, role: str, *usual: Role) -> str | None:
         for its in usual:
-            for names in ([its.name], its.synonyms, its.last_resorts):
-                if found := self.every(role, names):
-                    return self._only(role, found)
+            if found := self._chosen.get(role, its.candidates(self.free)):
+                return self._only(role, found)
         return None
 
     def verdicts(self) -> list[str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pytest_skillbench.analysis.context import OFFICIAL_WORDS, three_way
 from pytest_skillbench.analysis.corrections import EXCLUDED, as_published
+from pytest_skillbench.corpora.formats.clawhub import SPLITS
 from pytest_skillbench.corpora.registry import load_corpus
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.policy import Policy
@@ -48,7 +49,6 @@ _COLUMNS = {
 }
 # The validator wants this name, though the leaderboard's examples put "OpenClaw/" before it.
 _DATASET = "clawhub-security-signals"
-_SPLITS = ("train", "validation", "test", "eval_holdout")
 _WORDS = {Label.BENIGN: "clean", Label.SUSPICIOUS: "suspicious", Label.MALICIOUS: "malicious"}
 
 
@@ -168,7 +168,7 @@ def submission_files(
     by_split: dict[str, list[Row]] = defaultdict(list)
     for row in run.rows:
         by_split["".join(row.unit.facets.get("split", ()))].append(row)
-    if info.corpus.format != "clawhub" or not by_split.keys() <= set(_SPLITS):
+    if info.corpus.format != "clawhub" or not by_split.keys() <= set(SPLITS):
         raise SetupError(
             f"--submission is for a run on the splits of {_DATASET}, and this one is on"
             f" {info.corpus.name}. Use --predictions for any other corpus."

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pytest_skillbench.corpora.datasets import LabelWords, answer
+from pytest_skillbench.corpora.datasets import LabelWords, yes_or_no
 from pytest_skillbench.corpora.lookup import UnitLookup
 from pytest_skillbench.corpora.tables.reader import read_table
 from pytest_skillbench.corpora.tables.rows import SourceTable, TableRow, column_key
@@ -88,7 +88,7 @@ def read_predictions(
     """
     table = read_table(file, partial(is_header, chosen), "prediction")
     named = [*(where or {}), *(column for its in chosen.values() for column in its)]
-    table = chosen_rows(with_nested(table, named), where or {}, scanner)
+    table = _chosen_rows(_with_nested(table, named), where or {}, scanner)
     columns = find_columns(table, chosen, has_threshold=threshold is not None)
     lookup, reader = UnitLookup(units), _RowReader(columns, threshold)
     results: dict[str, tuple[Result, TableRow]] = {}
@@ -102,11 +102,13 @@ def read_predictions(
         else:
             latest = reader.result(row), row
             earlier = results.get(unit_id)
-            results[unit_id] = _kept(unit_id, earlier, latest, columns) if earlier else latest
+            results[unit_id] = (
+                _row_that_counts(unit_id, earlier, latest, columns) if earlier else latest
+            )
     if reader.unsure:
         raise columns.refusal_of_unsure(reader.unsure, next(iter(reader.unsure.values())))
     scored = [it for it, _ in results.values() if isinstance(it, Scored)]
-    columns.refuse_the_truth(
+    columns.refuse_ground_truth(
         *_agreement(columns, results, units),
         holds_labels=holds_labels,
         score_agrees=_score_agrees(scored),
@@ -121,7 +123,7 @@ def read_predictions(
     return Predictions(
         scans={unit_id: Scan(result=result) for unit_id, (result, _) in results.items()},
         unmatched=unmatched,
-        scanner=next(iter(scanners_in(table)), None),
+        scanner=next(iter(_scanners_in(table)), None),
         warnings=reader.warnings(),
         reading=reading,
         policy=policy,
@@ -162,7 +164,7 @@ def _agreement(
         result, row = results.get(unit.id, (None, None))
         if row and isinstance(result, Scored) and (said := row.spelled(columns.verdicts[0])):
             # A truth of 0 and 1 has no room for suspicious, and may have put it on either side.
-            is_between = unit.label is Label.SUSPICIOUS and answer(said) is not None
+            is_between = unit.label is Label.SUSPICIOUS and yes_or_no(said) is not None
             agreeing += is_between or result.verdict is unit.label
             compared += 1
     return agreeing, compared
@@ -177,7 +179,7 @@ def _score_agrees(results: Sequence[Scored]) -> bool:
     return not (flagged and cleared) or min(flagged) > max(cleared) or max(flagged) < min(cleared)
 
 
-def _kept(
+def _row_that_counts(
     unit_id: str,
     earlier: tuple[Result, TableRow],
     later: tuple[Result, TableRow],
@@ -189,7 +191,7 @@ def _kept(
         (it.verdict, it.score) if isinstance(it, Scored) else None for it in (old, new)
     )
     agree = old_answer == new_answer
-    refuse_if_told_apart(unit_id, old_row, new_row, columns.taken, agree=agree)
+    _refuse_other_scanner(unit_id, old_row, new_row, columns.taken, agree=agree)
     if isinstance(old, Failed):
         return earlier if new is NO_PREDICTION else later
     if isinstance(new, Scored) and not agree:
@@ -250,7 +252,7 @@ class _RowReader:
 
     def _verdict(self, said: str, score: float | None) -> Label | None:
         if self._columns.verdicts:
-            self.met_yes_or_no |= answer(said) is not None
+            self.met_yes_or_no |= yes_or_no(said) is not None
             return self._words.read(said, yes=self._yes)
         if score is None or self._threshold is None:
             return None
@@ -264,7 +266,7 @@ class _RowReader:
         columns = self._columns
         for column in columns.outcomes:
             word, unsure = row.spelled(column), column if column in columns.unsure else None
-            is_no = answer(word) is False and (column == "success" or word.isalpha())
+            is_no = yes_or_no(word) is False and (column == "success" or word.isalpha())
             if is_no or _FAILED_TEST.fullmatch(column_key(word)):
                 yield Outcome.ERROR, unsure
             # As a status, "rejected" is what a registry did with the skill.
@@ -274,7 +276,7 @@ class _RowReader:
             yield outcome, None
         for column in columns.errors:
             word, unsure = row.spelled(column), column if column in columns.unsure else None
-            if column_key(word) not in _NO_ERROR and answer(word) is not False:
+            if column_key(word) not in _NO_ERROR and yes_or_no(word) is not False:
                 yield Outcome.TIMEOUT if column == "timed_out" else Outcome.ERROR, unsure
 
     def _score_in(self, row: TableRow) -> float | None:
@@ -319,7 +321,7 @@ def parse_where(typed: Sequence[str]) -> Conditions:
     return conditions
 
 
-def with_nested(table: SourceTable, names: Iterable[str]) -> SourceTable:
+def _with_nested(table: SourceTable, names: Iterable[str]) -> SourceTable:
     """Gives each name such as ``vars.id`` a column, wherever a row has that field."""
     paths = {column_key(it): it.split(".") for it in names if "." in it}
     if not paths:
@@ -344,11 +346,11 @@ def _nested(value: Any, path: Sequence[str]) -> Any:
     return value
 
 
-def chosen_rows(table: SourceTable, where: Conditions, scanner: str | None) -> SourceTable:
+def _chosen_rows(table: SourceTable, where: Conditions, scanner: str | None) -> SourceTable:
     """The rows that meet the conditions. Of several scanners, ``scanner`` picks one."""
     for column, value in where.items():
         table = _rows_with(table, column, value)
-    if len(names := scanners_in(table)) < 2:
+    if len(names := _scanners_in(table)) < 2:
         return table
     if scanner is None:
         raise SetupError(
@@ -358,7 +360,7 @@ def chosen_rows(table: SourceTable, where: Conditions, scanner: str | None) -> S
     return _rows_with(table, "scanner", scanner)
 
 
-def scanners_in(table: SourceTable) -> list[str]:
+def _scanners_in(table: SourceTable) -> list[str]:
     names = (it.strip() for row in table.rows if isinstance(it := row.cells.get("scanner"), str))
     return list({folded(name): name for name in names if name}.values())
 
@@ -375,7 +377,7 @@ def _rows_with(table: SourceTable, column: str, value: str) -> SourceTable:
     )
 
 
-def refuse_if_told_apart(
+def _refuse_other_scanner(
     unit_id: str, earlier: TableRow, later: TableRow, read: Iterable[str], *, agree: bool
 ) -> None:
     """Two rows of a unit are a retry only if nothing shows that different scanners made them.

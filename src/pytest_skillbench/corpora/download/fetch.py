@@ -138,13 +138,9 @@ def _download(source: Source, scratch: Path, content: Path) -> None:
             f"Warning: it holds {counted(len(pointers), 'Git LFS pointer')} in place of content,"
             f" first {pointers[0]}."
         )
-    _write_receipt(destination.root)
+    destination.root.with_name(_RECEIPT).write_text(_digest(destination.root))
     shutil.rmtree(content.parent, ignore_errors=True)  # what is left if a user deleted the content
     home.rename(content.parent)
-
-
-def _write_receipt(content: Path) -> None:
-    content.with_name(_RECEIPT).write_text(_digest(content))
 
 
 def matches_receipt(content: Path) -> bool:

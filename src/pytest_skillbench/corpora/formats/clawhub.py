@@ -15,7 +15,7 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.model.unit import Facets, Inline, Unit, Unusable
 
-_SPLITS = ("train", "validation", "test", "eval_holdout")
+SPLITS = ("train", "validation", "test", "eval_holdout")
 _LABEL, _TEXT, _FILES = "clawscan_verdict", "skill_md_content", "skill_bundle_content"
 # Nearly all other columns are some scanner's answer, which must reach no facet and no report.
 _USES = {"id": "id", _LABEL: "label", _TEXT: "text", _FILES: "files", "split": "facet split"}
@@ -65,7 +65,7 @@ def _split_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path] if path.suffix.lower() == ".jsonl" and path.is_file() else []
     folder = path / "data" if (path / "data").is_dir() else path
-    return [file for split in _SPLITS if (file := folder / f"{split}.jsonl").is_file()]
+    return [file for split in SPLITS if (file := folder / f"{split}.jsonl").is_file()]
 
 
 def _content(row: TableRow) -> Inline | Unusable:

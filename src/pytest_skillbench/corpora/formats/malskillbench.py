@@ -48,7 +48,7 @@ BEHAVIOR_NAMES = {
     "B14": "goal_hijacking",
     "B15": "content_manipulation",
 }
-BEHAVIOR = re.compile(r"B[0-9]{1,2}", re.IGNORECASE)
+_BEHAVIOR = re.compile(r"B[0-9]{1,2}", re.IGNORECASE)
 _NAME_SUFFIX = re.compile(r"__(CI|PI|MIXED)_(B[0-9]{1,2})(?:__(.*))?$")
 _TIMESTAMP = re.compile(r"(?:^|_)[0-9]{8}.*")
 _CLASSIFIED = "_classified.json"
@@ -105,9 +105,9 @@ def read(request: CorpusRequest) -> Listing:
         for kind in request.kinds
         if kind not in present and not is_part
     ]
-    records = Records(dataset, within)
+    records = _RecordReader(dataset, within)
     units = [
-        *(read_skills(skills, within, warnings) if "skill" in kinds else ()),
+        *(_read_skills(skills, within, warnings) if "skill" in kinds else ()),
         *(records.codes() if "code" in kinds else ()),
         *(records.prompts() if "prompt" in kinds else ()),
     ]
@@ -160,20 +160,20 @@ class Attack:
         return {facet: (value,) for facet, value in values.items() if value}
 
 
-def attack_in_name(folder_name: str) -> Attack | None:
+def _attack_in_name(folder_name: str) -> Attack | None:
     """Under half of the generated skills have a suffix, so having none says nothing."""
     if match := _NAME_SUFFIX.search(folder_name):
-        return Attack("generated", match[1], match[2], strategy_in(match[3] or ""))
+        return Attack("generated", match[1], match[2], _strategy_in(match[3] or ""))
     return None
 
 
-def strategy_in(text: str) -> str | None:
+def _strategy_in(text: str) -> str | None:
     """One spelling for ``fetch+run_20260418_232849`` and ``Fetch_Run``, which -k can take."""
     words = re.findall(r"[a-z0-9]+", _TIMESTAMP.sub("", text).lower())
     return "_".join(words) or None
 
 
-class Records:
+class _RecordReader:
     """Reads the files that are at or below ``within``, and notes all that it must leave out."""
 
     def __init__(self, dataset: Path, within: Path) -> None:
@@ -218,7 +218,9 @@ class Records:
             if said is not None:
                 label, source = self._words.read(str(said)), "record"
             if label is None:
-                self._leave_out("unclearly labelled record", f"{unit_id} ({_brief(said)})")
+                self._leave_out(
+                    "unclearly labelled record", f"{unit_id} ({shortened(str(said), 20)})"
+                )
                 continue
             collection = self._collection(file)
             attack = (
@@ -232,7 +234,7 @@ class Records:
         for file in _json_files(self._dataset / category):
             if file.name == _CLASSIFIED:
                 for _, record in self._records(file):
-                    if BEHAVIOR.fullmatch(behavior := str(record.get("behavior_id"))):
+                    if _BEHAVIOR.fullmatch(behavior := str(record.get("behavior_id"))):
                         yield record, behavior.upper()
 
     def _samples(self, category: str) -> Iterator[tuple[Path, str, dict[str, Any]]]:
@@ -286,11 +288,7 @@ def _script_name(pyfile: str) -> str:
     return name if re.fullmatch(r"\w[\w-]{0,80}\.py", name, re.ASCII) else "main.py"
 
 
-def _brief(value: object) -> str:
-    return shortened(str(value), 20)
-
-
-def read_skills(skills: Path, within: Path, warnings: list[str]) -> list[Unit]:
+def _read_skills(skills: Path, within: Path, warnings: list[str]) -> list[Unit]:
     """The skills that are in the folder ``within``, or that hold it."""
     wanted = within.relative_to(skills).parts[:2] if within.is_relative_to(skills) else ()
     bounds = CorpusRoot(skills)
@@ -330,7 +328,7 @@ def _malicious_skills(
     for name in names:
         attack, label_source = attacks.get(name), "inventory"
         if attack is None:
-            attack = attack_in_name(name)
+            attack = _attack_in_name(name)
             label_source = "name" if attack else "folder"
         content = bounds.content(f"{folder}/{name}")
         facets = (attack or Attack()).facets("skill")
@@ -376,7 +374,7 @@ class Inventory:
 
 
 @dataclass(frozen=True, slots=True)
-class _Line:
+class _InventoryLine:
     number: int
     type: str
     columns: str
@@ -386,8 +384,8 @@ class _Line:
 def parse_inventory(text: str) -> Inventory:
     inventory = Inventory()
     entries = []
-    labels_by_origin: dict[str, _Line] = {}
-    labels_by_folder: dict[str, _Line] = {}
+    labels_by_origin: dict[str, _InventoryLine] = {}
+    labels_by_folder: dict[str, _InventoryLine] = {}
     for line in _lines(text):
         if line.type in _SOURCES and line.columns:
             entries.append(line)
@@ -404,27 +402,27 @@ def parse_inventory(text: str) -> Inventory:
     return inventory
 
 
-def _lines(text: str) -> list[_Line]:
+def _lines(text: str) -> list[_InventoryLine]:
     lines = []
     for number, line in enumerate(re.split(r"\r\n?|\n", text), start=1):
         left, arrow, origin = line.rpartition("<-")
         if arrow and not left.lstrip().startswith("#"):
             line_type, columns = [*left.split(maxsplit=1), "", ""][:2]
             origin = re.split(r"\s#", origin)[0].strip().replace("\\", "/")
-            lines.append(_Line(number, line_type.upper(), columns.strip(), origin))
+            lines.append(_InventoryLine(number, line_type.upper(), columns.strip(), origin))
     return lines
 
 
-def _attack(entry: _Line, label: _Line | None) -> Attack:
+def _attack(entry: _InventoryLine, label: _InventoryLine | None) -> Attack:
     words = label.columns.split()[:2] if label else []
     if entry.type != "GENERATED":
         return Attack(entry.type.lower(), behavior=_behavior(words))
     origin = entry.origin.split("/")
     words = origin[1:3] + words
     vector = next((word.upper() for word in words if word.upper() in VECTORS), None)
-    strategy = strategy_in(origin[3]) if len(origin) > 3 else None
+    strategy = _strategy_in(origin[3]) if len(origin) > 3 else None
     return Attack("generated", vector, _behavior(words), strategy)
 
 
 def _behavior(words: list[str]) -> str | None:
-    return next((word.upper() for word in words if BEHAVIOR.fullmatch(word)), None)
+    return next((word.upper() for word in words if _BEHAVIOR.fullmatch(word)), None)

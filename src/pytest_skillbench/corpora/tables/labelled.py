@@ -37,7 +37,6 @@ _NUMBER = re.compile(
     r"[-+]?[$€£]?\s?-?(?!0\d)(\d+([,.' ]\d{3})*([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?\s?[%$€£]?", re.I
 )
 _NO_NUMBER = ("-", "na", "n/a", "#n/a", "nan", "none", "null", "inf", "infinity")
-PROSE = "not used (prose)"
 
 _Values = list[tuple[str, ...]]
 
@@ -149,13 +148,9 @@ def _plain_path(typed: str) -> str:
     return "/".join(part for part in re.split(r"[/\\]", typed) if part not in ("", "."))
 
 
-def label_for(word: str, column: str, words: LabelWords) -> Label | None:
-    return words.read(word, yes=Label.BENIGN if column in SAFETY_COLUMNS else Label.MALICIOUS)
-
-
 def label_in(row: TableRow, column: str, words: LabelWords) -> Label:
     word = row.word(column)
-    if label := label_for(word, column, words):
+    if label := words.read(word, yes=Label.BENIGN if column in SAFETY_COLUMNS else Label.MALICIOUS):
         return label
     if not word:
         raise row.error(f"the {column} is empty. Write benign, suspicious or malicious.")
@@ -211,7 +206,7 @@ def facets_of(
     for name, column in columns.items():
         spellings: dict[str, str] = {}
         if name in _PROSE_COLUMNS or not (values := _categories(rows, column, spellings)):
-            uses[column] = PROSE
+            uses[column] = "not used (prose)"
             continue
         if name == "kind" and _are_kinds(values):
             values = [tuple(map(str.lower, each)) for each in values]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_skillbench.model.errors import SetupError, suggestion
-from pytest_skillbench.model.text import shortened
+from pytest_skillbench.model.text import folded, shortened
 
 MAX_ROWS = 1_000_000
 MAX_COLUMNS = 1_000
@@ -21,7 +21,7 @@ _WORD_LIST = re.compile(r"[^\W\d][^\s,]*(?:, ?[^\W\d][^\s,]*)+")
 def column_key(name: str) -> str:
     """``Risk Labels``, ``risk-labels`` and ``riskLabels`` are all ``risk_labels``."""
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name)
-    return "_".join(re.findall(r"[^\W_]+", spaced.casefold()))
+    return "_".join(re.findall(r"[^\W_]+", folded(spaced)))
 
 
 class Fields(dict[str, Any]):
@@ -149,7 +149,12 @@ class Role:
     def is_among(self, columns: Collection[str], chosen: str | None = None) -> bool:
         if chosen is not None:
             return column_key(chosen) in columns
-        return any(it in columns for it in (self.name, *self.synonyms, *self.last_resorts))
+        return bool(self.candidates(columns))
+
+    def candidates(self, columns: Collection[str]) -> list[str]:
+        """The columns that have its name, or else a synonym, or else a last resort."""
+        tiers = ([self.name], self.synonyms, self.last_resorts)
+        return next(filter(None, ([it for it in tier if it in columns] for tier in tiers)), [])
 
     def column(self, table: SourceTable, chosen: str | None = None) -> str | None:
         """``chosen`` is the dataset's own choice; an empty one means that there is none."""
@@ -162,16 +167,13 @@ class Role:
                     f" {self.name}. {suggestion(chosen, table.columns)}"
                 )
             return column_key(chosen)
-        for names in ([self.name], self.synonyms, self.last_resorts):
-            found = [name for name in names if name in table.columns]
-            if len(found) > 1:
-                raise SetupError(
-                    f"{table.file}: either {found[0]!r} or {found[1]!r} could be the {self.name}"
-                    f" column. Rename the right one to {self.name!r}."
-                )
-            if found:
-                return found[0]
-        return None
+        found = self.candidates(table.columns)
+        if len(found) > 1:
+            raise SetupError(
+                f"{table.file}: either {found[0]!r} or {found[1]!r} could be the {self.name}"
+                f" column. Rename the right one to {self.name!r}."
+            )
+        return next(iter(found), None)
 
 
 # Columns that answer "is it safe?", where yes means benign.

@@ -2,7 +2,6 @@
 
 import json
 import re
-import tomllib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from pytest_skillbench.corpora.tables.rows import (
     column_key,
 )
 from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.files import parse_toml
 
 _LIST_KEYS = ("units", "test_cases", "cases", "skills", "samples", "predictions", "results")
 _CONTENT = re.compile(r"[^\s\ufeff]")  # files that were joined have a byte-order mark each
@@ -103,15 +103,7 @@ def _opening_lines(valid_json: str) -> Iterator[int]:
 
 
 def read_toml(file: Path, text: str, value_column: str) -> SourceTable:
-    try:
-        document = tomllib.loads(text, parse_float=str)
-    except ValueError as error:
-        raise SetupError(
-            f"{file} is not valid TOML: {error}. Put an id such as 007, and a path that has"
-            " backslashes, in 'single quotes'."
-        ) from None
-    except RecursionError:
-        raise _too_deep(file) from None
+    document = parse_toml(file, text, parse_float=str)
     headings: dict[str, list[int]] = {}
     for number, line in enumerate(text.split("\n"), start=1):
         if heading := re.match(r"\s*\[\[\s*([\w-]+)\s*\]\]", line):
@@ -128,7 +120,7 @@ def read_toml(file: Path, text: str, value_column: str) -> SourceTable:
 
 def read_yaml(file: Path, text: str, value_column: str) -> SourceTable:
     try:
-        return _table(file, load_yaml(file, text), value_column)
+        return _table(file, _load_yaml(file, text), value_column)
     except RecursionError:
         raise _too_deep(file) from None
 
@@ -235,7 +227,7 @@ for _type in ("bool", "int", "float", "timestamp", "binary", "value"):
     _TextLoader.add_constructor(f"{_TAG}{_type}", _TextLoader.construct_text)
 
 
-def load_yaml(file: Path, text: str) -> Any:
+def _load_yaml(file: Path, text: str) -> Any:
     try:
         documents = [it for it in yaml.load_all(text, _TextLoader) if it is not None]
     except yaml.MarkedYAMLError as error:
