@@ -42,6 +42,9 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         ('[datasets.a]\npath = "corpus\\new"', "'single quotes'"),
         ("[datasets.a]\npath = 'x'\nlabels = { bad = 'evil' }", "'evil' is not a label"),
         ("[datasets.a\n", "not valid TOML"),
+        ("[datasets.a]\npath =\xa0'x'", "no-break space"),
+        ("[datasets.a]\npath = \u201cx\u201d", "straight quotes"),
+        ("[datasets.a]\ncorrections = [{ id = 007 }]", "an id such as 007"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, text, expected):

@@ -233,3 +233,8 @@ def test_a_packed_file_is_named_for_what_it_is_whatever_its_name(read, tmp_path,
         data = Path(shutil.make_archive(str(tmp_path / "packed"), kind, folder)).read_bytes()
     for name in ("t.csv.gz", "t.tar.gz", "t.zip", "t.csv", "t.jsonl"):
         assert expected in refusal(read, data, name)
+
+
+def test_a_columns_name_is_the_same_in_any_unicode_form():
+    assert rows.column_key("Cate\u0301gorie") == rows.column_key("Cat\xe9gorie") == "cat\xe9gorie"
+    assert rows.column_key("\uff29\uff24") == "id"
