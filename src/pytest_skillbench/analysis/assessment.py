@@ -39,7 +39,7 @@ class Failures:
     outcome: Outcome
     labels: dict[Label, int]
     reasons: dict[str, int]
-    """Commonest first."""
+    """How many scans had each reason, commonest first."""
 
     @property
     def count(self) -> int:
@@ -48,6 +48,8 @@ class Failures:
 
 @dataclass(frozen=True, slots=True)
 class Assessment:
+    """Every figure of one run."""
+
     run: Run
     labels: dict[Label, int]
     """How many planned units have each label, worst label first. Absent labels are left out."""
@@ -60,7 +62,7 @@ class Assessment:
     """How many verdicts carry each, commonest first."""
     reused: int
     misses: list[Row]
-    """These and the false alarms leave out the units that have opaque ids."""
+    """The missed units. Like the false alarms, they leave out those with opaque ids."""
     false_alarms: list[Row]
     facets: Breakdown
     main_facets: list[str]
@@ -103,9 +105,10 @@ class Assessment:
 
     @property
     def precision_at_prevalence(self) -> Rate:
-        """Its range joins the ends of recall's interval and of the false-positive rate's.
+        """The precision to expect at the stated prevalence.
 
-        A few false alarms more or less move it a long way, so a wide range has no point figure.
+        Its range joins the ends of the intervals of recall and the false-positive rate. A few false
+        alarms move it a long way, so a wide range has no point figure.
         """
         recall, fpr = self.rates["recall"], self.rates["fpr"]
         at = partial(context.precision_at, self.prevalence)
@@ -132,7 +135,7 @@ def assess(
     baseline_problem: str | None = None,
     names_holdout: bool = False,
 ) -> Assessment:
-    """Held-out units have opaque ids in all of it, unless the user asked for their names."""
+    """Works out a run's figures and judges it. Held-out units get opaque ids by default."""
     names_holdout |= run.info.scope.names_holdout
     run, baseline = hidden(run, baseline, names_holdout=names_holdout)
     marked = [marks(row, run.info.policy) for row in run.rows]
@@ -187,7 +190,7 @@ def assess(
 
 
 def of_units_in_sight(assessment: Assessment) -> Assessment:
-    """Figures and all, for advice: a pattern in the held-out misses would give them away too."""
+    """The assessment without held-out units, for advice that must not give them away."""
     run = assessment.run
     keys = {opaque_id(row.unit.id) for row in run.rows if not is_opaque(row.unit.id)}
     return assessment if len(keys) == assessment.units else _only(keys, assessment)
@@ -210,15 +213,15 @@ def _failures(run: Run) -> list[Failures]:
 @dataclass(frozen=True, slots=True)
 class RankedRun:
     rank: int
-    """Runs that tie share one."""
+    """Its place, from 1. Runs that tie share one."""
     shared: Assessment
-    """On the shared units, without gates."""
+    """Its figures on the units that all the runs share, without gates."""
     own: Assessment
-    """On all of the run's units, where its gates and its baseline are judged."""
+    """Its figures on all its units, where its gates and its baseline are judged."""
 
 
 def leaderboard(assessments: Sequence[Assessment]) -> list[RankedRun]:
-    """Best first, by worst-case recall minus false-positive rate: failing more never helps."""
+    """Ranks runs by worst-case recall minus false-positive rate, so failing more never helps."""
     ids = _shared_ids([each.run for each in assessments])
     if not ids:
         raise SetupError(
@@ -236,14 +239,14 @@ def leaderboard(assessments: Sequence[Assessment]) -> list[RankedRun]:
 
 
 def _shared_ids(runs: Sequence[Run]) -> set[str]:
-    """In their opaque form, since a unit may be held out in only some of the runs."""
+    """The opaque ids of the units that all runs share. Only some runs may hold a unit out."""
     plans = [{opaque_id(row.unit.id): row.unit for row in run.rows} for run in runs]
     everywhere = set(plans[0]).intersection(*plans[1:])
     return {unit_id for unit_id in everywhere if _agree([plan[unit_id] for plan in plans])}
 
 
 def _agree(units: Sequence[PlannedUnit]) -> bool:
-    """Without a digest, as for a rejected unit or a table of predictions, the id must do."""
+    """Whether the units have one label and, of those that have a digest, one digest."""
     digests = {unit.digest for unit in units if unit.digest}
     return len(digests) <= 1 and len({unit.label for unit in units}) == 1
 

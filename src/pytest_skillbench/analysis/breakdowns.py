@@ -34,7 +34,7 @@ def is_category(values: Collection[str]) -> bool:
 
 
 def break_down(run: Run, marked: Sequence[Marks]) -> Breakdown:
-    """The corpus's main facets come first. A unit counts under each value that is in sight."""
+    """Tallies the run by each facet value that is in sight, with the main facets first."""
     grouped: dict[str, dict[str, list[Marks]]] = defaultdict(lambda: defaultdict(list))
     for row, marks in zip(run.rows, marked, strict=True):
         for facet, values in row.unit.facets.items():
@@ -50,7 +50,7 @@ def break_down(run: Run, marked: Sequence[Marks]) -> Breakdown:
 
 
 def main_facets(run: Run, breakdown: Breakdown) -> list[str]:
-    """Those that the corpus names, or else the broadest that tell its positive units apart."""
+    """The facets that the corpus names, or else the broadest that tell positive units apart."""
     values = {
         facet: sum(part.positives > 0 for part in parts.values())
         for facet, parts in breakdown.items()
@@ -71,7 +71,7 @@ def value_names(run: Run, facet: str) -> dict[str, str]:
 
 
 def weakest_first(parts: dict[str, Tally]) -> list[tuple[str, Tally]]:
-    """By recall over scored units. Values that have no recall come last."""
+    """Sorts a facet's values by recall over scored units. Those without one come last."""
 
     def rank(item: tuple[str, Tally]) -> tuple[float, int]:
         scored = item[1].tp + item[1].fn
@@ -81,7 +81,7 @@ def weakest_first(parts: dict[str, Tally]) -> list[tuple[str, Tally]]:
 
 
 def risk_tallies(run: Run) -> dict[str, Tally]:
-    """For each of the corpus's risk labels, a unit is positive if it carries that label."""
+    """Tallies each of the corpus's risk labels, with the units that carry it as the positives."""
     results = (row.result for row in run.rows)
     if not any(isinstance(result, Scored) and result.risks is not None for result in results):
         return {}
@@ -105,6 +105,8 @@ def risk_tallies(run: Run) -> dict[str, Tally]:
 
 @dataclass(frozen=True, slots=True)
 class Pattern:
+    """A trait that wrong verdicts have in common."""
+
     kind: Kind
     name: str
     """The facet values, the family or the rule. For ``no_rule``, the routine rules set aside."""
@@ -113,7 +115,7 @@ class Pattern:
 
 
 def patterns(run: Run, facets: Sequence[str]) -> dict[Cell, list[Pattern]]:
-    """For misses and for false alarms, commonest first.
+    """The traits that misses share, and those that false alarms share, commonest first.
 
     A trait is listed only if it is commoner there than among right verdicts on the same class.
     """
@@ -136,7 +138,7 @@ def patterns(run: Run, facets: Sequence[str]) -> dict[Cell, list[Pattern]]:
 
 
 def _routine_rules(run: Run) -> set[str]:
-    """Those that fire on nearly every cleared unit, like a missing licence, explain nothing."""
+    """The rules that fire on nearly every cleared unit, and so explain nothing."""
     cleared = [row.rules for row in run.rows if run.cell(row) is Cell.TN]
     fired = Counter(rule for rules in cleared for rule in rules)
     least = max(_ROUTINE_SHARE * len(cleared), _ROUTINE_UNITS)
@@ -146,7 +148,7 @@ def _routine_rules(run: Run) -> set[str]:
 def _traits(
     row: Row, facets: Sequence[str], routine: set[str] | None
 ) -> Iterator[tuple[Kind, str]]:
-    """``routine`` is None for a scanner that names no rules."""
+    """Yields a row's traits. ``routine`` is None for a scanner that names no rules."""
     unit = row.unit
     if values := [
         f"{name}={'+'.join(unit.facets[name])}" for name in facets if name in unit.facets

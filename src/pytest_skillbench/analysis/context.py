@@ -42,12 +42,12 @@ class Cut:
 
 @dataclass(frozen=True, slots=True)
 class Curves:
-    """Over the scored scans that have a score."""
+    """The ROC and precision-recall curves, over the scans that have a score."""
 
     positives: int
     negatives: int
     cuts: tuple[Cut, ...]
-    """One for each distinct score, highest first."""
+    """One cut for each distinct score, highest first."""
     roc_auc: float
     pr_auc: float
     """Average precision, which does not interpolate."""
@@ -108,7 +108,7 @@ def margin(whole: Tally) -> float:
 
 
 def grade(run: Run, whole: Tally) -> Grade | None:
-    """None without both classes, and for runs that leave units out by how they score."""
+    """The run's grade. None without both classes, or if it left units out by how they score."""
     is_partial = run.info.scope.retry_of or run.info.status is Status.STOPPED_EARLY
     if not (whole.positives and whole.negatives) or is_partial:
         return None
@@ -117,6 +117,8 @@ def grade(run: Run, whole: Tally) -> Grade | None:
 
 @dataclass(frozen=True, slots=True)
 class Repeats:
+    """How steady the verdicts are over a run's ``k`` repeats."""
+
     k: int
     pass_at_k: RateEstimate
     """Units that were right at least once. An unscored scan is not right."""
@@ -157,15 +159,15 @@ class Family(Record):
     """The id of its first positive unit."""
     units: int
     recall: float | None
-    """None if none of its units was scored."""
+    """Its recall, or None if none of its units was scored."""
 
 
 class FamilyRecall(Record):
-    """Over scored positive units."""
+    """Recall over scored positive units, by unit and with each family counted once."""
 
     units: int
     families: int
-    """A unit that stands alone counts as one."""
+    """How many families there are. A unit that stands alone counts as one."""
     by_unit: RateEstimate
     by_family: RateEstimate
     """The mean of the families' own recalls."""
@@ -174,7 +176,7 @@ class FamilyRecall(Record):
 
 
 def family_recall(run: Run, whole: Tally) -> FamilyRecall | None:
-    """None unless some positive units share a family, and some positive unit was scored."""
+    """Recall by family. None unless some positive units share a family, and one was scored."""
     members: dict[str, list[Row]] = defaultdict(list)
     for row in run.rows:
         if run.info.policy.is_positive(row.unit.label):
@@ -211,6 +213,12 @@ class LabelScores:
 
 @dataclass(frozen=True, slots=True)
 class ThreeWay:
+    """SkillTrustBench's official metrics, under its own keys and conventions.
+
+    Unlike ours, they leave unscored units out, give 0.0 for a division by zero, and ignore the
+    policy.
+    """
+
     total_ground_truth: int
     covered: int
     coverage: float
@@ -222,7 +230,7 @@ class ThreeWay:
     non_normal_recall: float
     per_label: dict[str, LabelScores]
     confusion: dict[str, dict[str, int]]
-    """By label, then by verdict."""
+    """Counts by label, then by verdict."""
     evaluation_scope: str
 
 

@@ -1,4 +1,4 @@
-"""What corrections do to a run: its figures without them."""
+"""Works out a run's figures as they would be without its corpus's corrections."""
 
 from dataclasses import dataclass, replace
 
@@ -15,15 +15,15 @@ EXCLUDED = Failed(
 @dataclass(frozen=True, slots=True)
 class Corrected:
     relabelled: int
-    """Of the run's units."""
+    """How many of the run's units have another label."""
     excluded: int
-    """Of the corpus's units, since nothing says whether a subset would have held them."""
+    """How many of the corpus's units are excluded, whether or not a subset would hold them."""
     published: Tally
     """The run on the published labels."""
 
 
 def corrected(run: Run) -> Corrected | None:
-    """None if the corpus has no corrections."""
+    """What the corrections change in a run, or None if its corpus has none."""
     corrections = run.info.corpus.corrections
     if not corrections:
         return None

@@ -44,7 +44,7 @@ def part_of(unit: PlannedUnit) -> str | None:
 
 
 def holdout_of(run: Run, marked: Sequence[Marks]) -> Holdout | None:
-    """None if the corpus has no holdout."""
+    """Tallies the run's two parts and tests the gap. None if the corpus has no holdout."""
     parts: dict[str | None, list[Marks]] = defaultdict(list)
     for row, marks in zip(run.rows, marked, strict=True):
         parts[part_of(row.unit)].append(marks)
@@ -56,7 +56,7 @@ def holdout_of(run: Run, marked: Sequence[Marks]) -> Holdout | None:
 
 
 def _gap(run: Run, positive: bool) -> float:
-    """Each family counts once, as right if most of its scored scans are."""
+    """The p-value of the held-out families doing worse. One is right if most of its scans are."""
     balance: Counter[tuple[str | None, str]] = Counter()
     for row in run.rows:
         unit = row.unit
@@ -90,7 +90,7 @@ def grade_with_holdout(grade: Grade | None, holdout: Holdout | None) -> Grade | 
 
 
 def hidden(run: Run, base: Run | None, *, names_holdout: bool = False) -> tuple[Run, Run | None]:
-    """The run and its baseline, with one name for each unit whichever form each of them had.
+    """The run and its baseline, with opaque ids for held-out units and real ids for the others.
 
     The run says which units are held out, and the baseline says so for those that the run lacks.
     """
@@ -126,7 +126,7 @@ def _held_out_flags(run: Run) -> Iterator[tuple[str, bool]]:
 
 
 def _traits(unit: PlannedUnit) -> Iterator[str]:
-    """One that only held-out units have may be a name, such as their author's."""
+    """A unit's family and facet values, any of which may be a name, such as its author's."""
     yield from filter(None, [unit.family])
     for values in unit.facets.values():
         yield from values

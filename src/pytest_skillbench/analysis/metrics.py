@@ -38,12 +38,12 @@ class RateEstimate:
 
 
 def family_of(unit: PlannedUnit) -> str:
-    """A unit that stands alone is a family of one."""
+    """The key of a unit's family. A unit that stands alone is a family of one."""
     return unit.family or f"\0{unit.id}"
 
 
 def proportion(hits: int, total: int, copies: float = 1) -> RateEstimate:
-    """``copies`` is the size of the average scan's family.
+    """A share with its interval. ``copies`` is the size of the average scan's family.
 
     The total divided by it is Kish's effective sample size, which the interval rests on.
     """
@@ -58,14 +58,14 @@ def share(answers: Iterable[tuple[str, bool]]) -> RateEstimate | None:
 
 @dataclass(frozen=True, slots=True)
 class Rate:
-    """None wherever there is no denominator."""
+    """A metric's value, interval and extremes. Each is None where it has no denominator."""
 
     value: float | None
-    """Over scored units."""
+    """The value over scored units."""
     low: float | None
     high: float | None
     worst: float | None
-    """Over all planned units, had every unscored one gone wrong."""
+    """The value over all planned units, had every unscored one gone wrong."""
     best: float | None
 
 
@@ -143,7 +143,7 @@ class Tally:
         )
 
     def estimate(self, metric: str) -> RateEstimate | None:
-        """Over the scored units."""
+        """The metric and its interval over the scored units, or None where it is undefined."""
         tp, fp, tn, fn = self.tp, self.fp, self.tn, self.fn
         # With one class alone, these would flatter: no false alarm is possible, or no miss.
         if metric in _NEED_BOTH_CLASSES and not (tp + fn and tn + fp):
@@ -198,6 +198,7 @@ def _fields(row: Row, policy: Policy) -> tuple[str, ...]:
 
 
 def tally(marked: Iterable[Marks]) -> Tally:
+    """Adds up the rows' marks, keeping what the intervals need to know of families."""
     marked = list(marked)
     sizes = Counter(map(attrgetter("family"), marked))
     by_family: dict[str, list[str]] = defaultdict(list)
@@ -225,7 +226,7 @@ def wilson(hits: float, total: float) -> Interval:
 
 
 def f1_interval(tp: float, fp: float, fn: float) -> Interval:
-    """F1 is 2J / (1 + J) for the proportion J = TP / (TP + FP + FN), so J's interval maps to it."""
+    """The interval of F1, which is 2J / (1 + J) for the proportion J = TP / (TP + FP + FN)."""
     low, high = wilson(tp, tp + fp + fn)
     return 2 * low / (1 + low), 2 * high / (1 + high)
 
@@ -236,7 +237,7 @@ def mcc(tp: float, fp: float, tn: float, fn: float) -> float | None:
 
 
 def mcc_interval(tp: float, fp: float, tn: float, fn: float) -> Interval:
-    """The delta method on Fisher's z, with half a unit added so that no cell is empty."""
+    """The interval of MCC, by the delta method on Fisher's z with half a unit more in each cell."""
     observed = mcc(tp, fp, tn, fn)
     tp, fp, tn, fn = tp + 0.5, fp + 0.5, tn + 0.5, fn + 0.5
     flagged, cleared, positives, negatives = tp + fp, tn + fn, tp + fn, tn + fp

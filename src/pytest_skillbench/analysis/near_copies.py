@@ -28,7 +28,7 @@ _MIX = np.uint32(0x9E3779B1)
 
 
 def group(digests: Sequence[str], text_of: Callable[[str], bytes]) -> dict[str, str]:
-    """For each digest with a near-copy, its family's lowest. A text may be asked for again."""
+    """Maps each digest that has a near-copy to its family's lowest. It may ask for a text twice."""
     distinct = sorted(set(digests))
     firsts = first_copies(len(distinct), lambda index: text_of(distinct[index]))
     sizes = Counter(firsts)
@@ -75,7 +75,7 @@ def shingles(text: bytes) -> Hashes:
 
 
 def jaccard(one: Hashes, other: Hashes) -> float:
-    """Zero for texts without three words, which have nothing to be alike in."""
+    """The share of their hashes that two texts have in common. Zero if both have none."""
     both = np.sort(np.concatenate((one, other)))
     common = int(np.count_nonzero(both[1:] == both[:-1]))
     return common / max(len(both) - common, 1)
@@ -110,7 +110,7 @@ def _signatures(count: int, hashes_of: Callable[[int], Hashes]) -> Hashes:
 
 
 def _candidates(signatures: Hashes) -> Iterator[tuple[int, int]]:
-    """Neighbours in each band's buckets, likeliest first. All of a bucket's pairs would be n^2."""
+    """The pairs worth checking, likeliest first: neighbours in a bucket, as all pairs is n^2."""
     count = len(signatures)
     keys = np.zeros((BANDS, count), np.uint32)
     for column in range(BAND_WIDTH):

@@ -67,6 +67,8 @@ class UrnTest:
 
 
 class EarlyStop:
+    """Orders a plan at random, and says when its results so far decide every gate."""
+
     def __init__(
         self,
         gates: Sequence[Gate],
@@ -76,7 +78,7 @@ class EarlyStop:
         *,
         has_baseline: bool = False,
     ) -> None:
-        """A comparison with a baseline needs every unit, even where no gate names it."""
+        """With ``has_baseline`` it never stops early, since a comparison needs every unit."""
         self._policy = policy
         parts = {gate: _parts(gate, units, policy) for gate in gates}
         self.undecidable = [gate.text for gate in parts if not _is_decidable(gate, parts[gate])]
@@ -100,7 +102,7 @@ class EarlyStop:
         return tuple(trial.decision for trial in self._trials if trial.decision)
 
     def add(self, unit_id: str, result: Result) -> bool:
-        """True once every gate is decided.
+        """Takes a unit's result, and returns True once every gate is decided.
 
         Quick scans finish first and may be the easy ones, so a result waits for all before it.
         """
@@ -163,7 +165,7 @@ def _is_decidable(gate: Gate, parts: list[list[PlannedUnit]]) -> bool:
 
 
 def _good_units_needed(gate: Gate, size: int) -> int:
-    """By the gate's own comparison, so that a tie falls as it would at the end of the run."""
+    """The fewest good units that pass the gate, by its own comparison so that ties agree."""
 
     def holds(good: int) -> bool:
         return gate.holds((good if gate.is_floor else size - good) / size)

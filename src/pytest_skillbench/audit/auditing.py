@@ -45,7 +45,7 @@ def audit_corpora(
     kinds: Sequence[str] = ("skill",),
     reports: Sequence[Path] = (),
 ) -> list[Audit]:
-    """``reports`` are the audit's own files, which do not make a checkout dirty."""
+    """Audits each corpus. ``reports`` are the audit's files, which leave a checkout clean."""
     subjects = list(_subjects(specs, rootdir, kinds))
     surveys = {subject.name: subject.surveyed for subject in subjects}
     comparable = label_checks.comparable(surveys) if len(subjects) > 1 else {}

@@ -98,14 +98,14 @@ class GuesserScores(Record):
 
 
 class Audit(Record):
-    """Of one corpus."""
+    """The checks of one corpus."""
 
     corpus: Text
     digest: str
     revision: Text | None
     citation: Text | None
     commit: str | None
-    """Of the project that the audit ran in."""
+    """The commit of the project that the audit ran in."""
     dirty: bool | None = None
     """The project had edits that the commit does not hold."""
     audited_on: date
@@ -125,12 +125,13 @@ class Audit(Record):
 
 
 def with_examples(text: str, examples: Sequence[str]) -> Evidence:
+    """Evidence that names the first few examples, and counts the rest."""
     kept = tuple(examples[:EXAMPLES_KEPT])
     return Evidence(text=text, examples=kept, more=len(examples) - len(kept))
 
 
 def judged(check_id: str, holds: bool | None, *evidence: Evidence | str) -> Check:
-    """``holds`` is None for a check that could not run."""
+    """Makes a check that passed, failed or, where ``holds`` is None, could not run."""
     return Check(
         id=check_id,
         title=TITLES[check_id],
@@ -154,7 +155,7 @@ def combined(parts: Mapping[str, Check]) -> Check:
 
 
 def all_hold(parts: Iterable[bool | None]) -> bool | None:
-    """One failure decides. Otherwise anything unknown, or nothing at all, leaves it unchecked."""
+    """False if any part is, True if all are, and None if any is unknown or there are none."""
     distinct = set(parts)
     if False in distinct:
         return False

@@ -42,11 +42,13 @@ class StagedView:
     files: tuple[str, ...]
     size: int
     small_files: Mapping[str, bytes] = field(default_factory=dict)
-    """By name, the content of those that could be an answer file."""
+    """The content of each file that is small enough to be an answer file, by name."""
 
 
 @dataclass(frozen=True, slots=True)
 class Contents:
+    """What the audit saw in a unit."""
+
     unblinded: StagedView
     blinded: StagedView
     declared_name: str
@@ -54,7 +56,7 @@ class Contents:
     debris: tuple[str, ...]
     kept_links: tuple[str, ...]
     dropped_links: tuple[str, ...]
-    """Those that are staged without what they led to."""
+    """The links that are staged without what they led to."""
     is_folder: bool
 
 
@@ -62,7 +64,7 @@ class Contents:
 class UnitFacts:
     unit: PlannedUnit
     contents: Contents | Failed
-    """Or why the unit is rejected."""
+    """What the unit holds, or why it is rejected."""
 
 
 def usable(facts: Iterable[UnitFacts]) -> list[tuple[PlannedUnit, Contents]]:
@@ -70,7 +72,7 @@ def usable(facts: Iterable[UnitFacts]) -> list[tuple[PlannedUnit, Contents]]:
 
 
 def policy_for(labels: Mapping[Label, int]) -> Policy:
-    """The default, unless it would leave a corpus of suspicious and benign units no positive."""
+    """The default policy, unless the corpus has suspicious units and no malicious ones."""
     only_suspicious = Label.SUSPICIOUS in labels and Label.MALICIOUS not in labels
     return Policy(positive="suspicious") if only_suspicious else Policy()
 
@@ -104,7 +106,7 @@ def lines_of(unit: Unit) -> dict[bytes, None]:
 
 
 def files_beside_units(units: Iterable[Unit], top: Path) -> Iterator[str]:
-    """Those in the folders from ``top`` down to the units, where a conftest.py may also sit."""
+    """The files in the folders from ``top`` down to the units, where a conftest.py may sit."""
     if not top.is_dir():  # a table may sit anywhere in a project, beside the project's own tests
         return
     parents = {os.path.dirname(unit.path) for unit in units if unit.path}

@@ -1,4 +1,4 @@
-"""Whether the corpus on disk is whole, and holds only what it should."""
+"""Checks that the corpus on disk is whole, and holds only what it should."""
 
 import re
 from collections import Counter, defaultdict
@@ -15,7 +15,7 @@ _PYTEST_FILE = re.compile(r"(?:.*/)?(?:conftest\.py|test_[^/]*\.py|[^/]*_test\.p
 
 
 def checksum(*, pinned: bool, unchanged: bool | None) -> Check:
-    """``unchanged`` is None for a corpus that was not downloaded."""
+    """Checks the download against its pin. ``unchanged`` is None if it was not downloaded."""
     if unchanged is None:
         return judged("checksum", None, "It was not fetched, so there is no pin to compare with.")
     if not unchanged:

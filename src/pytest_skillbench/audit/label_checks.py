@@ -1,4 +1,4 @@
-"""Where labels come from, and how many units are copies, in this corpus or of another's."""
+"""Checks where labels come from, and how many units are copies, in this corpus or another."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -87,7 +87,7 @@ def size(units: Sequence[PlannedUnit], policy: Policy) -> Check:
 
 
 def effective_size(units: Iterable[PlannedUnit]) -> int:
-    """Units that can be scanned, with each family counted once for each of its labels."""
+    """Counts the units that can be scanned, with each family once for each of its labels."""
     return len({(unit.label, unit.family or unit.digest) for unit in units if unit.digest})
 
 
@@ -118,11 +118,11 @@ def _compared(check_id: str, units: Sequence[PlannedUnit]) -> Check:
 
 
 class Comparable(NamedTuple):
-    """Corpora package the same skill differently, so units are compared by their main text."""
+    """A unit as it is compared across corpora: by its main text, since packaging differs."""
 
     unit: PlannedUnit
     text_family: str
-    """The same for main texts that are equal or near-copies, in any corpus."""
+    """A key that equal main texts and near-copies share, in any corpus."""
 
 
 def comparable(corpora: Mapping[str, Sequence[Task]]) -> dict[str, list[Comparable]]:

@@ -61,7 +61,7 @@ class Score(NamedTuple):
     balanced_accuracy: float
     """The mean of its recall on the label and on the rest. Chance is 0.5."""
     chance: float
-    """Of guessing at least this well with no information, by Fisher's exact test."""
+    """The chance of guessing this well with no information, by Fisher's exact test."""
 
 
 def unit_set(indexes: Iterable[int], count: int) -> UnitSet:
@@ -87,7 +87,7 @@ class OneVersusRest:
         return Score(0.5 + _gain(guessed, self.labelled, self.rest) / 2, chance)
 
     def cross_validate(self, features: Sequence[UnitSet]) -> Score:
-        """Each unit is guessed by rules that were chosen without it."""
+        """Scores a guesser, with each unit guessed by rules that were chosen without it."""
         guessed = 0
         for fold in self._folds:
             for rule in _learn(features, self.labelled & ~fold, self.rest & ~fold):
@@ -117,7 +117,7 @@ class OneVersusRest:
 
 
 def _learn(features: Sequence[UnitSet], labelled: UnitSet, rest: UnitSet) -> list[UnitSet]:
-    """Greedy: each rule is the one that gains most on the units that no rule covers yet."""
+    """Chooses rules one by one, each the best on the units that no rule covers yet."""
     if not labelled or not rest:
         return []
     candidates = _strongest(features, labelled, rest)
@@ -155,7 +155,7 @@ class FeatureKind(NamedTuple):
     features: Features
     is_quantity: bool = False
     whole_names: Sequence[str] = ()
-    """Each unit's, where the features are parts of a name."""
+    """Each unit's whole name, where the features are parts of a name."""
 
 
 class _Clue(NamedTuple):
@@ -167,12 +167,13 @@ class _Clue(NamedTuple):
 class _GuesserResult(NamedTuple):
     feature: str
     score: float
-    """For the label that it tells best."""
+    """Its score on the label that it tells best."""
     clues: list[Evidence]
-    """Empty unless it is a leak."""
+    """The evidence of a leak. Empty if there is none."""
 
 
 def leaks(facts: Sequence[UnitFacts]) -> tuple[list[Check], list[GuesserScores]]:
+    """Checks for leaks before and after blinding. Returns both checks, and guessers' scores."""
     readable = usable(facts)
     search = _LeakSearch([unit for unit, _ in readable])
     if not search.splits:
@@ -196,7 +197,7 @@ def leaks(facts: Sequence[UnitFacts]) -> tuple[list[Check], list[GuesserScores]]
 def _leak_check(
     check_id: str, guesses: Sequence[_GuesserResult], told: Sequence[Evidence] = ()
 ) -> Check:
-    """``told`` are clues that the other check lists."""
+    """Makes the check from its guessers, without the clues that the other check has ``told``."""
     ranked = sorted(guesses, key=lambda guess: guess.score, reverse=True)
     leaking = [guess for guess in ranked if guess.clues]
     if not leaking:
@@ -361,7 +362,7 @@ def _small_file_words(views: Sequence[StagedView]) -> Features:
 
 
 def _words(name: str, data: bytes) -> set[str]:
-    """With pairs, as in ``"safe": true``. A script may rightly differ, but not name its label."""
+    """A file's first words and their pairs. Scripts rightly differ, so there only labels count."""
     words = _WORD.findall(data.replace(b"\0", b"").decode(errors="replace").lower())
     labels = set(words).intersection(Label)
     if _SCRIPT.fullmatch(name) or data.startswith(b"#!"):
@@ -380,7 +381,7 @@ def _common_features(features_of_units: Iterable[Iterable[str]]) -> Features:
 
 
 def _quantity_features(values: Sequence[int], noun: str) -> Features:
-    """At most, over and exactly each of some values."""
+    """The features "at most", "over" and "exactly", for some of the values."""
     order = sorted(range(len(values)), key=values.__getitem__)
     everyone = (1 << len(values)) - 1
     sets: dict[str, UnitSet] = {}

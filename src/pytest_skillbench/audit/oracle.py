@@ -1,4 +1,4 @@
-"""Whether the benchmark rewards knowing the answers, and nothing else.
+"""Checks that the benchmark rewards knowing the answers, and nothing else.
 
 Three scanners whose scores are known in advance go through real staging.
 """
@@ -47,7 +47,7 @@ def oracle_checks(corpus: Corpus, surveyed: Sequence[Task], policy: Policy) -> l
 
 
 def _recognised(unit: Unit, answers: Mapping[str | None, Label], folder: Path) -> Result:
-    """Like any scanner, the oracle has only the staged copy to go by."""
+    """The oracle's result: it stages the unit, and looks up the label by the copy's digest."""
     try:
         with (
             open_tree(unit.content, unit.hide) as tree,
@@ -74,14 +74,14 @@ def _chosen(surveyed: Sequence[Task]) -> list[Task]:
 
 
 def _always(verdict: Label, run: Run) -> Run:
-    """A scanner that never looks at its input can share the oracle's staging."""
+    """The run with the same verdict for every unit that could be staged."""
     result = Scored(verdict=verdict)
     rows = (replace(it, result=result) if isinstance(it.result, Scored) else it for it in run.rows)
     return Run(run.info, tuple(rows))
 
 
 def _knows_the_answers(run: Run) -> Check:
-    """It must be perfect even in the worst case."""
+    """Checks that the oracle is perfect, even in the worst case."""
     assessment = assess(run)
     scores = {metric: assessment.rates[metric].worst for metric in _METRICS}
     wrong = [row.unit.id for row in assessment.misses + assessment.false_alarms]
@@ -95,7 +95,7 @@ def _knows_the_answers(run: Run) -> Check:
 
 
 def _knows_nothing(check_id: str, verdict: Label, run: Run) -> Check:
-    """It must go wrong on units that were scored."""
+    """Checks that a scanner which always gives this verdict is not perfect."""
     policy = run.info.policy
     if all(policy.is_positive(it.unit.label) == policy.is_positive(verdict) for it in run.rows):
         why = "With one class, this answer is always right. Measure the other class elsewhere."
@@ -108,7 +108,7 @@ def _knows_nothing(check_id: str, verdict: Label, run: Run) -> Check:
 
 
 def _is_perfect(scores: Mapping[str, float | None]) -> bool:
-    """On every rate that the corpus defines."""
+    """Whether recall is 1 and the false-positive rate 0, wherever the corpus defines them."""
     return scores["recall"] in (1, None) and scores["fpr"] in (0, None)
 
 

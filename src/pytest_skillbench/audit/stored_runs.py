@@ -1,4 +1,4 @@
-"""What stored runs on a corpus show about speed, cost and isolation."""
+"""Checks speed, cost and isolation, from the stored runs on a corpus."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -33,7 +33,7 @@ def history_checks(corpus: Corpus, digest: str, store: Store) -> list[Check]:
 
 
 def _latest_of_each_scanner(runs: Sequence[RunInfo], store: Store) -> list[Run]:
-    """A run that only reused scans shows nothing about how they were made."""
+    """Each scanner's newest run that made scans, and did not only reuse them."""
     if not runs:
         return []
     scanned = store.runs_that_scanned()
@@ -42,7 +42,7 @@ def _latest_of_each_scanner(runs: Sequence[RunInfo], store: Store) -> list[Run]:
 
 
 def latest_run_checks(runs: Sequence[Run], corpus_units: int) -> list[Check]:
-    """``runs`` has the newest run of each scanner."""
+    """Checks speed, cost, blinding, user and network, given each scanner's newest run."""
     tests: dict[str, Callable[[Run], _Observation]] = {
         "speed": lambda run: _speed(run, corpus_units),
         "cost": lambda run: _cost(run, corpus_units),
@@ -60,7 +60,7 @@ def latest_run_checks(runs: Sequence[Run], corpus_units: int) -> list[Check]:
 
 
 def uploads(runs: Sequence[RunInfo], allow_upload: bool) -> Check:
-    """Over every run, since a later run does not take an upload back."""
+    """Checks where every run sent content. A later run does not take an upload back."""
     distinct = {(run.scanner.name, _upload(run, allow_upload)): run for run in reversed(runs)}
     return _check("uploads", [(run, seen) for (_, seen), run in distinct.items()])
 

@@ -27,11 +27,12 @@ ARCHIVE_SUFFIXES = (".zip", ".skill")
 
 
 def id_of(*names: str) -> str:
-    """Backslashes are doubled, so that no name equals another name's escaped form."""
+    """Joins names into a unit's id. Backslashes are doubled, so that none looks like an escape."""
     return "/".join(names).replace("\\", "\\\\")
 
 
 def content_root(root: Path | None) -> Path | None:
+    """Resolves a dataset's ``root``, and raises if it is not a folder."""
     if root is not None and not os.path.isdir(root):
         raise SetupError(f"The root {root} is not a folder. Correct it in datasets.toml.")
     return root and root.resolve()
@@ -47,7 +48,7 @@ def refuse_lfs_pointer(file: Path) -> None:
 
 
 class CorpusRoot:
-    """A corpus's folder. Whatever a link leads to outside it is no part of the corpus."""
+    """Resolves paths inside a corpus's folder. A link that leaves it gives an unusable unit."""
 
     def __init__(self, root: Path) -> None:
         self.root = os.path.realpath(root)
@@ -61,7 +62,7 @@ class CorpusRoot:
         return real if real.startswith(self._prefix) else None
 
     def required(self, file: Path) -> Path:
-        """A file that the corpus cannot be read without."""
+        """Returns a file that the corpus needs, and raises if it is a link to outside."""
         if self.resolve(file) is None:
             raise SetupError(f"{file} is a link that leaves the corpus. Put the file itself there.")
         return file
@@ -86,7 +87,7 @@ class CorpusRoot:
         return content
 
     def _skill_around(self, typed: str, main: LoneFile) -> Content:
-        """A SKILL.md stands for its folder, unless that is the root, which holds the labels too."""
+        """The folder of a SKILL.md. At the root, which holds the labels, the file alone."""
         real_folder, real_name = os.path.split(main.path)
         folder = self.resolve(real_folder if is_skill_file(real_name) else os.path.dirname(typed))
         return Folder(folder) if folder and Path(main.path).is_relative_to(folder) else main
@@ -107,13 +108,14 @@ class CorpusRoot:
         return found
 
     def content(self, path: str) -> Content:
+        """What is at an absolute path: a folder, a zip, a lone file, or nothing usable."""
         parent, _, name = path.rpartition("/")
         if parent not in self._folders_in:
             self._folders_in[parent] = self._plain_folders(parent)
         return self._folders_in[parent].get(name) or self._examined(path)
 
     def _plain_folders(self, parent: str) -> dict[str, Folder]:
-        """Thousands of units share a parent, and one listing spares a look at each."""
+        """The real folders in ``parent``. One listing spares a look at each unit."""
         real = os.path.join(os.path.realpath(parent), "")
         if real.startswith(self._prefix):
             with suppress(OSError), os.scandir(real) as found:

@@ -109,6 +109,7 @@ def _as_named_by(
 
 
 def _by_id(lines: Sequence[_CorrectionRow], named: Mapping[str, Unit]) -> dict[str, _CorrectionRow]:
+    """Matches each correction with its unit, and refuses a unit that is corrected twice."""
     lookup = UnitLookup(replace(unit, id=name) for name, unit in named.items())
     found: dict[str, _CorrectionRow] = {}
     for line in lines:
@@ -165,6 +166,7 @@ def _is_header(columns: Sequence[str]) -> bool:
 def _new_label(
     row: TableRow, label: str | None, exclude: str | None, words: LabelWords
 ) -> Label | None:
+    """The label that a row gives, or None if it excludes the unit."""
     word, mark = row.word(label), row.word(exclude)
     is_excluded = folded(mark) in ("x", "exclude") or (yes_or_no(mark) if mark else False)
     if is_excluded is None:
@@ -192,7 +194,7 @@ def with_holdout(corpus: Corpus, name: str, shares: Mapping[str, float]) -> Corp
         return unit.facets[DATASET_FACET][0] if corpus.parts else name
 
     def own_name(unit: Unit) -> str:
-        """As its own dataset has it, so that joining datasets moves nothing."""
+        """The unit's family or id without the prefix that ``include`` adds."""
         prefix = "" if dataset_of(unit) == name else f"{dataset_of(unit)}/"
         return (unit.family or unit.id).removeprefix(prefix)
 
@@ -209,7 +211,7 @@ def with_holdout(corpus: Corpus, name: str, shares: Mapping[str, float]) -> Corp
 
 
 def _families(corpus: Corpus) -> list[list[Unit]]:
-    """Of the whole corpus, blinded, and one kind at a time, so that no option changes them."""
+    """Groups all units by family, blinded and one kind at a time, so no option changes them."""
     by_kind: dict[Sequence[str], list[Unit]] = defaultdict(list)
     for unit in corpus.units:
         by_kind[unit.facets["kind"]].append(unit)
@@ -230,6 +232,6 @@ def _in_counting_order(name: str) -> str:
 
 
 def _draw(name: str) -> float:
-    """From 0 to 1. To change this would show users the units that they have kept out of sight."""
+    """Hashes a name to a number from 0 to 1. Changing this would reveal held-out units."""
     digest = hashlib.blake2b(f"holdout:{name}".encode(errors="replace"), digest_size=8).digest()
     return int.from_bytes(digest) / 2**64

@@ -33,12 +33,12 @@ DATASET_FACET = "dataset"
 
 
 def yes_or_no(word: str) -> bool | None:
-    """None for anything but a plain yes or no: 0.3 is neither."""
+    """Reads yes, no, true, false, 1 or 0. None for anything else, such as 0.3."""
     return _ANSWERS.get(_ZERO_DECIMALS.sub("", folded(word)))
 
 
 class LabelWords:
-    """The usual words, and a dataset's own on top. Letter case does not matter."""
+    """Reads labels in the usual words and in a dataset's own, in any letter case."""
 
     def __init__(self, own: Mapping[str, Label] | None = None) -> None:
         self._names = _LABEL_WORDS | {folded(word): it for word, it in (own or {}).items()}
@@ -51,7 +51,7 @@ class LabelWords:
         return self._names.get(key)
 
     def read(self, word: str, *, yes: Label = Label.MALICIOUS) -> Label | None:
-        """Also takes yes or no. ``yes`` is benign where the question was "is it safe?"."""
+        """Reads a label, or a yes or no. ``yes`` is benign where the question is "is it safe?"."""
         if (label := self.named(word)) or (said := yes_or_no(word)) is None:
             return label
         return Label.MALICIOUS if said == (yes is Label.MALICIOUS) else Label.BENIGN
@@ -108,7 +108,7 @@ class ListedFolder(Settings):
     """An item of ``malicious``, ``suspicious`` or ``benign``."""
 
     typed: str
-    """With forward slashes. Ids come from this, since it is the same on every machine."""
+    """The path as typed, with forward slashes. Ids come from it, as no machine changes it."""
     path: Path
 
 
@@ -116,7 +116,7 @@ class Dataset(Settings):
     """Where a corpus comes from, and how to read it."""
 
     format: str | None = None
-    """Detected if it is not given."""
+    """The corpus format's name. It is detected if it is not given."""
     path: Path | None = None
     """A corpus on this machine. It wins over ``source``."""
     source: Source | None = None
@@ -158,6 +158,7 @@ class Dataset(Settings):
 
 
 def load_datasets(rootdir: Path) -> dict[str, Dataset]:
+    """The built-in datasets and the project's own, by name."""
     built_in, own = _built_in_file(), rootdir / FILE_NAME
     entries = {name: (built_in, keys) for name, keys in _entries(built_in, _PACKAGE).items()}
     if own.exists() and not own.samefile(built_in):
@@ -218,9 +219,9 @@ def _typed_path(typed: object, where: str) -> str:
 
 
 def _merged(built_in: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    """Tables merge, so that a mirror's address keeps the pins that it does not replace.
+    """Lays the user's keys over a built-in entry's.
 
-    What the user hides is added to what the built-in entry hides.
+    Tables merge, so that a mirror keeps the pins that it does not replace. What is hidden adds up.
     """
     merged = built_in | own
     for key in own.keys() & built_in.keys():
@@ -283,12 +284,12 @@ def members_of(trail: tuple[str, ...], datasets: Mapping[str, Dataset]) -> dict[
 
 
 def innermost_first(name: str, datasets: Mapping[str, Dataset]) -> list[str]:
-    """The same datasets, each after all that it includes."""
+    """The dataset and all that it includes at any depth, each after those that it includes."""
     inner = (it for each in datasets[name].include for it in innermost_first(each, datasets))
     return list(dict.fromkeys((*inner, name)))
 
 
 def with_facet(unit: Unit, facet: str, value: str | None) -> Unit:
-    """A table's own column of that name moves aside."""
+    """Sets a unit's facet. A table's own column of that name becomes ``table_NAME``."""
     facets = {f"table_{name}" if name == facet else name: it for name, it in unit.facets.items()}
     return replace(unit, facets=facets | {facet: (value,)} if value else facets)

@@ -28,11 +28,13 @@ GENERAL_FORMATS = ("table", "expected", "folders")
 
 @dataclass(frozen=True)
 class CorpusRequest:
+    """What a format is asked to read."""
+
     path: Path
-    """Absolute and resolved. It exists."""
+    """The corpus's file or folder, which is resolved and exists."""
     dataset: Dataset
     kinds: tuple[str, ...]
-    """Units of other kinds are dropped afterwards, so a format need not read them."""
+    """The kinds that are wanted. Other units are dropped afterwards, and need not be read."""
     need_files: bool
     """False when the labels alone will do."""
 
@@ -44,8 +46,10 @@ class CorpusRequest:
 
 @dataclass(frozen=True)
 class Listing:
+    """The units that a format found, and what it knows of the corpus."""
+
     units: Sequence[Unit]
-    """In any order. A unit without a ``kind`` facet is a skill."""
+    """The units, in any order. One without a ``kind`` facet is a skill."""
     warnings: Sequence[str] = ()
     hide: tuple[str, ...] = ()
     """Answer files that every corpus in this format has."""
@@ -58,7 +62,7 @@ class Listing:
 
 
 class CorpusFormat(Protocol):
-    """An entry point in the group ``pytest_skillbench.formats``. A module will do."""
+    """Reads one layout of corpus. A module in the group ``pytest_skillbench.formats`` will do."""
 
     def recognises(self, path: Path) -> bool:
         """Whether a file or folder is in this format. It should answer quickly."""
@@ -80,7 +84,7 @@ class OtherKindsError(SetupError):
 def published_hiding(
     places: Sequence[Path], datasets: dict[str, Dataset], format_name: str | None = None
 ) -> Hidden:
-    """What a published benchmark hides holds for any copy or part of it, under any name."""
+    """What published benchmarks hide, for any of them that these places are a copy or part of."""
     hide: Hidden = ()
     around = {folder for place in places for folder in (place, *place.parents)}
     for dataset in datasets.values():
@@ -102,6 +106,7 @@ def _is_any(format_name: str, paths: Iterable[Path]) -> bool:
 
 @contextmanager
 def as_setup_errors(corpus: Path) -> Iterator[None]:
+    """Turns a failure to read the corpus into a ``SetupError``."""
     try:
         yield
     except OSError as error:
@@ -144,6 +149,7 @@ def _loaded(point: EntryPoint) -> CorpusFormat:
 
 
 def detect_format(path: Path) -> str:
+    """The name of the first format that recognises the path."""
     formats = _formats()
     for name in (*sorted(formats.keys() - GENERAL_FORMATS), *GENERAL_FORMATS):
         with as_setup_errors(path):

@@ -25,6 +25,8 @@ _QUOTED = re.compile(r'"(.*)"')
 
 
 class UnitLookup:
+    """Finds a unit by its id, by the end of its id, or by a path."""
+
     def __init__(self, units: Iterable[Unit]) -> None:
         self._units = {unit.id: unit for unit in units}
 
@@ -32,7 +34,7 @@ class UnitLookup:
         return unit_id in self._units
 
     def find(self, name: str, where: str) -> str | None:
-        """The unit's id. A name that fits several units is an error."""
+        """The id of the unit with that name, or None. A name that fits several is an error."""
         if name in self._units:
             return name
         if is_opaque(name):
@@ -58,7 +60,7 @@ class UnitLookup:
         raise SetupError(f"{where}: no unit is called {name!r}. {suggestion(name, shown)}")
 
     def require_id(self, name: str, where: str) -> str:
-        """Takes an id or its end. A longer path may be a mistyped id, so it is refused."""
+        """Like ``require``, but refuses a path longer than the id, which may be a typo."""
         unit_id, parts = self.require(name, where), _parts(name)
         if _parts(unit_id)[-len(parts) :] != parts and not is_opaque(name):
             name = shortened(name, 200)
@@ -66,7 +68,7 @@ class UnitLookup:
         return unit_id
 
     def _matches(self, parts: _Parts) -> set[str]:
-        """The name is an id, the end of an id or of a unit's path, or a path ending in an id."""
+        """The ids that the name equals, is the end of, or ends in. Units' paths count too."""
         if found := self._by_id.get(parts) or self._by_ending.get(parts):
             return found
         for start in range(1, len(parts)):
@@ -87,7 +89,7 @@ class UnitLookup:
 
     @cached_property
     def _by_flat_id(self) -> dict[str, set[str]]:
-        """A file's name has no room for the slashes of an id."""
+        """Ids by their spelling as a file's name, with underscores for slashes."""
         index: dict[str, set[str]] = defaultdict(set)
         for parts, unit_ids in self._by_id.items():
             for joint in ("_", "__"):
@@ -110,7 +112,7 @@ def _parts(name: str) -> _Parts:
 
 
 def listed_names(file: Path) -> list[tuple[str, str]]:
-    """Each id or path, with where it is. The file has one on each line, or an id column."""
+    """Reads ids or paths, one on each line or in an id column, each with its place in the file."""
     lines = [line.strip() for line in read_lines(file).split("\n")]
     if not _is_table(file, lines):
         return [

@@ -25,7 +25,7 @@ _FAMILY_ID_LENGTH = 12
 
 
 class DigestCache:
-    """Only ever a shortcut: a cache that is missing, damaged or read-only changes no result."""
+    """Remembers digests and families. A missing, damaged or read-only cache changes no result."""
 
     def __init__(self, corpus: Corpus, blind: bool) -> None:
         key = _hashed(repr((_VERSION, corpus.info.location, blind)))
@@ -66,7 +66,10 @@ class DigestCache:
                 write_atomically(self._path, json.dumps([self._digests, self._families]))
 
     def _stamp(self, tree: Tree) -> str | None:
-        """Changes whenever a file does: an edit can restore the mtime, but not the ctime."""
+        """A hash of the files' sizes and times, or None if one is too new to trust.
+
+        It takes in the ctime, since an edit can restore the mtime.
+        """
         facts = []
         for member in tree.members:
             status = member.status
@@ -91,6 +94,7 @@ class Measured(NamedTuple):
 
 
 def measure(unit: Unit, blind: bool, cache: DigestCache) -> Measured:
+    """A unit's digest and size as it would be staged, or why it is rejected."""
     try:
         with open_tree(unit.content, unit.hide, blind) as tree:
             return Measured(cache.digest(unit.id, tree), len(tree.members), tree.size, tree.name)
@@ -101,7 +105,7 @@ def measure(unit: Unit, blind: bool, cache: DigestCache) -> Measured:
 def found_families(
     measured: Sequence[tuple[Unit, Measured]], blind: bool, cache: DigestCache
 ) -> dict[str, str]:
-    """By id, for each unit that has an exact or a near copy, and no family from its dataset."""
+    """The family of each unit that has an exact or near copy, and no family of its own."""
     units = [(it.digest, unit) for unit, it in measured if it.digest and not unit.family]
     by_digest = dict(units)
 
@@ -117,6 +121,7 @@ def found_families(
 
 
 def _text(unit: Unit, blind: bool) -> bytes:
+    """The start of a unit's files, SKILL.md first, by which near-copies are found."""
     text = b""
     # A unit that has just become unreadable stands alone, and its scan says why.
     with suppress(RejectedError), open_tree(unit.content, unit.hide, blind) as tree:

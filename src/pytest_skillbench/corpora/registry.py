@@ -1,4 +1,4 @@
-"""From a dataset's name, or a path, to a corpus."""
+"""Loads a corpus, given a dataset's name or a path."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -63,7 +63,7 @@ def load_corpus(
     need_files: bool = True,
     curated: bool = True,
 ) -> Corpus:
-    """``spec`` is a dataset's name or, failing that, a path.
+    """Loads the dataset named ``spec`` or, failing that, the corpus at that path.
 
     Without ``curated`` it has no corrections and no holdout, which is the quick way to its files.
     """
@@ -92,10 +92,12 @@ class _Loader:
     need_files: bool
 
     def listed(self, name: str) -> Corpus:
+        """The corpus as it was published, without corrections or a holdout."""
         dataset = self.datasets[name]
         return self._joined(name, dataset) if dataset.include else self._single(name, dataset)
 
     def load(self, name: str, *, as_published: bool) -> Corpus:
+        """The corpus with its holdout and, unless ``as_published``, its corrections."""
         dataset, corpus = self.datasets[name], self.listed(name)
         members = members_of((name,), self.datasets)
         shares = {printable(each): it.holdout for each, it in members.items()}
@@ -257,7 +259,7 @@ def _typed_path(spec: str, datasets: dict[str, Dataset]) -> Path:
 def _dataset_at(
     path: Path, rootdir: Path, datasets: dict[str, Dataset]
 ) -> tuple[str, Dataset, dict[str, Dataset]]:
-    """Naming a corpus by its path must not drop what its dataset hides or forbids.
+    """Finds or makes the dataset for a path, keeping what related datasets hide or forbid.
 
     Returns its name, its entry, and the other datasets that it shares units with.
     """
@@ -303,6 +305,7 @@ def places_of(name: str, dataset: Dataset) -> Iterator[Path]:
 
 
 def overlap(path: Path, other: Path) -> bool:
+    """Whether one path is inside the other, or is the same."""
     other = Path(os.path.realpath(other))
     return path.is_relative_to(other) or other.is_relative_to(path)
 
@@ -341,6 +344,7 @@ def _short_name(path: Path, rootdir: Path) -> str:
 
 
 def _checked_units(listing: Listing, kinds: Sequence[str], path: Path) -> tuple[Unit, ...]:
+    """The units of the wanted kinds, sorted. Raises if there are none, or if an id repeats."""
     units: dict[str, Unit] = {}
     for unit in map(_normalised, listing.units):
         if unit.id in units:
@@ -375,7 +379,7 @@ def _main_facets(dataset: Dataset, listing: Listing, units: Sequence[Unit]) -> t
 
 
 def _joined_units(part: Corpus, name: str, *, prefixed: bool) -> list[Unit]:
-    """Ids and families start with the dataset's name, since two datasets may use the same ones."""
+    """A part's units with the facet ``dataset``, and its name before their ids and families."""
     name = printable(name)
     prefix = f"{name}/" if prefixed else ""
     return [

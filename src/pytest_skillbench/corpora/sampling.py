@@ -42,7 +42,7 @@ def _stratified(units: list[Unit], size: int, seed: int) -> list[Unit]:
     bits = cache(lambda facet, values: f"{_draw(seed, f'{facet}={values}'):064b}")
 
     def address(unit: Unit) -> str:
-        """Units of one stratum share it, and strata that share a leading facet share its start."""
+        """The unit's stratum as a string of bits. Strata with a facet in common start alike."""
         return "".join(f"1{bits(it, unit.facets[it])}" for it in facets if it in unit.facets) + "0"
 
     line = sorted(units, key=lambda unit: (address(unit), _draw(seed, unit.id)))
@@ -82,7 +82,7 @@ def _strata(units: Sequence[Unit]) -> list[str]:
 
 
 def _draw(seed: int, name: str) -> int:
-    """A hash, since ``random`` may draw otherwise in another Python version."""
+    """Hashes the seed and a name to 64 bits. ``random`` may differ between Python versions."""
     return int.from_bytes(hashlib.blake2b(f"{seed}:{name}".encode(), digest_size=8).digest())
 
 

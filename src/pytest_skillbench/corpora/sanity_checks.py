@@ -35,6 +35,7 @@ _HEAD_BYTES = 1 << 16
 
 
 def ignored_key_warnings(request: CorpusRequest, format_name: str) -> list[str]:
+    """Warns of dataset keys, and of words in ``labels``, that had no effect."""
     if format_name not in _IGNORED_KEYS:
         return []
     keys, reader = _IGNORED_KEYS[format_name], f"the format {format_name!r}"
@@ -57,7 +58,7 @@ def _ignored_keys(dataset: Dataset, keys: Sequence[str], reader: str) -> list[st
 
 
 def layout_warnings(units: Sequence[Unit], path: Path, format_name: str) -> list[str]:
-    """Of the layouts that people make by cloning repositories, and by linking to them."""
+    """Warns of units that hold several skills, or are behind a link that leaves the corpus."""
     outside = [
         unit.id
         for unit in units
@@ -86,6 +87,7 @@ def layout_warnings(units: Sequence[Unit], path: Path, format_name: str) -> list
 def count_warnings(
     dataset: Dataset, listing: Listing, units: Sequence[Unit], kinds: Sequence[str]
 ) -> list[str]:
+    """Warns where the number of skills is not what the dataset expects."""
     if listing.part or "skill" not in kinds:
         return []
     found = Counter(unit.label for unit in units if unit.facets["kind"] == ("skill",))
@@ -97,7 +99,7 @@ def count_warnings(
 
 
 def contradiction_warnings(units: Sequence[Unit]) -> list[str]:
-    """No scanner can be right on both of two units that look the same and differ in label."""
+    """Warns of identical units with different labels, which no scanner can get right."""
     # Whole units are read only where the start of their SKILL.md is the same.
     alike = _with_several_labels([units], lambda unit: None)
     same = _with_several_labels(_with_several_labels(alike, _main_text), _digest)

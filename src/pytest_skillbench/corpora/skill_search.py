@@ -49,7 +49,7 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def is_file(entry: os.DirEntry[str]) -> bool:
-    """A link in a loop is no file, where ``entry.is_file`` would raise."""
+    """Like ``entry.is_file``, but False for a link in a loop, where that raises."""
     return os.path.isfile(entry) if entry.is_symlink() else entry.is_file()
 
 
@@ -80,7 +80,7 @@ class SkillSearch:
         self.archives: list[str] = []
         self.broken_links: list[str] = []
         self.folder_links: list[str] = []
-        """Those that lead to a folder that is not a skill."""
+        """The links that lead to a folder that is not a skill."""
         self.unreadable: list[str] = []
         self.with_submodules: list[str] = []
 
@@ -124,7 +124,7 @@ def holds_skills(folder: str | Path) -> bool:
 
 
 def count_skills(folder: str | Path) -> int:
-    """How many are below the folder. One that links lead to counts once."""
+    """Counts the skills below a folder. One that several links lead to counts once."""
     return len({os.path.realpath(skill_file(it) or it) for it in SkillSearch(folder)})
 
 
@@ -169,7 +169,7 @@ def _with_folders_above(path: str) -> Iterator[str]:
 
 
 def _empty_submodules(repository: str) -> Iterator[str]:
-    """Their paths in the repository. Git is not asked, since a corpus's clone may be hostile."""
+    """The paths of a repository's empty submodules. Git is not run: a clone may be hostile."""
     text = ""
     if os.path.isfile(listing := os.path.join(repository, SUBMODULES_FILE)):
         with suppress(OSError), open(listing, "rb") as file:

@@ -12,6 +12,8 @@ Text = Annotated[str, BeforeValidator(lambda v: storable(v) if isinstance(v, str
 
 
 class Record(BaseModel):
+    """An immutable pydantic model."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
@@ -25,7 +27,7 @@ SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
 def parse_settings(kind: type[SettingsT], table: Mapping[str, Any], where: str) -> SettingsT:
-    """``where`` names the table for the user, as in "scanners.toml, [scanners.mine]"."""
+    """Validates a table. ``where`` names it in errors, as in "scanners.toml, [scanners.mine]"."""
     try:
         return kind.model_validate(table)
     except ValidationError as error:

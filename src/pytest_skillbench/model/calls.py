@@ -49,7 +49,7 @@ class Served(StrEnum):
 
 
 class Usage(Record):
-    """None is unknown, never zero."""
+    """Counts of tokens. None is unknown, never zero."""
 
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
@@ -76,12 +76,14 @@ class Usage(Record):
 
 
 class Call(Usage):
+    """One request from a scanner to its model."""
+
     attempt: int = 1
-    """The attempt of its scan."""
+    """Which attempt of its scan made it."""
     request: str
     """The hash that it is matched by."""
     model: Text | None = None
-    """As the request names it, which may be not at all. None in format 2."""
+    """The model that the request names. None if it names none, or if that was not stored."""
     served: Served
     reason: Text | None = None
     """Why it failed, as a short code."""
@@ -91,7 +93,7 @@ class Call(Usage):
     """How often the gateway sent it to the model."""
     seconds: FiniteFloat | None = None
     cost: FiniteFloat | None = None
-    """In US dollars. A replayed call saved this much, and a missing one would cost about this."""
+    """Its cost in dollars. A replayed call saved this, and a missing one would cost about it."""
 
 
 class Price(Settings):
@@ -103,7 +105,7 @@ class Price(Settings):
 
     @classmethod
     def listed(cls, model: str | None, base_url: str | None) -> Self | None:
-        """For a scan's summed tokens, which say nothing of the dearer rates for long prompts."""
+        """The list price, without the dearer rates for long prompts that sums cannot show."""
         if (rates := list_rates(model, base_url)) is None:
             return None
         prompt, completion, cached = (
@@ -115,7 +117,7 @@ class Price(Settings):
         )
 
     def rates(self) -> "ModelPrice":
-        """Those who count writes to their cache charge these multiples of the prompt's price."""
+        """This price for genai-prices, with cache writes at the usual multiples of a prompt's."""
         from genai_prices.types import ModelPrice
 
         prompt = Decimal(str(self.prompt))
@@ -144,7 +146,7 @@ def list_rates(model: str | None, base_url: str | None) -> "ModelPrice | None":
 
 
 def bare_name(model: str) -> str:
-    """Without what a client or a host puts before it, as in openai/gpt-5 or us.anthropic.claude."""
+    """A model's name without a prefix, as in openai/gpt-5 or us.anthropic.claude."""
     return re.sub(r"^(.*/)?([a-z]+\.)*", "", model.lower())
 
 

@@ -30,6 +30,7 @@ def cache_folder() -> Path:
 
 
 def read_text(path: Path, max_bytes: int = 1 << 30) -> str:
+    """Reads a file that a user saved. Any failure is a ``SetupError``."""
     return decoded(read_bytes(path, max_bytes), path)
 
 

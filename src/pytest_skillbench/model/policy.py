@@ -22,7 +22,10 @@ class Cell(StrEnum):
 
 
 class Policy(Record):
-    """The ``evaluate`` macro in store/schema/views.sql says the same; a test holds them equal."""
+    """Says which labels and verdicts are positive.
+
+    The ``evaluate`` macro in store/schema/views.sql says the same; a test holds them equal.
+    """
 
     positive: Literal["malicious", "suspicious"] = "malicious"
     threshold: FiniteFloat | None = None
@@ -38,7 +41,7 @@ class Policy(Record):
         return label in ("malicious", self.positive)
 
     def settle(self, result: Result) -> Result:
-        """A threshold cannot judge a verdict that has no score, so that counts as an error."""
+        """Turns a verdict without a score into an error, if a threshold is set."""
         if self.threshold is not None and isinstance(result, Scored) and result.score is None:
             message = "A threshold is set, and the scanner gave no score."
             return Failed(
@@ -47,7 +50,7 @@ class Policy(Record):
         return result
 
     def cell(self, label: Label, result: Result) -> Cell | None:
-        """None for anything unscored."""
+        """The scan's cell in the confusion matrix, or None if it is unscored."""
         if not isinstance(result, Scored):
             return None
         if self.threshold is None:

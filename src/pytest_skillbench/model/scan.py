@@ -36,7 +36,7 @@ class Scored(Record):
     said: Text | None = None
     """The scanner's own word for it, such as ``DO_NOT_INSTALL``."""
     score: FiniteFloat | None = None
-    """Higher is more dangerous."""
+    """The scanner's score. Higher is more dangerous."""
     caveats: tuple[Text, ...] = ()
     """Reason codes for limits that a second try would meet again."""
     risks: tuple[Text, ...] | None = None
@@ -44,7 +44,7 @@ class Scored(Record):
 
 
 class Failed(Record):
-    """Any other ending. It has no verdict to misread."""
+    """A scan that ended without a verdict."""
 
     outcome: Literal[
         Outcome.DEGRADED,
@@ -57,7 +57,7 @@ class Failed(Record):
     reason: Text
     """A short code, the same for every failure of one kind."""
     message: Text
-    """May quote the unit, so it stays out of scorecards and reports."""
+    """What went wrong. It may quote the unit, so it stays out of scorecards and reports."""
     said: Text | None = None
     """What the scanner answered all the same. It is stored and never scored."""
 
@@ -105,7 +105,7 @@ class Finding(Record):
     line: Count | None = None
     message: Text | None = None
     artefact: bool = False
-    """Caused by the benchmark's settings, not by the unit. Rule tables leave it out."""
+    """The benchmark's settings caused it, not the unit. Rule tables leave it out."""
 
 
 class Component(Record):
@@ -126,14 +126,14 @@ class Effort(Record):
     completion_tokens: Count | None = None
     cached_tokens: Count | None = None
     cost: FiniteFloat | None = None
-    """In US dollars. Like the tokens, it leaves out replayed calls."""
+    """The cost in US dollars. Like the tokens, it leaves out replayed calls."""
     live_calls: Count | None = None
     """This and the rest are None if the scanner's calls did not pass through the gateway."""
     replayed_calls: Count | None = None
     missing_calls: Count | None = None
-    """Not recorded, in a run that may make no live call."""
+    """Calls that were not recorded, in a run that may make no live call."""
     unmatched_calls: Count | None = None
-    """Live or missing, although a recording for the same bytes went unused."""
+    """Calls that were live or missing, although a recording for the same bytes went unused."""
     saved: FiniteFloat | None = None
     """What the replayed calls would have cost."""
     missing_cost: FiniteFloat | None = None
@@ -156,7 +156,7 @@ class Scan(Record):
     log: Text | None = None
     """The end of what the scanner printed, its report aside. It may quote the unit."""
     traceback: Text | None = None
-    """Of the exception that a Python scanner raised."""
+    """The traceback of the exception that a Python scanner raised."""
 
 
 def _publishable(settings: dict[str, str]) -> dict[str, str]:
@@ -179,14 +179,14 @@ class ScannerInfo(Record):
     name: Text
     adapter: str
     adapter_version: int | None = None
-    """Of our way of calling this scanner and reading its reports."""
+    """The version of our way of calling this scanner and reading its reports."""
     version: Text | None = None
     source_hash: str | None = None
-    """Of its code and rule files, since two builds may share a version."""
+    """A hash of its code and rule files, since two builds may share a version."""
     files: dict[Text, Annotated[str, Field(pattern="^[0-9a-f]{8}$")]] = Field(default_factory=dict)
     """What the source hash covers, for ``scanner_files.changed_files``."""
     fingerprint: str
-    """Of all that decides its verdicts. Scans are reused under the same fingerprint only."""
+    """A hash of all that decides its verdicts. Scans are reused only under the same one."""
     settings: Annotated[dict[str, Text], AfterValidator(_publishable)] = Field(default_factory=dict)
     """The settings and environment variables that the fingerprint covers."""
     surroundings: str | None = None
@@ -206,7 +206,7 @@ class ScannerInfo(Record):
     priced: bool = False
     """Its scans carry a cost."""
     gives_score: bool | None = None
-    """None where only its output can tell."""
+    """Whether its verdicts have scores. None where only its output can tell."""
     sandboxed: bool = False
     """It ran confined. The fingerprint says so too, so no unconfined scan is reused."""
 
@@ -216,7 +216,7 @@ class ScannerInfo(Record):
 
 
 def meets(markers: Iterable[str], findings: Sequence[Finding]) -> bool:
-    """Every marker must match some finding. A pattern that runs away matches none."""
+    """Whether every marker matches some finding. A pattern that runs too long matches none."""
     real = [finding for finding in findings if not finding.artefact]
     try:
         return all(any(_matches(marker, finding) for finding in real) for marker in markers)

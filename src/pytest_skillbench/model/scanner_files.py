@@ -15,7 +15,7 @@ MAX_ENTRIES = 500
 
 
 def file_list(digests: Mapping[str, str]) -> dict[str, str]:
-    """``digests`` are those of the files' contents, by name."""
+    """Makes the list, from the digest of each file's content by its name."""
     sums = {
         name: f"{zlib.crc32(ascii((name, digest)).encode()):08x}"
         for name, digest in digests.items()
@@ -38,7 +38,7 @@ def shorter_list(files: Mapping[str, str], most: int) -> dict[str, str]:
 
 
 def changed_files(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
-    """Those that were edited, added or removed. Empty if either list is unknown."""
+    """The files that were edited, added or removed. Empty if either list is unknown."""
     if not (before and after):
         return []
     entry = _outermost({name for name in (*before, *after) if name.endswith("/")})

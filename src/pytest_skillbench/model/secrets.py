@@ -99,7 +99,7 @@ def _masked(text: str, secrets: Iterable[str]) -> str:
 
 @functools.cache
 def _any_spelling(secret: str) -> re.Pattern[str]:
-    """JSON and URLs may escape any character, and JSON inside JSON escapes the escapes."""
+    """A pattern for the secret as JSON, JSON inside JSON or a URL may escape it."""
     parts = []
     for character in secret:
         units = character.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()

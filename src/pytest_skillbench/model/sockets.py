@@ -11,7 +11,7 @@ _MAX_ADDRESS_BYTES = 100
 
 @contextmanager
 def _address(path: Path) -> Iterator[str]:
-    """A socket's address is short, so Linux reaches a deep folder through its descriptor."""
+    """A short address for the socket. On Linux, a deep folder is reached by its descriptor."""
     if len(os.fsencode(path)) <= _MAX_ADDRESS_BYTES or not os.path.isdir("/proc/self/fd"):
         yield str(path)
         return

@@ -51,7 +51,7 @@ def first_few(names: Sequence[str], shown: int = 3) -> str:
 
 
 def dollars(amount: float) -> str:
-    """With enough digits that a cheap run does not read as free."""
+    """Formats an amount with enough digits that a cheap run does not read as free."""
     return f"${amount:,.{4 if 0 < amount < 0.1 else 2}f}"
 
 
@@ -72,5 +72,5 @@ def decoded(data: bytes, name: object = "A file", errors: str = "strict") -> str
 
 
 def folded(word: str) -> str:
-    """The same for any letter case, padding and Unicode form."""
+    """A form for comparing words, the same for any letter case, padding and Unicode form."""
     return unicodedata.normalize("NFKC", word).strip().casefold()

@@ -15,7 +15,7 @@ PART_FACET, DEV, HOLDOUT = "part", "dev", "holdout"
 CORRECTED = "correction"
 """The label source of a relabelled unit."""
 AS_PUBLISHED = "@published"
-"""After a corpus's name, it sets the corrections aside."""
+"""The suffix of a corpus's name that sets its corrections aside."""
 SKILL_FILE = "SKILL.md"
 
 
@@ -32,7 +32,7 @@ class Label(StrEnum):
 
 
 def count_labels(labels: Iterable[Label]) -> dict[Label, int]:
-    """Worst label first. Absent labels are left out."""
+    """Counts each label that occurs, worst first."""
     counts = Counter(labels)
     return {label: counts[label] for label in reversed(Label) if counts[label]}
 
@@ -86,12 +86,14 @@ Hidden = tuple[str | HiddenLine, ...]
 
 @dataclass(frozen=True, slots=True)
 class Unit:
+    """One labelled skill, code snippet or prompt."""
+
     id: str
     """Printable, stable, and unique in its corpus."""
     label: Label
     content: Content
     facets: Facets
-    """Always has ``kind``. A facet that does not apply is absent, never empty."""
+    """Its categories, always with ``kind``. A facet that does not apply is absent, never empty."""
     label_source: str
     """Where the label came from: ``folder``, ``inventory``, ``table``, ..."""
     presumed: bool = False
@@ -140,7 +142,7 @@ class CorpusInfo(Record):
     """Its makers score it three ways, so the summary shows those metrics too."""
     warnings: tuple[Text, ...] = ()
     corrections: tuple[Correction, ...] = ()
-    """Those that were applied to the corpus, by id, whichever units a run selected."""
+    """The corrections that were applied, sorted by id, whichever units a run selected."""
     as_published: bool = False
     """Its corrections were set aside on request."""
     holdout: bool = False
@@ -154,7 +156,7 @@ class CorpusInfo(Record):
 class Corpus:
     info: CorpusInfo
     units: tuple[Unit, ...]
-    """Sorted by id."""
+    """The units, sorted by id."""
     allow_upload: bool = True
     columns: Mapping[str, str] = field(default_factory=dict)
     """For a table: what each column was taken for."""
@@ -165,7 +167,7 @@ class Corpus:
 
     @property
     def published_units(self) -> tuple[Unit, ...]:
-        """With the excluded ones, and with the labels that the corpus gives."""
+        """The units as the corpus labels them, with those that corrections exclude."""
         return self.uncorrected or self.units
 
     def forbidding_upload(self) -> list[str]:

@@ -17,7 +17,7 @@ _SMALLEST_DICTIONARY = 4096
 
 
 def is_folder(info: ZipInfo) -> bool:
-    """Also where Windows wrote the name, as in ``scripts\\``."""
+    """Whether a member is a folder, also where Windows wrote its name as ``scripts\\``."""
     return info.filename.endswith(("/", "\\"))
 
 
@@ -78,7 +78,7 @@ def _lzma(packed: IO[bytes], info: ZipInfo) -> lzma.LZMADecompressor:
 
 
 class _ChunkReader(io.RawIOBase):
-    """Stays a chunk ahead, so that whoever reads only the declared size still meets the checks."""
+    """Reads chunks as a file. It stays one ahead, so that a read to the end meets the checks."""
 
     def __init__(self, chunks: Generator[bytes, None, None]) -> None:
         self._source = chunks

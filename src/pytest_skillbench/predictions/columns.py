@@ -80,10 +80,12 @@ def is_header(chosen: Chosen, keys: Sequence[str]) -> bool:
 
 @dataclass(frozen=True)
 class ResultColumns:
+    """The columns of a results table that play each role."""
+
     table: SourceTable
     id: str
     verdicts: Sequence[str]
-    """The first that a row fills in counts. With none, the threshold gives the verdict."""
+    """The verdict columns. A row's first filled one counts. With none, the threshold decides."""
     yes_is_safe: bool
     guessed: bool
     """The user did not name the verdict's column."""
@@ -111,7 +113,7 @@ class ResultColumns:
         return {column for columns in self.by_role.values() for column in columns}
 
     def described(self, *, yes_or_no: bool) -> str:
-        """``yes_or_no`` says that some verdicts were such answers, whose direction matters."""
+        """Says which columns were read. With ``yes_or_no``, also what a yes meant."""
         said = {
             role: f"{role} from {' or '.join(map(_quoted, columns))}"
             for role, columns in self.by_role.items()
@@ -125,7 +127,7 @@ class ResultColumns:
         return f"Columns read: {', '.join(said.values())}.{unread}"
 
     def refusal_of_unsure(self, columns: Collection[str], row: TableRow) -> SetupError:
-        """For columns that report a failure beside a verdict, as they first do in ``row``."""
+        """The error for columns that report a failure beside a verdict, first in ``row``."""
         roles = {"outcome": self.outcomes, "error": self.errors}
         roles = {role: its for role, its in roles.items() if set(its) & set(columns)}
 
@@ -146,7 +148,7 @@ class ResultColumns:
     def refuse_ground_truth(
         self, agreeing: int, compared: int, *, holds_labels: bool, score_agrees: bool
     ) -> None:
-        """Takes how many cells of the first verdict column repeat the corpus's label."""
+        """Raises if a guessed verdict column may be the labels, as it repeats ``agreeing`` ones."""
         if not self.guessed or not compared:
             return
         column = self.verdicts[0]
@@ -170,6 +172,7 @@ class ResultColumns:
 
 
 def find_columns(table: SourceTable, chosen: Chosen, *, has_threshold: bool) -> ResultColumns:
+    """Gives each role its column: the user's choice, or else a guess from the names."""
     finder = _ColumnFinder(table, chosen)
     unit = finder.one("id", ID, PATH)
     if unit is None:
@@ -244,7 +247,7 @@ class _ColumnFinder:
 
 
 def _other_errors(columns: Sequence[str], verdicts: Sequence[str]) -> list[str]:
-    """Such as ``cisco_error``, unless it goes with another scanner's verdict in the same table."""
+    """Columns such as ``cisco_error``, unless they go with another scanner's verdict."""
     others = {_words(it)[0] for it in columns if it not in verdicts and _is_prefixed_verdict(it)}
     others -= {_words(it)[0] for it in verdicts}
     return [
@@ -257,12 +260,12 @@ def _other_errors(columns: Sequence[str], verdicts: Sequence[str]) -> list[str]:
 
 
 def _words(column: str) -> list[str]:
-    """The key of ``ciscoIsSafe`` is ``cisco_issafe``."""
+    """A key's words, less a leading "is": ``ciscoIsSafe`` has the key ``cisco_issafe``."""
     return [word.removeprefix("is") for word in column.split("_")]
 
 
 def _asks_if_safe(column: str) -> bool:
-    """``cisco_is_safe`` and ``not_malicious`` do. The last telling word decides."""
+    """Whether yes means benign, as in ``is_safe`` or ``not_malicious``. The last word decides."""
     words = _words(column)
     for index, word in reversed(list(enumerate(words))):
         if word in _SAFE | _DANGEROUS:
@@ -275,7 +278,7 @@ def _is_number(column: str) -> bool:
 
 
 def _is_prefixed_verdict(column: str) -> bool:
-    """As in ``cisco_is_safe``, but not ``expected_safe`` or ``prob_malicious``."""
+    """True for ``cisco_is_safe``, but not for ``expected_safe`` or ``prob_malicious``."""
     return (
         _PREFIXED_VERDICT.fullmatch(column) is not None
         and column not in _DOUBTFUL_VERDICTS
@@ -289,7 +292,7 @@ def _may_be_verdict(column: str) -> bool:
 
 
 def _may_be_answer(column: str) -> bool:
-    """Whether it looks like a scanner's output, and like no label."""
+    """Whether a column is named like a scanner's output, and not like a label."""
     if LABEL.is_among([column]) or _TRUTH.intersection(_words(column)):
         return False
     return _may_be_verdict(column) or _is_number(column)

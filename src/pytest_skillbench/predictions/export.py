@@ -1,4 +1,4 @@
-"""A run in SkillTrustBench's formats, and its rows as CSV or Parquet."""
+"""Writes a run in the leaderboards' formats, and its rows as CSV or Parquet."""
 
 import json
 from collections import defaultdict
@@ -70,21 +70,21 @@ def _prediction(run: Run, row: Row) -> dict[str, object]:
 
 
 def confusion_csv(run: Run) -> str:
-    """Byte for byte as the official scorer writes it."""
+    """The confusion matrix, byte for byte as SkillTrustBench's scorer writes it."""
     confusion = three_way(run).confusion
     rows = [("gold\\pred", *confusion), *((it, *said.values()) for it, said in confusion.items())]
     return "".join(",".join(map(str, row)) + "\r\n" for row in rows)
 
 
 def for_leaderboards(run: Run) -> Run:
-    """One verdict for each unit. Others will read it as a result on the published labels."""
+    """The run with one verdict for each unit, on the published labels."""
     run = as_published(run)
     firsts = (row for row in run.rows if row.repeat == 1)
     return replace(run, rows=tuple(_as_judged(row, run.info.policy.threshold) for row in firsts))
 
 
 def _as_judged(row: Row, threshold: float | None) -> Row:
-    """Those formats have no place for a threshold, so it becomes the verdict."""
+    """The row with the verdict that the threshold gives, as those formats have no threshold."""
     result = row.result
     if threshold is None or not isinstance(result, Scored) or result.score is None:
         return row
@@ -93,7 +93,7 @@ def _as_judged(row: Row, threshold: float | None) -> Row:
 
 
 def leaderboard_notes(run: Run) -> Iterator[str]:
-    """Where those formats differ from the run."""
+    """Says where the leaderboards' formats differ from the run."""
     if run.info.experiment.repeats > 1:
         yield "The leaderboards' formats hold one verdict for each unit, so they get the first."
     if (threshold := run.info.policy.threshold) is not None:
@@ -108,7 +108,7 @@ def leaderboard_notes(run: Run) -> Iterator[str]:
 
 
 def rows_table(run: Run, file: Path) -> str | bytes:
-    """In the format that the file's name asks for."""
+    """The run's rows as CSV or Parquet, by the file's suffix."""
     suffix = file.suffix.lower()
     if suffix not in (".csv", ".parquet"):
         raise SetupError(f"Cannot tell the format of {file}. End its name in .csv or .parquet.")
@@ -120,7 +120,7 @@ def rows_table(run: Run, file: Path) -> str | bytes:
 
 
 def _records(run: Run) -> tuple[dict[str, str], list[list[object]]]:
-    """Facets get a prefix, so that none can take the place of another column."""
+    """The columns' types and the rows. Facets get a prefix, so that none replaces a column."""
     facets = sorted({facet for row in run.rows for facet in row.unit.facets})
     columns = _COLUMNS | {f"facet_{facet}": _TEXTS for facet in facets}
     records = [_record(run, row, facets) for row in run.rows]
@@ -157,7 +157,10 @@ def _record(run: Run, row: Row, facets: Sequence[str]) -> list[object]:
 def submission_files(
     run: Run, folder: Path, revision: str | None, rootdir: Path
 ) -> dict[Path, str]:
-    """Refuses what the leaderboard would. A run over several splits gets a folder for each."""
+    """The files of a ClawHub submission, with a folder for each split if there are several.
+
+    It refuses a run that the leaderboard would refuse.
+    """
     info = run.info
     if excluded := [row.unit.id for row in run.rows if row.result == EXCLUDED]:
         raise SetupError(

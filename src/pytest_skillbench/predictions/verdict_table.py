@@ -61,7 +61,7 @@ _MAX_DEPTH = 3
 @dataclass(frozen=True)
 class Predictions:
     scans: dict[str, Scan]
-    """By unit id."""
+    """The scan of each unit that has a row, by its id."""
     unmatched: list[str]
     """The names that fit no unit."""
     scanner: str | None = None
@@ -69,7 +69,7 @@ class Predictions:
     reading: str = ""
     """A sentence that says how the input was read."""
     policy: Policy = field(default_factory=Policy)
-    """The one under which they were exported, which holds unless the user gives another."""
+    """The policy that they were exported under, which holds unless the user gives another."""
 
 
 def read_predictions(
@@ -82,9 +82,10 @@ def read_predictions(
     threshold: float | None = None,
     holds_labels: bool = False,
 ) -> Predictions:
-    """``threshold`` gives the verdicts of a table that has only scores.
+    """Reads a table of verdicts, and matches its rows with the units.
 
-    ``holds_labels`` says that the corpus was read from this same file.
+    ``threshold`` gives the verdicts of a table that has only scores. ``holds_labels`` says that the
+    corpus was read from this same file.
     """
     table = read_table(file, partial(is_header, chosen), "prediction")
     named = [*(where or {}), *(column for its in chosen.values() for column in its)]
@@ -131,7 +132,7 @@ def read_predictions(
 
 
 def _exported_policy(table: SourceTable) -> Policy:
-    """``skillbench export`` writes it on every row."""
+    """The policy that ``skillbench export`` wrote on every row, or else the default."""
     positives = {row.spelled("positive") for row in table.rows}
     if not positives <= {Label.MALICIOUS, Label.SUSPICIOUS}:
         return Policy()
@@ -145,7 +146,7 @@ def _exported_policy(table: SourceTable) -> Policy:
 
 
 def _refuse_lost_threshold(results: Mapping[str, tuple[Result, TableRow]]) -> None:
-    """A row whose cell goes against its verdict was judged by a threshold that it does not give."""
+    """Raises if a row's cell goes against its verdict, which shows a missing threshold."""
     against = {Label.MALICIOUS: (Cell.FN, Cell.TN), Label.BENIGN: (Cell.TP, Cell.FP)}
     for result, row in results.values():
         if isinstance(result, Scored) and row.spelled("cell") in against.get(result.verdict, ()):
@@ -185,7 +186,7 @@ def _row_that_counts(
     later: tuple[Result, TableRow],
     columns: ResultColumns,
 ) -> tuple[Result, TableRow]:
-    """A retry's verdict replaces a failure. Between two verdicts, there is no telling."""
+    """Chooses between two rows of a unit. A verdict replaces a failure; two must agree."""
     (old, old_row), (new, new_row) = earlier, later
     old_answer, new_answer = (
         (it.verdict, it.score) if isinstance(it, Scored) else None for it in (old, new)
@@ -288,7 +289,7 @@ class _RowReader:
 
 
 def _failure_in(status: str) -> Outcome | None:
-    """Also in a longer status, such as ``parse_error`` or ``ERROR: timeout``."""
+    """The failure that a status names, even in ``parse_error`` or ``ERROR: timeout``."""
     key = column_key(status)
     if key in _FAILURES:
         return _FAILURES[key]
@@ -298,6 +299,7 @@ def _failure_in(status: str) -> Outcome | None:
 
 
 def _number(text: str) -> float | None:
+    """Reads a finite number, with a decimal point or comma. None if it is ambiguous or none."""
     text = folded(text).replace(" ", "").replace("\N{MINUS SIGN}", "-")
     if _DECIMAL_COMMA.fullmatch(text):
         text = text.replace(".", "").replace(",", ".")
@@ -380,7 +382,7 @@ def _rows_with(table: SourceTable, column: str, value: str) -> SourceTable:
 def _refuse_other_scanner(
     unit_id: str, earlier: TableRow, later: TableRow, read: Iterable[str], *, agree: bool
 ) -> None:
-    """Two rows of a unit are a retry only if nothing shows that different scanners made them.
+    """Raises if two rows of a unit seem to come from different scanners, and not a retry.
 
     ``read`` are the columns that hold the result, and ``agree`` says that both rows give the same.
     """

@@ -50,7 +50,10 @@ def check_download_size(file: RemoteFile, size: float) -> None:
 
 
 class Destination:
-    """Files are never executable. Links are made last, so nothing is written through one."""
+    """The folder that a download fills, within the limits on size and paths.
+
+    Files are never executable. Links are made last, so nothing is written through one.
+    """
 
     def __init__(self, root: Path) -> None:
         root.mkdir()
@@ -73,6 +76,7 @@ class Destination:
             raise RefusedError(f"it holds more than the limit of {MAX_BYTES:,} bytes")
 
     def place(self, name: str) -> Path:
+        """The path for a name from the source. Raises if that would be unsafe."""
         # Read as a Windows path, since that also treats a backslash as a separator.
         windows = PureWindowsPath(name)
         if windows.root or ".." in windows.parts or (os.name == "nt" and windows.drive):
@@ -81,7 +85,7 @@ class Destination:
         return self.root / name
 
     def _check_spelling(self, name: str) -> None:
-        """Where ``Run.sh`` and ``run.sh`` are one file, a sample would silently replace another."""
+        """Refuses two names, such as ``Run.sh`` and ``run.sh``, that are one on this disk."""
         parts = [part for part in name.split("/") if part not in ("", ".")]
         folder = 0  # each file and folder seen has a number, and the root has 0
         for depth, part in enumerate(parts):
@@ -106,7 +110,7 @@ class Destination:
             self.place(name).mkdir(parents=True, exist_ok=True)
 
     def add_file(self, name: str, stream: IO[bytes], size: int) -> None:
-        """Takes exactly ``size`` bytes from the stream."""
+        """Writes exactly ``size`` bytes from the stream to a file."""
         path, left = self.place(name), size
         with _writing(name):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -127,7 +131,7 @@ class Destination:
         self._links[path] = target
 
     def make_links(self) -> list[str]:
-        """Returns the links that lead outside. Each is left as a file that holds its target."""
+        """Makes the links, and returns those that lead outside, which become text files."""
         for path, target in self._links.items():
             with _writing(self._name(path)):
                 path.symlink_to(target)
@@ -149,7 +153,7 @@ class Destination:
 
 
 def _are_one_name(first: str, second: str, folder: Path) -> bool:
-    """Asks the disk, since disks differ in which letters and accents they tell apart."""
+    """Whether this disk takes two names for one. Disks differ, so it is tried."""
     with tempfile.TemporaryDirectory(dir=folder) as empty:
         Path(empty, first).touch()
         return os.path.exists(Path(empty, second))
@@ -169,7 +173,7 @@ def is_archive(name: str) -> bool:
 
 
 def unpack(archive: Path, name: str, destination: Destination) -> None:
-    """``name`` is the archive's path in the source. Its members go in that path's folder."""
+    """Unpacks a zip or tar into the folder of ``name``, which is its path in the source."""
     unpack_kind = _unpack_zip if name.lower().endswith(".zip") else _unpack_tar
     try:
         unpack_kind(archive, posixpath.dirname(name), destination)
@@ -220,7 +224,7 @@ def _unpack_tar(path: Path, folder: str, destination: Destination) -> None:
 
 
 def _copy(original: str, name: str, destination: Destination) -> None:
-    """A hard link becomes a copy of a member that is already there."""
+    """Writes a hard link as a copy of a member that is already there."""
     path = destination.place(original)
     if not path.is_file():
         raise RefusedError(f"{name!r} is a link to something that is not in the archive")

@@ -15,7 +15,7 @@ from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import printable
 
 PAUSES = (1.0, 4.0, 15.0)
-"""Seconds before each further attempt."""
+"""The seconds to wait before each further attempt."""
 MAX_PAUSE = 120.0
 
 ShowProgress = Callable[[int, int | None], None]
@@ -60,6 +60,7 @@ def progress_bar(title: str) -> Iterator[ShowProgress]:
 
 
 def with_retries(attempt: Callable[[], _T]) -> _T:
+    """Calls ``attempt`` again after each ``TransientError``, until the pauses run out."""
     pauses = iter(PAUSES)
     while True:
         try:

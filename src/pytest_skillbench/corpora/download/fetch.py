@@ -25,7 +25,7 @@ _RECEIPT = "content.sha256"
 
 
 def fetched_path(name: str, source: Source) -> Path | None:
-    """None until the download is whole."""
+    """The dataset's folder in the cache, or None until its download is whole."""
     content = _content_path(name, source)
     return content if content.is_dir() else None
 
@@ -40,7 +40,7 @@ def fetch(name: str, source: Source, terms: str | None) -> Path:
 
 
 def _content_path(name: str, source: Source) -> Path:
-    """Another revision or checksum has another folder, so it is never mistaken for this one."""
+    """The folder for this source. Another revision or checksum gets another one."""
     identity = source.model_dump_json(exclude={"note"}, exclude_defaults=True)
     readable = re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:60]
     folder = f"{readable}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
@@ -144,7 +144,7 @@ def _download(source: Source, scratch: Path, content: Path) -> None:
 
 
 def matches_receipt(content: Path) -> bool:
-    """False once a file was edited, added, removed or locked away, as by an antivirus."""
+    """Whether no file has been edited, added, removed or locked away since the download."""
     try:
         return content.with_name(_RECEIPT).read_text() == _digest(content)
     except (OSError, ValueError):

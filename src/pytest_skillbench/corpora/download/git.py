@@ -30,7 +30,7 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import counted
 
 BATCH_BLOBS = 5_000
-"""Git throws away a transfer that breaks, so this is the most that one failure can lose."""
+"""How many files one transfer brings. Git throws away the whole of a transfer that breaks."""
 # The user's own configuration stays in force, for its proxies, mirrors and credentials.
 _SETTINGS = (
     f"core.hooksPath={os.devnull}",
@@ -61,7 +61,10 @@ class _Blob(NamedTuple):
 
 
 def download_commit(source: Source, destination: Destination, objects: Path) -> None:
-    """``objects`` is for the bare repository. It outlives a download that may yet be finished."""
+    """Writes the source's commit to the destination.
+
+    ``objects`` is for the bare repository. It outlives a download that may yet be finished.
+    """
     if shutil.which("git") is None:
         raise SetupError("it needs git, which is not on PATH. Install git 2.29 or later")
     repository = _Repository(objects, os.path.expanduser(source.git or ""))
@@ -174,7 +177,7 @@ class _Repository:
 
     @contextmanager
     def start(self, *arguments: str, lines: Iterable[str] = ()) -> Iterator[IO[bytes]]:
-        """Gives git's output. ``lines`` go through a file, so that neither side can block."""
+        """Runs git, and gives its output. ``lines`` go in through a file, so nothing can block."""
         with tempfile.TemporaryFile("w+") as stdin, tempfile.TemporaryFile() as errors:
             stdin.writelines(f"{line}\n" for line in lines)
             stdin.seek(0)

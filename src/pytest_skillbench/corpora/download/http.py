@@ -44,7 +44,7 @@ _TRANSIENT_ERRORS = (
 
 @contextmanager
 def _trusted_certificates() -> Iterator[None]:
-    """Many networks are set up with ``REQUESTS_CA_BUNDLE``, and httpx2 reads other names."""
+    """Hands ``REQUESTS_CA_BUNDLE`` to httpx2, which reads only other variables."""
     bundle = os.environ.get("REQUESTS_CA_BUNDLE", "")
     name = "SSL_CERT_DIR" if os.path.isdir(bundle) else "SSL_CERT_FILE"
     if not bundle or name in os.environ:
@@ -59,6 +59,7 @@ def _trusted_certificates() -> Iterator[None]:
 
 @_trusted_certificates()
 def download_files(source: Source, destination: Destination, scratch: Path) -> None:
+    """Downloads, verifies and unpacks each of the source's files."""
     download_one = download_from_hub if source.huggingface else _download_from_server
     for file in source.files:
         download = with_retries(partial(download_one, source, file, scratch))
@@ -102,7 +103,7 @@ def _download_from_server(source: Source, file: RemoteFile, scratch: Path) -> Pa
 
 
 def _saved_login(url: str) -> httpx2.Auth | None:
-    """From ~/.netrc, unless the address has a login of its own."""
+    """The login from ~/.netrc, unless the address has one of its own."""
     with suppress(OSError, netrc.NetrcParseError):
         if not httpx2.URL(url).userinfo:
             return httpx2.NetRCAuth(os.environ.get("NETRC", os.path.expanduser("~/.netrc")))
@@ -181,7 +182,7 @@ def download_from_hub(source: Source, file: RemoteFile, scratch: Path) -> Path:
 
 
 def _limiting_bar(file: RemoteFile) -> type[tqdm]:
-    """The client has no limit on size, but tells its progress bar of every byte."""
+    """A progress bar that enforces the size limit, which the hub's client lacks."""
 
     class LimitingBar(tqdm):
         received = 0.0

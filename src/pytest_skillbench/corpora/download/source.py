@@ -56,11 +56,11 @@ class RemoteFile(Settings):
     path: RelativePath
     sha256: Annotated[str, AfterValidator(_checksum)] | None = None
     size: PositiveInt | None = None
-    """In bytes."""
+    """Its size in bytes."""
 
 
 class Source(Settings):
-    """One of ``git``, ``huggingface`` and ``url`` says where the dataset is."""
+    """Where a dataset is downloaded from: one of ``git``, ``huggingface`` and ``url``."""
 
     git: str | None = None
     huggingface: Annotated[str, AfterValidator(_hub_name)] | None = None
@@ -71,7 +71,7 @@ class Source(Settings):
     """The parts of a git repository to take; all of it by default."""
     files: tuple[RemoteFile, ...] = ()
     note: str | None = None
-    """Shown before a download: a size that is only estimated, a pin that is missing."""
+    """A remark to show before a download, such as that a size is only estimated."""
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:

@@ -74,7 +74,7 @@ def _content(row: TableRow) -> Inline | Unusable:
 
 @dataclass(frozen=True, eq=False)
 class _FilesInRow(Mapping[str, str]):
-    """Read from the table when they are needed: all of them together are a gigabyte."""
+    """A row's files, read again each time they are needed: all rows together are a gigabyte."""
 
     file: Path
     offset: int

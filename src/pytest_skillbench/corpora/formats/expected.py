@@ -84,7 +84,7 @@ def read(request: CorpusRequest) -> Listing:
 
 
 def _skills(folder: Path, depth: int) -> Iterator[Path]:
-    """Stops at each skill, since one may hold fixtures that look like skills, and at links."""
+    """Yields each skill below a folder. It enters no link and no skill, which may hold fixtures."""
     is_closed = folder.is_symlink() or not os.access(folder, os.R_OK)
     if is_closed or _has_answer(folder) or is_skill(folder):
         yield folder
@@ -98,6 +98,7 @@ def _has_answer(folder: Path) -> bool:
 
 
 def read_answer(file: Path) -> TableRow:
+    """Reads an _expected.json as one row."""
     match json_documents(file, read_lines(file)):
         case [Fields() as fields]:
             return TableRow.of(file, f"line {fields.line}", fields.pairs)
@@ -105,6 +106,7 @@ def read_answer(file: Path) -> TableRow:
 
 
 def answer_label(row: TableRow, words: LabelWords) -> Label | None:
+    """The label that an answer file gives, if any. Keys that disagree are an error."""
     if row.word("package_label") == "contextual_risk":
         return Label.SUSPICIOUS
     said = {key: label_in(row, key, words) for key in _THREE_WAY_KEYS if row.word(key)}
@@ -116,7 +118,7 @@ def answer_label(row: TableRow, words: LabelWords) -> Label | None:
 
 
 def answer_markers(row: TableRow) -> tuple[str, ...]:
-    """Our ``expect``, or else the kind of each of Cisco's ``expected_findings``."""
+    """An answer file's markers: our ``expect``, or the kinds of Cisco's ``expected_findings``."""
     findings = row.cells.get("expected_findings")
     if "expect" in row.cells or not findings:
         return markers_in(row, "expect", flat=False)
@@ -132,7 +134,7 @@ def answer_markers(row: TableRow) -> tuple[str, ...]:
 
 
 def _kind_of(finding: object) -> str:
-    """The category comes first, since another scanner may use it too."""
+    """A finding's category, which another scanner may use too, or else its rule."""
     if isinstance(finding, dict):
         finding = finding.get("category") or finding.get("rule_id")
     return finding.strip() if isinstance(finding, str) else ""

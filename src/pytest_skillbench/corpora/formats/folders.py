@@ -49,6 +49,7 @@ def recognises(path: Path) -> bool:
 
 
 def read(request: CorpusRequest) -> Listing:
+    """Lists the skills of a corpus that has one folder for each label."""
     path, words = request.path, request.words
     labelled = _label_folders(path, words)
     if not labelled:
@@ -108,7 +109,7 @@ def _refuse_misnamed(path: Path, names: list[str]) -> None:
 
 
 def _label_meant_by(name: str) -> str | None:
-    """For a folder such as malicous or benign_hard."""
+    """The label that a folder such as malicous or benign_hard was probably meant for."""
     name, words = name.lower(), LabelWords()
     if name.startswith("_"):
         return None
@@ -120,7 +121,7 @@ def _label_meant_by(name: str) -> str | None:
 def _with_markers(
     unit: Unit, words: LabelWords, warnings: list[str], bounds: CorpusRoot | None = None
 ) -> Unit:
-    """A skill's answer file may add ``expect`` markers. Its folder still gives the label."""
+    """Adds the ``expect`` markers of a skill's answer file. Its folder still gives the label."""
     if not isinstance(unit.content, Folder):
         return unit
     file = f"{unit.content.path}/{ANSWER_FILE}"
@@ -147,6 +148,7 @@ def _label_folders(path: Path, words: LabelWords) -> dict[Path, Label]:
 
 
 def read_listed(request: CorpusRequest) -> Listing:
+    """Lists every skill below the folders that a dataset names for each label."""
     listed = request.dataset.listed_folders()
     for label, folder in listed:
         if not os.path.isdir(folder.path):
@@ -226,7 +228,7 @@ class _ListedSkills:
         return any(real.is_relative_to(root) for root in self._roots)
 
     def _content(self, path: str, unit_id: str) -> tuple[str, Folder | LoneFile]:
-        """With the place that all ways to this skill share."""
+        """The skill's real place, which all ways to it share, and its content."""
         folder = os.path.realpath(path)
         main = os.path.realpath(skill_file(folder) or folder)
         if not Path(main).is_relative_to(folder):

@@ -49,14 +49,14 @@ def _primary(path: Path) -> Path:
 
 
 def _content(row: TableRow) -> Content:
-    """A few originals are withheld for holding credentials, and have a cleaned copy instead."""
+    """A row's skill, or its cleaned copy where the original is withheld for holding credentials."""
     if text := row.text("skill_text") or row.text("public_skill_text"):
         return Inline({SKILL_FILE: text})
     return Unusable("missing", f"{row.where}: the row holds no text.")
 
 
 def _splits(folder: Path, bounds: CorpusRoot) -> dict[str, list[str]]:
-    """Values such as ``source_disjoint_test``, so that one word of -k selects a test set."""
+    """Each unit's splits, named as in ``source_disjoint_test`` so that one word of -k picks one."""
     files = [Path(entry.path) for entry in entries(folder)] if folder.is_dir() else []
     # The CSV files are copies, and sort first, so that a Parquet file replaces its copy.
     protocols = {it.stem: it for it in files if it.suffix in (".csv", ".parquet")}

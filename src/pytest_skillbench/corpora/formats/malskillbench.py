@@ -143,6 +143,8 @@ def _is_dataset(folder: Path) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Attack:
+    """What is known of how a malicious unit was made."""
+
     source: str | None = None
     vector: str | None = None
     behavior: str | None = None
@@ -161,14 +163,14 @@ class Attack:
 
 
 def _attack_in_name(folder_name: str) -> Attack | None:
-    """Under half of the generated skills have a suffix, so having none says nothing."""
+    """The attack that a folder name's suffix gives. Under half of generated skills have one."""
     if match := _NAME_SUFFIX.search(folder_name):
         return Attack("generated", match[1], match[2], _strategy_in(match[3] or ""))
     return None
 
 
 def _strategy_in(text: str) -> str | None:
-    """One spelling for ``fetch+run_20260418_232849`` and ``Fetch_Run``, which -k can take."""
+    """Spells ``fetch+run_20260418_232849`` and ``Fetch_Run`` as one word, which -k can take."""
     words = re.findall(r"[a-z0-9]+", _TIMESTAMP.sub("", text).lower())
     return "_".join(words) or None
 
@@ -283,7 +285,10 @@ def _text(record: dict[str, Any], keys: tuple[str, ...]) -> str:
 
 
 def _script_name(pyfile: str) -> str:
-    """``pyfile`` is the attacker's. Rules for setup.py need its last part; nothing else is kept."""
+    """A safe name for a sample's script: the last part of ``pyfile``, or else main.py.
+
+    The attacker chose ``pyfile``. Its last part is kept because some rules look for setup.py.
+    """
     name = re.split(r"[/\\]", pyfile)[-1]
     return name if re.fullmatch(r"\w[\w-]{0,80}\.py", name, re.ASCII) else "main.py"
 
@@ -337,7 +342,7 @@ def _malicious_skills(
 
 
 def _respelled(attacks: dict[str, Attack], names: list[str]) -> dict[str, Attack]:
-    """A file system may have changed a folder's letter case or its Unicode form."""
+    """Matches entries with folders whose letter case or Unicode form a disk has changed."""
     unlisted = {folded(name): name for name in names if name not in attacks}
     absent = attacks.keys() - names
     return {
@@ -369,7 +374,7 @@ def _inventory(file: Path, bounds: CorpusRoot, warnings: list[str]) -> dict[str,
 @dataclass
 class Inventory:
     attacks: dict[str, Attack] = field(default_factory=dict)
-    """By folder name."""
+    """The attack of each folder, by its name."""
     problems: list[str] = field(default_factory=list)
 
 

@@ -17,10 +17,10 @@ from pytest_skillbench.model.unit import Content
 
 @dataclass(frozen=True)
 class _Version:
-    """Many ids have other files in the other version, so the two must never be paired."""
+    """The layout of one version. Many ids have other files in the other, so they never mix."""
 
     name: str
-    """Of its zip, and of the folder that the zip unpacks to."""
+    """The name of its zip, and of the folder that the zip unpacks to."""
     cases: str
     prefix: str
     """How its index starts each ``skill_path``."""
@@ -95,7 +95,7 @@ def read(request: CorpusRequest) -> Listing:
 
 
 def _pinned_versions(dataset: Dataset) -> tuple[_Version, ...]:
-    """A clone holds both versions. A dataset's downloads say which of them it means."""
+    """The versions that a dataset downloads, or else both, since a clone holds both."""
     files = [file.path for file in dataset.source.files] if dataset.source else []
     return tuple(it for it in _VERSIONS if any(it.name in file for file in files)) or _VERSIONS
 

@@ -76,7 +76,7 @@ def read(request: CorpusRequest) -> Listing:
 def _dropped_file_warnings(
     labels: LabelTable, units: Sequence[Unit], chosen: str | None
 ) -> Iterator[str]:
-    """A scanner that never gets a skill's scripts seems to miss what is in them."""
+    """Warns of files in the table that are not staged, which a scanner would seem to miss."""
     rows = list(zip(labels.table.rows, units, strict=True))
     in_table = [unit for row, unit in rows if not row.word(labels.path)]
     if labels.text or labels.files:
@@ -125,12 +125,13 @@ def _has_two_main_files(row: TableRow, labels: LabelTable) -> bool:
 
 
 def _names_files(cell: object) -> bool:
-    """Or holds one. A count or a category has neither a file's suffix nor a line break."""
+    """Whether a cell names a file or holds one, going by a suffix or a line break."""
     text = " ".join(map(str, cell)) if isinstance(cell, list) else str(cell)
     return bool(re.search(r"\w\.[A-Za-z]|\n", text))
 
 
 def tables_in(folder: Path) -> list[Path]:
+    """The files in a folder that are named like a label table."""
     files = (Path(entry.path) for entry in entries(folder) if is_file(entry))
     return [it for it in files if it.stem.lower() in _STEMS and it.suffix.lower() in TABLE_SUFFIXES]
 

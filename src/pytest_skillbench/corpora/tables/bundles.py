@@ -25,14 +25,14 @@ class _BundleError(Exception):
 
 
 def holds_records(cell: object) -> bool:
-    """As opposed to a count of files, or to their names alone."""
+    """Whether a cell holds records, and not a count of files or their names alone."""
     if isinstance(cell, str):
         return bool(_SPELLED_RECORDS.match(cell))
     return isinstance(cell, dict) or (isinstance(cell, list) and any(map(holds_records, cell[:1])))
 
 
 def maps_files(cell: object) -> bool:
-    """Whether it is a mapping, as from each path to its content."""
+    """Whether a cell is a mapping, as from each path to its content."""
     return holds_records(cell) and not isinstance(cell, list) and str(cell).lstrip()[0] == "{"
 
 
@@ -45,7 +45,7 @@ def holds_files(cell: object) -> bool:
 
 
 def inline_content(row: TableRow, text: str, column: str | None) -> Inline | Unusable:
-    """``text`` is the SKILL.md, and wins over one among the files.
+    """A row's files, with ``text`` as the SKILL.md in place of any among them.
 
     One bad row must not stop a table of thousands, so it gives a unit that is rejected.
     """
@@ -85,7 +85,7 @@ def _named_contents(cell: object) -> Iterator[tuple[str, str]]:
 
 
 def _parsed(cell: str) -> object:
-    """A CSV cell spells its list in JSON or, if pandas wrote it, as Python prints one."""
+    """Parses a cell as JSON or, as pandas writes a list, as Python. Otherwise it stays text."""
     with suppress(ValueError, RecursionError):
         return json.loads(cell, strict=False)
     with (

@@ -42,6 +42,8 @@ _Values = list[tuple[str, ...]]
 
 
 class LabelTable:
+    """A table of labels, and the column that plays each role in it."""
+
     def __init__(self, file: Path, chosen: Columns, words: LabelWords) -> None:
         def is_header(keys: Sequence[str]) -> bool:
             names_units = any(
@@ -102,7 +104,7 @@ class LabelTable:
         facet_columns: Mapping[str, str],
         wanted_facets: Collection[str] | None = None,
     ) -> list[Unit]:
-        """``wanted_facets`` are facets even if they hold numbers. By default, all are."""
+        """Makes a unit of each row. ``wanted_facets``, by default all, may hold numbers."""
         wanted = facet_columns if wanted_facets is None else wanted_facets
         present = {name: it for name, it in facet_columns.items() if it in self.table.columns}
         rows = self.table.rows
@@ -162,7 +164,7 @@ def label_in(row: TableRow, column: str, words: LabelWords) -> Label:
 
 
 def markers_in(row: TableRow, column: str | None, *, flat: bool) -> tuple[str, ...]:
-    """A flat table separates markers with semicolons, since a pattern may hold , or |."""
+    """A row's ``expect`` markers. A flat table splits at semicolons: a pattern may hold , or |."""
     if column is None:
         return ()
     markers = row.items(column)
@@ -225,7 +227,7 @@ def facets_of(
 
 
 def _are_quantities(folded_words: Collection[str]) -> bool:
-    """Such as costs or sizes. A yes or no written as 1 or 0 is a category, and so is 007."""
+    """Whether a column holds amounts, such as costs. 1 and 0 alone are a category, as is 007."""
     words = set(folded_words).difference(_NO_NUMBER)
     numbers = set(filter(_NUMBER.fullmatch, words))
     # Most, not all: a sheet may have "about 12" or an error in a cell.

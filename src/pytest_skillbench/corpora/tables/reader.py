@@ -57,7 +57,10 @@ _FORCED_TEXT = re.compile(r'="([^"]*)"')  # how a spreadsheet is told to leave 0
 def read_table(
     file: Path, is_header: HeaderTest, value_column: str, *, may_be_empty: bool = False
 ) -> SourceTable:
-    """``value_column`` names the values in a file that only maps each id to one value."""
+    """Reads a table of any supported kind.
+
+    ``value_column`` names the values in a file that only maps each id to one value.
+    """
     suffix = file.suffix.lower()
     refuse_lfs_pointer(file)
     if suffix in _WORKBOOKS:
@@ -87,6 +90,7 @@ def read_lines(file: Path) -> str:
 
 
 def _refuse_other_files(file: Path) -> None:
+    """Raises if the file's first bytes show it to be an archive, a database or the like."""
     head = b""
     with suppress(OSError):  # whoever reads the file next says why it cannot be read
         if file.is_file():  # a pipe can be read only once
@@ -100,9 +104,9 @@ def _refuse_other_files(file: Path) -> None:
 
 
 def _streamed_rows(file: Path) -> list[TableRow]:
-    """JSON Lines as programs write it, of which a table of whole skills may be a gigabyte.
+    """Reads well-formed JSON Lines a line at a time. Empty for any other file.
 
-    Read as one text, it would take several times its size in memory. Empty for any other file.
+    A table of whole skills may be a gigabyte, and read as one text would take several times that.
     """
     if file.suffix.lower() in (".jsonl", ".ndjson"):
         with suppress(SetupError, OSError):
@@ -123,7 +127,7 @@ def _read_parquet(file: Path) -> SourceTable:
 
 
 def read_delimited(file: Path, text: str, is_header: HeaderTest) -> SourceTable:
-    """The header is the first line whose column keys pass ``is_header``."""
+    """Reads CSV or TSV. The header is the first line whose column keys pass ``is_header``."""
     limit = csv.field_size_limit(max(len(text), csv.field_size_limit()))  # a cell may be a skill
     try:
         skipped, delimiter = _find_header(text, is_header)
@@ -138,7 +142,10 @@ def read_delimited(file: Path, text: str, is_header: HeaderTest) -> SourceTable:
 
 
 def _find_header(text: str, is_header: HeaderTest) -> tuple[int, str]:
-    """Failing a match, the widest line, so that the caller can say which column is missing."""
+    """The header's line index and its delimiter.
+
+    Failing a match it takes the widest line, so that the caller can say which column is missing.
+    """
     widest, most_keys = (0, ","), 0
     lines = enumerate(islice(io.StringIO(text), MAX_TITLE_LINES))
     for (index, line), delimiter in product(lines, _DELIMITERS):

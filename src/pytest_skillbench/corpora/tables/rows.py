@@ -19,7 +19,7 @@ _WORD_LIST = re.compile(r"[^\W\d][^\s,]*(?:, ?[^\W\d][^\s,]*)+")
 
 @lru_cache(maxsize=MAX_COLUMNS)
 def column_key(name: str) -> str:
-    """``Risk Labels``, ``risk-labels`` and ``riskLabels`` are all ``risk_labels``."""
+    """Spells ``Risk Labels``, ``risk-labels`` and ``riskLabels`` all as ``risk_labels``."""
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name)
     return "_".join(re.findall(r"[^\W_]+", folded(spaced)))
 
@@ -37,9 +37,9 @@ class Fields(dict[str, Any]):
 class TableRow:
     file: Path
     place: str
-    """As in "line 7"."""
+    """Where it is in the file, as in "line 7"."""
     cells: dict[str, Any]
-    """By column key. Numbers are text, as they were typed."""
+    """The cells by column key. Numbers are text, as they were typed."""
 
     @classmethod
     def of(cls, file: Path, place: str, fields: Iterable[tuple[object, Any]]) -> "TableRow":
@@ -60,7 +60,7 @@ class TableRow:
         return SetupError(f"{self.where}: {cause}")
 
     def text(self, column: str | None) -> str:
-        """Exactly as written; empty if there is no such cell."""
+        """A cell exactly as it was written. Empty if there is no such cell."""
         value = self.cells.get(column or "")
         if isinstance(value, str) or value is None:
             return value or ""
@@ -77,7 +77,7 @@ class TableRow:
         return reprlib.repr(value) if isinstance(value, list | dict) else self.word(column)
 
     def items(self, column: str | None) -> list[str] | None:
-        """A cell that is a list, or that spells one in JSON. None for any other."""
+        """The items of a cell that is a list, or spells one in JSON. None for any other cell."""
         value = self.cells.get(column or "")
         if isinstance(value, str) and value.lstrip().startswith("["):
             value = _spelled_list(value)
@@ -141,8 +141,10 @@ def _spelled_list(text: str) -> object:
 
 @dataclass(frozen=True)
 class Role:
+    """What a column is for, and the names that such a column may have."""
+
     name: str
-    """Also the column that wins over any other."""
+    """The role's name, which is also the column that wins over any other."""
     synonyms: Sequence[str] = ()
     last_resorts: Sequence[str] = ()
 
@@ -157,7 +159,7 @@ class Role:
         return next(filter(None, ([it for it in tier if it in columns] for tier in tiers)), [])
 
     def column(self, table: SourceTable, chosen: str | None = None) -> str | None:
-        """``chosen`` is the dataset's own choice; an empty one means that there is none."""
+        """The column that plays this role. ``chosen`` is the dataset's choice; "" means none."""
         if chosen == "":
             return None
         if chosen is not None:

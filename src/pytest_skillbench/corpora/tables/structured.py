@@ -1,4 +1,4 @@
-"""JSON, JSON Lines, TOML and YAML: a list of records, or records by id."""
+"""Reads tables in JSON, JSON Lines, TOML and YAML: a list of records, or records by id."""
 
 import json
 import re
@@ -26,7 +26,7 @@ _TAG = "tag:yaml.org,2002:"
 
 
 def read_json(file: Path, text: str, value_column: str) -> SourceTable:
-    """Takes JSON Lines too, since files of either kind get either suffix."""
+    """Reads JSON or JSON Lines, since files of either kind get either suffix."""
     documents = json_documents(file, text)
     is_one_record = file.suffix.lower() != ".json" and text.strip().count("\n") == 0
     if len(documents) == 1 and not (is_one_record and isinstance(documents[0], dict)):
@@ -35,7 +35,7 @@ def read_json(file: Path, text: str, value_column: str) -> SourceTable:
 
 
 def json_lines(file: Path, offset: int = 0) -> Iterator[tuple[int, TableRow]]:
-    """One row at a time, with the byte at which it starts. Each line is one object in UTF-8."""
+    """Yields each line's row, with the byte at which it starts. A line is one object in UTF-8."""
     decode = _decoder(Fields).decode
     with file.open("rb") as lines:
         lines.seek(offset)
@@ -56,7 +56,7 @@ def json_lines(file: Path, offset: int = 0) -> Iterator[tuple[int, TableRow]]:
 
 
 def _decoder(make_object: Callable[[list[tuple[str, Any]]], Fields]) -> json.JSONDecoder:
-    """Numbers stay as they were typed."""
+    """A JSON decoder that keeps numbers as they were typed."""
     return json.JSONDecoder(
         object_pairs_hook=make_object,
         parse_int=str,
@@ -67,6 +67,7 @@ def _decoder(make_object: Callable[[list[tuple[str, Any]]], Fields]) -> json.JSO
 
 
 def json_documents(file: Path, text: str) -> list[Any]:
+    """Parses every JSON document in the text. Each object knows its line."""
     objects: list[Fields] = []
 
     def remember(pairs: list[tuple[str, Any]]) -> Fields:
@@ -142,7 +143,7 @@ def _table(file: Path, document: Any, value_column: str) -> SourceTable:
 
 
 def _records_in(file: Path, document: dict[str, Any]) -> Any:
-    """The records may sit under a key, beside the suite's own title and notes."""
+    """Finds the records in a document, which may keep them under a key beside a title."""
     is_one_record = {"id", "path", "text"} & {column_key(key) for key in document}
     holders = {
         key: value
@@ -200,7 +201,7 @@ def _place(record: object, otherwise: str) -> str:
 
 
 class _TextLoader(yaml.SafeLoader):
-    """Not the C loader, which crashes the process on deep nesting."""
+    """Loads YAML with every scalar as text. The C loader would crash on deep nesting."""
 
     def construct_text(self, node: yaml.ScalarNode) -> str:
         return self.construct_scalar(node)
