@@ -59,7 +59,7 @@ def test_a_stored_run_is_scored_again_and_the_report_says_how(report, tmp_path):
 
 
 def test_the_prevalence_can_be_chosen(report):
-    assert "if 5% of units were malicious" in report("--prevalence=5%").out
+    assert "precision at 5% prevalence" in report("--prevalence=5%").out
 
 
 def test_a_scorecard_or_a_run_can_be_the_baseline(report):

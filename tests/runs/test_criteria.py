@@ -52,7 +52,7 @@ def test_merge_keeps_the_shards_strictness_and_baseline(project):
         project.bench(*options, f"--skillbench-shard={shard}/2")
     merged = skillbench("merge", project.store.path)
     assert (merged.code, "PASSED no worse than baseline" in merged.out) == (0, True)
-    assert "if 5% of units" in " ".join(merged.out.split())
+    assert "precision at 5% prevalence" in " ".join(merged.out.split())
 
     (project.path / "base.json").rename("moved.json")
     for command in (["report"], ["merge", project.store.path]):
