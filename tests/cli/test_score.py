@@ -61,9 +61,9 @@ def test_predictions_for_skilltrustbench_get_three_way_metrics_beside_ours(proje
         {"id": "case_00049", "prediction": "suspicious", "verdict": "malicious"},
         {"id": "case_00306", "prediction": "suspicious"},
     ]
-    finished = score(jsonl(records), "--name=first", name="p.jsonl", corpus="clone")
+    finished = score(jsonl(records), "--name=first", "-v", name="p.jsonl", corpus="clone")
     assert finished.code == 0
-    assert "macro F1 0.611" in finished.out
+    assert all(text in finished.out for text in ("macro F1", "0.611"))
     assert card()["three_way"]["macro_f1"] == pytest.approx((2 / 3 + 1 / 2 + 2 / 3) / 3)
     assert card()["confusion"] == {"tp": 1, "fp": 0, "tn": 3, "fn": 1}
     info = stored().info
@@ -88,7 +88,7 @@ def test_a_spreadsheet_of_predictions_reads_as_a_clean_one():
 
 def test_a_prediction_for_no_unit_is_a_warning():
     assert score(ALL_RIGHT + "z,normal\n").code == 0
-    assert "'z' (line 6)" in stored().info.warnings[0]
+    assert "'z' (line 6)" in stored().info.provenance.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -227,7 +227,7 @@ def test_a_yes_is_read_the_right_way_round(column, options, yes):
 def test_a_result_far_below_chance_is_a_warning_that_the_run_keeps():
     finished = score("id,prediction\na,0\nb,0\nc,1\nd,1\n")
     assert "! These predictions are far below chance" in said(finished)
-    assert "--columns=safe=" in stored().info.warnings[0]
+    assert "--columns=safe=" in stored().info.provenance.warnings[0]
     assert "higher score" in said(score("id,score\na,1\nb,1\nc,9\nd,9\n", "--threshold=5"))
     assert "below chance" not in said(score("id,prediction\na,0\nb,0\nc,0\nd,0\n"))
 
@@ -242,7 +242,7 @@ def test_targets_narrow_the_run_and_the_summary_says_so(project):
     write_files(project, {"targets.txt": "a\nd\n"})
     finished = score(ALL_RIGHT, "--targets=targets.txt")
     assert "2 of 4 units" in finished.out
-    assert (list(endings()), stored().info.warnings) == (["a", "d"], ())
+    assert (list(endings()), stored().info.provenance.warnings) == (["a", "d"], ())
 
 
 def test_a_run_is_compared_with_a_baseline():
@@ -274,7 +274,7 @@ def test_raw_reports_are_read_by_the_scanners_own_parser(project):
     assert endings() == {"a": "malicious", "b": "error", "c": "not_scanned", "d": "benign"}
     caught = stored().rows[0]
     assert (caught.rules, caught.result.risks) == (("E1",), ("T01",))
-    assert stored().info.warnings[0].endswith("summary.json")
+    assert stored().info.provenance.warnings[0].endswith("summary.json")
 
 
 def test_raw_reports_need_a_scanner_and_one_report_for_each_unit(project):

@@ -51,7 +51,9 @@ def test_the_database_gives_the_scorecard_that_was_written_then(released):
         then = without(then, {"low", "high"})
     # A relabelled unit is no longer paired, and a baseline keeps its own threshold.
     if "comparison" in then:
-        then["comparison"] = without(then["comparison"], {"relabelled", "threshold_misfits"})
+        # Its undocumented notes were sentences, and are now fields.
+        gone = {"relabelled", "threshold_misfits", "notes"}
+        then["comparison"] = without(then["comparison"], gone)
     if now["context"]["precision_at_prevalence"]["value"] is None:
         then["context"] = without(then["context"], {"value", "worst", "best"})
     assert [key for key in then if not holds(now[key], then[key])] == []

@@ -18,8 +18,8 @@ from pytest_skillbench.plugin.outcomes import Ending
 from pytest_skillbench.plugin.settings import command, displayed
 from pytest_skillbench.reports.lines import Line, as_lines, wrapped
 from pytest_skillbench.reports.summary import summary
-from pytest_skillbench.runs.benchmark import Request
 from pytest_skillbench.runs.lifecycle import RunEnd
+from pytest_skillbench.runs.request import Request
 from pytest_skillbench.runs.rootdir import database_to_name
 
 # These must not see the reports that no test made: they would count, or rerun, them.

@@ -65,7 +65,7 @@ def header_lines(benchmark: Benchmark) -> list[str]:
     request, corpus, scanner = benchmark.request, benchmark.corpus, benchmark.scanner.info
     name = with_version(scanner.name, scanner.version)
     deadline = f"deadline {request.deadline:g} s" if request.deadline else "no deadline (timeout 0)"
-    blind = "blind" if request.blind else "UNBLINDED"
+    blind = "blind" if request.setup.blind else "UNBLINDED"
     blind += ", sandboxed" if scanner.sandboxed else ""
     said = [
         f"{name} on {corpus.info.name} ({counted(len(corpus.units), 'unit')}), {blind}, {deadline}"

@@ -16,8 +16,7 @@ from pytest_skillbench.runs import joining
 from pytest_skillbench.runs.confinement import confine
 from pytest_skillbench.runs.criteria import Judge, load_judge
 from pytest_skillbench.runs.outputs import check_reports
-from pytest_skillbench.runs.request import Request as Request  # SHIM
-from pytest_skillbench.runs.request import as_resumed, check_combination
+from pytest_skillbench.runs.request import Request, as_resumed, check_combination
 from pytest_skillbench.scanners.registry import ScannerMissingError, load_scanner
 from pytest_skillbench.scanners.scanner import Scanner
 from pytest_skillbench.store.database import Store
@@ -34,6 +33,8 @@ class ChosenScanner:
 
 
 class Benchmark:
+    """One run's request, with the corpus, the judge and the scanner that it names."""
+
     def __init__(self, request: Request) -> None:
         self.store = Store(request.database)
         self.resumed = joining.load(self.store, request.resume) if request.resume else None

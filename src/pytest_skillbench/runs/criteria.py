@@ -49,13 +49,6 @@ class Judge:
     def gates(self) -> list[Gate]:
         return [parse_gate(text) for text in self.criteria.gates]
 
-    @property
-    def strict(self) -> bool:  # SHIM
-        return self.criteria.strict
-
-    def stamped(self, info: RunInfo) -> RunInfo:  # SHIM
-        return info.changed(criteria=self.criteria)
-
     def check(self, units: Sequence[PlannedUnit], *, own_too: bool = False) -> None:
         """Refuses given gates that could never be judged, and a baseline that could fail nothing.
 

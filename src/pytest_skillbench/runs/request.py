@@ -64,13 +64,6 @@ class Request:
     typed: Mapping[str, Any] = field(default_factory=dict)
     """The settings that came from the command line. A resume keeps only these."""
 
-    def __getattr__(self, name: str) -> Any:  # SHIM
-        if not name.startswith("_") and name not in ("setup", "subset", "execution", "criteria"):
-            for group in (self.setup, self.subset, self.execution, self.criteria):
-                if hasattr(group, name):
-                    return getattr(group, name)
-        raise AttributeError(name)
-
 
 def make_request(settings: Mapping[str, Any], typed: Mapping[str, Any], rootdir: Path) -> Request:
     """Sorts the settings into a request. ``typed`` are those of the command line alone."""
