@@ -113,6 +113,22 @@ def test_a_table_of_several_scanners_needs_a_choice_even_if_they_share_no_unit(r
     assert list(read(content, scanner="two")) == ["case_00011"]
 
 
+def test_one_scanners_rows_are_not_taken_for_anothers(read):
+    content = "id,scanner,verdict\na,x,malicious\n"
+    assert "no row whose scanner is 'y'" in refusal(lambda: read(content, scanner="y"))
+    assert list(read(content, scanner="X")) == ["a"]
+
+
+def test_a_score_that_repeats_a_pass_or_fail_is_no_danger_score(read):
+    def scores(second, *columns):
+        content = f"id,verdict,success,score\na,benign,true,1\ncase_00011,benign,false,{second}\n"
+        return [it.score for it in read(content, columns=["outcome=", *columns]).values()]
+
+    assert scores(0) == [None, None]
+    assert scores(0, "score=score") == [1, 0]
+    assert scores(0.4) == [1, 0.4]
+
+
 def test_a_retry_may_differ_in_its_time_and_in_what_a_failure_leaves_empty(read):
     content = "id,attempt,seconds,files,prediction\na,1,60,,timeout\na,2,3,7,malicious\n"
     assert read(content)["a"].verdict == "malicious"

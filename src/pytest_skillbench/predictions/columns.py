@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from pytest_skillbench.corpora.datasets import yes_or_no
 from pytest_skillbench.corpora.tables.rows import (
     ID,
     LABEL,
@@ -41,6 +42,8 @@ _OTHER_ERROR = re.compile(r"(?!no_)(\w+_)?(errors?|exception|traceback)(_(messag
 _OUTCOMES = ("outcome", "status", "scan_status", "success")
 # Beside these, in promptfoo's JSON and CSV, "score" says how right the answer was.
 _GRADING = {"grading_result", "grader_reason"}
+# So does a score that only repeats one of these as 1 or 0.
+_PASSES = ("success", "pass", "passed", "correct")
 # No harness uses these words for a wrong answer.
 _OF_THE_SCAN = {"scan", "scanner", "timed", "exception", "traceback"}
 
@@ -112,14 +115,14 @@ class ResultColumns:
     def taken(self) -> set[str]:
         return {column for columns in self.by_role.values() for column in columns}
 
-    def described(self, *, yes_or_no: bool) -> str:
-        """Says which columns were read. With ``yes_or_no``, also what a yes meant."""
+    def described(self, *, met_yes_or_no: bool) -> str:
+        """Says which columns were read. With ``met_yes_or_no``, also what a yes meant."""
         said = {
             role: f"{role} from {' or '.join(map(_quoted, columns))}"
             for role, columns in self.by_role.items()
             if columns
         }
-        if yes_or_no:
+        if met_yes_or_no:
             said["prediction"] += f" (yes means {'benign' if self.yes_is_safe else 'malicious'})"
         taken = self.taken
         others = abridged([_quoted(it) for it in self.table.columns if it not in taken], 8)
@@ -177,7 +180,7 @@ def find_columns(table: SourceTable, chosen: Chosen, *, has_threshold: bool) -> 
     unit = finder.one("id", ID, PATH)
     if unit is None:
         raise table.lacks("id", "Say which names the unit, as in --columns=id=sample.")
-    is_a_grade = not _GRADING.isdisjoint(table.columns) and "score" not in chosen
+    is_a_grade = "score" not in chosen and _is_graded(table)
     score = None if is_a_grade else finder.one("score", _SCORE)
     verdicts = finder.verdicts()
     if not verdicts and not (score and has_threshold):
@@ -199,6 +202,18 @@ def find_columns(table: SourceTable, chosen: Chosen, *, has_threshold: bool) -> 
         errors=errors,
         unsure=[it for it in guesses if _OF_THE_SCAN.isdisjoint(_words(it))],
     )
+
+
+def _is_graded(table: SourceTable) -> bool:
+    """Whether ``score`` says how right the answer was, and not how dangerous the unit is."""
+    if not _GRADING.isdisjoint(table.columns):
+        return True
+    scored = [row for row in table.rows if row.spelled("score")]
+    for column in _PASSES:
+        pairs = [(yes_or_no(it.spelled("score")), yes_or_no(it.spelled(column))) for it in scored]
+        if pairs and all(score is not None and score == passed for score, passed in pairs):
+            return True
+    return False
 
 
 class _ColumnFinder:

@@ -115,7 +115,7 @@ def read_predictions(
         score_agrees=_score_agrees(scored),
     )
     policy = _exported_policy(table)
-    reading = columns.described(yes_or_no=reader.met_yes_or_no)
+    reading = columns.described(met_yes_or_no=reader.met_yes_or_no)
     if policy != Policy():
         stated = (f"{key} {value}" for key, value in policy if value is not None)
         reading += f" It was exported with {' and '.join(stated)}."
@@ -349,10 +349,11 @@ def _nested(value: Any, path: Sequence[str]) -> Any:
 
 
 def _chosen_rows(table: SourceTable, where: Conditions, scanner: str | None) -> SourceTable:
-    """The rows that meet the conditions. Of several scanners, ``scanner`` picks one."""
+    """The rows that meet the conditions. Where rows name a scanner, ``scanner`` picks it."""
     for column, value in where.items():
         table = _rows_with(table, column, value)
-    if len(names := _scanners_in(table)) < 2:
+    names = _scanners_in(table)
+    if not names or (len(names) == 1 and folded(scanner or names[0]) == folded(names[0])):
         return table
     if scanner is None:
         raise SetupError(
