@@ -79,7 +79,7 @@ def test_output_that_is_cut_short_costs_no_report(monkeypatch):
     def interrupted(lines):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(presenting, "echo_lines", interrupted)
+    monkeypatch.setattr(presenting, "echo", interrupted)
     skillbench("report", "--report=card.json")
     assert card()["planned"] == 3
 

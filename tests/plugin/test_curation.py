@@ -135,5 +135,5 @@ def test_a_rule_that_only_knows_the_visible_misses_is_called_out(project, monkey
 
     first = min(name for name in held if "bad" in name)
     assert first in skillbench("report", project.json("r.json")["run"]["id"], "--holdout").out
-    assert f"Missed {first}" in project.pytest(*RUN, "-k", "holdout").text
+    assert f"Missed {first}" in project.pytest(*RUN, "-k", "holdout", "-v").text
     assert project.outcomes().keys() == held

@@ -64,7 +64,7 @@ def test_nothing_that_a_session_prints_or_writes_names_them(held, workers):
     ],
 )
 def test_only_selecting_the_holdout_by_name_asks_for_its_names(held, options, is_named):
-    out = held.pytest(*RUN, *options).out
+    out = held.pytest(*RUN, *options, "-v").out
     assert held.outcomes()["secret-miss"] == "scored"
     assert ("secret-miss" in out) is is_named
 

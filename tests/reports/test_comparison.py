@@ -79,7 +79,7 @@ def test_rivals_neither_fix_nor_regress():
     base, head = runs_of(*groups, gates=("regressions<=0",))
     for view in every_view(base, with_scanner(head, name="other")):
         assert len(facts_of(view, "Right only in fake (3)")) == 3
-        assert not re.search(r"fixed\b|regressed", as_text(view), re.IGNORECASE)
+        assert not re.search(r"fixed\b|regressed|\+R1", as_text(view), re.IGNORECASE)
 
 
 def test_drift_below_the_line_is_shown_and_fails_nothing():

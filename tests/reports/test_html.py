@@ -64,15 +64,15 @@ def choose(browser, result):
 def test_the_table_is_searched_filtered_and_paged(browser, large):
     assessment, path = large
     browser.open(path)
-    assert listed(browser) == [row.unit.id for row in assessment.misses[:25]]
+    assert listed(browser) == [row.unit.id for row in assessment.misses[:10]]
 
     choose(browser, "false alarm")
     search(browser, "sc2 TM1")
     expected = [r.unit.id for r in assessment.false_alarms if {"SC2", "TM1"} <= set(r.rules)]
-    assert listed(browser) == expected[:25]
-    assert browser.evaluate("shown.textContent") == f"Showing 25 of {len(expected)}"
+    assert listed(browser) == expected[:10]
+    assert browser.evaluate("shown.textContent") == f"Showing 10 of {len(expected)}"
     browser.evaluate("more.click()")
-    assert listed(browser) == expected
+    assert listed(browser) == expected[:40]
 
     choose(browser, "timeout")
     assert listed(browser) == []
@@ -116,6 +116,12 @@ def test_hostile_names_run_nothing_and_no_request_is_made(browser, tmp_path, run
     assert browser.seen("Log.entryAdded") == browser.seen("Runtime.exceptionThrown") == []
     if runs == 1:
         assert HOSTILE in listed(browser)
+
+
+@pytest.mark.slow
+def test_the_page_for_200_units_is_a_few_screens_long(browser, tmp_path):
+    browser.open(written(tmp_path, assess(lifelike_run(200))))
+    assert browser.evaluate("document.documentElement.scrollHeight") < 3300
 
 
 @pytest.mark.slow

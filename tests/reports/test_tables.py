@@ -8,9 +8,20 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
-from pytest_skillbench.reports.tables import as_csv, as_json, as_markdown, as_table
+from pytest_skillbench.reports.document import ReportTable
+from pytest_skillbench.reports.lines import as_text
+from pytest_skillbench.reports.markdown import markdown_table
+from pytest_skillbench.reports.tables import as_csv, as_json
 
 HOSTILE = "\x1b[2J[x](http://e.example) <img src=x> *a* _b_ `c` | www.e.example &amp; \\\nnext"
+
+
+def as_markdown(names, rows):
+    return markdown_table(ReportTable("", names, rows, text_columns=None))
+
+
+def as_table(names, rows, width=None):
+    return as_text([ReportTable("", names, rows, text_columns=None)], width)
 
 
 def read_csv(text):

@@ -10,7 +10,7 @@ from pytest_skillbench.analysis.assessment import Assessment, leaderboard
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.reports.comparison import comparison_in_full
 from pytest_skillbench.reports.document import Block, Code, Document, Section, sections
-from pytest_skillbench.reports.lines import Line, as_lines
+from pytest_skillbench.reports.lines import as_lines
 from pytest_skillbench.reports.ranking import leaderboard_summary
 from pytest_skillbench.reports.results import gates
 from pytest_skillbench.reports.saving import save
@@ -45,7 +45,8 @@ def present(
         shown = _summary(assessments, db and database_to_name(db), verbose=verbose)
     else:
         (head,) = assessments
-        shown = sections(("", comparison_in_full(head, compared)), ("", gates(head)))
+        parts = (("", [block]) for block in comparison_in_full(head, compared))
+        shown = sections(*parts, ("", gates(head)))
     # First, since a closed pipe ends the command.
     saved = save(
         assessments,
@@ -55,7 +56,7 @@ def present(
         quotes=quotes,
     )
     echo(shown)
-    echo([Code(saved.lines())])
+    echo([Code([*saved.lines()])])
     if saved.problems:
         raise SetupError("\n".join(saved.problems))
     return max(assessment.exit_code for assessment in assessments)
@@ -69,14 +70,6 @@ def _summary(assessments: Sequence[Assessment], db: Path | None, *, verbose: boo
 
 def echo(content: Document | Iterable[Section | Block]) -> None:
     """Prints it at the terminal's width."""
-    echo_lines(as_lines(content, terminal_width()))
-
-
-def echo_lines(lines: Iterable[Line]) -> None:
-    for line in lines:
+    for line in as_lines(content, min(shutil.get_terminal_size().columns, MAX_WIDTH)):
         bold = line.style == "bold"
         click.secho(line.text, bold=bold or None, fg=None if bold else line.style or None)
-
-
-def terminal_width() -> int:
-    return min(shutil.get_terminal_size().columns, MAX_WIDTH)

@@ -70,7 +70,7 @@ def comparison_in_brief(assessment: Assessment) -> Iterator[Block]:
     )
     words = _words(comparison)
     title = words.lost if comparison.regressed else words.gained
-    yield from _units(title, comparison.regressed or comparison.fixed, _UNITS_IN_BRIEF)
+    yield from _units(comparison, title, comparison.regressed or comparison.fixed, _UNITS_IN_BRIEF)
 
 
 def comparison_in_full(assessment: Assessment, shown: int = sys.maxsize) -> Iterator[Block]:
@@ -80,13 +80,15 @@ def comparison_in_full(assessment: Assessment, shown: int = sys.maxsize) -> Iter
     yield from _conclusion(comparison)
     yield from facts(*_effort(assessment), *qualifiers(comparison), *_rivalry(comparison))
     words = _words(comparison)
-    yield from _units(words.lost, comparison.regressed, shown)
-    yield from _units(words.gained, comparison.fixed, shown)
+    yield from _units(comparison, words.lost, comparison.regressed, shown)
+    yield from _units(comparison, words.gained, comparison.fixed, shown)
     if comparison.rivals:
-        yield from _units("judged differently, but on the same side", comparison.drifted, shown)
+        yield from _units(
+            comparison, "judged differently, but on the same side", comparison.drifted, shown
+        )
     else:
         yield from _listed("rules on those units", [*map(_rule, comparison.rules)], shown)
-        yield from _units("drifted", comparison.drifted, shown)
+        yield from _units(comparison, "drifted", comparison.drifted, shown)
     yield from _listed("by facet, most units first", _moved_facets(comparison), shown)
     set_up = [
         Fact(each.what, f"{each.base or 'none'} -> {each.head or 'none'}")
@@ -357,8 +359,14 @@ def _listed(title: str, items: Sequence[Fact], shown: int) -> Sequence[Block]:
     return facts(*items[:shown], title=f"{capital(title)} ({count})", folded=True)
 
 
-def _units(title: str, changes: Sequence[Change], shown: int) -> Sequence[Block]:
-    units = [Fact(it.id, [f"{it.base} -> {it.head}", *_rules(it)]) for it in changes]
+def _units(
+    comparison: Comparison, title: str, changes: Sequence[Change], shown: int
+) -> Sequence[Block]:
+    """Rivals' rules are left out: all of one's would vanish, and all of the other's appear."""
+    units = [
+        Fact(it.id, [f"{it.base} -> {it.head}", *(() if comparison.rivals else _rules(it))])
+        for it in changes
+    ]
     return _listed(title, units, shown)
 
 

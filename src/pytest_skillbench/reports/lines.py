@@ -112,7 +112,7 @@ def _facts(facts: Sequence[Fact], width: int) -> Iterator[Line]:
         elif isinstance(fact.value, str):
             yield from wrapped(fact.value, width, style, lead)
         else:
-            yield from packed(fact.value, width, style, lead, _GAP)
+            yield from _packed(fact.value, width, style, lead, _GAP)
 
 
 def _table(table: ReportTable, width: int) -> Iterator[Line]:
@@ -182,10 +182,10 @@ def clipped(text: str, width: int) -> str:
 
 
 def wrapped(text: str, width: int, style: str = "", lead: str = "") -> list[Line]:
-    return packed(printable(text).split(" "), width, style, lead, gap=" ") if text or lead else []
+    return _packed(printable(text).split(" "), width, style, lead, gap=" ") if text or lead else []
 
 
-def packed(
+def _packed(
     items: Iterable[str], width: int, style: str = "", lead: str = "", gap: str = "   "
 ) -> list[Line]:
     """As many whole items on each line as fit. Later lines hang below the end of ``lead``."""
@@ -199,8 +199,3 @@ def packed(
             texts.append(item)
     hang = " " * cell_len(lead)
     return [Line((hang if index else lead) + text, style) for index, text in enumerate(texts)]
-
-
-def in_columns(header: Sequence[str], rows: Iterable[Sequence[str]], width: int) -> list[Line]:
-    """A small table: names on the left, then figures. A cell that does not fit is wrapped."""
-    return as_lines([ReportTable("", header, [*rows])], width)

@@ -51,15 +51,15 @@ def escaped(text: str) -> str:
 def inline(text: str) -> str:
     """All of the text, for a place where no block can start, such as a table cell."""
     pieces = _LIVE.split(printable(text).strip())
-    return "".join(code_span(piece) if i % 2 else _plain(piece) for i, piece in enumerate(pieces))
+    return "".join(_code_span(piece) if i % 2 else _plain(piece) for i, piece in enumerate(pieces))
 
 
-def code_span(text: str) -> str:
+def _code_span(text: str) -> str:
     fence = _fence(text, 1)
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
 
 
-def table_row(cells: Iterable[str]) -> str:
+def _table_row(cells: Iterable[str]) -> str:
     """The cells are Markdown already."""
     return f"| {' | '.join(cells)} |"
 
@@ -144,7 +144,7 @@ def markdown_table(table: ReportTable, escape: Callable[[str], str] = inline) ->
     """The table's header and rows alone, with nothing cut."""
     rule = "|".join("--:" if figures else "---" for figures in table.figure_columns)
     header, *rows = (
-        table_row(escape(cell_text(cell)) for cell in row)
+        _table_row(escape(cell_text(cell)) for cell in row)
         for row in (table.header or ("", ""), *table.rows)
     )
     return "\n".join([header, f"|{rule}|", *rows])

@@ -9,9 +9,7 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
 from pytest_skillbench.model.text import printable
-from pytest_skillbench.reports.document import Marked, ReportTable, is_number
-from pytest_skillbench.reports.lines import as_text
-from pytest_skillbench.reports.markdown import markdown_table
+from pytest_skillbench.reports.document import Marked, is_number
 
 Rows = Sequence[Sequence[object]]
 
@@ -35,14 +33,6 @@ def as_json(names: Sequence[str], rows: Rows) -> str:
     """An array of objects, one on each line."""
     lines = (json.dumps(dict(zip(names, map(_plain, row), strict=True))) for row in rows)
     return "[\n" + ",\n".join(lines) + "\n]\n" if rows else "[]\n"
-
-
-def as_markdown(names: Sequence[str], rows: Rows) -> str:
-    return markdown_table(ReportTable("", names, rows, None)) + "\n"
-
-
-def as_table(names: Sequence[str], rows: Rows, width: int | None = None) -> str:
-    return as_text([ReportTable("", names, rows, None)], width)
 
 
 def _csv_cell(value: object) -> object:

@@ -9,7 +9,7 @@ from pytest_skillbench.model.run import Run, RunInfo
 from pytest_skillbench.model.scan import Result, Scored, remedy_for
 from pytest_skillbench.model.text import counted, dollars, first_few
 from pytest_skillbench.model.unit import AS_PUBLISHED, Label
-from pytest_skillbench.reports.document import UNDEFINED as UNDEFINED
+from pytest_skillbench.reports.document import UNDEFINED
 
 # These change verdicts through no fault of the unit, so each has a line of its own.
 EXPLAINED_CAVEATS = {

@@ -11,6 +11,7 @@ from pytest_skillbench.model.run import RunInfo
 from pytest_skillbench.model.text import counted, first_few
 from pytest_skillbench.reports import charts, wording
 from pytest_skillbench.reports.document import (
+    UNDEFINED,
     Block,
     Chart,
     Document,
@@ -22,7 +23,7 @@ from pytest_skillbench.reports.html import html
 from pytest_skillbench.reports.markdown import markdown
 from pytest_skillbench.reports.run_report import footer
 from pytest_skillbench.reports.saving import check_report_paths
-from pytest_skillbench.reports.wording import UNDEFINED, capital, figure
+from pytest_skillbench.reports.wording import capital, figure
 from pytest_skillbench.trend.series import CorpusChange, Series, Trend, TrendPoint
 
 _RENDERERS = {".md": markdown, ".html": html}
