@@ -36,8 +36,8 @@ def test_a_notice_gets_past_capturing_on_a_line_of_its_own(pytester):
 
 def test_the_last_line_counts_the_reports_in_stats(pytester):
     pytester.makeconftest(
-        "from pytest_skillbench.plugin.outcomes import Ending\n"
+        "from pytest_skillbench.plugin.outcomes import ItemEnding\n"
         "def pytest_terminal_summary(terminalreporter):\n"
-        "    terminalreporter.stats['failed'] = [Ending(None, 'failed', 'no').report('a::b')]\n"
+        "    terminalreporter.stats['failed'] = [ItemEnding(None, 'failed', 'no').report('a::b')]\n"
     )
     pytester.runpytest().assert_outcomes(failed=1)

@@ -14,7 +14,7 @@ from pytest_skillbench.model.text import counted, printable
 from pytest_skillbench.plugin.collection import MODULE_ID
 from pytest_skillbench.plugin.monitor import RunItems
 from pytest_skillbench.plugin.options import typed_arguments
-from pytest_skillbench.plugin.outcomes import Ending
+from pytest_skillbench.plugin.outcomes import ItemEnding
 from pytest_skillbench.plugin.settings import command, displayed
 from pytest_skillbench.reports.lines import Line, as_lines, wrapped
 from pytest_skillbench.reports.summary import summary
@@ -53,10 +53,10 @@ def report_the_rest(config: pytest.Config, items: RunItems, end: RunEnd) -> list
     log = plugins.subset_hook_caller("pytest_runtest_logreport", others)
 
     def report(
-        node_id: str, ending: Ending, properties: list[tuple[str, object]]
+        node_id: str, ending: ItemEnding, properties: list[tuple[str, object]]
     ) -> pytest.TestReport:
         call = ending.report(node_id)
-        teardown = Ending(None, "passed").report(node_id, user_properties=properties)
+        teardown = ItemEnding(None, "passed").report(node_id, user_properties=properties)
         teardown.when = "teardown"
         log(report=call)
         log(report=teardown)
@@ -82,19 +82,19 @@ def report_the_rest(config: pytest.Config, items: RunItems, end: RunEnd) -> list
     return failures
 
 
-def _run_endings(end: RunEnd, prefix: str, failed: bool) -> Iterator[tuple[str, Ending]]:
+def _run_endings(end: RunEnd, prefix: str, failed: bool) -> Iterator[tuple[str, ItemEnding]]:
     assessment, whole = end.assessment, f"run[{prefix[:-1]}]" if prefix else "run"
     for gate in assessment.gates if assessment else ():
         failed |= not gate.passed
         yield (
             f"gate[{prefix}{gate.gate}]",
-            Ending(None, "passed" if gate.passed else "failed", gate.detail),
+            ItemEnding(None, "passed" if gate.passed else "failed", gate.detail),
         )
     if end.exit_code == EXIT_STOPPED or not assessment:
         reason = assessment.run.info.ending.stop_reason if assessment else end.problems[0]
-        yield whole, Ending(None, "failed", displayed(f"stopped before the end: {reason}"))
+        yield whole, ItemEnding(None, "failed", displayed(f"stopped before the end: {reason}"))
     elif end.exit_code == EXIT_FAILED and assessment and not failed:
-        yield whole, Ending(None, "failed", displayed(" ".join(assessment.objections)))
+        yield whole, ItemEnding(None, "failed", displayed(" ".join(assessment.objections)))
 
 
 def closing_lines(config: pytest.Config, request: Request, end: RunEnd, width: int) -> list[Line]:

@@ -57,6 +57,8 @@ def read_requests(config: pytest.Config) -> list[Request]:
 
 
 class Controller:
+    """Plans the runs after collection, starts them before the first item, and ends them last."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config, self._console = config, Console(config)
         self._resources = ExitStack()

@@ -30,7 +30,10 @@ class _CorpusFolder(NamedTuple):
 
 
 def check_arguments(config: pytest.Config, args: list[str]) -> None:
-    """Runs before pytest loads its first conftest files, about which it asks no plugin."""
+    """Refuses a start from which pytest would load a corpus's conftest.py.
+
+    pytest asks no plugin about its first conftest files, so this runs before it loads them.
+    """
     # Undocumented, and the only parsed arguments that there are this early.
     known, here = config.known_args_namespace, config.invocation_params.dir
     _check_spaced_values(config, args)
@@ -72,7 +75,7 @@ def holds_samples(path: Path, config: pytest.Config) -> bool:
 
 
 def _is_linked_skill(path: Path, config: pytest.Config) -> bool:
-    """Listed folders are searched only once pytest meets a skill, since that can take seconds."""
+    """True if a listed folder links to this skill. The search is slow, so it waits for a skill."""
     listed = [corpus.folder for corpus in config.stash[_CORPORA] if corpus.listed]
     if not listed or not _holds(path, "skill.md") or _holds_own_tests(path, config):
         return False
@@ -85,7 +88,7 @@ def _is_linked_skill(path: Path, config: pytest.Config) -> bool:
 
 
 def _check_spaced_values(config: pytest.Config, args: list[str]) -> None:
-    """pytest takes a value that exists for a test path, and looks for its rootdir there."""
+    """Refuses ``--skillbench PATH``, where pytest would take PATH for a folder of tests."""
     here = config.invocation_params.dir
     for option, value in pairwise(args):
         if not option.startswith("--skillbench") or "=" in option:

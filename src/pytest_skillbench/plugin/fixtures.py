@@ -119,43 +119,43 @@ def parametrize(metafunc: pytest.Metafunc, marker: pytest.Mark) -> None:
     except SetupError as error:
         raise pytest.fail.Exception(displayed(str(error)), pytrace=False) from None
     marks = SkillMarks()
-    cases = [
+    params = [
         pytest.param(_FixtureParam(corpus, it, scanner), id=shown_id(it), marks=marks.of(it))
         for it in units
     ]
-    metafunc.parametrize("skill", cases, indirect=True)
+    metafunc.parametrize("skill", params, indirect=True)
     if not config.pluginmanager.has_plugin("skillbench-deadlines"):
         config.pluginmanager.register(_ScanDeadlines(), "skillbench-deadlines")
 
 
 def skill(request: pytest.FixtureRequest) -> Skill:
-    unit = _case(request).unit
+    unit = _param(request).unit
     return Skill(unit.id, unit.label, unit.facets)
 
 
 def skill_scan(request: pytest.FixtureRequest) -> SkillScan:
-    case, config = _case(request), request.config
+    param, config = _param(request), request.config
     try:
-        scans = _scans(config, case)
+        scans = _scans(config, param)
         default = session_deadline(config, scans.allowance)
-        scan = scans.scan(case.unit, item_deadline(request.node, default))
+        scan = scans.scan(param.unit, item_deadline(request.node, default))
     except SetupError as error:
         raise pytest.fail.Exception(displayed(str(error)), pytrace=False) from None
     if isinstance(result := scan.result, Failed):
-        quoting = may_print_sample_text(config) and not is_held_out(case.unit.facets)
+        quoting = may_print_sample_text(config) and not is_held_out(param.unit.facets)
         ending = OutcomeRules(Policy(), gated=False, strict=False).ending(
-            case.unit.label, result, quoting=quoting
+            param.unit.label, result, quoting=quoting
         )
         pytest.fail(displayed(ending.message), pytrace=False)
     return SkillScan(result.verdict, result.score, scan.findings)
 
 
-def _case(request: pytest.FixtureRequest) -> _FixtureParam:
+def _param(request: pytest.FixtureRequest) -> _FixtureParam:
     callspec = getattr(request.node, "callspec", None)
-    case = callspec.params.get("skill") if callspec else None
-    if not isinstance(case, _FixtureParam):
+    param = callspec.params.get("skill") if callspec else None
+    if not isinstance(param, _FixtureParam):
         pytest.fail(_USAGE, pytrace=False)
-    return case
+    return param
 
 
 def _corpus(config: pytest.Config, spec: str) -> Corpus:
@@ -166,7 +166,7 @@ def _corpus(config: pytest.Config, spec: str) -> Corpus:
 
 
 def _matching(corpus: Corpus, wanted: Mapping[str, object]) -> list[Unit]:
-    """An empty choice is an error, since a test that is never run cannot fail."""
+    """The units with these facets. It refuses an empty choice, which could never fail."""
     known = {"label", *(facet for unit in corpus.units for facet in unit.facets)}
     for facet in wanted.keys() - known:
         raise SetupError(f"{corpus.info.name} has no facet {facet!r}. {suggestion(facet, known)}")
@@ -181,9 +181,9 @@ def _matching(corpus: Corpus, wanted: Mapping[str, object]) -> list[Unit]:
     return units
 
 
-def _scans(config: pytest.Config, case: _FixtureParam) -> _FixtureScans:
-    opened, key = config.stash.setdefault(_SCANS, {}), (case.corpus.info.location, case.scanner)
+def _scans(config: pytest.Config, param: _FixtureParam) -> _FixtureScans:
+    opened, key = config.stash.setdefault(_SCANS, {}), (param.corpus.info.location, param.scanner)
     if key not in opened:
-        opened[key] = _FixtureScans(config, case.corpus, case.scanner)
+        opened[key] = _FixtureScans(config, param.corpus, param.scanner)
         config.add_cleanup(opened[key].close)
     return opened[key]

@@ -13,7 +13,7 @@ from pytest_skillbench.plugin.collection import ItemNames, task_of
 from pytest_skillbench.plugin.outcomes import (
     PASSED,
     PROPERTY_NAMES,
-    Ending,
+    ItemEnding,
     OutcomeRules,
     asks_for_sample_text,
 )
@@ -30,7 +30,7 @@ _ATTRIBUTES = pytest.StashKey[dict[str, Any]]()
 _ONLY_FOR_THE_STORE = {"scan": {"findings", "components", "report", "log", "traceback"}}
 
 
-def _xfail_if_marked(item: pytest.Item, ending: Ending) -> None:
+def _xfail_if_marked(item: pytest.Item, ending: ItemEnding) -> None:
     """Makes a marked item's wrong verdict an XFAIL, where pytest would see a pass and say XPASS."""
     for mark in item.iter_markers("xfail"):
         # pytest has no public way to evaluate a condition that is a string.
@@ -92,7 +92,7 @@ class ItemRunner:
             _xfail_if_marked(pyfuncitem, ending)
         return True
 
-    def _run(self, item: pytest.Item, task: Task) -> Ending:
+    def _run(self, item: pytest.Item, task: Task) -> ItemEnding:
         rules = self._assignments[task.run].rules
         attributes = item.stash.setdefault(_ATTRIBUTES, {})
         result = task.known or self._stands(task) or self._scan(item, task, attributes)

@@ -40,14 +40,16 @@ PROPERTY_NAMES = ("label", "outcome", "reason", "verdict", "cell")
 
 
 @dataclass(frozen=True, slots=True)
-class Ending:
+class ItemEnding:
+    """How one test item ends, in pytest's terms."""
+
     category: str | None
     """None for what is no scan, such as a gate."""
     outcome: Literal["passed", "failed", "skipped"]
     message: str = ""
 
     def attributes(self) -> dict[str, object]:
-        """For the test report."""
+        """The attributes that carry this ending on a test report."""
         failed = {OWN_FAILURE: True} if self.outcome == "failed" else {}
         return {CATEGORY: self.category, **failed}
 
@@ -58,7 +60,7 @@ class Ending:
             pytest.skip(self.message)
 
     def report(self, node_id: str, **attributes: Any) -> pytest.TestReport:
-        """For an ending that no test reported."""
+        """Makes a test report, for an item or a gate that no test reported."""
         module, _, name = node_id.partition("::")
         reasons = {"failed": self.message, "skipped": (module, 0, self.message)}
         reason: Any = reasons.get(self.outcome)
@@ -70,34 +72,37 @@ class Ending:
 
 @dataclass(frozen=True)
 class OutcomeRules:
-    """An item fails only if that fails the run, so JUnit agrees with the exit code."""
+    """Turns a scan's result into its item's ending.
+
+    An item fails only if that fails the run, so JUnit agrees with the exit code.
+    """
 
     policy: Policy
     gated: bool
     strict: bool
 
-    def ending(self, label: Label, result: Result, *, quoting: bool = False) -> Ending:
-        """Without ``quoting``, it has none of the scanner's words, which may be the unit's."""
+    def ending(self, label: Label, result: Result, *, quoting: bool = False) -> ItemEnding:
+        """The item's ending. Only ``quoting`` adds the scanner's words, which may be the unit's."""
         result = self.policy.settle(result)
         if isinstance(result, Failed):
             cause = result.message if quoting or result.outcome in WORDED_BY_US else _WITHHELD
             message = f"{result.outcome} ({result.reason}): {cause}"
             excused = result.outcome is Outcome.NOT_SCANNED or (self.gated and not self.strict)
-            return Ending(
+            return ItemEnding(
                 SCAN_ERROR if result.outcome is Outcome.ERROR else result.outcome.value,
                 "skipped" if excused else "failed",
                 printable(shortened(message, _MESSAGE_WIDTH)),
             )
         cell = self.policy.cell(label, result)
         if cell not in (Cell.FN, Cell.FP):
-            return Ending(PASSED, "passed")
+            return ItemEnding(PASSED, "passed")
         category = MISSED if cell is Cell.FN else FALSE_ALARM
         score = "" if result.score is None else f" (score {result.score:g})"
         message = f"{category}: labelled {label}, and the verdict is {result.verdict}{score}"
-        return Ending(category, "failed" if self.strict else "passed", message)
+        return ItemEnding(category, "failed" if self.strict else "passed", message)
 
     def properties(self, label: Label, result: Result) -> list[tuple[str, object]]:
-        """For JUnit."""
+        """The properties of the item's JUnit case."""
         result = self.policy.settle(result)
         common: list[tuple[str, object]] = [
             ("label", label.value),
@@ -114,13 +119,14 @@ def asks_for_sample_text(config: pytest.Config) -> bool:
 
 
 def may_print_sample_text(config: pytest.Config) -> bool:
-    """Logs get passed around. Some CI services give a job a terminal, and record it."""
+    """True if the user asked for it, or sits at a terminal. CI may record a terminal too."""
     reporter = config.pluginmanager.get_plugin("terminalreporter")
     in_ci = any(map(os.environ.get, ("CI", "BUILD_NUMBER")))
     return asks_for_sample_text(config) or bool(reporter and reporter.isatty and not in_ci)
 
 
 def status(report: pytest.TestReport | pytest.CollectReport) -> pytest.TestShortLogReport | None:
+    """The category, letter and word that pytest shows for a scan. None leaves it to pytest."""
     category = getattr(report, CATEGORY, None)
     if category is None:
         return None

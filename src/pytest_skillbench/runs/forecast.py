@@ -21,7 +21,7 @@ _SCANS_FOR_AN_ESTIMATE = 6
 
 @dataclass(frozen=True)
 class Forecast:
-    """For --skillbench-dry-run."""
+    """What a plan is likely to take and cost, as --skillbench-dry-run shows it."""
 
     labels: Counter[Label]
     to_scan: int
@@ -72,6 +72,8 @@ class ProgressSoFar:
 
 
 class Progress:
+    """Counts a run's results as they come, and estimates the time that is left."""
+
     def __init__(self, plan: Plan, clock: Callable[[], float] = time.monotonic) -> None:
         self._policy, self._clock = plan.info.policy, clock
         self._units = {unit.id: unit for unit in plan.units}
@@ -104,7 +106,7 @@ class Progress:
         )
 
     def _seconds_left(self) -> float | None:
-        """The largest units go first, so work is weighed by size, as far as size has mattered."""
+        """Estimates from the recent pace. The largest units go first, so it allows for size."""
         if len(self._finished) < _SCANS_FOR_AN_ESTIMATE:
             return None
         log_sizes = [math.log(size) for _, size, _ in self._finished]

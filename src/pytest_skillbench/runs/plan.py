@@ -16,6 +16,8 @@ from pytest_skillbench.runs.survey import EarlierScans, survey
 
 @dataclass(frozen=True)
 class Plan:
+    """All that a run will do, fixed before its first scan."""
+
     info: RunInfo
     units: Sequence[PlannedUnit]
     tasks: Sequence[Task]
@@ -58,19 +60,16 @@ def make_plan(
 
     tasks, reused = _tasks(benchmark, chosen, position)
     left_out = _skipped_by_resume(resumed, tasks) if resumed else 0
-    early_stop = None
+    early_stop, seed, budget = None, request.subset.seed, request.execution.budget
     if judge.criteria.stop_early:
-        early_stop = EarlyStop(
-            judge.gates, units, judge.policy, request.subset.seed, has_baseline=bool(judge.baseline)
-        )
+        has_baseline = judge.baseline is not None
+        early_stop = EarlyStop(judge.gates, units, judge.policy, seed, has_baseline=has_baseline)
         by_id = {task.unit.id: task for task in tasks}
         needed = [by_id.pop(unit_id) for unit_id in early_stop.order if unit_id in by_id]
         left_out += sum(task.known is None for task in by_id.values())
         tasks = sorted(needed + [t for t in by_id.values() if t.known], key=lambda t: not t.known)
-    elif (
-        request.execution.budget is not None
-    ):  # what is scanned before the stop is then a fair sample
-        tasks.sort(key=lambda task: (task.repeat, shuffle_key(task.unit.id, request.subset.seed)))
+    elif budget is not None:  # what is scanned before the stop is then a fair sample
+        tasks.sort(key=lambda task: (task.repeat, shuffle_key(task.unit.id, seed)))
     elif not keep_order:
         tasks = _largest_first(tasks, workers)
     return Plan(info, units, tasks, reused, early_stop, left_out)
@@ -95,18 +94,19 @@ def _record(
     workers: int,
     deadline: float | None,
 ) -> RunInfo:
+    """The record of a new run on these units. ``whole`` has the tasks of all its shards."""
     request, sources = benchmark.request, benchmark.scanner.sources
+    subset = request.subset
+    digest = corpus_digest(it.planned for it in whole.values()) if subset.shard else None
     scope = Scope(
         corpus_units=len(benchmark.corpus.units),
         kinds=request.setup.kinds,
         filters=selection.filters,
-        limit=request.subset.limit,
-        seed=request.subset.seed,
+        limit=subset.limit,
+        seed=subset.seed,
         retry_of=selection.retry_of,
-        shard=request.subset.shard,
-        selection_digest=corpus_digest(it.planned for it in whole.values())
-        if request.subset.shard
-        else None,
+        shard=subset.shard,
+        selection_digest=digest,
         undrawn=id_marks(selection.undrawn),
         names_holdout=selection.names_holdout,
     )
@@ -152,6 +152,7 @@ def _tasks(
 
 
 def _skipped_by_resume(run: Run, tasks: Sequence[Task]) -> int:
+    """Counts the scans that the run never reached, and that this resume leaves out too."""
     unreached = {
         (row.unit.id, row.repeat) for row in run.rows if row.result.outcome is Outcome.NOT_SCANNED
     }

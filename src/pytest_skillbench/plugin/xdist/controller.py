@@ -35,7 +35,7 @@ _FORGETTING = 0.9
 
 
 def worker_count(config: pytest.Config) -> int:
-    """0 without xdist."""
+    """How many workers xdist will start, which is 0 if it is not in use."""
     if config.getoption("dist", "no") == "no":
         return 0
     counts = (re.match(r"(\d+)\*", spec) for spec in config.option.tx)
@@ -167,7 +167,9 @@ class XdistController:
     @cached_property
     def _for_local_workers(self) -> bytes:
         assignments = {
-            run: replace(it, tasks=tuple(_bare(task) if task.known else task for task in it.tasks))
+            run: replace(
+                it, tasks=tuple(_without_content(task) if task.known else task for task in it.tasks)
+            )
             for run, it in self._assignments.items()
         }
         return pickle.dumps(assignments)
@@ -176,7 +178,7 @@ class XdistController:
         assignments, origins, couriers = {}, {}, {}
         for run, it in self._assignments.items():
             job = replace(it.job, shared=None, database=None)
-            assignments[run] = replace(it, job=job, tasks=tuple(map(_bare, it.tasks)))
+            assignments[run] = replace(it, job=job, tasks=tuple(map(_without_content, it.tasks)))
             benchmark = self._runs[run].run.benchmark
             setup, location = benchmark.request.setup, benchmark.corpus.info.location
             rootdir = str(benchmark.request.rootdir)
@@ -200,7 +202,7 @@ class XdistController:
         return channel
 
 
-def _bare(task: Task) -> Task:
+def _without_content(task: Task) -> Task:
     return replace(task, unit=replace(task.unit, content=_ELSEWHERE))
 
 

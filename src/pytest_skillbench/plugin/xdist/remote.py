@@ -113,7 +113,7 @@ def _own_tasks(assignment: Assignment, corpus: Corpus) -> tuple[Task, ...]:
 
 
 class RecordingServer:
-    """The controller's end. It answers from the threads in which execnet receives."""
+    """Serves and stores a run's recordings for remote workers, from execnet's threads."""
 
     def __init__(self, database: Path, run_id: str | None, stop: Stop) -> None:
         try:
@@ -144,7 +144,7 @@ class RecordingServer:
 
 
 class RemoteRecordings:
-    """A worker's end."""
+    """Fetches and delivers a remote worker's recordings through the controller."""
 
     def __init__(self, channel: Any) -> None:
         self._channel = channel

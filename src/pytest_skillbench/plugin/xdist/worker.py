@@ -45,6 +45,8 @@ class SpooledFiles(Mapping[str, str]):
 
 
 class XdistWorker:
+    """Collects the controller's planned tasks as items, and has an ``ItemRunner`` run them."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._input: dict[str, Any] = config.workerinput  # type: ignore[attr-defined]
         self._resources = ExitStack()
