@@ -3,13 +3,15 @@
 import pytest
 
 TWO_RUNS = """
+from dataclasses import replace
 from pytest_skillbench.plugin import controller
 
 def read_requests(config):
-    for config.option.skillbench_scanner in config.option.skillbench_scanner.split(","):
-        yield controller.read_request(config)
+    both = controller.read_request(config)
+    names = both.setup.scanner.split(",")
+    return [replace(both, setup=replace(both.setup, scanner=name)) for name in names]
 
-controller.read_requests = lambda config: list(read_requests(config))
+controller.read_requests = read_requests
 """
 # It notes the first scanner's processes that are alive while it scans.
 OTHER = """
