@@ -15,7 +15,6 @@ from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.text import counted
 from pytest_skillbench.model.unit import Corpus
 from pytest_skillbench.plugin.items import Assignment
-from pytest_skillbench.runs.confinement import confine
 from pytest_skillbench.runs.scanning import Task
 from pytest_skillbench.scanners.registry import load_scanner
 from pytest_skillbench.scanners.stopping import Stop
@@ -50,6 +49,8 @@ def localised(
     assignment: Assignment, origin: Origin, config: pytest.Config, worker: str
 ) -> Assignment:
     """The same assignment, on this machine's own copies."""
+    from pytest_skillbench.runs.confinement import confine  # it loads every reader of corpora
+
     has_project = any((config.rootpath / name).exists() for name in _CONFIGURATION)
     rootdir = Path(origin.rootdir)
     if has_project or not rootdir.is_dir():
