@@ -100,6 +100,18 @@ def overhead(folder: Path, corpus: Path | None) -> Rows:
     yield "The same, all reused", ratio(reused, bare)
 
 
+def batching(folder: Path, corpus: Path | None) -> Rows:
+    """A user's own --maxschedchunk turns the batching of quick items off."""
+    write_corpus(folder, 8000)
+    singly, batched = [], []
+    for number in range(ROUNDS):
+        options = (*BASELINE, f"--skillbench-db={number}.duckdb")
+        pytest(folder, *options)
+        singly.append(pytest(folder, *options, "--maxschedchunk=1").wall)
+        batched.append(pytest(folder, *options).wall)
+    yield "8,000 reused units, -n 2: wall if dealt singly, against batches", ratio(singly, batched)
+
+
 def scale(folder: Path, corpus: Path | None) -> Rows:
     runs: dict[int, Measured] = {}
     for units in (8000, 80_000):
@@ -196,7 +208,8 @@ def interpreter_of(scanner: str, folder: Path) -> str | None:
 
 
 PARTS: dict[str, Callable[[Path, Path | None], Rows]] = {
-    part.__name__: part for part in (real, overhead, scale, waiting, memory, unused, faults)
+    part.__name__: part
+    for part in (real, overhead, batching, scale, waiting, memory, unused, faults)
 }
 
 
