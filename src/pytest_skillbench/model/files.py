@@ -10,6 +10,10 @@ from typing import Any
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import decoded
 
+# Reports hold these, so that fingerprints and the sandbox can leave them out. Reports that are
+# already on disk hold them too, so they must not be reworded.
+REPORT_SIGNATURE = "Measured with pytest-skillbench"
+CUT_REPORT_SIGNATURE = "_The rest does not fit in a comment."
 # Plain pytest collects nothing from a folder that holds a file of this name.
 CACHE_MARKER = ".skillbench-cache"
 _TOML_HINTS = {

@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from pytest_skillbench.model.files import CUT_REPORT_SIGNATURE
 from pytest_skillbench.model.text import abridged, printable, shortened
 from pytest_skillbench.reports.document import (
     Block,
@@ -31,7 +32,7 @@ _ROW_LIMITS = (40, 20, 10, 5)
 _CASES_SHOWN = 10
 _FACTS_KEPT = 25  # enough for how a run was made, where each row matters
 _MAX_TEXT = 1000
-_CUT = "_The rest does not fit in a comment. The HTML report has it all._"
+_CUT = f"{CUT_REPORT_SIGNATURE} The HTML report has it all._"
 # A forge turns these into links, mentions and emoji, escaped or not, except inside a code span.
 _LIVE = re.compile(
     r"""((?:(?<![\w.+-])[\w.+-]*+(?:@|://)[\w./?=%:@~+-]++

@@ -6,6 +6,7 @@ from datetime import UTC
 from pytest_skillbench.analysis.assessment import Assessment, of_units_in_sight
 from pytest_skillbench.analysis.breakdowns import patterns
 from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_PASSED, EXIT_STOPPED
+from pytest_skillbench.model.files import REPORT_SIGNATURE
 from pytest_skillbench.model.run import RunInfo
 from pytest_skillbench.model.text import counted
 from pytest_skillbench.reports import breakdown, mistakes, results, wording
@@ -110,7 +111,7 @@ def date(info: RunInfo) -> str:
 
 
 def footer(info: RunInfo) -> str:
-    return f"Measured with pytest-skillbench {info.provenance.skillbench_version}".strip() + "."
+    return f"{REPORT_SIGNATURE} {info.provenance.skillbench_version}".strip() + "."
 
 
 def method(assessment: Assessment, title: str = "") -> Iterator[Block]:

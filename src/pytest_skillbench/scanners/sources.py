@@ -13,17 +13,17 @@ from pathlib import Path
 
 from pytest_skillbench.model.debris import HEAD_BYTES, has_debris_name, is_debris
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.files import CACHE_MARKER
+from pytest_skillbench.model.files import CACHE_MARKER, CUT_REPORT_SIGNATURE, REPORT_SIGNATURE
 
 # Tools rewrite these as they run. Bytecode is no loophole: see drop_stale_bytecode.
 _CACHES = frozenset(
     {"__pycache__", ".git", ".skillbench", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
 )
-# The benchmark's reports, each known by a phrase that it holds.
+# The benchmark's reports, each known by a signature that it holds.
 _REPORT_MARKS = {
     ".json": (b'"skillbench_version": ',),
-    ".html": (b"Measured with pytest-skillbench",),
-    ".md": (b"Measured with pytest-skillbench", b"_The rest does not fit in a comment."),
+    ".html": (REPORT_SIGNATURE.encode(),),
+    ".md": (REPORT_SIGNATURE.encode(), CUT_REPORT_SIGNATURE.encode()),
     ".xml": (b'<testsuite name="pytest"',),
 }
 # Two names from the database's catalogue, since a block's edge may cut one of them.
