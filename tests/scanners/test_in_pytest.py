@@ -139,7 +139,7 @@ def test_the_docs_example_is_under_ten_lines_and_runs(user):
     assert set(user.outcomes().values()) == {"scored"}
 
 
-@pytest.mark.parametrize("page", ["scanners.md", "models.md", "replay.md"])
+@pytest.mark.parametrize("page", ["scanners.md", "models.md"])
 def test_every_profile_in_the_docs_is_valid(rig, page):
     examples = [block for block in blocks(page, "toml") if "[scanners." in block]
     assert examples

@@ -16,12 +16,11 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import printable, shortened
 from pytest_skillbench.scanners.process import BOOT
-from pytest_skillbench.scanners.reader import dig, last_lines, text
+from pytest_skillbench.scanners.reader import COLOUR, dig, last_lines, text
 from pytest_skillbench.scanners.sources import CoveredPath, file_start, name_of
 
 _PROBE_SECONDS = 60
 _VERSION = re.compile(r"\b(?:v(?=\d))?(\d+\.\d.*)")
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 PYTHON_NAME = re.compile(r"(python|pypy)[\d.]*t?")
 NODE_SCRIPTS = (".js", ".mjs", ".cjs", ".ts")
 SCRIPTS = (".py", ".sh", ".rb", ".pl", *NODE_SCRIPTS)
@@ -144,7 +143,7 @@ def ask_version(
         done = ask_program([program, *command[1:]], environment, rootdir)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise SetupError(secrets.mask(f"version_command failed: {error}")) from None
-    output = secrets.mask(_COLOUR.sub("", done.stdout.strip() or done.stderr.strip()))
+    output = secrets.mask(COLOUR.sub("", done.stdout.strip() or done.stderr.strip()))
     if done.returncode or not output:
         problem = f"exited with code {done.returncode}" if done.returncode else "printed nothing"
         errors = shortened(secrets.mask(last_lines(done.stderr)), 300)

@@ -27,11 +27,18 @@ THROTTLED = "throttled"
 UNAVAILABLE = "model_unavailable"
 UNREADABLE = ("empty_report", "unreadable_report", "unknown_shape")
 """The reasons for which a text is no report at all."""
-# The word may follow the program's name, or a time.
 _COMPLAINT = re.compile(
-    r"(?im)^(?:\x1b\[[\d;]*m)*(?:[\w./-]{1,80}: )?[^a-z\n]{0,40}"
-    r"(error|fatal|traceback|cannot|could not|failed to|unable to)\b"
+    # A message, which may follow the program's name or a time.
+    r"(?i:^(?:[\w./-]{1,80}: )?[^a-z\n]{0,40}"
+    r"(error|fatal|traceback|cannot|could not|failed to|unable to)\b)"
+    r"|^[\w.]{1,80}(Error|Exception): "
+    # A logger's level: in a field, in capitals amid a line, or as glog's first letter.
+    r"""|(?i:\b(level|levelname|lvl)"?[:=] ?"?(error|err|fatal|critical|panic|50|60)\b)"""
+    r"|(?<!\b0 )\b(ERROR|ERRO?|FATAL|FATA|FTL|PANIC)\b(?![:=] ?0\b)"
+    r"|^CRITICAL:\w|[-|] CRITICAL [-|]|\[(error|CRITICAL)\b|^[EF]\d{4} \d\d:",
+    re.MULTILINE,
 )
+COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 # Class names come from the scanners' dependencies and vary, so these match parts of them.
 _MODEL_FAILURES = (
@@ -173,8 +180,8 @@ def tokens(prompt: Any, completion: Any, cached: Any = None) -> Effort:
 
 
 def complains(log: str) -> bool:
-    """True if a line starts as an error message does."""
-    return _COMPLAINT.search(log) is not None
+    """True if a line starts as an error message does, or is logged at the level of one."""
+    return _COMPLAINT.search(COLOUR.sub("", log)) is not None
 
 
 def last_lines(log: str, lines: int = 3) -> str:

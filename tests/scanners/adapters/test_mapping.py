@@ -266,6 +266,15 @@ SYNTAX = {"errors": [{"filename": "a.py", "reason": "syntax error"}]}
         ({"Error": True}, {}, "error:reported"),
         ({"errors": 2}, {}, "error:reported"),
         ({"meta": {"llmError": "down"}}, {}, "error:reported"),
+        ({"error_message": "no rules"}, {}, "error:reported"),
+        ({"errorMessage": "no rules"}, {}, "error:reported"),
+        ({"files": [{"error": None}, {"error": "unreadable"}]}, {}, "error:reported"),
+        ({"files": [{"status": "timeout"}]}, {}, "error:reported"),
+        ({"status": "error"}, {}, "error:reported"),
+        ({"scan": {"status": "FAILED"}}, {}, "error:reported"),
+        ({"success": False}, {}, "error:reported"),
+        ({"success": False, "results": [{"level": "malicious"}]}, {}, "malicious"),
+        ({"success": True, "status": "ok", "files": [{"error": None}]}, {}, "benign"),
         ({"errors": [], "error": None}, {}, "benign"),
         ({"by_level": {"error": 2}, "fail_on_error": True}, {}, "benign"),
         ({"errors": [], "error": "no rules"}, {"error": "errors"}, "error:reported"),
@@ -285,8 +294,11 @@ def test_an_error_field_voids_the_verdict_unless_the_profile_reads_it(
 
 
 @pytest.mark.parametrize("table", [{}, {"format": "jsonl", "verdict": "[].verdict"}])
-def test_the_advised_key_lets_a_harmless_error_field_pass(parse, table):
-    report = {"verdict": "benign", "meta": {"error": "none"}}
+@pytest.mark.parametrize(
+    "fields", [{"meta": {"error": "none"}}, {"files": [{"error": "none"}]}, {"success": False}]
+)
+def test_the_advised_key_lets_a_harmless_error_field_pass(parse, table, fields):
+    report = {"verdict": "benign"} | fields
     advised = parse(report, **table).result.message.split('"')[1]
     assert ended(parse(report, error=advised, **table)) == "benign"
 
@@ -343,3 +355,24 @@ def test_the_version_command_names_the_build_and_decides_reuse(rig):
         info("raise SystemExit('no such option')")
     with pytest.raises(SetupError, match="version_command printed nothing"):
         info("")
+
+
+@pytest.mark.parametrize(
+    ("log", "outcome"),
+    [
+        ('{"level":"error","msg":"no rules"}', "error"),
+        ('{"level":50,"msg":"no rules"}', "error"),
+        ('time="10:00" level=error msg="no rules"', "error"),
+        ("2026-01-01 10:00:00,123 - scan - ERROR - no rules", "error"),
+        ("2026-01-01 10:00:00,123 - scan - CRITICAL - no rules", "error"),
+        ("10:00AM \x1b[31mERR\x1b[0m no rules", "error"),
+        ("E0101 10:00:00.1 scan.go:1] no rules", "error"),
+        ("ValueError: no rules", "error"),
+        ('{"level":"info","msg":"done","errors":0}', "scored"),
+        ("Done. CRITICAL: 0, ERROR: 0, with no errors", "scored"),
+    ],
+)
+def test_no_json_line_is_benign_only_if_no_error_was_logged(rig, log, outcome):
+    scanner = rig.scanner(command=["true", "{path}"], format="jsonl", verdict="[].level")
+    reply = {"code": 0, "report": "", "log": log, "errors": log}
+    assert scanner.profile.report_reader().interpret(reply).result.outcome == outcome

@@ -168,13 +168,13 @@ class CommandReader(MappedReader):
         # No probe can tell a crash from a clean skill, where both have the same code.
         if verdict is None or (verdict is Label.BENIGN and code != 0 and complains(log)):
             return overruled(scan, bad_exit(code, log))
-        return overruled(scan, _crash(reply) or self._error_in(report))
+        return overruled(scan, _crash(reply) or self._error_in(report, result))
 
-    def _error_in(self, report: str) -> Failed | None:
+    def _error_in(self, report: str, result: Scored) -> Failed | None:
         """The error in the output of a scanner that is judged by its exit code, if any."""
         try:
             document = load_json(report)
-            return self.reported_error(document) or self.unread_error(document)
+            return self.reported_error(document) or self.unread_error(document, result)
         except ReportError as error:
             if not (self.keys.error and report.strip()):
                 return None

@@ -46,7 +46,16 @@ _STEP_AFTER_LIST = re.compile(r"(?<=[#*])\s*\.(?:\s*[\w.]+(?:\([^()]*\))?|(?<=\.
 ERRORS = (ValueError, TypeError, ArithmeticError, RecursionError)
 """What ``search`` may raise."""
 _GLOB = re.compile(r"[*?[]")
-_ERROR_FIELD = re.compile(r"(?i:(\w*_)?(errors?|exception|failure))|[a-z]+Errors?", re.ASCII)
+_ERROR_FIELD = re.compile(
+    r"(?i:(\w*_)?(err|errors?|exceptions?|failure)"
+    r"(_?(messages?|msg|text|details?|reason|description|code|type))?)"
+    r"|[a-z]+Errors?(Message)?",
+    re.ASCII,
+)
+_STATUS_FIELD = re.compile(r"(\w*_|scan)?(status|state)|result", re.IGNORECASE)
+_SUCCESS_FIELD = re.compile(r"(is_?)?(ok|success(ful)?|succeeded|completed?)", re.IGNORECASE)
+_BROKEN = ("error", "errored", "crashed", "aborted", "cancelled", "timeout", "timed_out")
+_UNSUCCESSFUL = ("fail", "failed", "failure", "incomplete", "partial", "skipped")
 _ERROR_DEPTH = 3
 _MARKS = {
     "auth_failed": Outcome.AUTH_FAILED,
@@ -276,23 +285,23 @@ class MappedReader(ReportReader):
         if scan.result.score is not None:
             result = scan.result.model_copy(update={"score": keys.danger(scan.result.score)})
             scan = scan.model_copy(update={"result": result})
-        return overruled(scan, self.unread_error(document))
+        return overruled(scan, self.unread_error(document, scan.result))
 
     def load(self, report: str) -> Any:
         return load_json(report)
 
-    def unread_error(self, document: Any) -> Failed | None:
-        """An error in a field that no expression of the profile reads."""
+    def unread_error(self, document: Any, result: Scored) -> Failed | None:
+        """A failure for a sign of an error in a field that no expression of the profile reads."""
         keys = self.keys
         readers = [it for it in (keys.error, keys.verdict, keys.score, keys.findings) if it]
-        entries = document if isinstance(document, list) else [document]
-        for path, error in dict(it for each in entries for it in _error_fields(each)).items():
-            if not any(reads(each, document, path) for each in readers):
-                field = ".".join(path)
-                picked = f"[?{field}]" if isinstance(document, list) else field
+        signs = _error_fields(document, (), is_benign=result.verdict is Label.BENIGN)
+        for path, error in dict(signs).items():
+            names = [step for step in path if step != "[]"]
+            if not any(reads(each, document, names) for each in readers):
+                field = ".".join(path).replace(".[]", "[]")
                 message = (
-                    f"The report has an error in {field}. If that field is harmless, set "
-                    f'error = "{picked} && `false`". It holds: {text(error) or json.dumps(error)}'
+                    f"The report has an error in {'.'.join(names)}. If that field is harmless, set "
+                    f'error = "{field} && `false`". It holds: {text(error) or json.dumps(error)}'
                 )
                 return failure(Outcome.ERROR, "reported", message)
         return None
@@ -350,18 +359,27 @@ def _by_pattern(words: list[Any], verdicts: Mapping[str, Label]) -> dict[str, La
 
 
 def _error_fields(
-    value: Any, parents: tuple[str, ...] = ()
+    value: Any, parents: tuple[str, ...], *, is_benign: bool
 ) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """The path and value of each field that is named for an error and is not empty."""
+    """The path and value of each field that tells of an error. A list is a step "[]" in a path."""
+    if isinstance(value, list):
+        for entry in (each for each in value if isinstance(each, dict)):
+            yield from _error_fields(entry, (*parents, "[]"), is_benign=is_benign)
+    depth = len(parents) - parents.count("[]")
     for key, each in value.items() if isinstance(value, dict) else ():
         path = (*parents, key)
-        if not _ERROR_FIELD.fullmatch(key):
-            yield from _error_fields(each, path) if len(path) < _ERROR_DEPTH else ()
-        elif _says_something(each):
+        status = each.casefold() if isinstance(each, str) and _STATUS_FIELD.fullmatch(key) else ""
+        # Beside a flagged verdict, or in a list of checks, these may only mean "it did not pass".
+        unsuccessful = status in _UNSUCCESSFUL or (each is False and _SUCCESS_FIELD.fullmatch(key))
+        if status in _BROKEN or (unsuccessful and is_benign and "[]" not in parents[1:]):
+            yield path, each
+        elif _ERROR_FIELD.fullmatch(key):
             # Elsewhere, a number is a tally of findings by level, and true is a setting.
-            is_the_reports_own = not parents and key.lower() in ("error", "errors")
-            if is_the_reports_own or not isinstance(each, int | float):
+            is_the_reports_own = not depth and key.lower() in ("error", "errors", "error_code")
+            if _says_something(each) and (is_the_reports_own or not isinstance(each, int | float)):
                 yield path, each
+        elif depth + 1 < _ERROR_DEPTH:
+            yield from _error_fields(each, path, is_benign=is_benign)
 
 
 def _says_something(error: Any) -> bool:
