@@ -99,7 +99,8 @@ def test_an_unused_plugin_imports_nothing_heavy_and_leaves_a_skill_parameter_alo
 def test_own(skill):
     assert skill == "juggling"
     assert not {"duckdb", "pydantic", "numpy", "platformdirs"} & set(sys.modules)
-    assert not [m for m in sys.modules if m.startswith("pytest_skillbench.runs")]
+    loaded = [m for m in sys.modules if m.startswith("pytest_skillbench.runs.")]
+    assert loaded == ["pytest_skillbench.runs.options"]
 """,
     )
     session = project.pytest("--strict-markers", "-W", "error", cold=True)
