@@ -126,3 +126,17 @@ def test_a_share_in_an_ini_key_is_a_number_or_a_percentage(project, file, text):
     assert session.code == 0, session.out
     run = json.loads((project.path / "card.json").read_text())["run"]
     assert (run["prevalence"], run["gates"]) == (0.02, ["recall>=0.5"])
+
+
+def test_a_stopped_run_that_was_to_be_the_first_baseline_can_be_resumed(project):
+    options = ("--skillbench-baseline=b.json", "--skillbench-update-baseline")
+    project.write("conftest.py", BROKEN_FIXTURE)
+    project.bench(*options, "-x")
+    project.write("conftest.py", "")
+    assert not (project.path / "b.json").exists()
+    session = project.pytest("--skillbench-resume=latest")
+    assert (session.code, project.store.find("latest").status) == (0, "complete"), session.out
+
+
+def test_a_report_is_not_written_inside_a_unit(project):
+    project.bench("--skillbench-report=corpus/benign/c/r.md").assert_refused("inside a unit")

@@ -3,13 +3,15 @@
 import gzip
 import json
 from dataclasses import FrozenInstanceError
+from datetime import UTC, datetime
 from pathlib import Path
 
 import duckdb
 import pytest
 
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.run import RunInfo
+from pytest_skillbench.model.run import Criteria, RunInfo
+from pytest_skillbench.runs.criteria import load_judge
 from pytest_skillbench.runs.opening import open_run
 from pytest_skillbench.store.database import Store
 from support.assessments import rows_of
@@ -59,3 +61,25 @@ def test_sql_does_not_show_a_watched_value_that_an_old_record_held(tmp_path, rel
         connection.execute("UPDATE run_records SET record = json_merge_patch(record, ?)", [patch])
     shown = str(Store(path).ask("FROM runs").rows)
     assert ("$LICENCE" in shown, "hunter2" in shown) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "option", ["--rows=r.csv", "--rows=r.parquet", "--predictions=p.jsonl", "--confusion=c.csv"]
+)
+def test_an_export_replaces_only_an_earlier_export(store, option):
+    assert [skillbench("export", "first", option).code for _ in range(2)] == [0, 0]
+    file = Path(option.partition("=")[2])
+    theirs = '{"id": "a", "scanner": "x", "prediction": "normal", "note": "mine"}\n'
+    for text in (Path("a.json").read_text(), '{"name": "app"}', "id,verdict\na,benign\n", theirs):
+        file.write_text(text)
+        refused = skillbench("export", "first", option)
+        assert (refused.code, file.read_text()) == (4, text)
+
+
+@pytest.mark.parametrize("baseline", ["a.json", "0123456789ab"])
+def test_latest_is_not_a_run_that_failed_against_another_baseline(store, baseline):
+    later = {"id": "f" * 12, "started_at": datetime(2026, 2, 2, tzinfo=UTC)}
+    against = {"baseline": baseline, "baseline_id": "0123456789ab", "gates": ("recall>=0.5",)}
+    store_run(store.path, make_run(rows_of(fn=3, tn=1), **later, **against))
+    judge = load_judge(Criteria.given({"baseline": "latest"}), store, Path.cwd())
+    assert judge.baseline.info.id == "0123456789ab"

@@ -263,7 +263,8 @@ def _not_covered(audits: Sequence[Audit], recorded: Sequence[SavedAudit]) -> lis
 
 def _from_json(text: str, path: Path) -> Iterator[SavedAudit]:
     document = json.loads(text)
-    if document["format"] > FORMAT:
+    is_a_report = "run" in document or "leaderboard" in document  # those have their own numbers
+    if document["format"] > FORMAT and not is_a_report:
         raise SetupError(f"{path} was written by a later pytest-skillbench. Upgrade to read it.")
     for audit in document["audits"]:
         yield SavedAudit(

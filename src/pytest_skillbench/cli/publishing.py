@@ -28,7 +28,7 @@ from pytest_skillbench.predictions.export import (
 from pytest_skillbench.reports.notices import notices
 from pytest_skillbench.reports.wording import scope
 from pytest_skillbench.runs.opening import open_run
-from pytest_skillbench.runs.outputs import check_outputs, check_reports
+from pytest_skillbench.runs.outputs import check_exports, check_outputs, check_reports
 from pytest_skillbench.store.database import Store
 from pytest_skillbench.trend.rendering import check_trend_paths, trend_document, write_trend
 from pytest_skillbench.trend.series import gather_trend
@@ -90,6 +90,7 @@ def export_command(
     if not files:
         click.echo(predictions_jsonl(firsts), nl=False)
     check_outputs(list(files), rootdir(), [opened.scorecard], corpora=[run.info.corpus.location])
+    check_exports(list(files))
     for path, content in files.items():
         write_atomically(path, content)
         _note(f"Wrote {path}")

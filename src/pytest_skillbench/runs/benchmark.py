@@ -15,7 +15,7 @@ from pytest_skillbench.model.unit import AS_PUBLISHED, Corpus
 from pytest_skillbench.runs import joining
 from pytest_skillbench.runs.confinement import confine
 from pytest_skillbench.runs.criteria import Judge, load_judge
-from pytest_skillbench.runs.outputs import check_reports
+from pytest_skillbench.runs.outputs import check_outside_units, check_reports
 from pytest_skillbench.runs.request import Request, as_resumed, check_combination
 from pytest_skillbench.scanners.registry import ScannerMissingError, load_scanner
 from pytest_skillbench.scanners.scanner import Scanner
@@ -51,6 +51,7 @@ class Benchmark:
         self.corpus = replace(corpus, info=corpus.info.model_copy(update={"warnings": warnings}))
         inputs = (request.database, request.subset.targets)
         check_reports(request.reports, request.rootdir, inputs, [corpus.info.location])
+        check_outside_units(request.reports, corpus, request.rootdir)
 
     @cached_property
     def choice(self) -> ChosenScanner:
@@ -78,6 +79,9 @@ def _corpus_spec(run: RunInfo, rootdir: Path) -> str:
 def _judge(request: Request, store: Store, resumed: RunInfo | None) -> Judge:
     # A baseline is replaced only by a session that asks for it.
     own = resumed and resumed.changed(update_baseline=False)
+    first = resumed and resumed.criteria.update_baseline and not resumed.criteria.baseline_id
+    if own and first and not request.criteria.update_baseline:
+        own = own.changed(baseline=None)  # it was to write that file, and had none to compare with
     judge = load_judge(request.criteria, store, request.rootdir, own)
     if own and judge.baseline_problem:
         raise SetupError(

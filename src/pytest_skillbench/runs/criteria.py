@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from pytest_skillbench.analysis.assessment import Assessment, assess
-from pytest_skillbench.analysis.comparison import check_baseline, check_finished
+from pytest_skillbench.analysis.comparison import are_rivals, check_baseline, check_finished
 from pytest_skillbench.analysis.gates import Gate, check_gates, parse_gate
 from pytest_skillbench.analysis.holdout import with_real_ids
 from pytest_skillbench.analysis.ratchet import why_not_advanced, why_too_narrow
-from pytest_skillbench.model.errors import EXIT_PASSED, SetupError
+from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_PASSED, SetupError
 from pytest_skillbench.model.files import check_writable
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import LATEST, Criteria, PlannedUnit, Run, RunInfo
@@ -105,7 +105,7 @@ def load_judge(
         baseline = _replaceable(file)
         resolved = _reference(baseline, file, rootdir)
     elif given.baseline:
-        baseline = _named_baseline(given.baseline, store, own)
+        baseline = _named_baseline(given.baseline, store, rootdir, own)
         resolved = _reference(baseline, baseline.scorecard, rootdir) | {
             "baseline_name": None if baseline.scorecard else given.baseline,
             "update_baseline": False,
@@ -141,7 +141,7 @@ def _file_to_update(file: Path) -> Path:
     return file
 
 
-def _named_baseline(ref: str, store: Store, own: RunInfo | None) -> Run:
+def _named_baseline(ref: str, store: Store, rootdir: Path, own: RunInfo | None) -> Run:
     if ref.lower().endswith(".json") and not os.path.lexists(os.path.expanduser(ref)):
         raise SetupError(
             f"Cannot read {ref}: there is no such file. Check the path, or create the baseline "
@@ -150,6 +150,8 @@ def _named_baseline(ref: str, store: Store, own: RunInfo | None) -> Run:
     run = open_run(ref, store).run
     if not run.scorecard and ref in (LATEST, run.info.name):
         run = _last_that_advanced(run, ref, store, is_new_run=own is None)
+        if ref == LATEST and own is None:
+            run = _last_that_passed(run, store, rootdir)
     check_finished(run.info)
     if own and own.id == run.info.id:
         raise SetupError(
@@ -169,6 +171,22 @@ def _last_that_advanced(run: Run, ref: str, store: Store, *, is_new_run: bool) -
         base = store.load(base_id)
         passed = assess(run, baseline=base).exit_code == EXIT_PASSED
         if not why_not_advanced(run, base, passed=passed):
+            break
+        run = base
+    return run
+
+
+def _last_that_passed(run: Run, store: Store, rootdir: Path) -> Run:
+    """Goes back from a run that failed against any baseline, so that trying again fails too."""
+    seen = set()
+    while run.info.criteria.baseline and run.info.id not in seen and not run.scorecard:
+        seen.add(run.info.id)
+        try:
+            base = _own_baseline(run.info.criteria, rootdir, [store])
+        except SetupError:
+            break
+        is_rival = are_rivals(base.info.scanner, run.info.scanner)
+        if is_rival or assess(run, baseline=base).exit_code != EXIT_FAILED:
             break
         run = base
     return run

@@ -12,11 +12,15 @@ from pytest_skillbench.corpora.formats.table import tables_in
 from pytest_skillbench.corpora.registry import load_corpus
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import read_text, read_toml
-from pytest_skillbench.model.unit import KINDS, Archive, Folder, LoneFile
+from pytest_skillbench.model.unit import KINDS, Archive, Corpus, Folder, LoneFile
 from pytest_skillbench.runs.rootdir import find_project
 from pytest_skillbench.scanners.fingerprint import CONFIG_NAME
 
 _LOOSE_FORMATS = ("table", "folders", "expected")
+_PREDICTION_KEYS = {
+    *("id", "scanner", "prediction", "positive"),
+    *("outcome", "reason", "score", "risk_labels"),
+}
 
 
 def check_reports(
@@ -33,6 +37,23 @@ def check_reports(
     inputs = list(inputs)
     _check_named(cards, inputs)
     check_outputs([path for path in reports if path not in cards], rootdir, inputs, corpora)
+
+
+def check_exports(exports: Sequence[Path]) -> None:
+    """An export replaces only an earlier export."""
+    for export in filter(_has_content, exports):
+        if not _is_our_export(export):
+            raise _refusal(export, "it holds something other than an export of ours")
+
+
+def check_outside_units(outputs: Sequence[Path], corpus: Corpus, rootdir: Path) -> None:
+    """A new file in a unit's folder would change the unit, and show the scanner its results."""
+    project = rootdir.resolve() / "_"
+    for output in outputs:
+        above = {str(it) for it in output.resolve().parents if it not in project.parents}
+        for unit in corpus.units if above else ():
+            if isinstance(unit.content, Folder) and os.path.realpath(unit.content.path) in above:
+                raise SetupError(f"Will not write {output} inside a unit. Name another folder.")
 
 
 def check_outputs(
@@ -69,6 +90,25 @@ def _is_our_json(file: Path) -> bool:
         document = json.loads(read_text(file))
         is_numbered = isinstance(document, dict) and isinstance(document.get("format"), int)
         return is_numbered and not {"run", "leaderboard", "audits"}.isdisjoint(document)
+    return False
+
+
+def _is_our_export(file: Path) -> bool:
+    with suppress(OSError, ValueError, RecursionError):
+        data = file.read_bytes()
+        if data.startswith(b"PAR1"):
+            return b"run_id" in data and b"as_expected" in data
+        text = data.decode("utf-8-sig")
+        if text.startswith(("run_id,unit_id,repeat,", "gold\\pred,")):
+            return True
+        if file.name == "metadata.json":
+            return '"schemaVersion": "clawscan-' in text
+        in_submission = file.name == "predictions.jsonl" and _is_our_export(
+            file.with_name("metadata.json")
+        )
+        needed = {"id", "prediction"} if in_submission else {"id", "prediction", "scanner"}
+        lines = map(json.loads, text.splitlines())
+        return all(isinstance(it, dict) and needed <= set(it) <= _PREDICTION_KEYS for it in lines)
     return False
 
 
