@@ -174,7 +174,7 @@ class CommandReader(MappedReader):
         """The error in the output of a scanner that is judged by its exit code, if any."""
         try:
             document = load_json(report)
-            return self.reported_error(document) or self.unread_error(document, result)
+            return self.reported_error(document) or self.unread_error(document, result.verdict)
         except ReportError as error:
             if not (self.keys.error and report.strip()):
                 return None

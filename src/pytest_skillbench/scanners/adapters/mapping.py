@@ -282,19 +282,20 @@ class MappedReader(ReportReader):
         scan = read_contract(document) if is_contract else self._read_mapped(document)
         if not isinstance(scan.result, Scored):
             return scan
+        verdict = scan.result.verdict
         if scan.result.score is not None:
             result = scan.result.model_copy(update={"score": keys.danger(scan.result.score)})
             scan = scan.model_copy(update={"result": result})
-        return overruled(scan, self.unread_error(document, scan.result))
+        return overruled(scan, self.unread_error(document, verdict))
 
     def load(self, report: str) -> Any:
         return load_json(report)
 
-    def unread_error(self, document: Any, result: Scored) -> Failed | None:
+    def unread_error(self, document: Any, verdict: Label) -> Failed | None:
         """A failure for a sign of an error in a field that no expression of the profile reads."""
         keys = self.keys
         readers = [it for it in (keys.error, keys.verdict, keys.score, keys.findings) if it]
-        signs = _error_fields(document, (), is_benign=result.verdict is Label.BENIGN)
+        signs = _error_fields(document, (), is_benign=verdict is Label.BENIGN)
         for path, error in dict(signs).items():
             names = [step for step in path if step != "[]"]
             if not any(reads(each, document, names) for each in readers):
