@@ -58,7 +58,7 @@ def test_an_empty_baseline_clears_the_ini_key_and_the_gates_that_need_it(project
     project.write("smoke.args", "@common.args\n--skillbench-baseline=\n")
     assert project.pytest("@smoke.args").code == 0
     run = project.store.find("latest")
-    assert (run.baseline, run.gates) == (None, ("recall>=0.5",))
+    assert (run.criteria.baseline, run.criteria.gates) == (None, ("recall>=0.5",))
     typed = project.pytest("@smoke.args", "--skillbench-gate=regressions<=0")
     typed.assert_refused("needs a baseline")
     # The ini file's path starts from the ini file, even before the baseline exists.

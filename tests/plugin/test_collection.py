@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from pytest_skillbench.corpora.datasets import NAMES, Dataset
+from pytest_skillbench.corpora.datasets import _LABEL_WORDS, Dataset
 from pytest_skillbench.model.files import CACHE_MARKER
 from pytest_skillbench.plugin import corpus_guard as guard
 from support.projects import BENCH
@@ -58,7 +58,7 @@ def test_plain_pytest_never_collects_from_a_configured_corpus(project, sprung, p
 
 def test_the_guard_knows_the_cache_marker_and_every_label_folder_and_dataset_key():
     assert guard.CACHE_MARKER == CACHE_MARKER
-    assert set(guard.LABEL_FOLDERS.split()) == set(NAMES)
+    assert set(guard.LABEL_FOLDERS.split()) == set(_LABEL_WORDS)
     assert set(guard.DATASET_KEYS.split()) == set(Dataset.model_fields)
 
 
