@@ -1,7 +1,9 @@
 import shutil
+from dataclasses import replace
 
 import pytest
 
+from pytest_skillbench.analysis.spending import spending
 from support.projects import SCRIPTED, WATCHED
 from support.scanners import committed
 
@@ -175,3 +177,18 @@ def test_the_largest_units_start_first(project):
     project.write("corpus/malicious/b/medium.txt", "x" * 500)
     project.bench()
     assert project.scanned() == list("cba")
+
+
+def test_rescans_of_a_flip_are_paid_for_and_are_not_retries(project):
+    scanned_by(project, "--skillbench-report=base.json")
+    script = project.path / "scripted.py"
+    lapse = 'script.split() if name.strip() != "a" else ["benign"]'
+    script.write_text(script.read_text().replace("script.split()", lapse))
+    session = project.bench("--skillbench-baseline=base.json")
+    rescans = len(project.scanned()) - 3
+    run = project.store.load("latest")
+    assert (session.code, len(run.replaced), len(run.rescanned)) == (1, 0, rescans)
+    assert rescans > 0
+    assert "retried" not in session.text
+    alone = spending(replace(run, rescanned=()))
+    assert spending(run).scan_seconds.total > alone.scan_seconds.total

@@ -81,7 +81,8 @@ def per_scan(rows: Sequence[Row]) -> PerScan:
 
 
 def spending(run: Run) -> Spending:
-    efforts = [*(row.effort or Effort() for row in run.rows if _was_paid_for(row)), *run.replaced]
+    efforts = [row.effort or Effort() for row in run.rows if _was_paid_for(row)]
+    efforts += [*run.replaced, *run.rescanned]
     tokens = [
         each.prompt_tokens + each.completion_tokens
         for each in efforts

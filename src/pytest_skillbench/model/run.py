@@ -373,6 +373,8 @@ class Run:
     """By unit id and repeat, with results that the policy has settled."""
     replaced: tuple[Effort, ...] = ()
     """Failed scans that a resume or a rerun plugin tried again. They were paid for too."""
+    rescanned: tuple[Effort, ...] = ()
+    """Scans that checked whether a flip against the baseline holds. These were paid for too."""
     scorecard: Path | None = None
     """The file that it was read from, if it is not a stored run."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from pytest_skillbench.model.calls import bare_name
@@ -148,7 +149,7 @@ class LiveRun:
         self._append(RunEntry(run=self.info), durable=True)
         self._journal.close()
         run = self._store.load(self.info.id)
-        return Run(self.info, run.rows, run.replaced)  # a full disk may have kept the ending out
+        return replace(run, info=self.info)  # a full disk may have kept the ending out
 
     def discard(self) -> None:
         """Removes a run that could not begin, so that it does not become the latest."""

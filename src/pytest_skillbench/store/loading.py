@@ -48,8 +48,8 @@ _ROWS = f"""
     FROM results LEFT JOIN rules USING (scan_id) WHERE run_id = $run
     ORDER BY unit_id, repeat
 """
-_REPLACED = f"""
-    SELECT {_EFFORT} FROM run_scans JOIN scans USING (scan_id)
+_WITHOUT_A_ROW = f"""
+    SELECT run_scans.repeat, {_EFFORT} FROM run_scans JOIN scans USING (scan_id)
     WHERE run_id = $run AND NOT reused
         AND scan_id NOT IN (SELECT scan_id FROM results WHERE run_id = $run AND scan_id IS NOT NULL)
     ORDER BY finished_at
@@ -127,9 +127,12 @@ def read_run(connection: DuckDBPyConnection, info: RunInfo) -> Run:
         rows.append(Row(unit, result, repeat, rules, as_expected, scan_id, reused, _effort(effort)))
 
     ((links,),) = select("SELECT count(*) FROM run_scans WHERE run_id = $run")
-    some_replaced = links > sum(row.scan_id is not None for row in rows)
-    replaced = map(_effort, select(_REPLACED) if some_replaced else ())
-    return Run(info, tuple(rows), tuple(replaced))
+    has_others = links > sum(row.scan_id is not None for row in rows)
+    others = select(_WITHOUT_A_ROW) if has_others else []
+    repeats = info.experiment.repeats  # rescans are numbered past these
+    replaced = tuple(_effort(effort) for repeat, *effort in others if repeat <= repeats)
+    rescanned = tuple(_effort(effort) for repeat, *effort in others if repeat > repeats)
+    return Run(info, tuple(rows), replaced, rescanned)
 
 
 def read_models(connection: DuckDBPyConnection, run_id: str) -> list[str]:
