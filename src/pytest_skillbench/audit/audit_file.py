@@ -15,7 +15,6 @@ from pytest_skillbench.audit.checks import (
     Attestation,
     Audit,
     Check,
-    CheckStatus,
     Evidence,
 )
 from pytest_skillbench.model.base import Record
@@ -26,6 +25,7 @@ from pytest_skillbench.reports import wording
 from pytest_skillbench.reports.document import (
     Block,
     Bullets,
+    CheckStatus,
     Document,
     Fact,
     Item,
@@ -33,7 +33,6 @@ from pytest_skillbench.reports.document import (
     RawMarkdown,
     ReportTable,
     Section,
-    Tone,
     facts,
 )
 from pytest_skillbench.reports.markdown import markdown
@@ -42,7 +41,7 @@ from pytest_skillbench.reports.saving import check_report_paths
 FORMAT = 1
 STAMP = "skillbench-audit"
 
-_TONES: dict[str, Tone] = {"passed": "good", "failed": "bad", "unchecked": "warn"}
+
 _TERMINAL_EXAMPLES = 3
 _ROOM_FOR_NAMES = 700  # Markdown cuts a longer sentence, and with it the count of the rest
 _HOW_TO_ATTEST = (
@@ -110,7 +109,7 @@ def _check(check: Check, examples: int | None = None, *, evidence: bool = True) 
 
 
 def _item(status: CheckStatus, title: str, blocks: Sequence[Block] = ()) -> Item:
-    return Item(status.ljust(len(CheckStatus.UNCHECKED)), title, blocks, _TONES[status])
+    return Item(status.ljust(len(CheckStatus.UNCHECKED)), title, blocks, status.tone)
 
 
 def _sentence(evidence: Evidence, examples: int | None) -> str:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
-from enum import StrEnum
 
 from pytest_skillbench.model.base import Record, Text
 from pytest_skillbench.model.unit import Label
+from pytest_skillbench.reports.document import CheckStatus
 
 EXAMPLES_KEPT = 10
 
@@ -55,12 +55,6 @@ ATTESTATIONS = {
     "replicated-score": "Replicated a published score",
 }
 TITLES = {id_: title for section in SECTIONS.values() for id_, title in section.items()}
-
-
-class CheckStatus(StrEnum):
-    PASSED = "passed"
-    FAILED = "failed"
-    UNCHECKED = "unchecked"
 
 
 _STATUSES = {True: CheckStatus.PASSED, False: CheckStatus.FAILED, None: CheckStatus.UNCHECKED}

@@ -4,12 +4,19 @@ import json
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import StrEnum
 
 from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_PASSED
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.text import counted
-from pytest_skillbench.reports.document import Block, Code, Document, Item, Paragraph, Section, Tone
+from pytest_skillbench.reports.document import (
+    Block,
+    CheckStatus,
+    Code,
+    Document,
+    Item,
+    Paragraph,
+    Section,
+)
 from pytest_skillbench.reports.wording import duration, with_version
 
 OUTPUT = "It starts, and its output is read"
@@ -18,14 +25,6 @@ DETERMINISM = "It is as deterministic as its profile claims"
 STAGING = "It says the same staged as in place"
 RESAVING = "It says the same of a skill saved another way"
 FAILED_CALLS = "A failed model call gives no verdict"
-
-_TONES: dict[str, Tone] = {"passed": "good", "failed": "bad", "unchecked": "warn"}
-
-
-class CheckStatus(StrEnum):
-    PASSED = "passed"
-    FAILED = "failed"
-    UNCHECKED = "unchecked"
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,7 @@ def checkup_document(checkup: Checkup) -> Document:
         if result.toml:
             blocks.append(Item("", f"In [scanners.{scanner.name}], set:", [Code(result.toml)]))
         lead = result.status.upper().ljust(len("UNCHECKED"))
-        parts.append(Section("", [Item(lead, title, blocks, _TONES[result.status])]))
+        parts.append(Section("", [Item(lead, title, blocks, result.status.tone)]))
     counts = Counter(result.status for result in checkup.results.values())
     ending = ", ".join(f"{counts[each]} {each}" for each in CheckStatus if counts[each]) + "."
     if counts[CheckStatus.UNCHECKED]:

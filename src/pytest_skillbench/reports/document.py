@@ -7,6 +7,7 @@ one table as CSV or JSON. Each escapes the text in its own way.
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from enum import StrEnum
 from typing import Any, Literal
 
 from pytest_skillbench.model.text import printable
@@ -14,6 +15,18 @@ from pytest_skillbench.model.text import printable
 UNDEFINED = "n/a"
 
 Tone = Literal["", "good", "bad", "warn"]
+
+
+class CheckStatus(StrEnum):
+    """How a check of a corpus or of a scanner came out."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    UNCHECKED = "unchecked"
+
+    @property
+    def tone(self) -> Tone:
+        return "good" if self == "passed" else "bad" if self == "failed" else "warn"
 
 
 @dataclass(frozen=True, slots=True)
