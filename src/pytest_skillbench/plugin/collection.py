@@ -74,7 +74,7 @@ class Collection:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
-        """Gives items their units' real ids meanwhile, so that -k and conftest.py see just those."""
+        """Gives items their units' real ids meanwhile, so that -k and conftest.py see those."""
         names = {item: item.name for item in items}
         for item in items:
             if task := task_of(item):

@@ -83,7 +83,7 @@ class RunLifecycle:
         )
 
     def preload(self) -> None:
-        """Starts loading the scanner, once, in the process that the workers' own are forked from."""
+        """Starts loading the scanner, once, in the parent of the workers' scanner processes."""
         if not self._has_preloaded:
             self._has_preloaded = True
             self._parent.enter_context(preloaded_parent(self.benchmark.scanner, self._folder))
