@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         Unit,
         Unusable,
     )
+    from pytest_skillbench.model.variant import Variant
     from pytest_skillbench.plugin.fixtures import Skill, SkillScan
     from pytest_skillbench.scanners.adapters.function import Adapter
 
@@ -38,6 +39,7 @@ __all__ = [
     "SkillScan",
     "Unit",
     "Unusable",
+    "Variant",
 ]
 
 _MODULES = {
@@ -45,6 +47,7 @@ _MODULES = {
     "model.errors": ("SetupError",),
     "model.scan": ("Finding",),
     "model.unit": ("Archive", "Folder", "Inline", "Label", "LoneFile", "Unit", "Unusable"),
+    "model.variant": ("Variant",),
     "plugin.fixtures": ("Skill", "SkillScan"),
     "scanners.adapters.function": ("Adapter",),
 }

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from pytest_skillbench.model.base import Record, Text
+from pytest_skillbench.model.variant import Variant
 
 KINDS = ("skill", "code", "prompt")
 
@@ -70,7 +71,15 @@ class Unusable:
     message: str
 
 
-Content = Folder | Archive | LoneFile | Inline | Unusable
+@dataclass(frozen=True, slots=True)
+class Varied:
+    """Other content after a variant's change, which is made whenever it is staged."""
+
+    original: "Content"
+    variant: Variant
+
+
+Content = Folder | Archive | LoneFile | Inline | Unusable | Varied
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,8 +117,8 @@ class Unit:
 
     @property
     def path(self) -> str | None:
-        """Where it is on disk. None if a table holds its text, or if it is unusable."""
-        return None if isinstance(self.content, Inline | Unusable) else self.content.path
+        """Where it is on disk. None if a table holds its text, or it is unusable or varied."""
+        return self.content.path if isinstance(self.content, Folder | Archive | LoneFile) else None
 
 
 class Correction(Record):
