@@ -28,9 +28,9 @@ MULTIPLY = """
     CREATE TEMP TABLE copies AS
     SELECT 'skills/' || md5(n::VARCHAR) AS unit_id, md5('scan' || n) AS scan_id, n
     FROM range({units} - (SELECT count(*) FROM units)) AS numbers (n);
-    INSERT INTO units
+    INSERT INTO planned_units
     SELECT one.* REPLACE (copies.unit_id AS unit_id, md5(copies.unit_id) AS digest)
-    FROM copies, (FROM units LIMIT 1) AS one;
+    FROM copies, (FROM planned_units LIMIT 1) AS one;
     INSERT INTO scans SELECT one.* REPLACE (
         copies.scan_id AS scan_id, copies.unit_id AS unit_id,
         repeat(sha256(copies.scan_id), 64) AS report)
@@ -40,8 +40,8 @@ MULTIPLY = """
     INSERT INTO run_scans
     SELECT one.* REPLACE (copies.unit_id AS unit_id, copies.scan_id AS scan_id)
     FROM copies, (FROM run_scans LIMIT 1) AS one;
-    INSERT INTO units SELECT units.* REPLACE (run_id || n AS run_id)
-    FROM units, range(1, {runs}) _(n);
+    INSERT INTO planned_units SELECT units.* REPLACE (run_id || n AS run_id)
+    FROM planned_units AS units, range(1, {runs}) _(n);
     INSERT INTO run_scans SELECT run_scans.* REPLACE (run_id || n AS run_id, true AS reused)
     FROM run_scans, range(1, {runs}) _(n);
     INSERT INTO run_records

@@ -1,11 +1,12 @@
 """Builds runs in memory."""
 
 import itertools
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from pytest_skillbench.model.run import FORMAT, PlannedUnit, Row, Run, RunInfo, Scope, Status
 from pytest_skillbench.model.scan import Effort, Failed, Outcome, ScannerInfo, Scored
-from pytest_skillbench.model.unit import CorpusInfo, Label
+from pytest_skillbench.model.unit import CorpusInfo, Label, unit_label
 
 _scan_numbers = itertools.count()
 
@@ -20,11 +21,22 @@ def result_of(word, score=None):
 def make_row(unit_id, label, word, *, score=None, facets=None, family=None, **fields):
     facets = {name: (v,) if isinstance(v, str) else tuple(v) for name, v in (facets or {}).items()}
     unit = PlannedUnit(
-        unit_id, Label(label), {"kind": ("skill",), **facets}, f"digest-{unit_id}", family=family
+        unit_id,
+        unit_label(label),
+        {"kind": ("skill",), **facets},
+        f"digest-{unit_id}",
+        family=family,
     )
     if word != "not_scanned":
         fields = {"scan_id": f"scan-{next(_scan_numbers)}", "effort": Effort(seconds=0.1)} | fields
     return Row(unit, result_of(word, score), **fields)
+
+
+def make_variant(original, name, word, **fields):
+    unit_id = f"{original.unit.id}~{name}"
+    link = {"variant": name, "original": original.unit.id}
+    unit = replace(original.unit, id=unit_id, digest=f"digest-{unit_id}", **link)
+    return replace(make_row(unit_id, unit.label, word, **fields), unit=unit)
 
 
 def make_info(units=0, *, deterministic=True, **fields):
@@ -46,6 +58,6 @@ def make_info(units=0, *, deterministic=True, **fields):
 
 
 def make_run(rows, **fields):
-    rows = tuple(sorted(rows, key=lambda row: (row.unit.id, row.repeat)))
-    info = make_info(len({row.unit.id for row in rows}), **fields)
-    return Run(info, rows).under(info.policy)
+    rows = tuple(rows)
+    info = make_info(len({row.unit.id for row in rows if row.unit.in_headline}), **fields)
+    return Run(info, ()).with_rows(rows).under(info.policy)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from pytest_skillbench.analysis import context, judging
@@ -27,7 +27,7 @@ from pytest_skillbench.analysis.spending import Spending, spending
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import PlannedUnit, Row, Run, is_opaque, opaque_id
 from pytest_skillbench.model.scan import Outcome, Scored
-from pytest_skillbench.model.unit import Label, count_labels
+from pytest_skillbench.model.unit import UnitLabel, count_labels
 
 _TELLING_RANGE = 0.2
 
@@ -37,7 +37,7 @@ class Failures:
     """The scans that ended in one outcome other than ``scored``."""
 
     outcome: Outcome
-    labels: dict[Label, int]
+    labels: dict[UnitLabel, int]
     reasons: dict[str, int]
     """How many scans had each reason, commonest first."""
 
@@ -51,7 +51,7 @@ class Assessment:
     """Every figure of one run."""
 
     run: Run
-    labels: dict[Label, int]
+    labels: dict[UnitLabel, int]
     """How many planned units have each label, worst label first. Absent labels are left out."""
     presumed: int
     """Units that have only their collection's label."""
@@ -94,14 +94,23 @@ class Assessment:
         return sum(self.labels.values())
 
     @property
+    def planned_scans(self) -> int:
+        """With those outside the headline, as in ``outcomes``. ``whole`` counts the headline."""
+        return len(self.run.all_rows)
+
+    @property
+    def unscored(self) -> int:
+        return sum(failures.count for failures in self.failures)
+
+    @property
     def outcomes(self) -> dict[Outcome, int]:
         failed = {failures.outcome: failures.count for failures in self.failures}
-        scored = {Outcome.SCORED: self.whole.planned - self.whole.unscored}
+        scored = {Outcome.SCORED: self.planned_scans - self.unscored}
         return dict.fromkeys(Outcome, 0) | scored | failed
 
     @property
     def fresh(self) -> int:
-        return self.whole.planned - self.reused - self.outcomes[Outcome.NOT_SCANNED]
+        return self.planned_scans - self.reused - self.outcomes[Outcome.NOT_SCANNED]
 
     @property
     def precision_at_prevalence(self) -> Rate:
@@ -149,7 +158,7 @@ def assess(
     judgement = judging.judge(run, marked, baseline, comparison, baseline_problem)
     caveats = Counter(
         caveat
-        for row in run.rows
+        for row in run.all_rows
         if isinstance(row.result, Scored) and row.result.caveats
         for caveat in dict.fromkeys(row.result.caveats)
     )
@@ -166,7 +175,7 @@ def assess(
         rates=rates,
         failures=_failures(run),
         caveats=dict(caveats.most_common()),
-        reused=sum(row.reused for row in run.rows),
+        reused=sum(row.reused for row in run.all_rows),
         misses=[row for row, fields in named if "fn" in fields],
         false_alarms=[row for row, fields in named if "fp" in fields],
         facets=facets,
@@ -192,14 +201,15 @@ def assess(
 def of_units_in_sight(assessment: Assessment) -> Assessment:
     """The assessment without held-out units, for advice that must not give them away."""
     run = assessment.run
-    keys = {opaque_id(row.unit.id) for row in run.rows if not is_opaque(row.unit.id)}
-    return assessment if len(keys) == assessment.units else _only(keys, assessment)
+    ids = {row.unit.id for row in run.rows + run.unlabelled_rows}
+    keys = {opaque_id(it) for it in ids if not is_opaque(it)}
+    return assessment if len(keys) == len(ids) else _only(keys, assessment)
 
 
 def _failures(run: Run) -> list[Failures]:
-    labels: dict[Outcome, list[Label]] = {outcome: [] for outcome in Outcome}
+    labels: dict[Outcome, list[UnitLabel]] = {outcome: [] for outcome in Outcome}
     reasons: dict[Outcome, Counter[str]] = {outcome: Counter() for outcome in Outcome}
-    for row in run.rows:
+    for row in run.all_rows:
         if not isinstance(row.result, Scored):
             labels[row.result.outcome].append(row.unit.label)
             reasons[row.result.outcome][row.result.reason] += 1
@@ -240,7 +250,9 @@ def leaderboard(assessments: Sequence[Assessment]) -> list[RankedRun]:
 
 def _shared_ids(runs: Sequence[Run]) -> set[str]:
     """The opaque ids of the units that all runs share. Only some runs may hold a unit out."""
-    plans = [{opaque_id(row.unit.id): row.unit for row in run.rows} for run in runs]
+    plans = [
+        {opaque_id(row.unit.id): row.unit for row in run.rows + run.unlabelled_rows} for run in runs
+    ]
     everywhere = set(plans[0]).intersection(*plans[1:])
     return {unit_id for unit_id in everywhere if _agree([plan[unit_id] for plan in plans])}
 
@@ -252,6 +264,7 @@ def _agree(units: Sequence[PlannedUnit]) -> bool:
 
 
 def _only(opaque_ids: set[str], whole: Assessment) -> Assessment:
-    rows = tuple(row for row in whole.run.rows if opaque_id(row.unit.id) in opaque_ids)
-    part = replace(whole.run, rows=rows).with_info(gates=(), baseline=None, strict=False)
+    run = whole.run
+    rows = (it for it in run.all_rows if opaque_id(it.unit.original or it.unit.id) in opaque_ids)
+    part = run.with_rows(rows).with_info(gates=(), baseline=None, strict=False)
     return assess(part, names_holdout=whole.names_holdout)

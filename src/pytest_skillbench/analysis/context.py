@@ -19,7 +19,7 @@ from pytest_skillbench.model.base import Record
 from pytest_skillbench.model.policy import Cell
 from pytest_skillbench.model.run import Row, Run, Status
 from pytest_skillbench.model.scan import Scored
-from pytest_skillbench.model.unit import Label
+from pytest_skillbench.model.unit import Label, UnitLabel
 
 FIXED_FPR = 0.01
 GRADE_FLOORS = {"A": 0.8, "B": 0.6, "C": 0.4, "D": 0.2, "F": -1.0}
@@ -265,7 +265,7 @@ def three_way(run: Run) -> ThreeWay:
     )
 
 
-def _scores(pairs: Counter[tuple[Label, Label]], label: Label) -> LabelScores:
+def _scores(pairs: Counter[tuple[UnitLabel, Label]], label: Label) -> LabelScores:
     support = sum(pairs[label, verdict] for verdict in Label)
     precision = _ratio(pairs[label, label], sum(pairs[truth, label] for truth in Label))
     recall = _ratio(pairs[label, label], support)

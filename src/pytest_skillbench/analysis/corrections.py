@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pytest_skillbench.analysis.metrics import Tally, marks, tally
 from pytest_skillbench.model.run import PlannedUnit, Row, Run
 from pytest_skillbench.model.scan import Failed, Outcome
-from pytest_skillbench.model.unit import HOLDOUT, PART_FACET, Correction
+from pytest_skillbench.model.unit import HOLDOUT, PART_FACET, UNLABELLED, Correction
 
 EXCLUDED = Failed(
     outcome=Outcome.NOT_SCANNED, reason="excluded", message="A correction excluded this unit."
@@ -47,19 +47,21 @@ def as_published(run: Run) -> Run:
     if not corrections:
         return run
     rows = [
-        replace(row, unit=_published(row.unit, it)) if (it := corrections.get(row.unit.id)) else row
-        for row in run.rows
+        replace(row, unit=_published(row.unit, it)) if it else row
+        for row in run.all_rows
+        for it in [corrections.get(row.unit.original or row.unit.id)]
+        if not (it and row.unit.variant and it.published is UNLABELLED)  # those have no variants
     ]
     excluded = [it for it in corrections.values() if it.label is None]
-    if len(rows) == info.scope.corpus_units * info.experiment.repeats:
+    if len(run.rows) == info.scope.corpus_units * info.experiment.repeats:
         repeats = range(1, info.experiment.repeats + 1)
         rows += [Row(_unplanned(it), EXCLUDED, repeat) for it in excluded for repeat in repeats]
-        rows.sort(key=lambda row: (row.unit.id, row.repeat))
-    return replace(run, rows=tuple(rows)).with_info(
+    gained = sum(
+        (it.published is not UNLABELLED) - (it.label is not None) for it in corrections.values()
+    )
+    return run.with_rows(rows).with_info(
         corpus=info.corpus.model_copy(update={"corrections": (), "as_published": True}),
-        scope=info.scope.model_copy(
-            update={"corpus_units": info.scope.corpus_units + len(excluded)}
-        ),
+        scope=info.scope.model_copy(update={"corpus_units": info.scope.corpus_units + gained}),
         early_decisions=(),
     )
 

@@ -14,12 +14,12 @@ from pytest_skillbench.analysis.gates import parse_gate
 from pytest_skillbench.analysis.metrics import Marks, Tally, family_of, fisher_tail, tally
 from pytest_skillbench.model.run import PlannedUnit, Row, Run, is_opaque, opaque_id
 from pytest_skillbench.model.scan import Failed
-from pytest_skillbench.model.unit import DEV, HOLDOUT, PART_FACET, is_held_out
+from pytest_skillbench.model.unit import DEV, HOLDOUT, PART_FACET, VARIANT_FACET, is_held_out
 
 ALPHA = 0.05
 """How often luck alone may be called out. The two rates share it."""
 # Figures are worked out from these values, which are no unit's own.
-_SHARED_FACETS = ("kind", PART_FACET, RISK_FACET)
+_SHARED_FACETS = ("kind", PART_FACET, RISK_FACET, VARIANT_FACET)
 _WITHHELD = "The unit is held out."
 
 
@@ -102,7 +102,7 @@ def hidden(run: Run, base: Run | None, *, names_holdout: bool = False) -> tuple[
     held_out = {name for name, key in keys.items() if parts[key] and not names_holdout}
     traits: set[str] = set()
     in_sight: set[str] = set()
-    for row in (row for each in runs for row in each.rows):
+    for row in (row for each in runs for row in each.all_rows):
         (traits if row.unit.id in held_out else in_sight).update(_traits(row.unit))
     gated = {value.casefold() for it in run.info.criteria.gates if (value := parse_gate(it).value)}
     in_sight |= {it for it in traits if it.casefold() in gated}
@@ -122,7 +122,7 @@ def with_real_ids(base: Run, ids: Iterable[str]) -> Run:
 def _held_out_flags(run: Run) -> Iterator[tuple[str, bool]]:
     """Each id that the run holds, and whether its unit is held out."""
     yield from ((it.id, it.held_out) for it in run.info.corpus.corrections)
-    yield from ((row.unit.id, is_held_out(row.unit.facets)) for row in run.rows)
+    yield from ((row.unit.id, is_held_out(row.unit.facets)) for row in run.all_rows)
 
 
 def _traits(unit: PlannedUnit) -> Iterator[str]:
@@ -141,7 +141,6 @@ class _Renamer:
 
     def run(self, run: Run) -> Run:
         info = run.info
-        rows = sorted(map(self._row, run.rows), key=lambda row: (row.unit.id, row.repeat))
         corrections = [
             it.model_copy(
                 update={"id": name, "reason": _WITHHELD if is_opaque(name) else it.reason}
@@ -150,7 +149,7 @@ class _Renamer:
             for name in [self._id(it.id)]
         ]
         corrections.sort(key=lambda it: it.id)
-        return replace(run, rows=tuple(rows)).with_info(
+        return run.with_rows(map(self._row, run.all_rows)).with_info(
             corpus=info.corpus.model_copy(update={"corrections": tuple(corrections)}),
             xfailed=tuple(sorted((self._id(name), repeat) for name, repeat in info.ending.xfailed)),
         )
@@ -174,5 +173,6 @@ class _Renamer:
         family = unit.family and trait(unit.family)
         if is_hidden and isinstance(result, Failed):
             result = result.model_copy(update={"message": _WITHHELD})
-        unit = replace(unit, id=self._id(unit.id), facets=facets, family=family)
+        original = unit.original and self._id(unit.original)
+        unit = replace(unit, id=self._id(unit.id), facets=facets, family=family, original=original)
         return replace(row, unit=unit, result=result)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pytest_skillbench.analysis.comparison import Comparison, Conclusion
 from pytest_skillbench.analysis.comparison.corpus_changes import Unaccepted
 from pytest_skillbench.analysis.gates import EVERY_VALUE, PAIRED, REGRESSIONS, Gate, parse_gate
-from pytest_skillbench.analysis.metrics import COVERAGE, RIGHT_REASON, Marks, Tally, tally
+from pytest_skillbench.analysis.metrics import COVERAGE, RIGHT_REASON, Marks, Tally, marks, tally
 from pytest_skillbench.analysis.ratchet import why_not_accepted
 from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_PASSED, EXIT_STOPPED
 from pytest_skillbench.model.run import Run, RunInfo, Status
@@ -58,7 +58,8 @@ def judge(
     baseline_problem: str | None,
 ) -> Judgement:
     """``baseline_problem`` says why the baseline that the run had is not there to compare with."""
-    info, unscored, refusal = run.info, tally(marked).unscored, None
+    info, refusal = run.info, None
+    unscored = sum(info.policy.flags(row.result) is None for row in run.all_rows)
     if info.criteria.update_baseline:
         refusal = why_not_accepted(run, baseline) or _too_many_unscored(run, marked, unscored)
     accepted = info.criteria.update_baseline and not refusal
@@ -88,13 +89,14 @@ def _objections(run: Run, unscored: int, refusal: str | None) -> Iterator[str]:
         yield printable(f"The run cannot become the baseline, because it {refusal}.")
     if info.criteria.strict:
         expected, on_purpose = set(info.ending.xfailed), info.status is Status.STOPPED_EARLY
-        cells = [
-            run.cell(row)
-            for row in run.rows
+        rows = [
+            row
+            for row in run.all_rows
             if (row.unit.id, row.repeat) not in expected
             and not (on_purpose and row.result.outcome is Outcome.NOT_SCANNED)
         ]
-        wrong, unscored = sum(cell.wrong for cell in cells if cell), cells.count(None)
+        wrong = sum(cell.wrong for cell in map(run.cell, rows) if cell)
+        unscored = sum(info.policy.flags(row.result) is None for row in rows)
         if wrong or unscored:
             verdicts = counted(wrong, "wrong verdict")
             yield f"--skillbench-strict: {verdicts}, {counted(unscored, 'scan')} unscored."
@@ -130,7 +132,7 @@ def _judge_gates(
     # Another scanner is allowed to be worse.
     had_baseline = not comparison.rivals if comparison else bool(info.criteria.baseline)
     results = []
-    if not run.rows and info.scope.shard:  # more shards than units; the merge judges the whole
+    if not run.all_rows and info.scope.shard:  # more shards than units; the merge judges the whole
         return []
     for text in _with_implicit_gate(info, has_baseline=had_baseline):
         gate = None if text == IMPLICIT_GATE else parse_gate(text)
@@ -261,14 +263,21 @@ def _judge_rate(gate: Gate, parts: dict[str, Tally]) -> tuple[bool, str]:
             detail += " in the worst case"
     if gate.value == EVERY_VALUE:
         detail = f"{held} of {len(figures)} pass; {weakest} is {detail}"
+    elif weakest:
+        detail += f" {weakest}"
     return held == len(figures), detail
 
 
 def _parts(gate: Gate, run: Run, marked: Sequence[Marks]) -> dict[str, Tally]:
     grouped: dict[str, list[Marks]] = defaultdict(list)
-    for row, marks in zip(run.rows, marked, strict=True):
+    for row, own in zip(run.rows, marked, strict=True):
         for name in gate.parts_of(row.unit):
-            grouped[name].append(marks)
+            grouped[name].append(own)
+    # Coverage must hold for each kind of row, so that many of one cannot hide losses of another.
+    for row in run.unlabelled_rows + run.variant_rows if gate.metric == COVERAGE else ():
+        kind = "on variants" if row.unit.variant else "on unlabelled units"
+        for name in gate.parts_of(row.unit):
+            grouped[f"{name} {kind}".strip()].append(marks(row, run.info.policy))
     return {name: tally(each) for name, each in grouped.items()}
 
 

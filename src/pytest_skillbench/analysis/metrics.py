@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from pytest_skillbench.model.policy import Cell, Policy
 from pytest_skillbench.model.run import PlannedUnit, Row
+from pytest_skillbench.model.unit import Label
 
 METRICS = ("precision", "recall", "f1", "fpr", "accuracy", "mcc")
 COVERAGE = "coverage"
@@ -187,7 +188,8 @@ def marks(row: Row, policy: Policy) -> Marks:
 
 
 def _fields(row: Row, policy: Policy) -> tuple[str, ...]:
-    cell = policy.cell(row.unit.label, row.result)
+    """An unlabelled unit counts as a negative, so the ``fpr`` of such units is their flag rate."""
+    cell = policy.cell(row.unit.label if row.unit.is_labelled else Label.BENIGN, row.result)
     if not policy.is_positive(row.unit.label):
         return (cell or "unscored_negatives",)
     if not row.unit.expect:

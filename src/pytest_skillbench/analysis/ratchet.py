@@ -70,7 +70,7 @@ def _narrower(run: Run, base: Run) -> str | None:
 
 def _unfit(run: Run) -> str | None:
     info = run.info
-    outcomes = [row.result.outcome for row in run.rows]
+    outcomes = [row.result.outcome for row in run.all_rows]
     if info.ending.voided:
         return "is void"
     if info.status is not Status.COMPLETE:

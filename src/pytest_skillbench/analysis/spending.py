@@ -81,7 +81,7 @@ def per_scan(rows: Sequence[Row]) -> PerScan:
 
 
 def spending(run: Run) -> Spending:
-    efforts = [row.effort or Effort() for row in run.rows if _was_paid_for(row)]
+    efforts = [row.effort or Effort() for row in run.all_rows if _was_paid_for(row)]
     efforts += [*run.replaced, *run.rescanned]
     tokens = [
         each.prompt_tokens + each.completion_tokens
@@ -123,7 +123,7 @@ def _call_counts(efforts: Sequence[Effort]) -> CallCounts | None:
 
 def scored_seconds(run: Run) -> list[float]:
     """Of this run's own scored scans, shortest first."""
-    fresh = (r.effort for r in run.rows if not r.reused and r.result.outcome is Outcome.SCORED)
+    fresh = (r.effort for r in run.all_rows if not r.reused and r.result.outcome is Outcome.SCORED)
     return sorted(effort.seconds for effort in fresh if effort and effort.seconds is not None)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 
 from pytest_skillbench.model.base import Record, Text
-from pytest_skillbench.model.unit import Label
+from pytest_skillbench.model.unit import UnitLabel
 from pytest_skillbench.reports.document import CheckStatus
 
 EXAMPLES_KEPT = 10
@@ -103,7 +103,7 @@ class Audit(Record):
     dirty: bool | None = None
     """The project had edits that the commit does not hold."""
     audited_on: date
-    labels: dict[Label, int]
+    labels: dict[UnitLabel, int]
     effective_size: int
     guessers: tuple[GuesserScores, ...]
     checks: tuple[Check, ...]

@@ -17,6 +17,7 @@ from pytest_skillbench.model.unit import (
     Hidden,
     Label,
     Unit,
+    UnitLabel,
     is_skill_file,
 )
 from pytest_skillbench.runs.scanning import Task
@@ -71,7 +72,7 @@ def usable(facts: Iterable[UnitFacts]) -> list[tuple[PlannedUnit, Contents]]:
     return [(it.unit, it.contents) for it in facts if isinstance(it.contents, Contents)]
 
 
-def policy_for(labels: Mapping[Label, int]) -> Policy:
+def policy_for(labels: Mapping[UnitLabel, int]) -> Policy:
     """The default policy, unless the corpus has suspicious units and no malicious ones."""
     only_suspicious = Label.SUSPICIOUS in labels and Label.MALICIOUS not in labels
     return Policy(positive="suspicious") if only_suspicious else Policy()

@@ -20,7 +20,7 @@ from pytest_skillbench.audit.checks import Check, Evidence, GuesserScores, judge
 from pytest_skillbench.audit.inspection import StagedView, UnitFacts, lines_of, usable
 from pytest_skillbench.model.run import PlannedUnit
 from pytest_skillbench.model.text import and_more, counted, shortened
-from pytest_skillbench.model.unit import Label, Unit
+from pytest_skillbench.model.unit import Label, Unit, UnitLabel
 
 FOLDS = 5
 MAX_RULES = 8
@@ -159,7 +159,7 @@ class FeatureKind(NamedTuple):
 
 
 class _Clue(NamedTuple):
-    label: Label
+    label: UnitLabel
     having: UnitSet
     score: float
 
@@ -287,7 +287,7 @@ class _LeakSearch:
         is_strong = score.balanced_accuracy >= MIN_SCORE
         return is_strong and split.chance_among(score, features) <= self._max_chance
 
-    def _clues(self, kind: FeatureKind, label: Label) -> list[_Clue]:
+    def _clues(self, kind: FeatureKind, label: UnitLabel) -> list[_Clue]:
         """The guesser's own rules, and features that would have served in their place."""
         split, features = self.splits[label], list(kind.features)
         strongest = split.strongest(features)[:CLUES_SHOWN]

@@ -32,7 +32,7 @@ _METRICS = {"recall": "recall", "fpr": "false-positive rate", "f1": "F1"}
 
 
 def oracle_checks(corpus: Corpus, surveyed: Sequence[Task], policy: Policy) -> list[Check]:
-    answers = {it.planned.digest: it.planned.label for it in surveyed}
+    answers = {it.digest: it.unit.label for it in surveyed if isinstance(it.unit.label, Label)}
     chosen = _chosen(surveyed)
     with workspace() as folder:
         rows = tuple(Row(it.planned, _recognised(it.unit, answers, folder)) for it in chosen)

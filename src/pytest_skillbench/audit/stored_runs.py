@@ -91,7 +91,7 @@ def _check(check_id: str, observed: Sequence[tuple[RunInfo, _Observation]]) -> C
 
 
 def _speed(run: Run, corpus_units: int) -> _Observation:
-    timeouts = sum(row.result.outcome is Outcome.TIMEOUT for row in run.rows)
+    timeouts = sum(row.result.outcome is Outcome.TIMEOUT for row in run.all_rows)
     timing = spending(run).timing
     text = counted(timeouts, "timeout")
     if timing is None:

@@ -17,8 +17,8 @@ from pytest_skillbench.model.unit import (
     Content,
     Corpus,
     Folder,
-    Label,
     LoneFile,
+    UnitLabel,
     is_held_out,
 )
 from pytest_skillbench.reports.next_commands import command
@@ -146,7 +146,7 @@ def _scans(stored: StoredUnit, info: RunInfo) -> Iterator[ScanDetails]:
             yield judged(scan, stored.unit.label, info.policy).model_copy(update=details)
 
 
-def judged(scan: ScanDetails, label: Label, policy: Policy) -> ScanDetails:
+def judged(scan: ScanDetails, label: UnitLabel, policy: Policy) -> ScanDetails:
     result = policy.settle(scan.result)
     return scan.model_copy(update={"result": result, "cell": policy.cell(label, result)})
 

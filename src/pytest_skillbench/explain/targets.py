@@ -18,9 +18,9 @@ from pytest_skillbench.model.unit import (
     Corpus,
     Folder,
     Hidden,
-    Label,
     LoneFile,
     Unit,
+    UnitLabel,
     is_held_out,
 )
 from pytest_skillbench.runs.revisiting import UnitsOnDisk
@@ -35,7 +35,7 @@ class ScanTarget:
     name: str
     content: Content
     hide: Hidden = ()
-    label: Label | None = None
+    label: UnitLabel | None = None
     corpus: Corpus | None = None
     no_upload: tuple[str, ...] = ()
     """The datasets that hold it and forbid upload."""

@@ -7,7 +7,7 @@ from pydantic import FiniteFloat
 
 from pytest_skillbench.model.base import Record
 from pytest_skillbench.model.scan import Failed, Outcome, Result, Scored
-from pytest_skillbench.model.unit import Label
+from pytest_skillbench.model.unit import UNLABELLED, UnitLabel
 
 
 class Cell(StrEnum):
@@ -37,7 +37,7 @@ class Policy(Record):
             {"positive": positive or self.positive, "threshold": threshold}
         )
 
-    def is_positive(self, label: Label) -> bool:
+    def is_positive(self, label: UnitLabel) -> bool:
         return label in ("malicious", self.positive)
 
     def settle(self, result: Result) -> Result:
@@ -49,16 +49,19 @@ class Policy(Record):
             )
         return result
 
-    def cell(self, label: Label, result: Result) -> Cell | None:
-        """The scan's cell in the confusion matrix, or None if it is unscored."""
+    def flags(self, result: Result) -> bool | None:
+        """Whether the scan flags its unit, or None if it is unscored."""
         if not isinstance(result, Scored):
             return None
         if self.threshold is None:
-            flagged = self.is_positive(result.verdict)
-        elif result.score is None:
+            return self.is_positive(result.verdict)
+        return None if result.score is None else result.score >= self.threshold
+
+    def cell(self, label: UnitLabel, result: Result) -> Cell | None:
+        """The scan's cell in the confusion matrix, or None if it is unscored or has no label."""
+        flagged = self.flags(result)
+        if flagged is None or label is UNLABELLED:
             return None
-        else:
-            flagged = result.score >= self.threshold
         if self.is_positive(label):
             return Cell.TP if flagged else Cell.FN
         return Cell.FP if flagged else Cell.TN

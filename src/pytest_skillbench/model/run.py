@@ -16,7 +16,7 @@ from pytest_skillbench.model.base import Record, Text
 from pytest_skillbench.model.policy import Cell, Policy
 from pytest_skillbench.model.scan import Effort, Result, ScannerInfo
 from pytest_skillbench.model.text import storable
-from pytest_skillbench.model.unit import CorpusInfo, Facets, Label, Unit
+from pytest_skillbench.model.unit import UNLABELLED, CorpusInfo, Facets, Label, Unit, UnitLabel
 
 FORMAT = 3
 """Of the database, its journals and scorecards."""
@@ -86,11 +86,11 @@ class Scope(Record):
         mine, theirs = (_split(f"{it.unselected or ''}{it.undrawn or ''}") for it in (self, other))
         return len(mine - theirs)
 
-    def had_label(self) -> Callable[[str, Label], bool | None]:
+    def had_label(self) -> Callable[[str, UnitLabel], bool | None]:
         """A test for a unit that was left out. It gives None if the run does not say."""
         marks = _split(self.left_out_labels or "")
 
-        def test(unit_id: str, label: Label) -> bool | None:
+        def test(unit_id: str, label: UnitLabel) -> bool | None:
             had = [it for it in Label if marks and _mark(f"{it}:{opaque_id(unit_id)}") in marks]
             return label in had if had else None
 
@@ -166,6 +166,8 @@ class Experiment(Record):
     scanner: ScannerInfo
     blind: bool = True
     repeats: int = 1
+    variants: tuple[Text, ...] = ()
+    """The names of those that were asked for."""
 
 
 class Criteria(Record):
@@ -260,7 +262,7 @@ class RunInfo(Record):
     experiment: Experiment
     scope: Scope
     corpus_digest: str
-    """Of the planned units' ids, labels and contents."""
+    """Of the planned originals' ids, labels and contents."""
     criteria: Criteria
     provenance: Provenance
     ending: RunEnding
@@ -336,7 +338,7 @@ class PlannedUnit:
     """A unit as a run records it: without its content, and with its digest."""
 
     id: str
-    label: Label
+    label: UnitLabel
     facets: Facets
     digest: str | None = None
     """Of the tree that the scanner gets. None if there is none, as for a rejected unit."""
@@ -347,6 +349,19 @@ class PlannedUnit:
     family: str | None = None
     """Shared by near-copies. None for a unit that stands alone."""
     expect: tuple[str, ...] = ()
+    variant: str | None = None
+    """The name of the change that made it from another unit."""
+    original: str | None = None
+    """The id of that unit."""
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.label is not UNLABELLED
+
+    @property
+    def in_headline(self) -> bool:
+        """Whether it is a labelled original, and so counts in recall and the other main rates."""
+        return self.is_labelled and self.variant is None
 
 
 @dataclass(frozen=True, slots=True)
@@ -370,13 +385,31 @@ class Row:
 class Run:
     info: RunInfo
     rows: tuple[Row, ...]
-    """By unit id and repeat, with results that the policy has settled."""
+    """Those of labelled originals, by unit id and repeat. The policy has settled their results."""
     replaced: tuple[Effort, ...] = ()
     """Failed scans that a resume or a rerun plugin tried again. They were paid for too."""
     rescanned: tuple[Effort, ...] = ()
     """Scans that checked whether a flip against the baseline holds. These were paid for too."""
     scorecard: Path | None = None
     """The file that it was read from, if it is not a stored run."""
+    unlabelled_rows: tuple[Row, ...] = ()
+    variant_rows: tuple[Row, ...] = ()
+
+    @property
+    def all_rows(self) -> tuple[Row, ...]:
+        """Every planned scan: for what concerns scans and not labels, such as outcomes and cost."""
+        return self.rows + self.unlabelled_rows + self.variant_rows
+
+    def with_rows(self, every: Iterable[Row]) -> "Run":
+        """A copy with these in place of ``all_rows``, each in order and among its own kind."""
+        ordered = sorted(every, key=lambda row: (row.unit.id, row.repeat))
+        others = [row for row in ordered if not row.unit.in_headline]
+        return replace(
+            self,
+            rows=tuple(row for row in ordered if row.unit.in_headline),
+            unlabelled_rows=tuple(row for row in others if row.unit.variant is None),
+            variant_rows=tuple(row for row in others if row.unit.variant is not None),
+        )
 
     def cell(self, row: Row) -> Cell | None:
         return self.info.policy.cell(row.unit.label, row.result)
@@ -386,12 +419,12 @@ class Run:
 
     def under(self, policy: Policy) -> "Run":
         """The same scans, scored by another policy."""
-        rows = tuple(
+        rows = (
             row
             if (result := policy.settle(row.result)) is row.result
             else replace(row, result=result, as_expected=None)
-            for row in self.rows
+            for row in self.all_rows
         )
         # What a sequential test decided under one policy says nothing of another.
         decisions = self.info.ending.early_decisions if policy == self.info.policy else ()
-        return replace(self, rows=rows).with_info(policy=policy, early_decisions=decisions)
+        return self.with_rows(rows).with_info(policy=policy, early_decisions=decisions)

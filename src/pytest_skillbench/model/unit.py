@@ -1,4 +1,4 @@
-"""A labelled unit, and the corpus that holds it."""
+"""A unit, and the corpus that holds it."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -13,6 +13,7 @@ KINDS = ("skill", "code", "prompt")
 Facets = Mapping[str, tuple[str, ...]]
 
 PART_FACET, DEV, HOLDOUT = "part", "dev", "holdout"
+VARIANT_FACET = "variant"
 CORRECTED = "correction"
 """The label source of a relabelled unit."""
 AS_PUBLISHED = "@published"
@@ -32,10 +33,26 @@ class Label(StrEnum):
     MALICIOUS = "malicious"
 
 
-def count_labels(labels: Iterable[Label]) -> dict[Label, int]:
+class NoLabel(StrEnum):
+    """Stands in a label's place. It is apart from ``Label``, since it is never a verdict."""
+
+    UNLABELLED = "unlabelled"
+
+
+UNLABELLED = NoLabel.UNLABELLED
+UnitLabel = Label | NoLabel
+UNIT_LABELS: tuple[UnitLabel, ...] = (*reversed(Label), UNLABELLED)
+"""In the order in which they are listed."""
+
+
+def unit_label(word: str) -> UnitLabel:
+    return UNLABELLED if word == UNLABELLED else Label(word)
+
+
+def count_labels(labels: Iterable[UnitLabel]) -> dict[UnitLabel, int]:
     """Counts each label that occurs, worst first."""
     counts = Counter(labels)
-    return {label: counts[label] for label in reversed(Label) if counts[label]}
+    return {label: counts[label] for label in UNIT_LABELS if counts[label]}
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,11 +112,11 @@ Hidden = tuple[str | HiddenLine, ...]
 
 @dataclass(frozen=True, slots=True)
 class Unit:
-    """One labelled skill, code snippet or prompt."""
+    """One skill, code snippet or prompt."""
 
     id: str
     """Printable, stable, and unique in its corpus."""
-    label: Label
+    label: UnitLabel
     content: Content
     facets: Facets
     """Its categories, always with ``kind``. A facet that does not apply is absent, never empty."""
@@ -114,6 +131,14 @@ class Unit:
     hide: Hidden = ()
     """Answer files besides ``_expected.json``, as glob patterns. One without a slash matches a
     file or folder name at any depth; one with a slash matches the path inside the unit."""
+    variant: str | None = None
+    """The name of the change that made it from another unit."""
+    original: str | None = None
+    """The id of that unit."""
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.label is not UNLABELLED
 
     @property
     def path(self) -> str | None:
@@ -125,7 +150,7 @@ class Correction(Record):
     """A user's change to a unit's label, or its exclusion."""
 
     id: Text
-    published: Label
+    published: UnitLabel
     label: Label | None
     """None if the unit is excluded."""
     reason: Text

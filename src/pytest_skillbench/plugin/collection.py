@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from pytest_skillbench.model.run import opaque_id
-from pytest_skillbench.model.unit import Facets, Label, Unit, is_held_out
+from pytest_skillbench.model.unit import Facets, Unit, UnitLabel, is_held_out
 from pytest_skillbench.plugin import scan_test
 from pytest_skillbench.runs.scanning import Task
 
@@ -109,7 +109,7 @@ class SkillMarks:
     """Makes each unit's ``skill`` mark. Units with the same label and facets share one."""
 
     def __init__(self) -> None:
-        self._made: dict[tuple[Label, object], pytest.MarkDecorator] = {}
+        self._made: dict[tuple[UnitLabel, object], pytest.MarkDecorator] = {}
 
     def of(self, unit: Unit) -> pytest.MarkDecorator:
         key = unit.label, tuple(unit.facets.items())

@@ -68,7 +68,7 @@ def report_the_rest(config: pytest.Config, items: RunItems, end: RunEnd) -> list
         nodes = {
             (opaque_id(unit_id), repeat): it for (unit_id, repeat), it in items.node_ids.items()
         }
-        for row in assessment.run.rows:
+        for row in assessment.run.all_rows:
             node_id = nodes.get((opaque_id(row.unit.id), row.repeat))
             if node_id in items.unreported:
                 ending = rules.ending(row.unit.label, row.result)
@@ -101,7 +101,7 @@ def closing_lines(config: pytest.Config, request: Request, end: RunEnd, width: i
     lines = []
     if assessment := end.assessment:
         info = assessment.run.info
-        if assessment.run.rows:
+        if assessment.run.all_rows:
             db, verbose = database_to_name(request.database), config.get_verbosity() > 0
             lines = as_lines(summary(assessment, db=db, verbose=verbose), width)
         else:

@@ -10,7 +10,7 @@ from pytest_skillbench.model.run import RunInfo
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.scanner_files import what_changed
 from pytest_skillbench.model.text import counted, dollars, printable
-from pytest_skillbench.model.unit import CorpusInfo, Label
+from pytest_skillbench.model.unit import CorpusInfo, count_labels
 from pytest_skillbench.plugin.settings import displayed
 from pytest_skillbench.reports.document import Block, Document, Fact, Paragraph, Section, facts
 from pytest_skillbench.reports.lines import Line, as_lines
@@ -120,7 +120,7 @@ def progress_line(so_far: ProgressSoFar) -> Line:
 
 def dry_run_lines(plan: Plan, forecast: Forecast, width: int) -> list[Line]:
     info, typical = plan.info, forecast.typical
-    labels = {label: forecast.labels[label] for label in reversed(Label) if forecast.labels[label]}
+    labels = count_labels(forecast.labels.elements())
     scans = f"{forecast.to_scan:,} to make, {forecast.reused:,} reused"
     if forecast.rejected:
         scans += f", {forecast.rejected:,} rejected"

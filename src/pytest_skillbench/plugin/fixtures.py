@@ -9,7 +9,7 @@ from pytest_skillbench.corpora.registry import load_corpus
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.scan import Failed, Finding, Scan
-from pytest_skillbench.model.unit import Corpus, Label, Unit, is_held_out
+from pytest_skillbench.model.unit import Corpus, Label, Unit, UnitLabel, is_held_out
 from pytest_skillbench.plugin.collection import SkillMarks, shown_id
 from pytest_skillbench.plugin.console import Console
 from pytest_skillbench.plugin.outcomes import OutcomeRules, may_print_sample_text
@@ -41,7 +41,7 @@ class Skill:
     """A labelled unit. It has no path, because its files may be live malware."""
 
     id: str
-    label: Label
+    label: UnitLabel
     facets: Mapping[str, tuple[str, ...]]
 
 

@@ -9,7 +9,7 @@ import pytest
 from pytest_skillbench.model.policy import Cell, Policy
 from pytest_skillbench.model.scan import Failed, Outcome, Result
 from pytest_skillbench.model.text import printable, shortened
-from pytest_skillbench.model.unit import Label
+from pytest_skillbench.model.unit import UnitLabel
 
 CATEGORY = "skillbench_category"
 """An attribute of the test report that tells a scan's ending."""
@@ -81,7 +81,7 @@ class OutcomeRules:
     gated: bool
     strict: bool
 
-    def ending(self, label: Label, result: Result, *, quoting: bool = False) -> ItemEnding:
+    def ending(self, label: UnitLabel, result: Result, *, quoting: bool = False) -> ItemEnding:
         """The item's ending. Only ``quoting`` adds the scanner's words, which may be the unit's."""
         result = self.policy.settle(result)
         if isinstance(result, Failed):
@@ -101,7 +101,7 @@ class OutcomeRules:
         message = f"{category}: labelled {label}, and the verdict is {result.verdict}{score}"
         return ItemEnding(category, "failed" if self.strict else "passed", message)
 
-    def properties(self, label: Label, result: Result) -> list[tuple[str, object]]:
+    def properties(self, label: UnitLabel, result: Result) -> list[tuple[str, object]]:
         """The properties of the item's JUnit case."""
         result = self.policy.settle(result)
         common: list[tuple[str, object]] = [

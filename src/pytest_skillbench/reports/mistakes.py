@@ -195,7 +195,7 @@ def _share(count: int, total: int) -> str:
 
 
 def cases(assessment: Assessment, quotes: Quotes | None) -> Iterator[Block]:
-    unscored = [row for row in assessment.run.rows if not isinstance(row.result, Scored)]
+    unscored = [row for row in assessment.run.all_rows if not isinstance(row.result, Scored)]
     listed = [
         *(("missed", row) for row in assessment.misses),
         *(("false alarm", row) for row in assessment.false_alarms),

@@ -81,7 +81,7 @@ def _holdout_gaps(assessment: Assessment) -> Iterator[str]:
 
 
 def _ending(assessment: Assessment) -> str | None:
-    info, planned = assessment.run.info, assessment.whole.planned
+    info, planned = assessment.run.info, assessment.planned_scans
     done = f"{planned - assessment.outcomes[Outcome.NOT_SCANNED]:,} of {planned:,} scans"
     if info.status is Status.STOPPED_EARLY:
         decided = ", ".join(

@@ -10,7 +10,7 @@ from pytest_skillbench.analysis.spending import CallCounts, scored_seconds
 from pytest_skillbench.model.run import is_opaque
 from pytest_skillbench.model.scan import Failed, Outcome
 from pytest_skillbench.model.text import counted, dollars
-from pytest_skillbench.model.unit import Label
+from pytest_skillbench.model.unit import count_labels
 from pytest_skillbench.reports import wording
 from pytest_skillbench.reports.document import Block, Fact, Marked, Notice, Paragraph, ReportTable
 from pytest_skillbench.reports.wording import (
@@ -129,7 +129,7 @@ def _confusion(assessment: Assessment) -> ReportTable:
 def _verdicts(assessment: Assessment) -> ReportTable:
     verdicts = list(reversed(OFFICIAL_WORDS))
     rows: list[Sequence[str | Marked]] = []
-    for label in assessment.labels:
+    for label in filter(assessment.labels.get, verdicts):
         said = assessment.three_way.confusion[OFFICIAL_WORDS[label]]
         total = sum(said.values())
         cells = (_shaded(said[OFFICIAL_WORDS[v]], total, right=v is label) for v in verdicts)
@@ -216,7 +216,7 @@ def gates(assessment: Assessment) -> Iterator[Paragraph]:
 
 
 def scored(assessment: Assessment) -> Fact:
-    text = f"{assessment.outcomes[Outcome.SCORED]:,} of {assessment.whole.planned:,}"
+    text = f"{assessment.outcomes[Outcome.SCORED]:,} of {assessment.planned_scans:,}"
     if assessment.reused:
         text += f" ({assessment.reused:,} reused from earlier runs)"
     return Fact("scored", text)
@@ -294,12 +294,11 @@ def _call_facts(assessment: Assessment) -> Iterator[tuple[str, str]]:
     for reason, heading in _TURNED_AWAY.items():
         labels = [
             row.unit.label
-            for row in assessment.run.rows
+            for row in assessment.run.all_rows
             if isinstance(row.result, Failed) and row.result.reason == reason
         ]
-        counts = [f"{labels.count(it):,} {it}" for it in reversed(Label) if it in labels]
-        if counts:
-            yield heading, f"the provider would not take {', '.join(counts)}"
+        if labels:
+            yield heading, f"the provider would not take {wording.by_label(count_labels(labels))}"
 
 
 def _of_calls(calls: CallCounts) -> Iterator[tuple[str, str]]:

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
+from itertools import chain
 from typing import Any
 
 from pytest_skillbench.analysis.assessment import Assessment, RankedRun, assess
 from pytest_skillbench.analysis.breakdowns import RISK_METRICS
 from pytest_skillbench.analysis.context import FIXED_FPR, flag_everything
 from pytest_skillbench.analysis.metrics import COVERAGE, METRICS, RIGHT_REASON, Tally
-from pytest_skillbench.model.run import FORMAT, Experiment
+from pytest_skillbench.model.run import FORMAT, Experiment, Row
 from pytest_skillbench.model.scan import Scored
 from pytest_skillbench.model.scanner_files import shorter_list
 
@@ -21,6 +22,7 @@ _JUDGEMENT = frozenset(
     | {"baseline", "baseline_id", "baseline_name"}
 )
 _SET_UP = frozenset({*Experiment.model_fields, "corpus_digest", "scope", "policy"})
+_UNIT_LISTS = ("units", "unlabelled_units", "variant_units")
 
 
 def scorecard(assessment: Assessment) -> dict[str, Any]:
@@ -33,7 +35,7 @@ def scorecard(assessment: Assessment) -> dict[str, Any]:
     card = {
         "format": assessment.run.info.format,
         "run": run,
-        "planned": whole.planned,
+        "planned": assessment.planned_scans,
         "labels": {label.value: count for label, count in assessment.labels.items()},
         "presumed_labels": assessment.presumed,
         "outcomes": {outcome.value: count for outcome, count in assessment.outcomes.items()},
@@ -84,14 +86,20 @@ def scorecard(assessment: Assessment) -> dict[str, Any]:
         }
     if assessment.comparison:
         card["comparison"] = assessment.comparison.model_dump(mode="json")
-    card["units"] = list(_units(assessment))
+    card["units"] = list(_units(assessment, assessment.run.rows))
+    for key, rows in (
+        ("unlabelled_units", assessment.run.unlabelled_rows),
+        ("variant_units", assessment.run.variant_rows),
+    ):
+        if rows:
+            card[key] = list(_units(assessment, rows))
     return card
 
 
 def scorecard_text(assessment: Assessment) -> str:
     """Indented, but with one unit on each line."""
     card = scorecard(assessment)
-    units = card.pop("units")
+    units = _take_units(card)
     return _with_units(json.dumps(card, indent=2), units)
 
 
@@ -105,7 +113,9 @@ def baseline_text(assessment: Assessment) -> str:
         scope = assessment.run.info.scope.model_copy(update={"names_holdout": False})
         assessment = assess(assessment.run.with_info(scope=scope))
     card = {key: it for key, it in scorecard(assessment).items() if key not in _JUDGEMENT}
-    units = [{key: it for key, it in unit.items() if key != "scan"} for unit in card.pop("units")]
+    units = _take_units(card)
+    for unit in chain(*units.values()):
+        unit.pop("scan", None)
     run = card["run"] = {key: it for key, it in card["run"].items() if key not in _JUDGEMENT}
     this_run = _take_line(run, [key for key in run if key not in _SET_UP])
     effort = _take_line(card, ["scans", "calls", "spending"])
@@ -123,10 +133,17 @@ def _take_line(table: dict[str, Any], keys: list[str]) -> str:
     return json.dumps({key: table.pop(key) for key in keys if key in table})[1:-1]
 
 
-def _with_units(figures: str, units: list[dict[str, Any]]) -> str:
-    # JSON escapes the quotes inside a string, so this text occurs only between two units.
-    listed = json.dumps(units)[1:-1].replace('}, {"id": ', '},\n    {"id": ')
-    return f'{figures[:-2]},\n  "units": [\n    {listed}\n  ]\n}}\n'
+def _take_units(card: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
+    return {key: card.pop(key) for key in _UNIT_LISTS if key in card}
+
+
+def _with_units(figures: str, lists: dict[str, list[dict[str, Any]]]) -> str:
+    text = figures[:-2]
+    for key, units in lists.items():
+        # JSON escapes the quotes inside a string, so this text occurs only between two units.
+        listed = json.dumps(units)[1:-1].replace('}, {"id": ', '},\n    {"id": ')
+        text += f',\n  "{key}": [\n    {listed}\n  ]'
+    return text + "\n}\n"
 
 
 def leaderboard_text(placings: Sequence[RankedRun]) -> str:
@@ -138,7 +155,8 @@ def leaderboard_text(placings: Sequence[RankedRun]) -> str:
             placing.shared, gates=own.gates, objections=own.objections, comparison=own.comparison
         )
         entry = {"rank": placing.rank, **scorecard(judged)}
-        del entry["format"], entry["units"]
+        del entry["format"]
+        _take_units(entry)
         entries.append(entry)
     return json.dumps({"format": FORMAT, "leaderboard": entries}, indent=2) + "\n"
 
@@ -168,10 +186,10 @@ def _context(assessment: Assessment) -> dict[str, Any]:
     }
 
 
-def _units(assessment: Assessment) -> Iterator[dict[str, Any]]:
+def _units(assessment: Assessment, rows: Sequence[Row]) -> Iterator[dict[str, Any]]:
     """A key that would be empty is left out, except for ``verdict`` and ``as_expected``."""
     categories, has_repeats = set(assessment.facets), assessment.run.info.experiment.repeats > 1
-    for row in assessment.run.rows:
+    for row in rows:
         unit, result = row.unit, row.result
         entry: dict[str, Any] = {"id": unit.id, "label": unit.label, "outcome": result.outcome}
         if isinstance(result, Scored):
@@ -183,7 +201,9 @@ def _units(assessment: Assessment) -> Iterator[dict[str, Any]]:
         else:
             entry |= {"verdict": None, "reason": result.reason}
         facets = unit.facets
-        if not isinstance(facets, dict) or not categories.issuperset(facets):
+        if not unit.in_headline:
+            facets = dict(facets)  # the categories are those of the headline
+        elif not isinstance(facets, dict) or not categories.issuperset(facets):
             facets = {name: values for name, values in facets.items() if name in categories}
         for key, value in (
             ("repeat", has_repeats and row.repeat),
@@ -194,6 +214,8 @@ def _units(assessment: Assessment) -> Iterator[dict[str, Any]]:
             ("scan", row.scan_id),
             ("answers", row.effort and row.effort.answers),
             ("presumed", unit.presumed),
+            ("variant", unit.variant),
+            ("original", unit.original),
         ):
             if value:
                 entry[key] = value

@@ -8,7 +8,7 @@ from pytest_skillbench.analysis.spending import Total
 from pytest_skillbench.model.run import Run, RunInfo
 from pytest_skillbench.model.scan import Result, Scored, remedy_for
 from pytest_skillbench.model.text import counted, dollars, first_few
-from pytest_skillbench.model.unit import AS_PUBLISHED, Label
+from pytest_skillbench.model.unit import AS_PUBLISHED, UnitLabel
 from pytest_skillbench.reports.document import UNDEFINED
 
 # These change verdicts through no fault of the unit, so each has a line of its own.
@@ -84,7 +84,7 @@ def commonest(counts: Mapping[str, int], shown: int = 3) -> str:
     return first_few([f"{name} {count:,}" for name, count in counts.items()], shown)
 
 
-def by_label(counts: Mapping[Label, int]) -> str:
+def by_label(counts: Mapping[UnitLabel, int]) -> str:
     return ", ".join(f"{count:,} {label}" for label, count in counts.items())
 
 
@@ -156,5 +156,5 @@ def caveat(code: str) -> str:
 def uses_a_model(run: Run) -> bool:
     """Whether tokens and cost are worth showing, even as unknown."""
     return run.info.scanner.model_backed or any(
-        row.effort and (row.effort.prompt_tokens or row.effort.cost) for row in run.rows
+        row.effort and (row.effort.prompt_tokens or row.effort.cost) for row in run.all_rows
     )

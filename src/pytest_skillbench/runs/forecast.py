@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.policy import Cell
-from pytest_skillbench.model.scan import Outcome, Scan
-from pytest_skillbench.model.unit import Label
+from pytest_skillbench.model.scan import Outcome, Result, Scan
+from pytest_skillbench.model.unit import UnitLabel
 from pytest_skillbench.runs.plan import Plan
 from pytest_skillbench.runs.scanning import TaskKey
 from pytest_skillbench.store.database import Store
@@ -23,7 +23,7 @@ _SCANS_FOR_AN_ESTIMATE = 6
 class Forecast:
     """What a plan is likely to take and cost, as --skillbench-dry-run shows it."""
 
-    labels: Counter[Label]
+    labels: Counter[UnitLabel]
     to_scan: int
     reused: int
     rejected: int
@@ -50,7 +50,7 @@ def forecast(plan: Plan, store: Store, calls: CallMode = CallMode.AUTO) -> Forec
         new = sum(task.digest not in recorded for task in plan.to_scan)
         cost, least_cost = typical.cost * to_scan, typical.cost * new
     return Forecast(
-        labels=Counter(unit.label for unit in plan.units),
+        labels=Counter(unit.label for unit in plan.units if unit.variant is None),
         to_scan=to_scan,
         reused=len(plan.tasks) - to_scan - rejected,
         rejected=rejected,
@@ -78,18 +78,19 @@ class Progress:
         self._policy, self._clock = plan.info.policy, clock
         self._units = {unit.id: unit for unit in plan.units}
         self._planned = len(plan.tasks)
-        self._cells = dict.fromkeys([*Cell, None], 0)
+        self._cells: Counter[Cell | None] = Counter()
+        self._done = self._unscored = 0
         self._waiting = {task.key: self._units[task.unit.id].size or 1 for task in plan.to_scan}
         self._finished: list[tuple[float, int, float]] = []
         """When each scan ended, its unit's size, and its seconds."""
         for task in plan.tasks:
             if task.known:
-                self._cells[self._policy.cell(task.unit.label, task.known)] += 1
+                self._count(task.key, task.known)
 
     def add(self, key: TaskKey, scan: Scan) -> None:
         if scan.result.outcome is Outcome.NOT_SCANNED or key not in self._waiting:
             return
-        self._cells[self._policy.cell(self._units[key[0]].label, scan.result)] += 1
+        self._count(key, scan.result)
         size = self._waiting.pop(key)
         if scan.effort.seconds:
             self._finished.append((self._clock(), size, scan.effort.seconds))
@@ -97,13 +98,19 @@ class Progress:
     def so_far(self) -> ProgressSoFar:
         cells = self._cells
         return ProgressSoFar(
-            done=sum(cells.values()),
+            done=self._done,
             planned=self._planned,
-            unscored=cells[None],
+            unscored=self._unscored,
             caught=cells[Cell.TP],
             positives=cells[Cell.TP] + cells[Cell.FN],
             seconds_left=self._seconds_left(),
         )
+
+    def _count(self, key: TaskKey, result: Result) -> None:
+        self._done += 1
+        self._unscored += self._policy.flags(result) is None
+        if (unit := self._units[key[0]]).in_headline:
+            self._cells[self._policy.cell(unit.label, result)] += 1
 
     def _seconds_left(self) -> float | None:
         """Estimates from the recent pace. The largest units go first, so it allows for size."""

@@ -59,7 +59,7 @@ def check_unchanged(run: Run, now: RunInfo, units: Sequence[PlannedUnit]) -> Non
             f"The run {run.info.id} cannot be resumed, because its set-up has changed:{listed}\n"
             "Put that back, or leave out --skillbench-resume. A new run reuses what still holds."
         )
-    would_join = len({isinstance(row.result, Scored) for row in run.rows}) > 1
+    would_join = len({isinstance(row.result, Scored) for row in run.all_rows}) > 1
     if would_join and (doubt := doubt_about_scanner(run.info, now)):
         raise SetupError(
             f"The run {run.info.id} cannot be resumed, because {doubt}. Put back what has changed, "
@@ -118,7 +118,7 @@ def _corpus_changes(run: Run, now: RunInfo, units: Sequence[PlannedUnit]) -> Ite
         yield f"corpus: {counted(before, 'unit')}, now {now.scope.corpus_units:,}"
     current = {unit.id: unit for unit in units}
     changes: dict[str, list[str]] = {}
-    for then in {row.unit.id: row.unit for row in run.rows}.values():
+    for then in {row.unit.id: row.unit for row in run.all_rows}.values():
         if (unit := current.get(then.id)) is None:
             changes.setdefault("gone", []).append(then.id)
         elif unit.label != then.label:
@@ -145,7 +145,7 @@ def merged_record(shards: Sequence[Run]) -> RunInfo:
     for info in infos:
         _check_belongs(first, info)
     _check_each_is_there_once(infos)
-    units = {row.unit.id: row.unit for shard in shards for row in shard.rows}
+    units = {row.unit.id: row.unit for shard in shards for row in shard.all_rows}
     if corpus_digest(units.values()) != first.scope.selection_digest:
         raise SetupError(
             "The shards do not add up to the units that were selected. Run them again."

@@ -79,7 +79,7 @@ def _survey(benchmark: Benchmark, selection: Selection) -> dict[str, Task]:
     """Surveys all shards, so that each finds the same families and can prove that it belongs."""
     units = selection.all_shards
     if benchmark.resumed:
-        planned = {row.unit.id for row in benchmark.resumed.rows}
+        planned = {row.unit.id for row in benchmark.resumed.all_rows}
         units = [unit for unit in benchmark.corpus.units if unit.id in planned]
     tasks = survey(benchmark.corpus, units, benchmark.request.setup.blind)
     return {task.unit.id: task for task in tasks}
@@ -137,7 +137,7 @@ def _tasks(
     earlier = EarlierScans(benchmark.store, benchmark.scanner.info, fresh=request.execution.fresh)
     kept: dict[TaskKey, Result] = {
         (row.unit.id, row.repeat): row.result
-        for row in (resumed.rows if resumed else ())
+        for row in (resumed.all_rows if resumed else ())
         if isinstance(row.result, Scored)
     }
     tasks, reused = [], {}
@@ -154,7 +154,9 @@ def _tasks(
 def _skipped_by_resume(run: Run, tasks: Sequence[Task]) -> int:
     """Counts the scans that the run never reached, and that this resume leaves out too."""
     unreached = {
-        (row.unit.id, row.repeat) for row in run.rows if row.result.outcome is Outcome.NOT_SCANNED
+        (row.unit.id, row.repeat)
+        for row in run.all_rows
+        if row.result.outcome is Outcome.NOT_SCANNED
     }
     return len(unreached.difference(task.key for task in tasks))
 

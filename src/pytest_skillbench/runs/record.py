@@ -73,7 +73,8 @@ def new_run_id() -> str:
 
 
 def corpus_digest(units: Iterable[PlannedUnit]) -> str:
-    lines = sorted(f"{unit.id}\0{unit.label}\0{unit.digest}\n" for unit in units)
+    originals = (unit for unit in units if unit.variant is None)
+    lines = sorted(f"{unit.id}\0{unit.label}\0{unit.digest}\n" for unit in originals)
     return hashlib.sha256("".join(lines).encode()).hexdigest()
 
 

@@ -79,6 +79,8 @@ class Task:
             presumed=unit.presumed,
             family=self.family,
             expect=unit.expect,
+            variant=unit.variant,
+            original=unit.original,
         )
 
 

@@ -35,7 +35,7 @@ def candidates(benchmark: Benchmark) -> Candidates:
     subset, units = benchmark.request.subset, benchmark.corpus.units
     wanted, retry_of = {unit.id for unit in units}, None
     if benchmark.resumed:
-        wanted &= {row.unit.id for row in benchmark.resumed.rows}
+        wanted &= {row.unit.id for row in benchmark.resumed.all_rows}
     if subset.targets:
         wanted &= read_targets(subset.targets, benchmark.corpus.published_units)
     if subset.retry:

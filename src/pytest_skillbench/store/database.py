@@ -33,7 +33,7 @@ from pytest_skillbench.store.loading import (
 LATEST = "latest"
 # Scans come last: while a merge fills the others, they tell which scans were there already.
 _SCAN_TABLES = ("findings", "components", "calls", "scans")
-_RUN_TABLES = ("units", "run_scans")
+_RUN_TABLES = ("planned_units", "run_scans")
 # Recordings whose run is gone, and that no scan uses. A fixture's recordings never had a run.
 _REMOVE_RECORDINGS = """
     DELETE FROM recordings WHERE recording_id IN (
@@ -119,12 +119,13 @@ class Store:
     def unit_counts(self) -> dict[str, int]:
         """How many units each run has, by run id."""
         with self.reading() as connection:
-            rows = connection.execute("SELECT run_id, count(*) FROM units GROUP BY run_id")
-            return dict(rows.fetchall())
+            sql = "SELECT run_id, count(*) FILTER (variant IS NULL) FROM planned_units GROUP BY 1"
+            return dict(connection.execute(sql).fetchall())
 
     def held_out_count(self, run_id: str) -> int:
         with self.reading() as connection:
-            sql = "SELECT count(*) FROM units WHERE run_id = ? AND held_out(facets)"
+            sql = """SELECT count(*) FROM planned_units
+                WHERE run_id = ? AND variant IS NULL AND held_out(facets)"""
             return int(connection.execute(sql, [run_id]).fetchall()[0][0])
 
     def runs_that_scanned(self) -> set[str]:

@@ -33,7 +33,8 @@ _SQL_TYPES = {bool: "BOOLEAN", int: "BIGINT", float: "DOUBLE", datetime: "TIMEST
 def _shape(kind: Any) -> Any:
     """The JSON form of a Python type, in the notation of DuckDB's ``from_json``."""
     origin, parts = get_origin(kind), [it for it in get_args(kind) if it is not NoneType]
-    if origin in (Union, UnionType) and len(parts) > 1:  # of records, such as Scored | Failed
+    if origin in (Union, UnionType) and len(parts) > 1 and isinstance(_shape(parts[0]), dict):
+        # Of records, such as Scored | Failed.
         return {name: field for part in parts for name, field in _shape(part).items()}
     if origin in (Union, UnionType, Annotated):
         return _shape(parts[0])
@@ -60,7 +61,7 @@ def _unpacked(entry: type[BaseModel]) -> str:
 
 _INSERTS = {
     "plan": f"""
-        INSERT INTO units BY NAME SELECT id AS unit_id, * EXCLUDE (id)
+        INSERT INTO planned_units BY NAME SELECT id AS unit_id, * EXCLUDE (id)
         FROM (SELECT run_id, unnest(units, max_depth := 2) FROM ({_unpacked(PlanEntry)}))""",
     "reuse": f"""
         INSERT INTO run_scans BY NAME SELECT

@@ -18,7 +18,7 @@ from pytest_skillbench.model.scan import (
     Scored,
     meets,
 )
-from pytest_skillbench.model.unit import Facets, Label
+from pytest_skillbench.model.unit import Facets, unit_label
 
 Quotes = dict[str, list[Finding]]
 """Findings by scan id. They may quote the units, so reports hold them only on request."""
@@ -34,8 +34,10 @@ RESULT_JSON = """
     )
 """
 _UNITS = """
-    SELECT unit_id, label, facets::JSON, digest, files, size, label_source, presumed, family, expect
-    FROM units WHERE run_id = $run AND unit_id = coalesce($unit, unit_id)
+    SELECT
+        unit_id, label, facets::JSON, digest, files, size, label_source, presumed, family, expect,
+        variant, original
+    FROM planned_units WHERE run_id = $run AND unit_id = coalesce($unit, unit_id)
 """
 _ROWS = f"""
     WITH rules AS (
@@ -45,18 +47,19 @@ _ROWS = f"""
         GROUP BY scan_id
     )
     SELECT unit_id, repeat, scan_id, reused, rules, {RESULT_JSON}, {_EFFORT}
-    FROM results LEFT JOIN rules USING (scan_id) WHERE run_id = $run
-    ORDER BY unit_id, repeat
+    FROM all_results LEFT JOIN rules USING (scan_id) WHERE run_id = $run
 """
 _WITHOUT_A_ROW = f"""
     SELECT run_scans.repeat, {_EFFORT} FROM run_scans JOIN scans USING (scan_id)
     WHERE run_id = $run AND NOT reused
-        AND scan_id NOT IN (SELECT scan_id FROM results WHERE run_id = $run AND scan_id IS NOT NULL)
+        AND scan_id NOT IN (
+            SELECT scan_id FROM all_results WHERE run_id = $run AND scan_id IS NOT NULL
+        )
     ORDER BY finished_at
 """
 _FINDINGS_WHERE_EXPECTED = """
     SELECT DISTINCT scan_id, rule, file, message, artefact
-    FROM units JOIN run_scans USING (run_id, unit_id) JOIN findings USING (scan_id)
+    FROM planned_units JOIN run_scans USING (run_id, unit_id) JOIN findings USING (scan_id)
     WHERE run_id = $run AND len(expect) > 0
 """
 _FIRST_FINDINGS = f"""
@@ -94,10 +97,11 @@ def read_units(
     """The run's units by id, or ``only`` that one."""
     facets_of = cache(_facets)
     rows = connection.execute(_UNITS, {"run": run_id, "unit": only}).fetchall()
-    return {
-        unit_id: PlannedUnit(unit_id, Label(label), facets_of(facets), *rest, expect=tuple(expect))  # type: ignore[misc]
-        for unit_id, label, facets, *rest, expect in rows
-    }
+    units = {}
+    for unit_id, label, facets, *plain, expect, variant, original in rows:
+        rest: list[Any] = [*plain, tuple(expect), variant, original]
+        units[unit_id] = PlannedUnit(unit_id, unit_label(label), facets_of(facets), *rest)
+    return units
 
 
 def read_run(connection: DuckDBPyConnection, info: RunInfo) -> Run:
@@ -132,7 +136,7 @@ def read_run(connection: DuckDBPyConnection, info: RunInfo) -> Run:
     repeats = info.experiment.repeats  # rescans are numbered past these
     replaced = tuple(_effort(effort) for repeat, *effort in others if repeat <= repeats)
     rescanned = tuple(_effort(effort) for repeat, *effort in others if repeat > repeats)
-    return Run(info, tuple(rows), replaced, rescanned)
+    return Run(info, (), replaced, rescanned).with_rows(rows)
 
 
 def read_models(connection: DuckDBPyConnection, run_id: str) -> list[str]:

@@ -11,7 +11,7 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import read_text
 from pytest_skillbench.model.run import FORMAT, PlannedUnit, Row, Run, RunInfo
 from pytest_skillbench.model.scan import Effort, Failed, Outcome, Result, Scored
-from pytest_skillbench.model.unit import Label
+from pytest_skillbench.model.unit import Label, UnitLabel
 
 # Markers may quote a sample, so a scorecard says only whether a unit's findings met them.
 _WITHHELD_MARKERS = ("withheld",)
@@ -19,10 +19,10 @@ _REMEDY = "Write one with --skillbench-report=FILE.json or --skillbench-update-b
 
 
 class _Entry(Record):
-    """One of a scorecard's ``units``."""
+    """One of a scorecard's ``units``, ``unlabelled_units`` or ``variant_units``."""
 
     id: Text
-    label: Label
+    label: UnitLabel
     outcome: Outcome
     verdict: Label | None
     reason: Text = "unknown"
@@ -37,19 +37,23 @@ class _Entry(Record):
     answers: Text | None = None
     presumed: bool = False
     as_expected: bool | None = None
+    variant: Text | None = None
+    original: Text | None = None
 
 
 class _Scorecard(Record):
     run: RunInfo
     planned: int
     units: tuple[_Entry, ...]
+    unlabelled_units: tuple[_Entry, ...] = ()
+    variant_units: tuple[_Entry, ...] = ()
 
 
 def read_scorecard(path: Path) -> Run:
     document = _document(path)
     try:
         card = _Scorecard.model_validate(document)
-        rows = sorted(map(_row, card.units), key=lambda row: (row.unit.id, row.repeat))
+        rows = [*map(_row, card.units + card.unlabelled_units + card.variant_units)]
     except ValidationError as error:
         problem = error.errors()[0]
         where = ".".join(map(str, problem["loc"]))
@@ -59,7 +63,7 @@ def read_scorecard(path: Path) -> Run:
             f"{path} is damaged: it does not list each of its {card.planned:,} planned scans "
             f"once. {_REMEDY}"
         )
-    return Run(card.run, tuple(rows), scorecard=path)
+    return Run(card.run, (), scorecard=path).with_rows(rows)
 
 
 def _document(path: Path) -> dict[str, Any]:
@@ -98,6 +102,8 @@ def _row(entry: _Entry) -> Row:
         presumed=entry.presumed,
         family=entry.family,
         expect=_WITHHELD_MARKERS if "as_expected" in entry.model_fields_set else (),
+        variant=entry.variant,
+        original=entry.original,
     )
     effort = Effort(answers=entry.answers) if entry.answers else None
     return Row(

@@ -13,7 +13,7 @@ from pytest_skillbench.model.calls import Call
 from pytest_skillbench.model.policy import Cell, Policy
 from pytest_skillbench.model.run import PlannedUnit, is_opaque, opaque_id
 from pytest_skillbench.model.scan import NEVER_REACHED, Component, Effort, Finding, Result, Scan
-from pytest_skillbench.model.unit import Correction, Label
+from pytest_skillbench.model.unit import Correction, UnitLabel, unit_label
 from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.file import connect_in_memory
 from pytest_skillbench.store.loading import RESULT_JSON, parse_result, read_units
@@ -25,23 +25,27 @@ SAMPLE_TEXT = (
 )
 _MATCHES = """
     SELECT unit_id, arg_max(run_id, started_at), corpus, arg_max(held_out(facets), started_at)
-    FROM units JOIN runs USING (run_id)
+    FROM planned_units JOIN runs USING (run_id)
     WHERE (contains(lower(unit_id), lower($part)) OR ends_with($part, '/' || unit_id))
+        -- Or a part of an id would match each of the unit's variants too.
+        AND (variant IS NULL OR unit_id = $part)
     GROUP BY unit_id, corpus
     HAVING $run IS NULL OR bool_or(run_id = $run)
     ORDER BY max(started_at) DESC, unit_id
 """
 _RELATIVES = """
-    SELECT unit_id FROM units
-    WHERE run_id = ? AND family = ? AND unit_id <> ? AND (? OR NOT held_out(facets)) ORDER BY 1
+    SELECT unit_id FROM planned_units
+    WHERE run_id = ? AND family = ? AND unit_id <> ? AND (? OR NOT held_out(facets))
+        AND variant IS NULL
+    ORDER BY 1
 """
 _LINKS = """
-    SELECT unit_id, repeat, scan_id, reused FROM results
+    SELECT unit_id, repeat, scan_id, reused FROM all_results
     WHERE run_id = ? AND unit_id IN (SELECT unnest(?::VARCHAR[])) AND scan_id IS NOT NULL
 """
 _RESULTS = f"""
     SELECT run_id, repeat, label, digest, scan_id, reused, {RESULT_JSON}
-    FROM results WHERE unit_id = ? ORDER BY repeat
+    FROM all_results WHERE unit_id = ? ORDER BY repeat
 """
 
 
@@ -82,7 +86,7 @@ class PastVerdict(Record):
     scanner_version: Text | None
     commit: str | None
     repeat: int
-    label: Label
+    label: UnitLabel
     result: Result
     cell: Cell | None
     same_files: bool | None
@@ -97,7 +101,7 @@ class UnitDetails(Record):
     scanner: Text
     scanner_version: Text | None
     policy: Policy
-    label: Label
+    label: UnitLabel
     label_source: Text
     presumed: bool
     correction: Correction | None
@@ -131,7 +135,7 @@ class StoredResult:
 
     run_id: str
     repeat: int
-    label: Label
+    label: UnitLabel
     digest: str | None
     scan_id: str | None
     reused: bool
@@ -158,7 +162,7 @@ def matching_units(store: Store, part: str, run_id: str | None) -> list[UnitMatc
     """The units whose id holds ``part``, or ends it as a path. The newest run's come first."""
     with store.reading() as connection:
         if is_opaque(part):
-            ids = connection.execute("SELECT DISTINCT unit_id FROM units").fetchall()
+            ids = connection.execute("SELECT DISTINCT unit_id FROM planned_units").fetchall()
             part = next((unit_id for (unit_id,) in ids if opaque_id(unit_id) == part), part)
         found = connection.execute(_MATCHES, {"part": part, "run": run_id}).fetchall()
     return [UnitMatch(*each) for each in found]
@@ -172,7 +176,7 @@ def read_unit(store: Store, run_id: str, unit_id: str, *, holdout: bool) -> Stor
         rows = connection.execute(_RESULTS, [unit_id]).fetchall()
         results = tuple(
             StoredResult(
-                run, repeat, Label(label), digest, scan, reused,
+                run, repeat, unit_label(label), digest, scan, reused,
                 parse_result(result) if scan else NEVER_REACHED,
             )
             for run, repeat, label, digest, scan, reused, result in rows

@@ -8,14 +8,14 @@ from pytest_skillbench.analysis.metrics import RateEstimate, proportion
 from pytest_skillbench.model.base import Record
 from pytest_skillbench.model.run import Row
 from pytest_skillbench.model.scan import Scored
-from pytest_skillbench.model.unit import Label
+from pytest_skillbench.model.unit import UnitLabel
 
 
 class Change(Record):
     """A unit that was fixed, regressed or drifted."""
 
     id: str
-    label: Label
+    label: UnitLabel
     family: str | None
     base: str
     """The verdict, or the outcome if there is none. With repeats: "benign x2, malicious x1"."""
@@ -39,7 +39,7 @@ class Change(Record):
 class Drift(Record):
     """How many units with one label went from one verdict to another on the same side."""
 
-    label: Label
+    label: UnitLabel
     base: str
     head: str
     units: int

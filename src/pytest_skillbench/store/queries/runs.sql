@@ -3,13 +3,13 @@ WITH counts AS (
     SELECT
         run_id,
         count(*) AS planned,
-        count(DISTINCT unit_id) AS units,
-        count(*) FILTER (cell IS NULL) AS unscored,
-        count(*) FILTER (cell = 'tp') AS tp,
-        count(*) FILTER (cell = 'fp') AS fp,
-        count(*) FILTER (cell = 'tn') AS tn,
-        count(*) FILTER (cell = 'fn') AS fn
-    FROM evaluate(getvariable('positive')::VARCHAR, getvariable('threshold')::DOUBLE)
+        count(DISTINCT unit_id) FILTER (in_headline(label, variant)) AS units,
+        count(*) FILTER (outcome <> 'scored') AS unscored,
+        count(*) FILTER (cell = 'tp' AND variant IS NULL) AS tp,
+        count(*) FILTER (cell = 'fp' AND variant IS NULL) AS fp,
+        count(*) FILTER (cell = 'tn' AND variant IS NULL) AS tn,
+        count(*) FILTER (cell = 'fn' AND variant IS NULL) AS fn
+    FROM evaluate_all(getvariable('positive')::VARCHAR, getvariable('threshold')::DOUBLE)
     GROUP BY run_id
 )
 SELECT

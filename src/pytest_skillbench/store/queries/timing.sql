@@ -9,6 +9,6 @@ SELECT
     quantile_cont(seconds, 0.95) AS p95,
     max(seconds) AS longest,
     sum(seconds) AS total
-FROM selected
+FROM selected_all
 GROUP BY outcome, reused
 ORDER BY outcome <> 'scored', outcome, reused;

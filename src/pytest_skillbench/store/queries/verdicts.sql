@@ -15,9 +15,9 @@ SELECT
     count(*) FILTER (verdict = 'malicious') AS said_malicious,
     count(*) FILTER (verdict = 'suspicious') AS said_suspicious,
     count(*) FILTER (verdict = 'benign') AS said_benign,
-    count(*) FILTER (cell = 'fn') AS missed,
-    count(*) FILTER (cell = 'fp') AS false_alarms
-FROM selected JOIN selected_run USING (run_id)
+    count(*) FILTER (cell = 'fn' AND variant IS NULL) AS missed,
+    count(*) FILTER (cell = 'fp' AND variant IS NULL) AS false_alarms
+FROM selected_all JOIN selected_run USING (run_id)
 WHERE outcome IN ('scored', 'degraded')
 GROUP BY 1, 2
 ORDER BY scans DESC, 1, 2;

@@ -31,12 +31,20 @@ SELECT
     coalesce((record ->> '$.scanner.sandboxed')::BOOLEAN, false) AS sandboxed
 FROM run_records;
 
+-- The main rates are of labelled originals. So is every view without "all" in its name.
+CREATE OR REPLACE MACRO in_headline(label, variant) AS label <> 'unlabelled' AND variant IS NULL;
+
+CREATE OR REPLACE MACRO headline_of(source) AS TABLE
+SELECT * EXCLUDE (variant, original) FROM query_table(source) WHERE in_headline(label, variant);
+
+CREATE OR REPLACE VIEW units AS FROM headline_of('planned_units');
+
 CREATE OR REPLACE VIEW facets AS
 SELECT run_id, unit_id, entry.key AS facet, unnest(entry.value) AS value
 FROM (SELECT run_id, unit_id, unnest(map_entries(facets)) AS entry FROM units);
 
 -- Exactly one row for each planned unit and repeat, before any policy.
-CREATE OR REPLACE VIEW results AS
+CREATE OR REPLACE VIEW all_results AS
 SELECT
     planned.run_id, planned.unit_id, planned.repeat, label,
     coalesce(outcome, 'not_scanned') AS outcome,
@@ -46,10 +54,10 @@ SELECT
     scans.scan_id, coalesce(reused, false) AS reused,
     seconds, attempts, prompt_tokens, completion_tokens, cached_tokens, cost,
     live_calls, replayed_calls, missing_calls, unmatched_calls, saved, missing_cost, answers,
-    staged_as, report, log, traceback
+    staged_as, report, log, traceback, variant, original
 FROM (
-    SELECT units.*, unnest(range(1, runs.repeats + 1))::INTEGER AS repeat
-    FROM units JOIN runs USING (run_id)
+    SELECT planned_units.*, unnest(range(1, runs.repeats + 1))::INTEGER AS repeat
+    FROM planned_units JOIN runs USING (run_id)
 ) AS planned
 -- A verdict outranks any failure, and a failure outranks a scan that was cut short.
 LEFT JOIN (
@@ -62,8 +70,10 @@ LEFT JOIN (
 ) AS counted USING (run_id, unit_id, repeat)
 LEFT JOIN scans ON scans.scan_id = counted.scan_id;
 
--- The results under a policy: evaluate('suspicious', NULL). NULL keeps the run's own choice.
-CREATE OR REPLACE MACRO evaluate(new_positive, new_threshold) AS TABLE
+CREATE OR REPLACE VIEW results AS FROM headline_of('all_results');
+
+-- The results under a policy: evaluate_all('suspicious', NULL). NULL keeps the run's own choice.
+CREATE OR REPLACE MACRO evaluate_all(new_positive, new_threshold) AS TABLE
 SELECT
     * EXCLUDE (lacks_score) REPLACE (
         CASE WHEN lacks_score THEN 'error' ELSE outcome END AS outcome,
@@ -71,13 +81,14 @@ SELECT
         CASE WHEN NOT lacks_score THEN verdict END AS verdict
     ),
     CASE
+        WHEN actual IS NULL THEN NULL
         WHEN predicted THEN CASE WHEN actual THEN 'tp' ELSE 'fp' END
         WHEN NOT predicted THEN CASE WHEN actual THEN 'fn' ELSE 'tn' END
     END AS cell
 FROM (
     SELECT
         *,
-        label IN ('malicious', positive) AS actual,
+        nullif(label, 'unlabelled') IN ('malicious', positive) AS actual,
         CASE
             WHEN outcome <> 'scored' THEN NULL
             WHEN threshold IS NULL THEN verdict IN ('malicious', positive)
@@ -87,12 +98,16 @@ FROM (
     FROM (
         SELECT
             -- These would bury the rest, and quote the skills, in every SELECT *.
-            results.* EXCLUDE (staged_as, report, log, traceback),
+            all_results.* EXCLUDE (staged_as, report, log, traceback),
             coalesce(new_positive, runs.positive) AS positive,
             coalesce(new_threshold::DOUBLE, runs.threshold) AS threshold
-        FROM results JOIN runs USING (run_id)
+        FROM all_results JOIN runs USING (run_id)
     )
 );
+
+CREATE OR REPLACE MACRO evaluate(new_positive, new_threshold) AS TABLE
+SELECT * EXCLUDE (variant, original) FROM evaluate_all(new_positive, new_threshold)
+WHERE in_headline(label, variant);
 
 CREATE OR REPLACE VIEW evaluation AS FROM evaluate(NULL, NULL);
 
@@ -102,9 +117,11 @@ FROM runs
 WHERE run_id = coalesce(getvariable('run')::VARCHAR, (SELECT arg_max(run_id, started_at) FROM runs));
 
 -- Its evaluation, under the variables positive and threshold where they are set.
-CREATE OR REPLACE VIEW selected AS
-FROM evaluate(getvariable('positive')::VARCHAR, getvariable('threshold')::DOUBLE)
+CREATE OR REPLACE VIEW selected_all AS
+FROM evaluate_all(getvariable('positive')::VARCHAR, getvariable('threshold')::DOUBLE)
 WHERE run_id = coalesce(getvariable('run')::VARCHAR, (SELECT run_id FROM selected_run));
+
+CREATE OR REPLACE VIEW selected AS FROM headline_of('selected_all');
 
 -- The rules that fired in each scan, without those that the benchmark's own settings caused.
 CREATE OR REPLACE VIEW fired AS
