@@ -1,5 +1,6 @@
+import itertools
 import math
-import random
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -8,9 +9,10 @@ from scipy import stats
 
 from pytest_skillbench.analysis.assessment import assess
 from pytest_skillbench.analysis.gates import parse_gate
-from pytest_skillbench.analysis.sequential import EarlyStop, UrnTest
+from pytest_skillbench.analysis.sequential import EarlyStop, SumTest
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.scan import NEVER_REACHED
+from pytest_skillbench.model.unit import UNLABELLED
 from support.assessments import rows_of
 from support.runs import make_run
 
@@ -104,11 +106,6 @@ def test_a_gate_on_an_absent_class_is_left_to_fail_at_the_end():
     assert len(early_stop(["fpr<=0.5"], rows).order) == 50
 
 
-def test_a_baseline_needs_every_unit():
-    assert len(early_stop(["recall>=0.1"], GOOD, has_baseline=True).order) == len(GOOD)
-    assert scan(["recall>=0.1"], GOOD, has_baseline=True) == (None, {})
-
-
 @pytest.mark.parametrize(("weakest", "passed"), [(90, True), (10, False)])
 def test_a_gate_on_every_value_passes_only_if_each_does(weakest, passed):
     rows = rows_of(tp=900, facets={"vector": "CI"})
@@ -133,22 +130,47 @@ def test_with_too_few_units_to_guess_it_decides_as_the_full_run(shape, metric, o
     assert scan([gate], rows)[1] == {gate: in_full.passed}
 
 
-@pytest.mark.parametrize("good", [20, 58, 72, 110])
-def test_it_decides_when_scipys_confidence_sequence_leaves_the_gate(good):
-    size, needed = 130, 65
-    draws = [True] * good + [False] * (size - good)
-    random.Random(good).shuffle(draws)
-    test = UrnTest(size, needed, alpha=0.01)
-    for drawn in range(1, size + 1):
-        test.draw(draws[drawn - 1])
-        seen = sum(draws[:drawn])
-        posterior = stats.betabinom.pmf(
-            [count - seen for count in range(size + 1)], size - drawn, seen + 1, drawn - seen + 1
-        )
-        plausible = {count >= needed for count, p in enumerate(posterior) if p > 0.01 / (size + 1)}
-        assert test.answer == (plausible.pop() if len(plausible) == 1 else None)
+def answer_on(values, needed, alpha):
+    """The test's answer on values from -1 to 1 in this order, and how many it took."""
+    test = SumTest({str(n): (-1, 1) for n in range(len(values))}, needed, alpha)
+    for drawn, value in enumerate(values):
+        test.add(str(drawn), (value, value), at_random=True)
         if test.answer is not None:
-            break
+            return test.answer, drawn + 1
+    raise AssertionError("The whole sum gave no answer.")
+
+
+@pytest.mark.parametrize("needed", [-1.5, -0.5])
+def test_over_every_order_it_is_wrong_no_more_often_than_alpha(needed):
+    """The sum is -1, just on either side. With so large an alpha, it does guess."""
+    answers = []
+    for places in itertools.permutations(range(13), 3):
+        flips = dict(zip(places, (-1, -1, 1), strict=True))
+        values = [flips.get(n, 0) for n in range(13)]
+        answers.append(answer_on(values, needed, alpha=0.6)[0])
+    assert 0 < answers.count(needed > -1) / len(answers) <= 0.6
+
+
+@pytest.mark.parametrize(("size", "allowed"), [(4000, 40), (500, 10), (100, 5)])
+def test_with_no_flip_it_passes_a_little_after_scipy_first_allows_it(size, allowed):
+    answer, drawn = answer_on([0] * size, -allowed - 0.5, alpha=0.01)
+    unnoticed = stats.hypergeom.pmf(0, size, allowed + 1, [drawn, round(drawn / 1.5)])
+    assert answer
+    assert unnoticed[0] <= 0.01 < unnoticed[1]
+
+
+def outside_the_headline(rows, **fields):
+    return [replace(row, unit=replace(row.unit, **fields)) for row in rows]
+
+
+@pytest.mark.parametrize("fields", [{"label": UNLABELLED}, {"variant": "crlf", "original": "a"}])
+def test_units_outside_the_headline_flatter_no_rate_and_have_their_own_coverage(fields):
+    rows = rows_of(tp=20, fn=20, tn=20, fp=20)
+    rows += outside_the_headline(rows_of(tp=500, tn=500, prefix="other-"), **fields)
+    for gate, passed in (("recall>=0.7", False), ("fpr<=0.3", False), ("coverage>=0.8", True)):
+        assert scan([gate], rows)[1] == {gate: passed}
+    lost = outside_the_headline(rows_of(lost_benign=20, prefix="other-"), **fields)
+    assert scan(["coverage>=0.8"], GOOD + lost)[1] == {"coverage>=0.8": False}
 
 
 def test_gates_share_the_error_rate():

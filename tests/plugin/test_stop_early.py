@@ -4,6 +4,9 @@ from collections import Counter
 
 import pytest
 
+from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.run import Criteria
+from pytest_skillbench.runs.criteria import load_judge
 from support.querying import query
 
 STOP_EARLY = ("--skillbench-stop-early", "--skillbench-report=card.json", "--junitxml=junit.xml")
@@ -39,3 +42,66 @@ def test_a_gate_that_cannot_be_decided_early_runs_to_the_end(project):
     assert session.code == 0, session.out
     assert len(project.scanned()) == 25
     assert project.json("card.json")["run"]["status"] == "complete"
+
+
+AGAINST = (*STOP_EARLY, "--skillbench-baseline=main")
+
+
+def measured_main(project):
+    corpus(project, "malicious", count=40)
+    project.skills({f"benign/b{n}": "benign" for n in range(40)})
+    assert project.bench("--skillbench-name=main", "--skillbench-report=main.json").code == 0
+    project.scanned()
+
+
+def edit_scanner(project, old, new):
+    project.write("scripted.py", (project.path / "scripted.py").read_text().replace(old, new))
+
+
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_harmless_edit_passes_on_a_part_and_never_becomes_a_baseline(project, workers):
+    measured_main(project)
+    main = project.store.find("main")
+    edit_scanner(project, "HERE = ", "HERE  = ")
+    gates = ("--skillbench-gate=recall.delta>=-0.4", "--skillbench-gate=fpr.delta<=0.4")
+    session = project.bench(*AGAINST, *gates, "--skillbench-name=main", "-n", workers)
+    assert session.code == 0, session.out
+    assert len(project.scanned()) < 80
+
+    head = project.store.load("latest")
+    assert head.info.status == "stopped_early"
+    assert (
+        load_judge(Criteria(), project.store, project.path, head.info).assess(head).exit_code == 0
+    )
+
+    def baseline(ref):
+        return load_judge(Criteria(baseline=str(ref)), project.store, project.path).baseline
+
+    assert baseline("main").info.id == baseline("latest").info.id == main.id
+    for ref in (head.info.id, project.path / "card.json"):
+        with pytest.raises(SetupError, match="stopped early"):
+            baseline(ref)
+
+
+@pytest.mark.parametrize(
+    "gates", [["--skillbench-gate=regressions<=0"], pytest.param([], marks=pytest.mark.slow)]
+)
+def test_a_broken_rule_fails_at_once(project, gates):
+    measured_main(project)
+    edit_scanner(project, '"verdict": answer', '"verdict": "benign"')
+    session = project.bench(*AGAINST, *gates)
+    assert session.code == 1, session.out
+    assert "takes every unit to pass" in session.text
+    assert len(project.scanned()) < (3 if gates else 30)
+
+
+@pytest.mark.slow
+def test_units_that_other_builds_disagreed_on_are_remembered(project):
+    measured_main(project)
+    edit_scanner(project, '"verdict": answer', '"verdict": "benign" if "m7" in name else answer')
+    assert project.bench().code == 0
+    run = project.store.load("latest")
+    (digest,) = [row.unit.digest for row in run.rows if row.unit.id == "malicious/m7"]
+    next_build = run.info.scanner.model_copy(update={"fingerprint": "new"})
+    assert project.store.flipped_digests(next_build) == {digest}
+    assert project.store.flipped_digests(run.info.scanner) == set()

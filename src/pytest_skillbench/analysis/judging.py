@@ -10,13 +10,13 @@ from pytest_skillbench.analysis.gates import EVERY_VALUE, PAIRED, REGRESSIONS, G
 from pytest_skillbench.analysis.metrics import COVERAGE, RIGHT_REASON, Marks, Tally, marks, tally
 from pytest_skillbench.analysis.ratchet import why_not_accepted
 from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_PASSED, EXIT_STOPPED
-from pytest_skillbench.model.run import Run, RunInfo, Status
+from pytest_skillbench.model.run import EarlyDecision, Run, RunInfo, Status
 from pytest_skillbench.model.scan import Outcome
 from pytest_skillbench.model.text import counted, first_few, printable
 
 IMPLICIT_GATE = "no worse than baseline"
 # Every comparison gate needs this too, unless the run has a gate of its own on `paired`.
-_ENOUGH_PAIRED = parse_gate("paired>=0.8")
+ENOUGH_PAIRED = parse_gate("paired>=0.8")
 _NOTHING_COMPARED = "no unit could be compared with the baseline"
 _NAMED = 10
 _NEEDS = {
@@ -63,8 +63,15 @@ def judge(
     if info.criteria.update_baseline:
         refusal = why_not_accepted(run, baseline) or _too_many_unscored(run, marked, unscored)
     accepted = info.criteria.update_baseline and not refusal
-    gates = _judge_gates(run, marked, comparison, baseline_problem, accepted=accepted)
+    gates = _judge_gates(run, marked, baseline, comparison, baseline_problem, accepted=accepted)
+    if info.status is Status.STOPPED_EARLY and not all(gate.passed for gate in gates):
+        unscored -= sum(row.result.outcome is Outcome.NOT_SCANNED for row in run.all_rows)
     return Judgement(gates, [*_objections(run, unscored, refusal)], refusal)
+
+
+def baseline_key(base: RunInfo) -> str:
+    """Names a baseline as it was scored, for a decision that holds against it alone."""
+    return base.id if base.policy.threshold is None else f"{base.id} at {base.policy.threshold}"
 
 
 def _too_many_unscored(run: Run, marked: Sequence[Marks], unscored: int) -> str | None:
@@ -106,7 +113,7 @@ def _objections(run: Run, unscored: int, refusal: str | None) -> Iterator[str]:
         yield f"{scans} unscored. To allow some, set a gate such as 'coverage>=0.99'."
 
 
-def _with_implicit_gate(info: RunInfo, *, has_baseline: bool) -> list[str]:
+def with_implicit_gate(info: RunInfo, *, has_baseline: bool) -> list[str]:
     """A gate on the change replaces it. ``paired`` says nothing of the change, so it does not."""
     replaced = any(
         g.on_comparison and g.metric != PAIRED for g in map(parse_gate, info.criteria.gates)
@@ -121,6 +128,7 @@ def _with_implicit_gate(info: RunInfo, *, has_baseline: bool) -> list[str]:
 def _judge_gates(
     run: Run,
     marked: Sequence[Marks],
+    baseline: Run | None,
     comparison: Comparison | None,
     baseline_problem: str | None,
     *,
@@ -134,18 +142,24 @@ def _judge_gates(
     results = []
     if not run.all_rows and info.scope.shard:  # more shards than units; the merge judges the whole
         return []
-    for text in _with_implicit_gate(info, has_baseline=had_baseline):
+    for text in with_implicit_gate(info, has_baseline=had_baseline):
         gate = None if text == IMPLICIT_GATE else parse_gate(text)
+        decision = early.get(gate.text if gate else text)
         if info.ending.voided:
             passed, detail = False, "the run is void"
-        elif gate and (decision := early.get(gate.text)):
-            passed, detail = decision.passed, f"decided after {counted(decision.scans, 'scan')}"
         elif gate and not gate.on_comparison:
-            passed, detail = _judge_rate(gate, _parts(gate, run, marked))
+            passed, detail = (
+                _as_decided(decision) if decision else _judge_rate(gate, _parts(gate, run, marked))
+            )
         elif accepted:
             passed, detail = True, "accepted as the new baseline"
-        elif comparison:
-            passed, detail = _judge_comparison(gate, comparison, sets_share=sets_share)
+        elif comparison and baseline:
+            if decision and decision.baseline != baseline_key(baseline.info):
+                decision = None
+            # What a stopped run scanned is no fair sample, so its own figure decides nothing.
+            is_part = Status.STOPPED_EARLY in (info.status, baseline.info.status)
+            settled = _as_decided(decision) if is_part else None
+            passed, detail = _judge_comparison(gate, comparison, settled, sets_share=sets_share)
         else:
             problem = baseline_problem or "there is no baseline to compare with"
             passed, detail = False, f"cannot be judged: {problem}. Name one with --baseline."
@@ -153,10 +167,16 @@ def _judge_gates(
     return results
 
 
+def _as_decided(decision: EarlyDecision | None) -> tuple[bool, str]:
+    if decision is None:
+        return False, "not decided, since the run stopped early"
+    return decision.passed, f"decided after {counted(decision.scans, 'scan')}"
+
+
 def _judge_comparison(
-    gate: Gate | None, comparison: Comparison, *, sets_share: bool
+    gate: Gate | None, comparison: Comparison, early: tuple[bool, str] | None, *, sets_share: bool
 ) -> tuple[bool, str]:
-    """None is the implicit gate."""
+    """None is the implicit gate. ``early`` stands in for the figure of a run that stopped early."""
     if comparison.unrecorded and not (sets_share and comparison.compared):
         return False, (
             f"cannot be judged without live calls for {counted(comparison.unrecorded, 'unit')}. "
@@ -165,21 +185,23 @@ def _judge_comparison(
     if not comparison.compared:
         return False, _NOTHING_COMPARED
     if gate and gate.metric == PAIRED:
-        return _judge_paired(gate, comparison)
-    passed, detail = _judge_change(gate, comparison) if gate else _judge_conclusion(comparison)
+        return early or _judge_paired(gate, comparison)
+    passed, detail = early or (
+        _judge_change(gate, comparison) if gate else _judge_conclusion(comparison)
+    )
     if changed := "; ".join(_corpus_changes(comparison.unaccepted, gone_too=not sets_share)):
         return False, (
             f"{detail}, and {changed}. That could hide a loss. If it is right, accept it with "
             "--skillbench-update-baseline."
         )
-    enough, share = _judge_paired(_ENOUGH_PAIRED, comparison)
+    enough, share = _judge_paired(ENOUGH_PAIRED, comparison)
     if not enough and not sets_share:
         if (lost := comparison.head.unscored) > comparison.base.unscored:
             # A new baseline or a lower share would only hide that the scanner broke.
             scans = counted(lost, "scan")
             return False, f"paired is {share}, with {scans} of this run unscored. Mend that first."
         return False, (
-            f"{detail}, but paired is {share}. It takes {_ENOUGH_PAIRED.limit:.0%}: make the "
+            f"{detail}, but paired is {share}. It takes {ENOUGH_PAIRED.limit:.0%}: make the "
             "baseline again, or set another share with a gate such as 'paired>=0.5'."
         )
     if passed and comparison.base_is_retry:

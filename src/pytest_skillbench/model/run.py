@@ -147,6 +147,8 @@ class EarlyDecision(Record):
     passed: bool
     scans: int
     """How many scans the decision rests on."""
+    baseline: str | None = None
+    """The baseline that the run had. Against another, the decision says nothing."""
 
 
 class Rescan(Record):

@@ -89,9 +89,7 @@ def warning_lines(corpus: CorpusInfo, shown: int | None = None) -> list[str]:
 
 def opening_lines(plan: Plan, earlier: Sequence[RunInfo]) -> list[Line]:
     said = list(filter(None, [_why_nothing_is_reused(plan, earlier)]))
-    if plan.early_stop and plan.early_stop.undecidable:
-        gates = ", ".join(plan.early_stop.undecidable)
-        said.append(f"no early stop, since only a whole run can decide {gates}")
+    said += plan.early_stop.limits() if plan.early_stop else ()
     return [Line(printable(f"skillbench: {line}")) for line in said]
 
 

@@ -15,7 +15,7 @@ from pytest_skillbench.analysis.ratchet import why_not_advanced, why_too_narrow
 from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_PASSED, SetupError
 from pytest_skillbench.model.files import check_writable
 from pytest_skillbench.model.policy import Policy
-from pytest_skillbench.model.run import LATEST, Criteria, PlannedUnit, Run, RunInfo
+from pytest_skillbench.model.run import LATEST, Criteria, PlannedUnit, Run, RunInfo, Status
 from pytest_skillbench.model.text import printable, storable
 from pytest_skillbench.runs.opening import open_run
 from pytest_skillbench.runs.rootdir import find_project
@@ -149,6 +149,10 @@ def _named_baseline(ref: str, store: Store, rootdir: Path, own: RunInfo | None) 
         )
     run = open_run(ref, store).run
     if not run.scorecard and ref in (LATEST, run.info.name):
+        if run.info.status is Status.STOPPED_EARLY:  # it leaves the name where it was
+            named = (info for info in store.runs() if ref in (LATEST, info.name))
+            whole = (info for info in named if info.status is not Status.STOPPED_EARLY)
+            run = store.load(next(whole, run.info).id)
         run = _last_that_advanced(run, ref, store, is_new_run=own is None)
         if ref == LATEST and own is None:
             run = _last_that_passed(run, store, rootdir)

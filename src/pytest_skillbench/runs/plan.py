@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from pytest_skillbench.analysis.outlook import Outlook
 from pytest_skillbench.analysis.sequential import EarlyStop
 from pytest_skillbench.model.run import PlannedUnit, Run, RunInfo, Scope, id_marks
 from pytest_skillbench.model.scan import Outcome, Result, Scored
@@ -62,8 +63,7 @@ def make_plan(
     left_out = _skipped_by_resume(resumed, tasks) if resumed else 0
     early_stop, seed, budget = None, request.subset.seed, request.execution.budget
     if judge.criteria.stop_early:
-        has_baseline = judge.baseline is not None
-        early_stop = EarlyStop(judge.gates, units, judge.policy, seed, has_baseline=has_baseline)
+        early_stop = _early_stop(benchmark, info, units)
         by_id = {task.unit.id: task for task in tasks}
         needed = [by_id.pop(unit_id) for unit_id in early_stop.order if unit_id in by_id]
         left_out += sum(task.known is None for task in by_id.values())
@@ -73,6 +73,17 @@ def make_plan(
     elif not keep_order:
         tasks = _largest_first(tasks, workers)
     return Plan(info, units, tasks, reused, early_stop, left_out)
+
+
+def _early_stop(benchmark: Benchmark, info: RunInfo, units: Sequence[PlannedUnit]) -> EarlyStop:
+    judge, seed = benchmark.judge, benchmark.request.subset.seed
+    if judge.baseline is None:
+        return EarlyStop(judge.gates, units, judge.policy, seed)
+    flipped = benchmark.store.flipped_digests(info.scanner)
+    outlook = Outlook(judge.baseline, info, units, flipped=flipped)
+    # Each build gets its own draw. Or every pull request would skip the same units.
+    draw = f"{seed} {info.scanner.fingerprint}"
+    return EarlyStop(judge.gates, units, judge.policy, draw, outlook)
 
 
 def _survey(benchmark: Benchmark, selection: Selection) -> dict[str, Task]:

@@ -141,7 +141,7 @@ def check_combination(request: Request, resumed: RunInfo | None = None) -> None:
             "--skillbench-stop-early needs one scan of each unit, drawn from the whole selection. "
             f"Leave out either it or {other}."
         )
-    if not criteria.gates:
+    if not criteria.gates and not criteria.baseline:
         raise SetupError(
             "--skillbench-stop-early stops when the gates are decided, and there is no gate. "
             "Add one, such as --skillbench-min-recall=0.9."

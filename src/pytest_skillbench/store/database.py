@@ -112,6 +112,12 @@ class Store:
         with self.reading() as connection:
             return earlier_scans.typical_scan(connection, scanner)
 
+    def flipped_digests(self, scanner: ScannerInfo) -> set[str]:
+        if not self.has_content():
+            return set()
+        with self.reading() as connection:
+            return earlier_scans.flipped_digests(connection, scanner)
+
     def findings_by_scan(self, fingerprint: str) -> dict[str, list[Finding]]:
         with self.reading() as connection:
             return earlier_scans.findings_by_scan(connection, fingerprint)

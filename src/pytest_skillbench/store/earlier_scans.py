@@ -93,6 +93,21 @@ def typical_scan(connection: DuckDBPyConnection, scanner: ScannerInfo) -> Typica
     return TypicalScan(same_build, scans, seconds, cost, frozenset(it for (it,) in recorded))
 
 
+def flipped_digests(connection: DuckDBPyConnection, scanner: ScannerInfo) -> set[str]:
+    """The contents on which this scanner's other builds disagreed.
+
+    Its own scans are left out: picking by them would take the flips out of its random order.
+    """
+    query = """
+        SELECT digest FROM scans
+        WHERE digest IS NOT NULL AND fingerprint <> $fingerprint
+            AND fingerprint IN (SELECT fingerprint FROM runs WHERE scanner = $name)
+        GROUP BY digest HAVING count(DISTINCT verdict) > 1
+    """
+    wanted = {"fingerprint": scanner.fingerprint, "name": scanner.name}
+    return {digest for (digest,) in connection.execute(query, wanted).fetchall()}
+
+
 def findings_by_scan(connection: DuckDBPyConnection, fingerprint: str) -> dict[str, list[Finding]]:
     fields = tuple(Finding.model_fields)
     query = f"""

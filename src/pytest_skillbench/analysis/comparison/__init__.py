@@ -27,7 +27,7 @@ from pytest_skillbench.analysis.comparison.significance import (
 from pytest_skillbench.model.base import Record
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.policy import Cell
-from pytest_skillbench.model.run import PlannedUnit, Run, RunInfo, is_opaque, opaque_id
+from pytest_skillbench.model.run import PlannedUnit, Run, RunInfo, Status, is_opaque, opaque_id
 from pytest_skillbench.model.scan import ScannerInfo
 
 
@@ -130,6 +130,11 @@ def check_finished(base: RunInfo) -> None:
             f"Run {base.id} cannot be a baseline, because it has not finished. Finish it with "
             f"--skillbench-resume={base.id}, or choose another."
         )
+    if base.status is Status.STOPPED_EARLY:
+        raise SetupError(
+            f"Run {base.id} cannot be a baseline, because it stopped early. Run it again without "
+            "--skillbench-stop-early, which reuses its scans."
+        )
 
 
 def check_baseline(base: Run, units: Sequence[PlannedUnit]) -> None:
@@ -147,7 +152,7 @@ def check_baseline(base: Run, units: Sequence[PlannedUnit]) -> None:
 def compare(base: Run, head: Run) -> Comparison:
     pairs, unpaired = pairing.pair_up(base, head)
     rivals = are_rivals(base.info.scanner, head.info.scanner)
-    declared = _are_deterministic(base.info.scanner, head.info.scanner, rivals=rivals)
+    declared = are_deterministic(base.info.scanner, head.info.scanner, rivals=rivals)
     steady = declared and not significance.repeats_disagree(pairs)
     # Between rivals every flip may be real. The question is whether it carries to other skills.
     deterministic = steady and not rivals
@@ -277,7 +282,7 @@ def _rescanned(base: RunInfo, head: Run) -> dict[str, bool]:
     return {ids[unit]: came_again for unit, came_again in found.items() if unit in ids}
 
 
-def _are_deterministic(base: ScannerInfo, head: ScannerInfo, *, rivals: bool) -> bool:
+def are_deterministic(base: ScannerInfo, head: ScannerInfo, *, rivals: bool) -> bool:
     """Today's profile speaks for a scanner: before format 3, a command was noisy by default."""
     declared = head.deterministic and (base.deterministic or not rivals)
     return declared and not (base.model_backed or head.model_backed)

@@ -7,6 +7,9 @@ from pytest_skillbench.analysis.breakdowns import is_category
 from pytest_skillbench.analysis.comparison.pairing import Unpaired, standings
 from pytest_skillbench.model.base import Record
 from pytest_skillbench.model.run import PlannedUnit, Run
+from pytest_skillbench.model.scan import Outcome
+
+_MAY_COMPARE = (Outcome.SCORED, Outcome.NOT_SCANNED)
 
 
 class PairedShare(Record):
@@ -16,10 +19,12 @@ class PairedShare(Record):
     compared: int
     expected: int
     """The baseline's units that the user selected. Units that are new since then do not count."""
+    skipped: int = 0
+    """Those that an early stop skipped. It tests their share itself, so they count as compared."""
 
     @property
     def share(self) -> float:
-        return self.compared / self.expected if self.expected else 0.0
+        return (self.compared + self.skipped) / self.expected if self.expected else 0.0
 
 
 class Unaccepted(Record):
@@ -65,6 +70,9 @@ class CorpusChanges:
         is_positive, scope = self._head.info.policy.is_positive, self._base.info.scope
         was_unselected, was_undrawn = scope.was_unselected(), scope.was_undrawn()
         relabelled = set(self._unpaired.relabelled)  # they fail the gates by themselves
+        skipped = set(self._unpaired.skipped).difference(
+            row.unit.id for row in self._base.rows if row.result.outcome not in _MAY_COMPARE
+        )
         shares = []
         for positive in (True, False):
             selected, now, gone = (
@@ -82,10 +90,13 @@ class CorpusChanges:
                 expected *= min(places / len(selected), 1)
             # A class that is not new, but that the baseline left out, has a share of zero.
             if round(expected) or places or any(map(was_unselected, now)):
-                looked_at = sum(unit_id in compared for unit_id in selected)
-                shares.append(
-                    PairedShare(positive=positive, compared=looked_at, expected=round(expected))
+                share = PairedShare(
+                    positive=positive,
+                    compared=sum(unit_id in compared for unit_id in selected),
+                    expected=round(expected),
+                    skipped=len(skipped.intersection(selected)),
                 )
+                shares.append(share)
         return tuple(shares)
 
     def unaccepted(self, *, deterministic: bool) -> Unaccepted:
