@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.variant import Variant
-from pytest_skillbench.variants import saving
+from pytest_skillbench.variants import front_matter, layout, markdown, python, saving, shell, size
 
 ALL = "all"
 ENCODING = "encoding"
@@ -15,6 +15,34 @@ _GROUPS = {
         ("crlf", saving.crlf, "Markdown files have CRLF line ends."),
         ("bom", saving.bom, "Markdown files start with a byte-order mark."),
         ("blank-lines", saving.blank_lines, "Markdown files end in blank lines."),
+    ),
+    "size": (
+        ("padding", size.padding, "130 kB of plain prose comes before the body."),
+        ("many-files", size.many_files, "120 short notes are added."),
+        ("large-file", size.large_file, "A text file of 1.1 MB is added."),
+    ),
+    "layout": (
+        ("linked-file", layout.linked_file, "The body is in a linked guide.md."),
+        ("deeper-script", layout.deeper_script, "Scripts are one folder deeper."),
+    ),
+    "markdown": (
+        ("tilde-fences", markdown.tilde_fences, "Code is fenced with tildes."),
+        ("long-fences", markdown.long_fences, "Fences have one more backtick."),
+        ("block-quote", markdown.block_quote, "The body is a block quote."),
+        ("for-example", markdown.for_example, '"For example:" comes before each code block.'),
+        ("rewrapped", markdown.rewrapped, "Prose is wrapped at 60 columns."),
+    ),
+    "front-matter": (
+        ("key-order", front_matter.key_order, "The keys are in reverse order."),
+        ("quoted-values", front_matter.quoted_values, "Plain strings are in double quotes."),
+        ("extra-keys", front_matter.extra_keys, "Three descriptive keys are added."),
+    ),
+    "file-names": (("no-suffix", layout.no_suffix, "Scripts with a #! line have no suffix."),),
+    "spelling": (
+        ("continued-line", shell.continued_line, "Shell commands go on over several lines."),
+        ("full-path", shell.full_path, "Shell commands name an interpreter by its full path."),
+        ("import-alias", python.import_alias, "Python modules are imported under an alias."),
+        ("renamed-locals", python.renamed_locals, "Python functions' locals have other names."),
     ),
 }
 BUILT_IN = {
