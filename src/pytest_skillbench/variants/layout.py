@@ -23,7 +23,7 @@ _SKILL_ROOT = re.compile(
 # These go by the suffix, or give the file a second place.
 _HANDLES_THE_FILE = re.compile(rb"\b(?:uv|pytest|pipx|cp|mv|ln|curl|wget)\b")
 # A script's own comments, and a docstring at its top, refer to nothing.
-_COMMENTS = re.compile(rb'(?m)^[ \t]*(?:#|//).*|\A(?:#.*\n|\n)*+"""(?s:.*?)"""')
+_COMMENTS = re.compile(rb'(?m)\A(?:#.*\n|\r?\n)*+"""(?s:.*?)"""|^[ \t]*(?:#|//).*')
 
 
 def linked_file(files: Files) -> Edits:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from pytest_skillbench.model.variant import Edits, Files, NotApplicableError
@@ -59,7 +60,7 @@ def for_example(files: Files) -> Edits:
 def rewrapped(files: Files) -> Edits:
     page = read_page_with_body(files)
     lines, tokens = page.body.split("\n"), blocks(page.body)
-    for opening, token in zip(tokens, tokens[1:], strict=False):
+    for opening, token in pairwise(tokens):
         if opening.type == "paragraph_open" and token.map and _is_prose(token.content):
             for at in range(*token.map):
                 lines[at] = _wrapped(lines[at])

@@ -76,6 +76,9 @@ def _new_locals(nodes: Sequence[ast.AST], taken: set[str]) -> Renames:
             continue
         # Parameters keep their names, since callers may use them.
         fixed = _declared([*ast.walk(function.args), *inside])
+        texts = (it.value for it in inside if isinstance(it, ast.Constant))
+        # A query of pandas reaches a local as "@name".
+        fixed.update(re.findall(r"@(\w+)", " ".join(it for it in texts if isinstance(it, str))))
         names = (it for it in _own_scope(function.body) if isinstance(it, ast.Name))
         own = {it.id for it in names if isinstance(it.ctx, ast.Store) and it.id[0] != "_"}
         renames |= _uses(inside, {name: next(unused) for name in sorted(own - fixed)})
