@@ -52,6 +52,12 @@ class Collection:
             self._module.name = MODULE_ID
         return self._module
 
+    def collect(self, session: pytest.Session, tasks: Sequence[Task]) -> list[pytest.Item]:
+        """Makes further items, after pytest's own collection."""
+        self._tasks = tasks
+        collected = self.module(session).collect() if tasks else ()
+        return [item for item in collected if isinstance(item, pytest.Item)]
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(
         self, collector: pytest.Collector
@@ -87,9 +93,10 @@ class Collection:
                 item.name = name
 
     def real_node_id(self, item: pytest.Item) -> str:
-        """The item's node id, without the stand-in for a held-out unit's id."""
-        if (task := task_of(item)) and is_held_out(task.unit.facets):
-            return f"{WHOLE_TEST}[{self._names[task.run].of(task.unit.id, task.repeat)}]"
+        """The item's node id, without a held-out unit's stand-in. A variant has its original's."""
+        if (task := task_of(item)) and (task.unit.original or is_held_out(task.unit.facets)):
+            unit_id = task.unit.original or task.unit.id
+            return f"{WHOLE_TEST}[{self._names[task.run].of(unit_id, task.repeat)}]"
         return item.nodeid
 
 

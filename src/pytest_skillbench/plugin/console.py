@@ -119,6 +119,9 @@ def progress_line(so_far: ProgressSoFar) -> Line:
 def dry_run_lines(plan: Plan, forecast: Forecast, width: int) -> list[Line]:
     info, typical = plan.info, forecast.typical
     labels = count_labels(forecast.labels.elements())
+    originals = forecast.labels.total()
+    varied = len(plan.units) - originals
+    unvaried = len(info.experiment.variants) * sum(it.in_headline for it in plan.units) - varied
     scans = f"{forecast.to_scan:,} to make, {forecast.reused:,} reused"
     if forecast.rejected:
         scans += f", {forecast.rejected:,} rejected"
@@ -136,7 +139,8 @@ def dry_run_lines(plan: Plan, forecast: Forecast, width: int) -> list[Line]:
     if not forecast.to_scan:
         time = cost = "none"
     rows = {
-        "Units": f"{len(plan.units):,} of {info.scope.corpus_units:,} ({by_label(labels)})",
+        "Units": f"{originals:,} of {info.scope.corpus_units:,} ({by_label(labels)})",
+        "Variants": f"{varied:,} apply, and {unvaried:,} do not" if varied or unvaried else "",
         "Scans": scans,
         "Sent to": _destination(info.scanner),
         "Time": time,

@@ -37,6 +37,7 @@ from pytest_skillbench.reports.scorecard import scorecard
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.forecast import forecast
 from pytest_skillbench.runs.lifecycle import RunEnd, RunLifecycle, RunSequence
+from pytest_skillbench.runs.plan import listed_tasks
 from pytest_skillbench.runs.request import Request
 from pytest_skillbench.scanners.stopping import INTERRUPTED, on_stop_signal
 from pytest_skillbench.staging.copy import sweep_abandoned
@@ -225,8 +226,14 @@ class Controller:
                 deadline=longest_deadline(deadlines or [default]),
                 keep_order=any(config.getoption(name, False) for name in _ORDERING_OPTIONS),
             )
+            variants = self._selector.variant_items(self._session, run.position, run.plan.tasks)
+            items, keys = items | variants, [*keys, *variants]
             self._planned.append(RunItems(run, names, {key: items[key].nodeid for key in keys}))
             keys = [task.key for task in run.plan.tasks]
+        elif run.benchmark.variants:
+            tasks = listed_tasks(run.benchmark, selection, run.position)
+            items |= self._selector.variant_items(self._session, run.position, tasks)
+            keys = [task.key for task in tasks]
         return [items[key] for key in keys]
 
     def _start_for_workers(self) -> list[RunItems]:

@@ -16,6 +16,7 @@ from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.text import counted
 from pytest_skillbench.model.unit import HOLDOUT, Label, Unit, is_held_out
 from pytest_skillbench.plugin.collection import (
+    MODULE_ID,
     WHOLE_TEST,
     Collection,
     ItemNames,
@@ -27,6 +28,7 @@ from pytest_skillbench.plugin.settings import usage_errors
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.scanning import Task, TaskKey
 from pytest_skillbench.runs.scope import Candidates, Selection, candidates, select
+from pytest_skillbench.runs.varying import SEPARATOR
 
 _MAX_SUGGESTION_IDS = 2000
 # A word of pytest's -k grammar.
@@ -110,6 +112,19 @@ class UnitSelector:
         pairs = ((task_of(item), item) for item in self._collection.items)
         return {task.key: item for task, item in pairs if task and task.run == run}
 
+    def variant_items(
+        self, session: pytest.Session, run: int, tasks: Iterable[Task]
+    ) -> dict[TaskKey, pytest.Item]:
+        """An item for each variant among the tasks, with its original's marks."""
+        variants, originals = [it for it in tasks if it.unit.variant], self.items_by_key(run)
+        items = self._collection.collect(session, variants)
+        for task, item in zip(variants, items, strict=True):
+            item.own_markers[:] = originals[str(task.unit.original), task.repeat].own_markers
+        if items and self._config.getoption("dist", "no") == "no":  # workers count their own
+            report = pytest.CollectReport(MODULE_ID, "passed", None, [*items])
+            self._config.hook.pytest_collectreport(report=report)
+        return {task.key: item for task, item in zip(variants, items, strict=True)}
+
     def release_items(self) -> None:
         self._collection.items, self._left_out_by = [], {}
 
@@ -118,7 +133,12 @@ class UnitSelector:
             return items
         shown = {item.nodeid: item for item in items}
         by_id = shown | {self._collection.real_node_id(item): item for item in items}
+        endings = {SEPARATOR + it.name for each in self._benchmarks for it in each.variants}
         for node_id in self._node_ids:
+            # A variant's id chooses its original, which its variants follow.
+            for original in (node_id.replace(ending, "") for ending in endings):
+                if original in by_id:
+                    by_id.setdefault(node_id, by_id[original])
             if node_id not in by_id:
                 advice = suggestion(node_id, shown) if len(shown) <= _MAX_SUGGESTION_IDS else ""
                 raise SetupError(

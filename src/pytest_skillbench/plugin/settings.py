@@ -60,6 +60,7 @@ def read_request(config: pytest.Config) -> request.Request:
     session = {
         "corpus": corpus,
         "deadline": deadline,
+        "own_variants": lambda: config.hook.pytest_skillbench_variants(config=config),
         "command": command(typed_arguments(config)),
         "warnings": tuple(map(printable, _override_warnings(config))),
     }

@@ -20,6 +20,7 @@ from pytest_skillbench.runs.request import Request, as_resumed, check_combinatio
 from pytest_skillbench.scanners.registry import ScannerMissingError, load_scanner
 from pytest_skillbench.scanners.scanner import Scanner
 from pytest_skillbench.store.database import Store
+from pytest_skillbench.variants.registry import choose_variants
 
 DEFAULT_SCANNER = "skillspector"
 _DEMO_FALLBACKS = ("cisco", "baseline")
@@ -46,6 +47,7 @@ class Benchmark:
         self.request = replace(request, criteria=self.judge.criteria)
         setup, fetch = request.setup, request.execution.fetch
         assert setup.corpus is not None
+        self.variants = choose_variants(setup.variants, request.own_variants())
         corpus = load_corpus(setup.corpus, request.rootdir, setup.kinds, fetch=fetch)
         warnings = (*request.warnings, *corpus.info.warnings)
         self.corpus = replace(corpus, info=corpus.info.model_copy(update={"warnings": warnings}))

@@ -68,7 +68,11 @@ def _recall_gate(text: str) -> tuple[str]:
 
 
 def _kinds(text: str) -> tuple[str, ...]:
-    return tuple(re.findall(r"""[^,\s'"]+""", text.lower())) or ("skill",)
+    return _names(text) or ("skill",)
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"""[^,\s'"]+""", text.lower()))
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -245,6 +249,15 @@ _TABLE = (
         _number(int, f"from 1 to {MAX_REPEATS}", lambda n: 1 <= n <= MAX_REPEATS),
         "repeats",
         ini=True,
+    ),
+    Option(
+        "variants",
+        "all|NAME,...",
+        "Also scan each unit after these harmless changes, such as crlf.",
+        _names,
+        ini=True,
+        repeatable=True,
+        may_be_empty=True,
     ),
     Option(
         "baseline",

@@ -13,6 +13,7 @@ from pytest_skillbench.runs.record import corpus_digest, new_run
 from pytest_skillbench.runs.scanning import Task, TaskKey
 from pytest_skillbench.runs.scope import Selection, shuffle_key
 from pytest_skillbench.runs.survey import EarlierScans, survey
+from pytest_skillbench.runs.varying import beside_originals, variant_tasks
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,10 @@ def make_plan(
     judge.check([*planned.values()], own_too=True)
     chosen = [whole[unit.id] for unit in selection.units]
     units = [*planned.values()] if resumed else [planned[unit.id] for unit in selection.units]
+    originals = [whole[unit.id] for unit in units]
+    variants = variant_tasks(benchmark.corpus, originals, benchmark.variants, request.setup.blind)
+    units += [task.planned for task in variants]
+    chosen = beside_originals(chosen, variants)
     info = _record(benchmark, selection, whole, units, workers=workers, deadline=deadline)
     if resumed:
         joining.check_unchanged(resumed, info, units)
@@ -84,6 +89,18 @@ def _early_stop(benchmark: Benchmark, info: RunInfo, units: Sequence[PlannedUnit
     # Each build gets its own draw. Or every pull request would skip the same units.
     draw = f"{seed} {info.scanner.fingerprint}"
     return EarlyStop(judge.gates, units, judge.policy, draw, outlook)
+
+
+def listed_tasks(benchmark: Benchmark, selection: Selection, position: int) -> list[Task]:
+    """The selection's scans with those of its variants, for a listing, which has no scanner."""
+    corpus, setup = benchmark.corpus, benchmark.request.setup
+    originals = survey(corpus, selection.units, setup.blind)
+    variants = variant_tasks(corpus, originals, benchmark.variants, setup.blind)
+    return [
+        replace(task, repeat=repeat, run=position)
+        for task in beside_originals(originals, variants)
+        for repeat in range(1, setup.repeats + 1)
+    ]
 
 
 def _survey(benchmark: Benchmark, selection: Selection) -> dict[str, Task]:
@@ -134,6 +151,7 @@ def _record(
         blind=request.setup.blind,
         deadline=deadline,
         repeats=request.setup.repeats,
+        variants=tuple(variant.name for variant in benchmark.variants),
         workers=workers,
         command=request.command,
     )

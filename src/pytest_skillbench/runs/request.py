@@ -1,6 +1,6 @@
 """What the user asked of one run, made from the settings, and what a resume makes of that."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ class Setup:
     blind: bool = True
     repeats: int = 1
     sandbox: bool = False
+    variants: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ class Request:
     command: str = ""
     warnings: tuple[str, ...] = ()
     """About the command line."""
+    own_variants: Callable[[], Iterable[object]] = tuple
+    """Calls the hook through which a project adds variants."""
     typed: Mapping[str, Any] = field(default_factory=dict)
     """The settings that came from the command line. A resume keeps only these."""
 
@@ -109,6 +112,7 @@ def as_resumed(request: Request, run: RunInfo, corpus: str) -> Request:
         experiment.blind,
         experiment.repeats,
         scanner.sandboxed,
+        experiment.variants,
     )
     reuse = {"fresh": run.provenance.fresh} | typed
     longest = longest_deadline([run.provenance.deadline, request.deadline])
@@ -135,11 +139,11 @@ def check_combination(request: Request, resumed: RunInfo | None = None) -> None:
             "only a part. Leave out one of them."
         )
     shard = resumed.scope.shard if resumed else request.subset.shard
-    if shard or request.setup.repeats > 1:
-        other = "--skillbench-shard" if shard else "--skillbench-repeat"
+    if shard or request.setup.repeats > 1 or request.setup.variants:
+        other = "shard" if shard else "variants" if request.setup.variants else "repeat"
         raise SetupError(
             "--skillbench-stop-early needs one scan of each unit, drawn from the whole selection. "
-            f"Leave out either it or {other}."
+            f"Leave out either it or --skillbench-{other}."
         )
     if not criteria.gates and not criteria.baseline:
         raise SetupError(

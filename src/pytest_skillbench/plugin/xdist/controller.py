@@ -25,6 +25,7 @@ from pytest_skillbench.plugin.xdist import remote
 from pytest_skillbench.plugin.xdist.remote import RecordingServer
 from pytest_skillbench.plugin.xdist.worker import INPUT_KEY, PACKED_KEY, SpooledFiles, StopStates
 from pytest_skillbench.runs.scanning import Task
+from pytest_skillbench.runs.varying import without_change
 from pytest_skillbench.scanners.stopping import CancelledError, Stop
 from pytest_skillbench.staging.copy import workspace
 
@@ -209,14 +210,15 @@ def _without_content(task: Task) -> Task:
 def _spooled(assignment: Assignment, path: Path) -> Assignment:
     """Keeps the text of table-borne units in one file, so that no worker holds all of it."""
     light = []
+    spooled: dict[str, dict[str, int]] = {}
     try:
         with path.open("wb") as spool:
-            for task in assignment.tasks:
+            for task in map(without_change, assignment.tasks):
                 if task.known is None and isinstance(content := task.unit.content, Inline):
-                    offsets = {}
-                    for name, text in content.files.items():
+                    offsets = spooled.setdefault(task.unit.original or task.unit.id, {})
+                    for name in (it for it in content.files if it not in offsets):
                         offsets[name] = spool.tell()
-                        pickle.dump(text, spool)
+                        pickle.dump(content.files[name], spool)
                     unit = replace(task.unit, content=Inline(SpooledFiles(path, offsets)))
                     task = replace(task, unit=unit)
                 light.append(task)

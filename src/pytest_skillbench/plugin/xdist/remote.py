@@ -95,7 +95,8 @@ def _own_corpus(origin: Origin, rootdir: Path) -> Corpus:
 def _own_tasks(assignment: Assignment, corpus: Corpus) -> tuple[Task, ...]:
     from pytest_skillbench.runs.survey import digests
 
-    wanted = {task.unit.id: task.digest for task in assignment.tasks if task.known is None}
+    needed = {it.unit.original or it.unit.id for it in assignment.tasks if it.known is None}
+    wanted = {task.unit.id: task.digest for task in assignment.tasks if task.unit.id in needed}
     own = {unit.id: unit for unit in corpus.units if unit.id in wanted}
     hide = {task.unit.id: task.unit.hide for task in assignment.tasks}
     as_planned = (replace(unit, hide=hide[unit.id]) for unit in own.values())
@@ -106,10 +107,9 @@ def _own_tasks(assignment: Assignment, corpus: Corpus) -> tuple[Task, ...]:
             f"{counted(len(differing), 'unit')}, such as {differing[0]}. Copy the corpus again."
         )
     return tuple(
-        task
-        if task.known
-        else replace(task, unit=replace(task.unit, content=own[task.unit.id].content))
+        task if task.known else replace(task, unit=replace(unit, content=own[source].content))
         for task in assignment.tasks
+        for unit, source in [(task.unit, task.unit.original or task.unit.id)]
     )
 
 

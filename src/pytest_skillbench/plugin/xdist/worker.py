@@ -15,7 +15,9 @@ from pytest_skillbench.plugin.items import Assignment, ItemRunner
 from pytest_skillbench.plugin.settings import usage_errors
 from pytest_skillbench.plugin.xdist import remote
 from pytest_skillbench.plugin.xdist.remote import RemoteRecordings
+from pytest_skillbench.runs.varying import with_change
 from pytest_skillbench.scanners.stopping import Stop, on_stop_signal
+from pytest_skillbench.variants.registry import choose_variants
 
 INPUT_KEY = "skillbench"
 PACKED_KEY = "skillbench_packed"
@@ -66,6 +68,7 @@ class XdistWorker:
                 own = remote.localised(assignments[run], origin, config, name)
                 job = replace(own.job, courier=RemoteRecordings(given["couriers"][run]))
                 assignments[run] = replace(own, job=job)
+            assignments = {run: _with_variants(it, config) for run, it in assignments.items()}
         stops = {run: self._stop.child() for run in assignments}
 
         def notify(text: str) -> None:
@@ -102,6 +105,15 @@ class XdistWorker:
 
     def pytest_unconfigure(self) -> None:
         self._resources.close()
+
+
+def _with_variants(assignment: Assignment, config: pytest.Config) -> Assignment:
+    names = [*filter(None, {task.unit.variant for task in assignment.tasks})]
+    if not names:
+        return assignment
+    chosen = choose_variants(names, config.hook.pytest_skillbench_variants(config=config))
+    by_name = {variant.name: variant for variant in chosen}
+    return replace(assignment, tasks=tuple(with_change(it, by_name) for it in assignment.tasks))
 
 
 class _ReportPacker:
