@@ -3,7 +3,7 @@
 import pytest
 
 from support.cli import skillbench
-from support.variants import CRLF, OWN_VARIANT, brittle_project
+from support.variants import CRLF, OWN_VARIANT, brittle_project, write_scanner
 
 VARIANTS = ["benign/c~crlf", "malicious/a~crlf", "malicious/b~crlf"]
 
@@ -71,7 +71,7 @@ def test_a_resume_scans_the_failed_variants_without_being_told_of_them(project):
         "variants"
     )
     resumed = project.pytest("--skillbench-resume=latest")
-    assert (resumed.code, len(project.scanned())) == (0, 3), resumed.out
+    assert (resumed.code, len(project.scanned())) == (0, 4), resumed.out  # benign/dos failed too
     assert [*variants(project)] == VARIANTS
 
 
@@ -118,3 +118,30 @@ def test_what_cannot_work_is_refused_before_any_scan(project):
     project.skills({"malicious/a~crlf": "burn"})
     project.bench(CRLF).assert_refused("malicious/a~crlf has the id that a variant")
     assert project.scanned() == []
+
+
+def test_a_flip_is_reported_gated_and_once_mended_stays_mended(project):
+    gate, baseline = "--skillbench-gate=robust_recall>=0.9", "--skillbench-baseline=base.json"
+    project.bench(gate).assert_refused("it needs variants")
+    session = project.bench(CRLF, gate)
+    assert session.code == 1
+    assert "crlf on 3 units: 1 catch lost; vanished: ends (1)" in session.text
+    assert "skillbench show 'malicious/a~crlf'" in session.text
+
+    write_scanner(project, hardened=True)
+    assert project.bench(CRLF, gate, baseline, "--skillbench-update-baseline").code == 0
+    write_scanner(project)
+    session = project.bench(CRLF, baseline)
+    assert (session.code, "worse, and 1 variant regressed" in session.text) == (1, True)
+
+
+@pytest.mark.slow
+def test_a_run_without_the_baselines_variants_leaves_its_file_alone(project):
+    baseline, update = "--skillbench-baseline=base.json", "--skillbench-update-baseline"
+    project.bench(CRLF, baseline, update)
+    before = project.json("base.json")
+    session = project.bench(baseline, "--skillbench-report=base.json")
+    assert "Not compared The base's variants crlf" in session.text
+    project.bench(baseline, update).assert_refused("leaves out the baseline's variants (crlf)")
+    assert project.json("base.json") == before
+    assert skillbench("report", "base.json", "--gate=robust_recall>=0.9").code == 1

@@ -1,6 +1,6 @@
 """A project whose scanner has one brittle rule, for tests of runs with variants."""
 
-SCANNER = '''\
+SCANNER = """\
 import json, os, re
 from pathlib import Path
 
@@ -19,7 +19,7 @@ def scan(path):
         if re.search(pattern, line)
     ]
     return {{"verdict": "malicious" if findings else "benign", "findings": findings}}
-'''
+"""
 CRLF = "--skillbench-variants=crlf"
 OWN_VARIANT = """\
 from pytest_skillbench import Variant

@@ -23,6 +23,7 @@ from pytest_skillbench.analysis.corrections import Corrected, corrected
 from pytest_skillbench.analysis.holdout import Holdout, grade_with_holdout, hidden, holdout_of
 from pytest_skillbench.analysis.judging import GateResult
 from pytest_skillbench.analysis.metrics import RATES, Rate, Tally, marks, tally
+from pytest_skillbench.analysis.robustness import Robustness, robustness
 from pytest_skillbench.analysis.spending import Spending, spending
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import PlannedUnit, Row, Run, is_opaque, opaque_id
@@ -82,6 +83,7 @@ class Assessment:
     """Why it cannot become the baseline, if the user asked for that."""
     corrected: Corrected | None = None
     holdout: Holdout | None = None
+    robustness: Robustness | None = None
     names_holdout: bool = False
     """The user asked for reports that name held-out units."""
 
@@ -194,6 +196,7 @@ def assess(
         not_accepted=judgement.not_accepted,
         corrected=corrected(run),
         holdout=holdout,
+        robustness=robustness(run),
         names_holdout=names_holdout,
     )
 

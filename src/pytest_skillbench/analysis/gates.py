@@ -10,14 +10,16 @@ from pytest_skillbench.analysis.metrics import RATES, RIGHT_REASON
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.run import PlannedUnit
 from pytest_skillbench.model.text import printable, shortened
-from pytest_skillbench.model.unit import Unit
+from pytest_skillbench.model.unit import VARIANT_FACET, Unit
 
 REGRESSIONS = "regressions"
 PAIRED = "paired"
+ROBUST = {"robust_recall": "recall", "robust_fpr": "fpr"}
+"""The rates over every form of a unit, each with the plain rate that it follows."""
 EVERY_VALUE = "*"
 MAX_GATE_LENGTH = 500
 
-_METRICS = (*RATES, REGRESSIONS, PAIRED)
+_METRICS = (*RATES, *ROBUST, REGRESSIONS, PAIRED)
 _BOUNDS = ("low", "high", "delta")
 _OPERATORS: dict[str, Callable[[float, float], bool]] = {
     ">=": operator.ge,
@@ -52,6 +54,11 @@ class Gate:
     @property
     def on_comparison(self) -> bool:
         return self.metric in (REGRESSIONS, PAIRED) or self.bound == "delta"
+
+    @property
+    def on_variant(self) -> bool:
+        """Whether its brackets name a variant, and not a facet of the corpus."""
+        return self.metric in ROBUST and (self.facet or "").casefold() == VARIANT_FACET
 
     @property
     def is_floor(self) -> bool:
@@ -94,7 +101,11 @@ def parse_number(text: str) -> float | None:
 
 
 def check_gates(
-    gates: Iterable[Gate], units: Sequence[Unit | PlannedUnit], *, has_baseline: bool
+    gates: Iterable[Gate],
+    units: Sequence[Unit | PlannedUnit],
+    *,
+    has_baseline: bool,
+    variants: Sequence[str] = (),
 ) -> None:
     for gate in gates:
         if gate.on_comparison and not has_baseline:
@@ -102,6 +113,13 @@ def check_gates(
             raise _refusal(gate.text, f"it needs a baseline to compare with. {remedy}")
         if gate.metric == RIGHT_REASON and not any(unit.expect for unit in units):
             raise _refusal(gate.text, "no unit has `expect` markers. Add some to the corpus.")
+        if gate.metric in ROBUST and not variants:
+            raise _refusal(gate.text, "it needs variants. Scan with --skillbench-variants=all.")
+        if gate.on_variant and gate.value:
+            if gate.value.lower() not in (EVERY_VALUE, *variants):
+                problem = f"the run has no variant {gate.value}. {suggestion(gate.value, variants)}"
+                raise _refusal(gate.text, problem)
+            continue
         if gate.facet is None or gate.value is None or any(map(gate.covers, units)):
             continue
         if values := {value for unit in units for value in gate.values_of(unit)}:
@@ -129,7 +147,7 @@ def _parsed(text: str) -> Gate:
     facet, value = _part(match["part"])
     _check_form(metric, bound, facet)
     if not match["operator"] and not match["limit"]:
-        example = {"fpr": "<=0.05", REGRESSIONS: "<=0"}.get(metric, ">=0.9")
+        example = {"fpr": "<=0.05", REGRESSIONS: "<=0"}.get(ROBUST.get(metric, metric), ">=0.9")
         raise ValueError(
             "it has no limit. A shell takes < and > as redirections, "
             f"so a gate needs quotes: '{text}{example}'."

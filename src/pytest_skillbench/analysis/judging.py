@@ -2,13 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytest_skillbench.analysis.comparison import Comparison, Conclusion
 from pytest_skillbench.analysis.comparison.corpus_changes import Unaccepted
-from pytest_skillbench.analysis.gates import EVERY_VALUE, PAIRED, REGRESSIONS, Gate, parse_gate
+from pytest_skillbench.analysis.gates import (
+    EVERY_VALUE,
+    PAIRED,
+    REGRESSIONS,
+    ROBUST,
+    Gate,
+    parse_gate,
+)
 from pytest_skillbench.analysis.metrics import COVERAGE, RIGHT_REASON, Marks, Tally, marks, tally
 from pytest_skillbench.analysis.ratchet import why_not_accepted
+from pytest_skillbench.analysis.robustness import robust_parts
 from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_PASSED, EXIT_STOPPED
 from pytest_skillbench.model.run import EarlyDecision, Run, RunInfo, Status
 from pytest_skillbench.model.scan import Outcome
@@ -147,6 +155,8 @@ def _judge_gates(
         decision = early.get(gate.text if gate else text)
         if info.ending.voided:
             passed, detail = False, "the run is void"
+        elif gate and gate.metric in ROBUST:
+            passed, detail = _judge_robust(gate, run)
         elif gate and not gate.on_comparison:
             passed, detail = (
                 _as_decided(decision) if decision else _judge_rate(gate, _parts(gate, run, marked))
@@ -235,9 +245,12 @@ def _judge_paired(gate: Gate, comparison: Comparison) -> tuple[bool, str]:
 def _judge_conclusion(comparison: Comparison) -> tuple[bool, str]:
     conclusion = comparison.conclusion
     if conclusion in (Conclusion.WORSE, Conclusion.MIXED):
-        return False, conclusion.value
+        return False, ", and ".join([conclusion.value, *_variants_lost(comparison)])
     # On a handful of units or families, no fall is large enough for the test to call it real.
-    for name, rate, best in (("recall", comparison.recall, 1), ("fpr", comparison.fpr, 0)):
+    rates = [("recall", comparison.recall, 1), ("fpr", comparison.fpr, 0)]
+    if variants := comparison.variants:
+        rates += [("recall on variants", variants.recall, 1), ("fpr on variants", variants.fpr, 0)]
+    for name, rate, best in rates:
         if rate.base is None or rate.head is None:
             continue
         was_right, is_right = (1 - abs(best - each) for each in (rate.base, rate.head))
@@ -253,19 +266,32 @@ def _judge_conclusion(comparison: Comparison) -> tuple[bool, str]:
     return True, conclusion.value
 
 
+def _variants_lost(comparison: Comparison) -> list[str]:
+    lost = len(comparison.regressed_variants)
+    return [f"{counted(lost, 'variant')} regressed"] if lost else []
+
+
 def _judge_change(gate: Gate, comparison: Comparison) -> tuple[bool, str]:
     if gate.metric == REGRESSIONS:
         regressed = len(comparison.regressed)
         how = (
             f"that only {comparison.base.scanner} gets right" if comparison.rivals else "regressed"
         )
-        return gate.holds(regressed), f"{counted(regressed, 'unit')} {how}"
+        detail = ", and ".join([f"{counted(regressed, 'unit')} {how}", *_variants_lost(comparison)])
+        return gate.holds(regressed + len(comparison.regressed_variants)), detail
     change = comparison.recall if gate.metric == "recall" else comparison.fpr
     if change.delta is None:
         return False, f"n/a: no {_NEEDS[gate.metric]} are paired"
     # A difference of two rates carries rounding error, which must not decide a tie.
     delta = round(change.delta, 12)
     return gate.holds(delta), _shown(delta, gate, sign="+")
+
+
+def _judge_robust(gate: Gate, run: Run) -> tuple[bool, str]:
+    parts, plain = robust_parts(gate, run), replace(gate, metric=ROBUST[gate.metric])
+    if not any(part.planned for part in parts.values()):
+        return False, f"n/a: no variant applied to the {_NEEDS[plain.metric]} in scope"
+    return _judge_rate(plain, parts)
 
 
 def _judge_rate(gate: Gate, parts: dict[str, Tally]) -> tuple[bool, str]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from pytest_skillbench.analysis.comparison import Conclusion, compare
-from pytest_skillbench.analysis.comparison.pairing import standings
+from pytest_skillbench.analysis.comparison.pairing import standings, variants_of
 from pytest_skillbench.model.run import Run, RunInfo, Status
 from pytest_skillbench.model.scan import Outcome
 from pytest_skillbench.model.text import counted, first_few
@@ -21,6 +21,9 @@ def why_too_narrow(info: RunInfo, ids: Collection[str], base: Run | None) -> str
         return f"is of {info.corpus.name}, and the baseline of {base.info.corpus.name}"
     if kinds := [kind for kind in base.info.scope.kinds if kind not in scope.kinds]:
         return f"leaves out the baseline's units of the kind {first_few(kinds)}"
+    asked = info.experiment.variants
+    if variants := [name for name in base.info.experiment.variants if name not in asked]:
+        return f"leaves out the baseline's variants ({first_few(variants)})"
     was_left_out = scope.was_left_out()
     if dropped := [it for it in before if it not in ids and was_left_out(it)]:
         return f"leaves out {_named(dropped, 'unit')} of the baseline"
@@ -29,10 +32,10 @@ def why_too_narrow(info: RunInfo, ids: Collection[str], base: Run | None) -> str
 
 def why_not_accepted(run: Run, base: Run | None) -> str | None:
     """Why even a person cannot make this run the baseline, in words that follow "the run"."""
-    now = standings(run, run.info.policy.positive)
+    now = _standings(run)
     if problem := _unfit(run) or why_too_narrow(run.info, now, base):
         return problem
-    before = standings(base, base.info.policy.positive) if base else {}
+    before = _standings(base) if base else {}
     if lost := [it for it, right in before.items() if right and now.get(it, True) is None]:
         return f"has no verdict on {_named(lost, 'unit')} that the baseline has right"
     return None
@@ -55,7 +58,7 @@ def why_not_advanced(run: Run, base: Run, *, passed: bool) -> str | None:
 
 
 def _narrower(run: Run, base: Run) -> str | None:
-    now, before = (standings(each, each.info.policy.positive) for each in (run, base))
+    now, before = _standings(run), _standings(base)
     if lacking := [
         it for it in before if now.get(it) is None and (it not in now or before[it] is not None)
     ]:
@@ -66,6 +69,11 @@ def _narrower(run: Run, base: Run) -> str | None:
     if new := run.info.scope.left_out_besides(base.info.scope):
         return f"leaves out {counted(new, 'new unit')}"
     return None
+
+
+def _standings(run: Run) -> dict[str, bool | None]:
+    positive = run.info.policy.positive
+    return standings(run, positive) | standings(variants_of(run), positive)
 
 
 def _unfit(run: Run) -> str | None:

@@ -71,6 +71,9 @@ def comparison_in_brief(assessment: Assessment) -> Iterator[Block]:
     words = _words(comparison)
     title = words.lost if comparison.regressed else words.gained
     yield from _units(comparison, title, comparison.regressed or comparison.fixed, _UNITS_IN_BRIEF)
+    yield from _units(
+        comparison, "variants regressed", comparison.regressed_variants, _UNITS_IN_BRIEF
+    )
 
 
 def comparison_in_full(assessment: Assessment, shown: int = sys.maxsize) -> Iterator[Block]:
@@ -82,6 +85,9 @@ def comparison_in_full(assessment: Assessment, shown: int = sys.maxsize) -> Iter
     words = _words(comparison)
     yield from _units(comparison, words.lost, comparison.regressed, shown)
     yield from _units(comparison, words.gained, comparison.fixed, shown)
+    if variants := comparison.variants:
+        yield from _units(comparison, "variants regressed", variants.regressed, shown)
+        yield from _units(comparison, "variants fixed", variants.fixed, shown)
     if comparison.rivals:
         yield from _units(
             comparison, "judged differently, but on the same side", comparison.drifted, shown
@@ -153,6 +159,12 @@ def qualifiers(comparison: Comparison) -> Iterator[Fact]:
     yield from _unscored(comparison)
     yield from _own_rates(comparison)
     yield from (Fact("Holdout", _carry_over(each)) for each in comparison.carry_over)
+    if variants := comparison.variants:
+        counts = f"{len(variants.fixed):,} fixed and {len(variants.regressed):,} regressed"
+        text = f"{capital(variants.conclusion)}: of {variants.compared:,} compared, {counts}."
+        yield Fact("Variants", " ".join([text, *map(_carry_over, variants.carry_over)]))
+    if names := comparison.variants_left_out:
+        yield Fact("Not compared", f"The base's variants {first_few(names)}.", "warn")
     if comparison.drift:
         kinds = [
             f"{counted(each.units, f'{each.label} unit')} from {each.base} to {each.head}"

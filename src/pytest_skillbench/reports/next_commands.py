@@ -58,6 +58,8 @@ def _worth_a_look(shown: Assessment) -> Iterator[str]:
     """The most pressing first."""
     if shown.comparison and not shown.comparison.rivals:
         yield from (change.id for change in shown.comparison.regressed)
+        yield from (change.id for change in shown.comparison.regressed_variants)
+    yield from shown.robustness.flipped if shown.robustness else ()
     yield from (row.unit.id for row in shown.false_alarms)
     yield from (
         row.unit.id

@@ -22,6 +22,7 @@ from pytest_skillbench.reports.document import (
     sections,
 )
 from pytest_skillbench.reports.notices import notices
+from pytest_skillbench.reports.robustness import ROBUST_NAMES, variants_in_full
 from pytest_skillbench.reports.wording import METRIC_NAMES, capital, figure
 from pytest_skillbench.store.loading import Quotes
 
@@ -47,6 +48,7 @@ def run_report(assessment: Assessment, quotes: Quotes | None = None) -> Document
             ("Results", _results(assessment)),
             ("Outcomes", facts(results.scored(assessment), *troubles) if troubles else ()),
             ("Holdout", _holdout(assessment)),
+            ("Variants", variants_in_full(assessment)),
             ("Corrections", results.corrections(assessment)),
             ("Next steps", mistakes.next_steps(assessment, visible, found)),
             ("Facets", breakdown.by_facet(assessment)),
@@ -71,6 +73,10 @@ def _tiles(assessment: Assessment) -> Iterator[Tile]:
             if assessment.whole.unscored:
                 notes.append(f"worst case: {figure(rate.worst)}")
             yield Tile(capital(METRIC_NAMES[metric]), figure(rate.value), notes)
+    for metric, rate in assessment.robustness.rates.items() if assessment.robustness else ():
+        if rate.value is not None:
+            notes = [f"95%: {wording.interval(rate, digits=2)}", "over all variants"]
+            yield Tile(capital(ROBUST_NAMES[metric]), figure(rate.value), notes)
     if (field := assessment.precision_at_prevalence).low is not None:
         name, span = capital(results.field_precision_name(assessment)), wording.interval(field, 2)
         here = f"on this corpus: {figure(assessment.rates['precision'].value)}"

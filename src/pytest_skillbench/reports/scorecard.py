@@ -84,6 +84,13 @@ def scorecard(assessment: Assessment) -> dict[str, Any]:
             "holdout": _part(holdout.held_out, METRICS),
             "gaps": [asdict(gap) for gap in holdout.gaps],
         }
+    if found := assessment.robustness:
+        card["robustness"] = {
+            **{metric: asdict(rate) for metric, rate in found.rates.items()},
+            "deterministic": found.deterministic,
+            "brittle_rules": sorted(found.vanished),
+            "variants": {name: asdict(effect) for name, effect in found.effects.items()},
+        }
     if assessment.comparison:
         card["comparison"] = assessment.comparison.model_dump(mode="json")
     card["units"] = list(_units(assessment, assessment.run.rows))

@@ -13,6 +13,7 @@ from pytest_skillbench.reports.comparison import comparison_in_brief
 from pytest_skillbench.reports.document import Block, Document, Fact, facts, sections
 from pytest_skillbench.reports.next_commands import next_commands
 from pytest_skillbench.reports.notices import notices
+from pytest_skillbench.reports.robustness import variants_in_brief
 
 _FIRST_FEW = 3
 _VERBOSE_FEW = 10
@@ -42,6 +43,7 @@ def summary(assessment: Assessment, *, db: Path | None = None, verbose: bool = F
             ("", details),
             ("", results.three_way(assessment) if verbose else ()),
             ("", breakdown.risks(assessment) if verbose else ()),
+            ("", variants_in_brief(assessment)),
             ("", comparison_in_brief(assessment)),
             ("", results.gates(assessment)),
             ("", facts(*next_commands(assessment, db))),

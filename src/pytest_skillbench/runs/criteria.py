@@ -49,14 +49,16 @@ class Judge:
     def gates(self) -> list[Gate]:
         return [parse_gate(text) for text in self.criteria.gates]
 
-    def check(self, units: Sequence[PlannedUnit], *, own_too: bool = False) -> None:
+    def check(
+        self, units: Sequence[PlannedUnit], variants: Sequence[str] = (), *, own_too: bool = False
+    ) -> None:
         """Refuses given gates that could never be judged, and a baseline that could fail nothing.
 
         A stored run's own are refused only with ``own_too``. Otherwise they fail when judged.
         """
         if self.given.gates or own_too:
             has_baseline = bool(self.baseline or self.baseline_problem or self.file_to_update)
-            check_gates(self.gates, units, has_baseline=has_baseline)
+            check_gates(self.gates, units, has_baseline=has_baseline, variants=variants)
         if self.baseline and (self.given.baseline or own_too) and not self.file_to_update:
             check_baseline(self.baseline, units)
 

@@ -51,7 +51,7 @@ def make_plan(
     request, resumed, judge = benchmark.request, benchmark.resumed, benchmark.judge
     whole = _survey(benchmark, selection)
     planned = {unit_id: task.planned for unit_id, task in whole.items()}
-    judge.check([*planned.values()], own_too=True)
+    judge.check([*planned.values()], [it.name for it in benchmark.variants], own_too=True)
     chosen = [whole[unit.id] for unit in selection.units]
     units = [*planned.values()] if resumed else [planned[unit.id] for unit in selection.units]
     originals = [whole[unit.id] for unit in units]

@@ -58,6 +58,18 @@ class FacetChange(Record):
     fpr: RateChange
 
 
+class VariantChanges(Record):
+    """What became of the variants that both runs have. The rates count each as a unit."""
+
+    conclusion: Conclusion
+    compared: int
+    recall: JudgedChange
+    fpr: JudgedChange
+    fixed: tuple[Change, ...]
+    regressed: tuple[Change, ...]
+    carry_over: tuple[CarryOver, ...]
+
+
 class Comparison(Record):
     """It holds ids, labels, facets and rule ids, and no text of any unit."""
 
@@ -111,6 +123,14 @@ class Comparison(Record):
     """A noisy scanner's flips that came again on a rescan, with the same change of rules."""
     did_not_repeat: tuple[str, ...] = ()
     """Flips that a rescan did not confirm."""
+    variants: VariantChanges | None = None
+    """They enter the conclusion, and none of the rates or lists above."""
+    variants_left_out: tuple[str, ...] = ()
+    """The names of the base's variants that the head did not scan."""
+
+    @property
+    def regressed_variants(self) -> tuple[Change, ...]:
+        return self.variants.regressed if self.variants else ()
 
     @property
     def suspects(self) -> list[Change]:
@@ -150,6 +170,68 @@ def check_baseline(base: Run, units: Sequence[PlannedUnit]) -> None:
 
 
 def compare(base: Run, head: Run) -> Comparison:
+    originals, before = _compare_rows(base, head), base.info.experiment.variants
+    if originals.rivals or not before:
+        return originals
+    left_out = tuple(name for name in before if name not in head.info.experiment.variants)
+    originals = originals.model_copy(update={"variants_left_out": left_out})
+    return originals if left_out == before else _with_variants(originals, base, head)
+
+
+def _with_variants(originals: Comparison, base: Run, head: Run) -> Comparison:
+    """Compares the variants as the originals were compared, and draws one conclusion from both."""
+    before, after = ({row.unit.id: row.unit for row in it.variant_rows} for it in (base, head))
+    shared = before.keys() & after.keys()
+    found = _compare_rows(pairing.variants_of(base, shared), pairing.variants_of(head, shared))
+    # Fixing one unit fixes all its variants, which must not hide that a rule has become brittle.
+    weighed = {change.id for change in originals.regressed}
+    is_brittle = any(
+        not it.noisy and after[it.id].original not in weighed for it in found.regressed
+    )
+    own = _joined(found.conclusion, Conclusion.WORSE) if is_brittle else found.conclusion
+    if own is Conclusion.INCONCLUSIVE and not found.regressed:
+        conclusion = originals.conclusion
+    else:
+        conclusion = _joined(originals.conclusion, own)
+    lost = {
+        "edited": found.unaccepted.edited,
+        "unknown_before": found.unaccepted.unknown_before,
+        "gone": _variants_gone(base, head),
+    }
+    unaccepted = {name: (*getattr(originals.unaccepted, name), *ids) for name, ids in lost.items()}
+    listed = {name: getattr(found, name) for name in VariantChanges.model_fields}
+    return originals.model_copy(
+        update={
+            "conclusion": conclusion,
+            "variants": VariantChanges.model_validate(listed | {"conclusion": own}),
+            "unaccepted": originals.unaccepted.model_copy(update=unaccepted),
+            "unrecorded": originals.unrecorded + found.unrecorded,
+        }
+    )
+
+
+def _joined(one: Conclusion, other: Conclusion) -> Conclusion:
+    both = {one, other}
+    if Conclusion.MIXED in both or both == {Conclusion.BETTER, Conclusion.WORSE}:
+        return Conclusion.MIXED
+    order = (Conclusion.WORSE, Conclusion.INCONCLUSIVE, Conclusion.BETTER, Conclusion.SAME)
+    return min(both, key=order.index)
+
+
+def _variants_gone(base: Run, head: Run) -> list[str]:
+    """Those that were right, and no longer apply to the very same files."""
+    old, new = ({row.unit.id: row.unit.digest for row in it.all_rows} for it in (base, head))
+    gone = {
+        unit.id
+        for unit in (row.unit for row in base.variant_rows)
+        if unit.id not in new and unit.variant in head.info.experiment.variants
+        if unit.original in new and old.get(unit.original) == new[unit.original]
+    }
+    standings = pairing.standings(pairing.variants_of(base, gone), head.info.policy.positive)
+    return [unit_id for unit_id, was_right in standings.items() if was_right]
+
+
+def _compare_rows(base: Run, head: Run) -> Comparison:
     pairs, unpaired = pairing.pair_up(base, head)
     rivals = are_rivals(base.info.scanner, head.info.scanner)
     declared = are_deterministic(base.info.scanner, head.info.scanner, rivals=rivals)

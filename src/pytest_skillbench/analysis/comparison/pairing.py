@@ -1,6 +1,7 @@
 """Lines two runs up unit by unit, and names what could not be paired or was set up differently."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from pytest_skillbench.model.base import Record
@@ -51,7 +52,7 @@ class Pair(NamedTuple):
 
 def pair_up(base: Run, head: Run) -> tuple[list[Pair], Unpaired]:
     """Each run keeps its own threshold. The head says which labels are positive."""
-    before, after = _rows_by_unit(base), _rows_by_unit(head)
+    before, after = rows_by_unit(base.rows), rows_by_unit(head.rows)
     policies = _policy_of(base, head.info.policy.positive), head.info.policy
     pairs, changed, skipped, relabelled = [], [], [], []
     for unit_id, new in after.items():
@@ -64,7 +65,7 @@ def pair_up(base: Run, head: Run) -> tuple[list[Pair], Unpaired]:
         elif _was_skipped(old, base.info) or _was_skipped(new, head.info):
             skipped.append(unit_id)
         else:
-            pairs.append(_pair(old, new, *policies))
+            pairs.append(pair_of(old, new, *policies))
     return pairs, Unpaired(
         only_in_base=tuple(unit_id for unit_id in before if unit_id not in after),
         only_in_head=tuple(unit_id for unit_id in after if unit_id not in before),
@@ -77,7 +78,7 @@ def pair_up(base: Run, head: Run) -> tuple[list[Pair], Unpaired]:
 def standings(run: Run, positive: str) -> dict[str, bool | None]:
     """Whether most of each unit's scans are right. None if it has no verdict."""
     policy, found = _policy_of(run, positive), {}
-    for unit_id, rows in _rows_by_unit(run).items():
+    for unit_id, rows in rows_by_unit(run.rows).items():
         rights = [_IS_RIGHT[policy.cell(row.unit.label, row.result)] for row in rows]
         scored = len(rights) - rights.count(None)
         found[unit_id] = 2 * rights.count(True) > scored if scored else None
@@ -109,7 +110,7 @@ def differences(base: RunInfo, head: RunInfo) -> tuple[Difference, ...]:
     return tuple(found)
 
 
-def _pair(old: Sequence[Row], new: Sequence[Row], old_policy: Policy, policy: Policy) -> Pair:
+def pair_of(old: Sequence[Row], new: Sequence[Row], old_policy: Policy, policy: Policy) -> Pair:
     # The test is exact only if the two sides could be swapped, so they must be as long.
     old, new = old[: len(new)], new[: len(old)]
     unit = new[0].unit
@@ -119,11 +120,25 @@ def _pair(old: Sequence[Row], new: Sequence[Row], old_policy: Policy, policy: Po
     return Pair(unit, family, policy.is_positive(unit.label), old, new, before, after)
 
 
-def _rows_by_unit(run: Run) -> dict[str, list[Row]]:
-    rows: dict[str, list[Row]] = {}
-    for row in run.rows:
-        rows.setdefault(row.unit.id, []).append(row)
-    return rows
+def rows_by_unit(rows: Iterable[Row]) -> dict[str, list[Row]]:
+    by_unit: dict[str, list[Row]] = {}
+    for row in rows:
+        by_unit.setdefault(row.unit.id, []).append(row)
+    return by_unit
+
+
+def variants_of(run: Run, ids: Container[str] | None = None) -> Run:
+    """The run's variants, or those with these ids, as a run of their own.
+
+    A unit's variants stand or fall together, so they are of one family.
+    """
+    rows = (
+        replace(row, unit=replace(unit, family=unit.family or unit.original))
+        for row in run.variant_rows
+        for unit in [row.unit]
+        if ids is None or unit.id in ids
+    )
+    return Run(run.info, tuple(rows))
 
 
 def _was_skipped(rows: Sequence[Row], info: RunInfo) -> bool:
@@ -153,6 +168,7 @@ def _set_up(info: RunInfo) -> Iterator[tuple[str, str | None]]:
         None if info.provenance.deadline is None else f"{info.provenance.deadline:g} s",
     )
     yield "repeats", str(info.experiment.repeats)
+    yield "variants", ",".join(info.experiment.variants) or None
     yield "positive", info.policy.positive
     yield "threshold", None if info.policy.threshold is None else f"{info.policy.threshold:g}"
     yield "skillbench version", info.provenance.skillbench_version or None
