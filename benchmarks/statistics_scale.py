@@ -18,7 +18,7 @@ from pytest_skillbench.analysis.near_copies import group
 from pytest_skillbench.model.scan import Effort, Finding, Scan, Scored
 from pytest_skillbench.model.unit import Label
 from pytest_skillbench.store.database import Store
-from pytest_skillbench.store.queries import ask, named_queries
+from pytest_skillbench.store.queries import named_queries
 
 WORDS = 200
 # The share of each text that all have in common. At 0.87, all pairs are just short of copies.
@@ -62,8 +62,7 @@ def cpu_seconds(work, *args):
 
 
 def query(store, sql, run_id):
-    with store.reading() as connection:
-        ask(connection, sql, {"run": run_id})
+    store.ask(sql, run=run_id)
 
 
 def measure(count):
