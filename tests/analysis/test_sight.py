@@ -4,9 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from pytest_skillbench.analysis.assessment import assess, leaderboard
+from pytest_skillbench.analysis.assessment import assess
 from pytest_skillbench.analysis.holdout import with_real_ids
+from pytest_skillbench.analysis.leaderboard import leaderboard
 from pytest_skillbench.model.run import Scope, id_marks, opaque_id
+from pytest_skillbench.reports.lines import as_text
+from pytest_skillbench.reports.ranking import leaderboard_summary
 from pytest_skillbench.reports.scorecard import baseline_text, scorecard, scorecard_text
 from pytest_skillbench.store.scorecard_reader import read_scorecard
 from pytest_skillbench.trend.series import trend_point
@@ -84,9 +87,10 @@ def test_a_unit_that_was_left_out_is_known_by_its_opaque_id_too():
     assert [was_unselected(opaque_id(name)) for name in "ab"] == [True, False]
 
 
-def test_a_run_from_before_the_holdout_is_ranked_on_all_units():
-    placings = leaderboard([assess(run_with(None)), assess(run_with("holdout"))])
-    assert [placing.shared.units for placing in placings] == [42, 42]
+def test_a_run_from_before_the_holdout_is_compared_on_all_units():
+    board = leaderboard([assess(run_with(None)), assess(run_with("holdout"))])
+    assert sum(lead.change.units for lead in board.leads) == 42
+    assert "differ in their units" not in as_text(leaderboard_summary(board))
 
 
 def test_a_trend_sees_no_change_of_corpus_between_a_scorecard_and_a_stored_run(tmp_path):

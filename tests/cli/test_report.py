@@ -84,7 +84,8 @@ def test_several_runs_make_a_leaderboard(report, tmp_path):
     board = json.loads((tmp_path / "board.json").read_text())["leaderboard"]
     assert [(each["rank"], each["run"]["name"]) for each in board] == [(1, "old"), (2, "new")]
     assert board[1]["gates"][0]["passed"] is False
-    assert "2 runs on the 4 units that they share" in (tmp_path / "board.md").read_text("utf-8")
+    table = (tmp_path / "board.md").read_text("utf-8").replace("\\", "")
+    assert "| 1. fake (old) | 4 | 0.667 " in table
 
 
 def test_sample_text_is_quoted_only_on_request_and_only_in_html(report, tmp_path):

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from pytest_skillbench.analysis.assessment import assess, leaderboard
+from pytest_skillbench.analysis.assessment import assess
+from pytest_skillbench.analysis.leaderboard import leaderboard
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import Scope
 from pytest_skillbench.model.unit import Correction

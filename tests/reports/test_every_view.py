@@ -6,7 +6,8 @@ from html import unescape
 
 import pytest
 
-from pytest_skillbench.analysis.assessment import assess, leaderboard
+from pytest_skillbench.analysis.assessment import assess
+from pytest_skillbench.analysis.leaderboard import leaderboard
 from pytest_skillbench.model.run import Status
 from pytest_skillbench.model.scan import UNKNOWN_REASON, Effort, Failed, Scored
 from pytest_skillbench.reports import charts
@@ -58,7 +59,9 @@ def campaigns():
 
 def test_every_view_gives_the_one_interval_that_allows_for_families():
     assessment = campaigns()
-    for text in (*views(assessment), *views(assessment, assessment)):
+    table, *reports = views(assessment, assessment)
+    assert ".11-.89" in table
+    for text in (*views(assessment), *reports):
         assert "0.108 to 0.892" in text  # Wilson on 110 ** 2 / (2 * 50 ** 2 + 10) = 2.4 units
         assert "0.408 to 0.592" not in text
 

@@ -1,7 +1,6 @@
-"""Every figure of a run, worked out once so that no two reports can disagree; and rankings."""
+"""Every figure of a run, worked out once so that no two reports can disagree."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,7 +14,6 @@ from pytest_skillbench.analysis.context import (
     Repeats,
     ThreeWay,
     family_recall,
-    margin,
     repeats,
     three_way,
 )
@@ -25,8 +23,7 @@ from pytest_skillbench.analysis.judging import GateResult
 from pytest_skillbench.analysis.metrics import RATES, Rate, Tally, marks, tally
 from pytest_skillbench.analysis.robustness import Robustness, robustness
 from pytest_skillbench.analysis.spending import Spending, spending
-from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.run import PlannedUnit, Row, Run, is_opaque, opaque_id
+from pytest_skillbench.model.run import Row, Run, is_opaque, opaque_id
 from pytest_skillbench.model.scan import Outcome, Scored
 from pytest_skillbench.model.unit import UnitLabel, count_labels
 
@@ -221,49 +218,6 @@ def _failures(run: Run) -> list[Failures]:
         for outcome, failed in labels.items()
         if failed
     ]
-
-
-@dataclass(frozen=True, slots=True)
-class RankedRun:
-    rank: int
-    """Its place, from 1. Runs that tie share one."""
-    shared: Assessment
-    """Its figures on the units that all the runs share, without gates."""
-    own: Assessment
-    """Its figures on all its units, where its gates and its baseline are judged."""
-
-
-def leaderboard(assessments: Sequence[Assessment]) -> list[RankedRun]:
-    """Ranks runs by worst-case recall minus false-positive rate, so failing more never helps."""
-    ids = _shared_ids([each.run for each in assessments])
-    if not ids:
-        raise SetupError(
-            "These runs share no unit with the same id, label and content, so they cannot be "
-            "ranked. Name runs of one corpus, blinded in the same way."
-        )
-    shared = [_only(ids, each) for each in assessments]
-    # With a holdout, the grade's margin is no more than the held-out units bear out.
-    margins = [each.grade.margin if each.grade else margin(each.whole) for each in shared]
-    placings = [
-        RankedRun(1 + sum(other > lead for other in margins), part, own)
-        for lead, part, own in zip(margins, shared, assessments, strict=True)
-    ]
-    return sorted(placings, key=lambda placing: placing.rank)
-
-
-def _shared_ids(runs: Sequence[Run]) -> set[str]:
-    """The opaque ids of the units that all runs share. Only some runs may hold a unit out."""
-    plans = [
-        {opaque_id(row.unit.id): row.unit for row in run.rows + run.unlabelled_rows} for run in runs
-    ]
-    everywhere = set(plans[0]).intersection(*plans[1:])
-    return {unit_id for unit_id in everywhere if _agree([plan[unit_id] for plan in plans])}
-
-
-def _agree(units: Sequence[PlannedUnit]) -> bool:
-    """Whether the units have one label and, of those that have a digest, one digest."""
-    digests = {unit.digest for unit in units if unit.digest}
-    return len(digests) <= 1 and len({unit.label for unit in units}) == 1
 
 
 def _only(opaque_ids: set[str], whole: Assessment) -> Assessment:

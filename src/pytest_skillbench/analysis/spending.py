@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from pytest_skillbench.model.run import Row, Run
+from pytest_skillbench.model.run import PerScan, Row, Run
 from pytest_skillbench.model.scan import Effort, Outcome
 
 
@@ -56,17 +56,8 @@ class Spending:
     """Prompt and completion, over the scans that reported both and replayed nothing."""
     cached_token_rate: float | None
     """The share of prompt tokens that came from the provider's cache."""
+    per_scan: PerScan
     calls: CallCounts | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class PerScan:
-    """What a scan takes when nothing is reused or replayed. None is unknown."""
-
-    seconds: float | None
-    """The median, over scored scans that replayed no call."""
-    cost: float | None
-    """The mean, with replayed calls at their price."""
 
 
 def per_scan(rows: Sequence[Row]) -> PerScan:
@@ -104,6 +95,7 @@ def spending(run: Run) -> Spending:
         cost=_total(each.cost for each in efforts),
         mean_tokens=sum(tokens) / len(tokens) if tokens else None,
         cached_token_rate=cached / cacheable if cacheable else None,
+        per_scan=run.stated_per_scan or per_scan(run.rows),
         calls=_call_counts([each for each in efforts if each.live_calls is not None]),
     )
 

@@ -69,7 +69,7 @@ def report_command(
     """Summarise, gate and report runs, with no scan.
 
     RUN is an id prefix, a name, a scorecard or latest (the default). Several runs make a
-    leaderboard on the units that they share. The exit code is the one that pytest gave, unless an
+    leaderboard of scanners by corpora. The exit code is the one that pytest gave, unless an
     option replaces the run's own gates, policy or baseline.
     """
     store, settings = Store(db), command_settings(typed)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import click
 
-from pytest_skillbench.analysis.assessment import Assessment, leaderboard
+from pytest_skillbench.analysis.assessment import Assessment
+from pytest_skillbench.analysis.leaderboard import leaderboard
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.reports.comparison import comparison_in_full
 from pytest_skillbench.reports.document import Block, Code, Document, Section, sections

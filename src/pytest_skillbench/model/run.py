@@ -212,6 +212,8 @@ class Provenance(Record):
 
     started_at: datetime
     command: Text = ""
+    configuration: tuple[Text, ...] = ()
+    """The names of the project's files that the command took settings from."""
     fresh: bool = False
     deadline: float | None = None
     """Seconds for each scan; None is no deadline."""
@@ -384,6 +386,16 @@ class Row:
 
 
 @dataclass(frozen=True, slots=True)
+class PerScan:
+    """What a scan takes when nothing is reused or replayed. None is unknown."""
+
+    seconds: float | None
+    """The median, over scored scans that replayed no call."""
+    cost: float | None
+    """The mean, with replayed calls at their price."""
+
+
+@dataclass(frozen=True, slots=True)
 class Run:
     info: RunInfo
     rows: tuple[Row, ...]
@@ -394,6 +406,8 @@ class Run:
     """Scans that checked whether a flip against the baseline holds. These were paid for too."""
     scorecard: Path | None = None
     """The file that it was read from, if it is not a stored run."""
+    stated_per_scan: PerScan | None = None
+    """As that file gives it, since its rows have no time or cost."""
     unlabelled_rows: tuple[Row, ...] = ()
     variant_rows: tuple[Row, ...] = ()
 

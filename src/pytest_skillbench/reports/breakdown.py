@@ -204,10 +204,9 @@ def _curves(assessment: Assessment, curves: Curves) -> Iterator[Chart]:
 
     charted, listed = _thinned(curves.cuts, _CHARTED_CUTS), _thinned(curves.cuts, _LISTED_CUTS)
     recall, precision = assessment.rates["recall"].value, assessment.rates["precision"].value
-    own = None if recall is None or precision is None else (recall, precision)
     rows = [(f"{cut.threshold:g}", *map(figure, point(cut))) for cut in listed]
     yield Chart(
-        charts.precision_recall([point(cut) for cut in charted], own),
+        charts.precision_recall([point(cut) for cut in charted], _point(recall, precision)),
         ReportTable(
             "Precision and recall", ("Threshold", "Recall", "Precision"), rows, folded=True
         ),
@@ -219,6 +218,44 @@ def _curves(assessment: Assessment, curves: Curves) -> Iterator[Chart]:
             "Threshold sweep", ("Threshold", "Recall", "False-positive rate"), rows, folded=True
         ),
     )
+
+
+def curves_side_by_side(named: Sequence[tuple[str, Assessment]]) -> Iterator[Block]:
+    """The runs' ROC and precision-recall curves on shared axes, and the areas under them."""
+    if not any(each.curves for _, each in named):
+        return
+    from pytest_skillbench.analysis.areas import areas  # a summary should not wait for numpy
+
+    roc, pr, rows = [], [], []
+    for name, each in named:
+        recall, fpr, precision = (each.rates[it].value for it in ("recall", "fpr", "precision"))
+        on_roc, on_pr = [], []
+        if found := each.curves:
+            cuts = _thinned(found.cuts, _CHARTED_CUTS)
+            on_roc = [(it.fp / found.negatives, it.tp / found.positives) for it in cuts]
+            on_pr = [(it.tp / found.positives, it.tp / (it.tp + it.fp)) for it in cuts]
+            on_roc, on_pr = [(0.0, 0.0), *on_roc], [(0.0, on_pr[0][1]), *on_pr]
+        roc.append((name, on_roc, _point(fpr, recall)))
+        pr.append((name, on_pr, _point(recall, precision)))
+        scans = f"{found.positives + found.negatives if found else 0:,} of {each.whole.planned:,}"
+        rows.append((name, scans, *map(wording.with_interval, areas(each.run) or (None, None))))
+    note = (
+        "The intervals are 95% ones, and allow for families. A mark on a chart is a run's own "
+        "verdicts. A run without scores has no curve."
+    )
+    header = ("Run", "Scans with a score", "ROC area", "PR area")
+    yield ReportTable("Areas under the curves", header, rows, note=note, wide=True)
+    for title, series, axes in (
+        ("ROC curves", roc, ("false-positive rate", "recall")),
+        ("Precision and recall", pr, ("recall", "precision")),
+    ):
+        marks = [(name, *map(figure, own or (None, None))) for name, _, own in series]
+        table = ReportTable(title, ("Run", *map(capital, axes)), marks, folded=True)
+        yield Chart(charts.curves(series, *axes), table)
+
+
+def _point(x: float | None, y: float | None) -> charts.Point | None:
+    return None if x is None or y is None else (x, y)
 
 
 def _thinned(cuts: Sequence[Cut], most: int) -> Sequence[Cut]:

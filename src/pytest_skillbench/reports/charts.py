@@ -9,11 +9,13 @@ from pytest_skillbench.analysis.metrics import Rate
 from pytest_skillbench.reports.lines import clipped
 
 Spec = dict[str, Any]
+Point = tuple[float, float]
 Banded = tuple[float | None, float | None, float | None]
 """A value, and the low and high ends of its interval."""
 
 # Both stand out on a light page and on a dark one, and text takes the page's own colour.
 _BLUE, _ORANGE, _INK = "#2f7fd1", "#d9730d", "currentColor"
+_SERIES = [_BLUE, _ORANGE, "#1a9e77", "#c65fa5", "#8a8f98", "#b59b00", "#56b4e9", "#8c6bd9"]
 _LABELLED = {"labelColor": _INK, "titleColor": _INK, "labelFontSize": 12, "titleFontSize": 12}
 _THEME = {
     "background": None,
@@ -101,6 +103,36 @@ def precision_recall(
                 "encoding": {"order": {"field": "step"}},
             },
             {"data": {"values": marker}, "mark": diamond, "encoding": legend},
+        ],
+    }
+
+
+def curves(named: Sequence[tuple[str, Sequence[Point], Point | None]], x: str, y: str) -> Spec:
+    """A line for each run's points, and a mark where its verdicts lie. Either may be missing."""
+    names = [f"{row} {clipped(name, 28)}" for row, (name, _, _) in enumerate(named)]
+    lines, marks = [], []
+    for name, (_, points, own) in zip(names, named, strict=True):
+        lines += [{"name": name, "x": a, "y": b, "step": n} for n, (a, b) in enumerate(points)]
+        marks += [{"name": name, "x": own[0], "y": own[1]}] if own else []
+    legend = {"labelExpr": _WITHOUT_NUMBER, "columns": 3, "orient": "bottom"}
+    by_name = {"field": "name", "type": "nominal", "legend": legend}
+    colour = by_name | {"scale": {"domain": names, "range": _SERIES}}
+    # Average precision does not interpolate, and the ROC area does.
+    line = {"type": "line", "interpolate": "step-before" if y == "precision" else "linear"}
+    return {
+        "height": _HEIGHT + 30,
+        "encoding": {
+            "x": {"field": "x", "title": x, **_SHARE},
+            "y": {"field": "y", "title": y, **_SHARE},
+            "color": colour,
+        },
+        "layer": [
+            {"data": {"values": lines}, "mark": line, "encoding": {"order": {"field": "step"}}},
+            {
+                "data": {"values": marks},
+                "mark": {"type": "point", "filled": True, "size": 110, "opacity": 1},
+                "encoding": {"shape": by_name | {"scale": {"domain": names}}},
+            },
         ],
     }
 

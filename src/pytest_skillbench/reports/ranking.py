@@ -1,17 +1,27 @@
-"""A leaderboard: several runs ranked on the units that they share, as a report or a summary."""
+"""A leaderboard: one table of scanners by corpora, as a summary, a report, CSV or LaTeX."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_skillbench.analysis.assessment import RankedRun
-from pytest_skillbench.analysis.metrics import Tally
-from pytest_skillbench.model.text import counted
-from pytest_skillbench.reports import charts, results, wording
+from pytest_skillbench.analysis.assessment import Assessment
+from pytest_skillbench.analysis.leaderboard import (
+    Entrant,
+    Leaderboard,
+    Ranking,
+    is_testable,
+    ranking_margin,
+)
+from pytest_skillbench.analysis.metrics import COVERAGE, Rate, Tally
+from pytest_skillbench.model.run import opaque_id
+from pytest_skillbench.model.text import counted, dollars
+from pytest_skillbench.reports import breakdown, charts, results, wording
 from pytest_skillbench.reports.comparison import comparison_in_brief, comparison_in_full
 from pytest_skillbench.reports.document import (
     UNDEFINED,
     Block,
+    Bullets,
     Chart,
     Document,
     Notice,
@@ -23,149 +33,332 @@ from pytest_skillbench.reports.document import (
 from pytest_skillbench.reports.next_commands import compare_in_full
 from pytest_skillbench.reports.notices import notices
 from pytest_skillbench.reports.run_report import date, footer, method
+from pytest_skillbench.reports.tables import as_csv, as_latex
 from pytest_skillbench.reports.wording import SHORT_NAMES, capital, figure, interval
 
-_BRIEF_METRICS = {**SHORT_NAMES, "f1": "F1", "coverage": "coverage"}
-_METRICS = {**SHORT_NAMES, "precision": "precision", "f1": "F1", "mcc": "MCC"} | _BRIEF_METRICS
-Entrants = Sequence[tuple[str, RankedRun]]
-
-
-def leaderboard_report(placings: Sequence[RankedRun]) -> Document:
-    entrants = _entrants(placings)
-    infos = [placing.own.run.info for placing in placings]
-    dates = sorted({date(info).split()[0] for info in infos})
-    span = " to ".join(dict.fromkeys((dates[0], dates[-1])))
-    troubles = (facts(*results.troubles(each.own), title=name) for name, each in entrants)
-    return Document(
-        title=f"Leaderboard on {', '.join(dict.fromkeys(info.corpus.name for info in infos))}",
-        subtitle=f"{_shared_scope(placings)}. {span}.",
-        notices=[f"{name}: {it}" for name, each in entrants for it in notices(each.own)],
-        sections=sections(
-            ("Against the baseline", (b for it in placings for b in comparison_in_full(it.own))),
-            ("Ranking", [_ranking(entrants, brief=False), *_charts(entrants)]),
-            ("Gates", _gates(entrants)),
-            ("Outcomes", (block for blocks in troubles for block in blocks)),
-            ("Facets", _facets(entrants)),
-            ("Time and cost", [_spending(entrants)]),
-            ("Method", (b for name, each in entrants for b in method(each.own, name))),
-            folded=("Method",),
-        ),
-        footer=footer(infos[0]),
-    )
+_RATES = {**SHORT_NAMES, "f1": "F1"}
+"""The columns that have an interval, in every format. One that no run can measure is left out."""
+_MORE_RATES = {"precision": "precision", "mcc": "MCC"}
+_BETTER = {"recall": "higher recall", "fpr": "lower FPR"}
+_EFFORT = "Time is the median of a fresh scan, and cost is for 1,000 of them."
 
 
 def leaderboard_summary(
-    placings: Sequence[RankedRun], *, db: Path | None = None, verbose: bool = False
+    board: Leaderboard, *, db: Path | None = None, verbose: bool = False
 ) -> Document:
-    """The ranking, and below it whatever qualifies or fails each run."""
-    entrants = _entrants(placings)
+    """The table and its gaps, and below them whatever qualifies or fails each run."""
     remarks = (
         (
             name,
             [
-                *map(Notice, notices(each.own)),
-                *facts(*results.troubles(each.own)),
-                *comparison_in_brief(each.own),
-                *results.gates(each.own),
-                *facts(*compare_in_full(each.own, db)),
+                *map(Notice, notices(each)),
+                *facts(*results.troubles(each)),
+                *comparison_in_brief(each),
+                *results.gates(each),
+                *facts(*compare_in_full(each, db)),
             ],
         )
-        for name, each in entrants
+        for name, each in _named(board)
     )
     return Document(
-        title=_shared_scope(placings),
+        title=_title(board),
+        notices=list(_cautions(board)),
         sections=sections(
-            ("", [_ranking(entrants, brief=not verbose)]), ("", [_intervals(entrants)]), *remarks
+            ("", [_narrow_table(board)]),
+            ("", [_more_figures(board)] if verbose else []),
+            ("", _significant_gaps(board)),
+            *remarks,
         ),
     )
 
 
-def _entrants(placings: Sequence[RankedRun]) -> Entrants:
-    """Names each run by its scanner, adding its name or id where that tells runs apart."""
-    infos = [placing.own.run.info for placing in placings]
-    names = [wording.scanner_name(it) + (f" ({it.name})" if it.name else "") for it in infos]
-    return [
-        (name if names.count(name) == 1 else f"{name} {info.id}", placing)
-        for name, info, placing in zip(names, infos, placings, strict=True)
-    ]
-
-
-def _shared_scope(placings: Sequence[RankedRun]) -> str:
-    shared = placings[0].shared
-    whole = max(placing.own.run.info.scope.corpus_units for placing in placings)
-    return (
-        f"{len(placings)} runs on the {counted(shared.units, 'unit')} that they share "
-        f"({wording.by_label(shared.labels)}), of {whole:,} in the corpus"
+def leaderboard_report(board: Leaderboard) -> Document:
+    named = _named(board)
+    dates = sorted({date(each.run.info).split()[0] for _, each in named})
+    span = " to ".join(dict.fromkeys((dates[0], dates[-1])))
+    troubles = (facts(*results.troubles(each), title=name) for name, each in named)
+    gates = (
+        replace(gate, text=f"{name}: {gate.text}")
+        for name, each in named
+        for gate in results.gates(each)
+    )
+    return Document(
+        title=_title(board),
+        subtitle=f"{counted(len(named), 'run')}. {span}. "
+        f"Positive means {wording.positives_name(named[0][1].run.info)}.",
+        notices=_every_notice(board),
+        sections=sections(
+            ("Against the baseline", (b for _, each in named for b in comparison_in_full(each))),
+            ("Ranking", [_table(board), _more_figures(board)]),
+            ("Gaps", [*_significant_gaps(board), *_every_gap(board)]),
+            ("Gates", gates),
+            *((f"On {ranking.corpus}", _charts(ranking)) for ranking in board.rankings),
+            ("Outcomes", (block for blocks in troubles for block in blocks)),
+            ("Time and cost", [_spending(named)]),
+            ("Method", (block for name, each in named for block in method(each, name))),
+            folded=("Time and cost", "Method"),
+        ),
+        footer=footer(named[0][1].run.info),
     )
 
 
-def _ranking(entrants: Entrants, *, brief: bool) -> ReportTable:
-    metrics = [*filter(entrants[0][1].shared.whole.in_scope, _BRIEF_METRICS if brief else _METRICS)]
-    graded = ["grade"] if brief else ["grade", "margin"]
-    if not any(placing.shared.grade for _, placing in entrants):
-        graded = []
-    rows = []
-    for name, placing in entrants:
-        grade, rates = placing.shared.grade, placing.shared.rates
-        marks = (grade.letter, f"{grade.margin:.3f}") if grade else (UNDEFINED, UNDEFINED)
-        values = (figure(rates[metric].value) for metric in metrics)
-        rows.append((f"{placing.rank}. {name}", *marks[: len(graded)], *values))
-    note = "A rank is not a test: skillbench compare says whether a gap is real."
-    if not brief:
-        note = (
-            "Ranked by margin: worst-case recall minus false-positive rate, which is 0 for a "
-            f"scanner that flags everything. {note}"
-        )
-    return ReportTable("", ("", *graded, *(_METRICS[it] for it in metrics)), rows, note=note)
+def leaderboard_latex(board: Leaderboard) -> str:
+    gaps = [*_gap_sentences(board)]
+    remarks = [*_every_notice(board), *([_verdict_on_gaps(board), *gaps] if board.leads else [])]
+    return as_latex(_table(board), remarks, footer(board.entrants[0].assessment.run.info))
 
 
-def _intervals(entrants: Entrants) -> ReportTable:
-    metrics = [*filter(entrants[0][1].shared.whole.in_scope, SHORT_NAMES)]
-    rows = [
-        (f"{each.rank}. {name}", *(interval(each.shared.rates[it]) for it in metrics))
-        for name, each in entrants
+def leaderboard_csv(board: Leaderboard) -> str:
+    records = [_record(board, ranking, it) for ranking in board.rankings for it in ranking.entrants]
+    return as_csv([*records[0]], [[*record.values()] for record in records])
+
+
+def _record(board: Leaderboard, ranking: Ranking, entrant: Entrant) -> dict[str, object]:
+    each, info = entrant.assessment, entrant.assessment.run.info
+    record: dict[str, object] = {
+        "corpus": ranking.corpus,
+        "scanner": info.scanner.name,
+        "version": info.scanner.version,
+        "run_id": info.id,
+        "run_name": info.name,
+        "rank": entrant.rank,
+        "units": each.units,
+        "corpus_units": info.scope.corpus_units,
+    }
+    for metric in _RATES:
+        rate = _rate(each, metric)
+        record[metric] = rate.value
+        record |= {f"{metric}_{end}": getattr(rate, end) for end in ("low", "high", "worst")}
+    record[COVERAGE] = each.rates[COVERAGE].value
+    record["seconds_per_scan"] = each.spending.per_scan.seconds
+    record["cost_per_scan"] = each.spending.per_scan.cost
+    won = [lead for lead in ranking.leads if lead.significant and lead.leader is entrant]
+    for metric in _BETTER:
+        record[f"{metric}_beats"] = "; ".join(it.other.name for it in won if it.metric == metric)
+    return record | {"notices": " ".join([*_cautions(board), *notices(each)])}
+
+
+def _title(board: Leaderboard) -> str:
+    return f"Leaderboard on {', '.join(ranking.corpus for ranking in board.rankings)}"
+
+
+def _where(board: Leaderboard, ranking: Ranking) -> str:
+    return f" on {ranking.corpus}" if len(board.rankings) > 1 else ""
+
+
+def _named(board: Leaderboard) -> list[tuple[str, Assessment]]:
+    return [
+        (entrant.name + _where(board, ranking), entrant.assessment)
+        for ranking in board.rankings
+        for entrant in ranking.entrants
     ]
-    return ReportTable("", ("95% interval", *(SHORT_NAMES[it] for it in metrics)), rows)
 
 
-def _charts(entrants: Entrants) -> Iterator[Block]:
+def _every_notice(board: Leaderboard) -> list[str]:
+    """What several runs have to say, such as a corpus's warning, is said once."""
+    runs = defaultdict(list)
+    for name, each in _named(board):
+        for notice in notices(each):
+            runs[notice].append(name)
+    return [*_cautions(board), *(f"{', '.join(names)}: {it}" for it, names in runs.items())]
+
+
+def _cautions(board: Leaderboard) -> Iterator[str]:
+    for it in board.overlaps:
+        relabelled = f", {it.relabelled:,} under another label" if it.relabelled else ""
+        yield (
+            f"Shared skills: {it.other} has an exact copy of {it.copies:,} of the "
+            f"{counted(it.units, 'unit')} of {it.corpus}{relabelled}. Results on the two are not "
+            "independent."
+        )
+    for ranking in board.rankings:
+        plans = [
+            {(opaque_id(row.unit.id), row.unit.label) for row in entrant.assessment.run.rows}
+            for entrant in ranking.entrants
+        ]
+        digests = {
+            (opaque_id(row.unit.id), row.unit.digest)
+            for entrant in ranking.entrants
+            for row in entrant.assessment.run.rows
+            if row.unit.digest
+        }
+        if any(plan != plans[0] for plan in plans) or len(dict(digests)) < len(digests):
+            yield (
+                f"The runs on {ranking.corpus} differ in their units, labels or contents. Each "
+                "row and rank is over the run's own units, and each gap over those that two share."
+            )
+
+
+def _rate(assessment: Assessment, metric: str) -> Rate:
+    return assessment.rates[metric]
+
+
+def _measured(board: Leaderboard, names: dict[str, str]) -> dict[str, str]:
+    runs = [entrant.assessment for entrant in board.entrants]
+    return {
+        metric: name
+        for metric, name in names.items()
+        if any(each.whole.in_scope(metric) for each in runs)
+    }
+
+
+def _effort(assessment: Assessment) -> tuple[str, str, str]:
+    """Coverage, time and cost."""
+    seconds, cost = assessment.spending.per_scan.seconds, assessment.spending.per_scan.cost
+    unpriced = "unknown" if wording.uses_a_model(assessment.run) else "none"
+    return (
+        figure(assessment.rates[COVERAGE].value),
+        "unknown" if seconds is None else wording.duration(seconds),
+        unpriced if cost is None else dollars(1000 * cost),
+    )
+
+
+def _span(rate: Rate) -> str:
+    return "" if rate.low is None else f"{figure(rate.low, 2)}-{figure(rate.high, 2)}"
+
+
+def _table(board: Leaderboard) -> ReportTable:
+    metrics = _measured(board, _RATES)
+    rows = []
+    for ranking in board.rankings:
+        for entrant in ranking.entrants:
+            each, scope = entrant.assessment, entrant.assessment.run.info.scope
+            whole = f" of {scope.corpus_units:,}" if each.units < scope.corpus_units else ""
+            rates = (_rate(each, metric) for metric in metrics)
+            cells = (f"{figure(it.value)} ({_span(it)})".removesuffix(" ()") for it in rates)
+            name, units = f"{entrant.rank}. {entrant.name}", f"{each.units:,}{whole}"
+            rows.append((ranking.corpus, name, units, *cells, *_effort(each)))
+    header = ("corpus", "scanner", "units", *metrics.values(), COVERAGE, "time", "cost")
+    note = f"Rates are over scored units, with 95% intervals in brackets. {_EFFORT}"
+    return ReportTable("", [*map(capital, header)], rows, text_columns=2, note=note)
+
+
+def _narrow_table(board: Leaderboard) -> ReportTable:
+    """The table for a terminal: a corpus is a heading, and an interval stands below its rate."""
+    metrics = _measured(board, _RATES)
+    header = ("", "units", *metrics.values(), COVERAGE, "time", "cost")
+    rows: list[list[str]] = []
+    for ranking in board.rankings:
+        rows += [[ranking.corpus]] if len(board.rankings) > 1 else []
+        for entrant in ranking.entrants:
+            each = entrant.assessment
+            rates = [_rate(each, metric) for metric in metrics]
+            name, values = f"{entrant.rank}. {entrant.name}", (figure(it.value) for it in rates)
+            rows.append([name, f"{each.units:,}", *values, *_effort(each)])
+            rows.append(["", "", *(_span(rate).replace("0.", ".") for rate in rates)])
+    rows = [row + [""] * (len(header) - len(row)) for row in rows]
+    return ReportTable("", header, rows, note=f"Below each rate is its 95% interval. {_EFFORT}")
+
+
+def _more_figures(board: Leaderboard) -> ReportTable:
+    metrics = _measured(board, _MORE_RATES)
+    rows = [
+        (
+            name,
+            each.run.info.id,
+            each.grade.letter if each.grade else UNDEFINED,
+            f"{ranking_margin(each):.3f}",
+            *(figure(each.rates[metric].value) for metric in metrics),
+        )
+        for name, each in _named(board)
+    ]
+    note = (
+        "Runs are ranked by margin: worst-case recall minus false-positive rate, which is 0 for a "
+        "scanner that flags everything."
+    )
+    header = ("", "run", "grade", "margin", *metrics.values())
+    return ReportTable("More figures", header, rows, text_columns=2, note=note, folded=True)
+
+
+def _significant_gaps(board: Leaderboard) -> Iterator[Block]:
+    if all(len(ranking.entrants) == 1 for ranking in board.rankings):
+        return
+    yield Paragraph(_verdict_on_gaps(board))
+    if sentences := list(_gap_sentences(board)):
+        yield Bullets(sentences)
+    if untested := [name for name, each in _named(board) if not is_testable(each.run.info)]:
+        yield Paragraph(f"Not tested, being void, a retry or stopped early: {', '.join(untested)}.")
+
+
+def _verdict_on_gaps(board: Leaderboard) -> str:
+    if not (leads := board.leads):
+        return "No gap could be tested. That takes two runs with verdicts on the same units."
+    found, tests = sum(it.significant for it in leads), counted(len(leads), "comparison")
+    if not found:
+        return f"No gap is significant, allowing for {tests}. The order may be luck."
+    rest = " The others may be luck." if found < len(leads) else ""
+    gaps = "1 gap is" if found == 1 else f"{found:,} gaps are"
+    return f"{gaps} significant, allowing for {tests}.{rest}"
+
+
+def _gap_sentences(board: Leaderboard) -> Iterator[str]:
+    for ranking in board.rankings:
+        for entrant in ranking.entrants:
+            beaten = defaultdict(list)
+            for lead in ranking.leads:
+                if lead.significant and lead.leader is entrant:
+                    beaten[_BETTER[lead.metric]].append(lead.other.name)
+            if claims := [f"{how} than {', '.join(names)}" for how, names in beaten.items()]:
+                yield f"{entrant.name}{_where(board, ranking)} has {'; and '.join(claims)}."
+
+
+def _every_gap(board: Leaderboard) -> Iterator[Block]:
+    rows = [
+        (
+            lead.leader.name + _where(board, ranking),
+            lead.other.name,
+            SHORT_NAMES[lead.metric],
+            f"{lead.change.units:,}",
+            f"{lead.change.delta:+.3f}",
+            figure(lead.change.p_value),
+            "yes" if lead.significant else "no",
+        )
+        for ranking in board.rankings
+        for lead in ranking.leads
+    ]
+    header = ("Run", "Against", "Rate", "Shared units", "Gap", "p", "Significant")
+    note = (
+        "Each is an exact test by family. The p-values are before Holm's correction. A scan that "
+        "the first run left unscored counts as wrong, and one that the second did is left out."
+    )
+    if rows:
+        yield ReportTable("Every comparison", header, rows, 3, note, folded=True)
+
+
+def _charts(ranking: Ranking) -> Iterator[Block]:
+    named = [(entrant.name, entrant.assessment) for entrant in ranking.entrants]
     for metric in SHORT_NAMES:
-        named = [(name, each.shared.rates[metric]) for name, each in entrants]
-        if any(rate.value is not None for _, rate in named):
+        rates = [(name, each.rates[metric]) for name, each in named]
+        if any(rate.value is not None for _, rate in rates):
             title = wording.METRIC_NAMES[metric]
-            rows = [(n, figure(r.value), interval(r), figure(r.worst)) for n, r in named]
+            rows = [(n, figure(r.value), interval(r), figure(r.worst)) for n, r in rates]
             header = ("Run", "Value", "95% interval", "Worst case")
             table = ReportTable(capital(title), header, rows)
-            yield Chart(charts.intervals(named, f"{title} and 95% interval"), table)
+            yield Chart(charts.intervals(rates, f"{title} and 95% interval"), table)
+    yield from breakdown.curves_side_by_side(named)
+    yield from _facets(named)
 
 
-def _gates(entrants: Entrants) -> Iterator[Block]:
-    if judged := [(name, gate) for name, each in entrants for gate in results.gates(each.own)]:
-        yield Paragraph("Each run's gates are judged on all of its own units.")
-        yield from (replace(gate, text=f"{name}: {gate.text}") for name, gate in judged)
-
-
-def _facets(entrants: Entrants) -> Iterator[Block]:
-    first = entrants[0][1].shared
-    for facet in first.main_facets:
-        parts = [placing.shared.facets.get(facet, {}) for _, placing in entrants]
+def _facets(named: Sequence[tuple[str, Assessment]]) -> Iterator[Block]:
+    largest = max((each for _, each in named), key=lambda each: each.units)
+    for facet in largest.main_facets:
+        parts = [each.facets.get(facet, {}) for _, each in named]
         rows = [
             (value, *(figure(each.get(value, Tally()).rate("recall").value) for each in parts))
-            for value, part in first.facets[facet].items()
+            for value, part in largest.facets[facet].items()
             if part.positives
         ]
-        yield ReportTable(f"Recall by {facet}", (facet, *(name for name, _ in entrants)), rows)
+        header = (facet, *(name for name, _ in named))
+        yield ReportTable(f"Recall by {facet}", header, rows, wide=True)
 
 
-def _spending(entrants: Entrants) -> ReportTable:
+def _spending(named: Sequence[tuple[str, Assessment]]) -> ReportTable:
     """A row for each run, of what its own report says."""
-    spent = [{it.name: it.text for it in results.spending(each.own)} for _, each in entrants]
+    spent = [{it.name: it.text for it in results.spending(each)} for _, each in named]
     names = [*dict.fromkeys(name for each in spent for name in each)]
     rows = [
         (run, *(each.get(name, UNDEFINED) for name in names))
-        for (run, _), each in zip(entrants, spent, strict=True)
+        for (run, _), each in zip(named, spent, strict=True)
     ]
-    note = "Over all of each run's units."
-    if any(each.own.spending.calls and each.own.spending.calls.replayed for _, each in entrants):
-        note += " A scanner's full price is its cost plus what replayed calls saved."
+    note = "What each run itself spent, to which reused scans and replayed calls add nothing."
     return ReportTable("", ("Run", *names), rows, text_columns=len(names) + 1, note=note)

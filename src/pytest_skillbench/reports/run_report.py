@@ -127,7 +127,9 @@ def method(assessment: Assessment, title: str = "") -> Iterator[Block]:
     every = (Fact(name, value or "") for name, value in said)
     yield from facts(*every, title=title, folded=bool(title))
     if info.provenance.command:
-        yield Code([f"$ {line}" for line in info.provenance.command.split("\n")])
+        files = ", ".join(info.provenance.configuration)
+        needs = [f"# Needs the project's {files}"] if files else []
+        yield Code([*needs, *(f"$ {line}" for line in info.provenance.command.split("\n"))])
 
 
 def _scanner(info: RunInfo) -> Iterator[tuple[str, str | None]]:

@@ -8,8 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_skillbench.analysis.assessment import Assessment, leaderboard
+from pytest_skillbench.analysis.assessment import Assessment
 from pytest_skillbench.analysis.holdout import hidden
+from pytest_skillbench.analysis.leaderboard import leaderboard
 from pytest_skillbench.analysis.ratchet import why_not_accepted, why_not_advanced
 from pytest_skillbench.model.errors import EXIT_PASSED, SetupError
 from pytest_skillbench.model.files import check_writable, read_text, write_atomically
@@ -19,7 +20,7 @@ from pytest_skillbench.store.loading import Quotes
 from pytest_skillbench.store.scorecard_reader import read_scorecard
 
 STEP_SUMMARY = "GITHUB_STEP_SUMMARY"
-_SUFFIXES = (".json", ".md", ".html")
+_SUFFIXES = (".json", ".md", ".html", ".csv", ".tex")
 
 
 def check_report_paths(paths: Sequence[Path]) -> None:
@@ -28,7 +29,7 @@ def check_report_paths(paths: Sequence[Path]) -> None:
         if path.suffix.lower() not in _SUFFIXES:
             raise SetupError(
                 f"Cannot tell the format of the report {path}. End its name in .json (the "
-                "scorecard), .md or .html."
+                "scorecard), .md, .html, .csv or .tex."
             )
         check_writable(path, "report")
 
@@ -58,6 +59,7 @@ def save(
     baselines: Sequence[Path] = (),
     accept_into: Path | None = None,
     quotes: Quotes | None = None,
+    step_summary: bool = True,
 ) -> Saved:
     """Writes the reports, and the baseline that the user asked to ``accept_into``.
 
@@ -76,13 +78,13 @@ def save(
                 saved.notes[path] = None
         except SetupError as problem:
             saved.problems.append(str(problem))
-    if step_summary := os.environ.get(STEP_SUMMARY):
+    if step_summary and (job_page := os.environ.get(STEP_SUMMARY)):
         try:
-            with open(step_summary, "a", encoding="utf-8") as file:
+            with open(job_page, "a", encoding="utf-8") as file:
                 file.write(f"\n{_text(assessments, '.md', None)}")
         except OSError as error:
             # Nobody asked for this file, so a runner that hides it must not fail the run.
-            message = f"Cannot add to {STEP_SUMMARY} ({step_summary}): {error.strerror}."
+            message = f"Cannot add to {STEP_SUMMARY} ({job_page}): {error.strerror}."
             print(printable(message), file=sys.stderr)
     return saved
 
@@ -126,14 +128,22 @@ def _is_one_file(one: Path, other: Path) -> bool:
 
 
 def _text(assessments: Sequence[Assessment], suffix: str, quotes: Quotes | None) -> str:
-    placings = leaderboard(assessments) if len(assessments) > 1 else None
+    first, *others = assessments
     if suffix == ".json":
-        return leaderboard_text(placings) if placings else scorecard_text(assessments[0])
+        return leaderboard_text(leaderboard(assessments)) if others else scorecard_text(first)
     # Imported late: most runs write no such report, and should not wait for jinja2.
     from pytest_skillbench.reports.html import html
     from pytest_skillbench.reports.markdown import markdown
-    from pytest_skillbench.reports.ranking import leaderboard_report
+    from pytest_skillbench.reports.ranking import (
+        leaderboard_csv,
+        leaderboard_latex,
+        leaderboard_report,
+    )
     from pytest_skillbench.reports.run_report import run_report
 
+    if as_table := {".csv": leaderboard_csv, ".tex": leaderboard_latex}.get(suffix):
+        return as_table(leaderboard(assessments))
     render, quotes = (html, quotes) if suffix == ".html" else (markdown, None)
-    return render(leaderboard_report(placings) if placings else run_report(assessments[0], quotes))
+    if others:
+        return render(leaderboard_report(leaderboard(assessments)))
+    return render(run_report(first, quotes))

@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from itertools import chain
 from typing import Any
 
-from pytest_skillbench.analysis.assessment import Assessment, RankedRun, assess
+from pytest_skillbench.analysis.assessment import Assessment, assess
 from pytest_skillbench.analysis.breakdowns import RISK_METRICS
 from pytest_skillbench.analysis.context import FIXED_FPR, flag_everything
+from pytest_skillbench.analysis.leaderboard import Leaderboard
 from pytest_skillbench.analysis.metrics import COVERAGE, METRICS, RIGHT_REASON, Tally
 from pytest_skillbench.model.run import FORMAT, Experiment, Row
 from pytest_skillbench.model.scan import Scored
@@ -153,19 +154,25 @@ def _with_units(figures: str, lists: dict[str, list[dict[str, Any]]]) -> str:
     return text + "\n}\n"
 
 
-def leaderboard_text(placings: Sequence[RankedRun]) -> str:
-    """Each run's scorecard on the shared units, less the units, with its own gates."""
+def leaderboard_text(board: Leaderboard) -> str:
+    """Each run's scorecard, less its units, and the test of each gap."""
     entries = []
-    for placing in placings:
-        own = placing.own
-        judged = replace(
-            placing.shared, gates=own.gates, objections=own.objections, comparison=own.comparison
-        )
-        entry = {"rank": placing.rank, **scorecard(judged)}
-        del entry["format"]
-        _take_units(entry)
+    for entrant in board.entrants:
+        entry = {"rank": entrant.rank, **scorecard(entrant.assessment)}
+        del entry["format"], entry["units"]
         entries.append(entry)
-    return json.dumps({"format": FORMAT, "leaderboard": entries}, indent=2) + "\n"
+    gaps = [
+        {
+            "metric": lead.metric,
+            "leader": lead.leader.assessment.run.info.id,
+            "other": lead.other.assessment.run.info.id,
+            **lead.change.model_dump(include={"units", "delta", "p_value"}),
+            "significant": lead.significant,
+        }
+        for lead in board.leads
+    ]
+    document = {"format": FORMAT, "leaderboard": entries, "gaps": gaps}
+    return json.dumps(document | {"overlaps": [*map(asdict, board.overlaps)]}, indent=2) + "\n"
 
 
 def _confusion(part: Tally) -> dict[str, int]:

@@ -1,17 +1,34 @@
-"""A table as CSV or JSON, for programs and spreadsheets. Text stays text in each."""
+"""A table as CSV, JSON or LaTeX, for programs, spreadsheets and papers. Text stays text in each."""
 
 import csv
 import io
 import json
 import math
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
 from pytest_skillbench.model.text import printable
-from pytest_skillbench.reports.document import Marked, is_number
+from pytest_skillbench.reports.document import Marked, ReportTable, cell_text, is_number
 
 Rows = Sequence[Sequence[object]]
+
+_LATEX = str.maketrans(
+    {char: f"\\{char}" for char in "#$%&_{}"}
+    # After a row's end, [ and * would be read as its options. Babel gives " a meaning.
+    | {char: f"{{{char}}}" for char in "[]*"}
+    | {
+        "\\": r"\textbackslash{}",
+        "^": r"\textasciicircum{}",
+        "~": r"\textasciitilde{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+        '"': r"\texttt{\char34}",
+    }
+)
 
 
 def _inert_cell(text: str) -> str:
@@ -33,6 +50,25 @@ def as_json(names: Sequence[str], rows: Rows) -> str:
     """An array of objects, one on each line."""
     lines = (json.dumps(dict(zip(names, map(_plain, row), strict=True))) for row in rows)
     return "[\n" + ",\n".join(lines) + "\n]\n" if rows else "[]\n"
+
+
+def as_latex(table: ReportTable, remarks: Iterable[str], comment: str) -> str:
+    """A ``tabular`` that needs no package, with its note and the remarks in small type below."""
+    columns = "".join("r" if is_figure else "l" for is_figure in table.figure_columns)
+    header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (table.header, *table.rows))
+    lines = [
+        f"% {printable(comment)}",
+        rf"\begin{{tabular}}{{{columns}}}",
+        *(r"\hline", header, r"\hline", *rows, r"\hline"),
+        r"\end{tabular}",
+        *(rf"\par{{\footnotesize {_latex(text)}\par}}" for text in (table.note, *remarks)),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _latex(value: object) -> str:
+    """Two hyphens are kept apart, or they would be set as a dash."""
+    return re.sub("-(?=-)", "-{}", cell_text(value).translate(_LATEX))
 
 
 def _csv_cell(value: object) -> object:

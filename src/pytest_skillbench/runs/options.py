@@ -164,7 +164,7 @@ _TABLE = (
     Option(
         "report",
         "PATH",
-        "Write a .json scorecard, a .md or an .html report. Repeatable.",
+        "Write a .json scorecard, a .md or .html report, or a .csv or .tex table. Repeatable.",
         lambda text: (Path(text),),
         "reports",
         ini=True,

@@ -13,9 +13,11 @@ from typing import Any
 from pytest_skillbench.model.run import FORMAT, PlannedUnit, RunInfo, Scope, id_marks, label_marks
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.unit import Corpus
+from pytest_skillbench.runs.rootdir import find_project
 from pytest_skillbench.scanners.locate import git
 
 _CONFIGURATION = ("scanners.toml", "datasets.toml")
+_PYTEST_KEYS = ("addopts", "timeout")
 _LITTER = frozenset({".skillbench", "__pycache__"})
 
 
@@ -51,6 +53,7 @@ def new_run(
         "corpus_digest": corpus_digest(units),
         "scanner": scanner,
         "scope": scope.model_copy(update=marks),
+        "configuration": configuration(project or Path.cwd()),
         "git_commit": commit,
         "git_dirty": git_dirty(project, outputs, sources) if commit else None,
         "host": platform.node(),
@@ -59,6 +62,15 @@ def new_run(
         "skillbench_version": metadata.version("pytest-skillbench"),
     }
     return RunInfo.model_validate(record | fields)
+
+
+def configuration(project: Path) -> list[str]:
+    """The names of the files that a command needs beside it to make the same run again."""
+    names = [name for name in _CONFIGURATION if (project / name).is_file()]
+    _, keys, ini = find_project(project)
+    if ini and any(key.startswith("skillbench_") or key in _PYTEST_KEYS for key in keys):
+        names.append(ini.name)
+    return names
 
 
 def _loopback_only() -> bool | None:

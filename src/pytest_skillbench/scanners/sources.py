@@ -24,6 +24,8 @@ _REPORT_MARKS = {
     ".json": (b'"skillbench_version": ',),
     ".html": (REPORT_SIGNATURE.encode(),),
     ".md": (REPORT_SIGNATURE.encode(), CUT_REPORT_SIGNATURE.encode()),
+    ".tex": (REPORT_SIGNATURE.encode(),),
+    ".csv": (b"corpus,scanner,version,run_id,run_name,rank,",),
     ".xml": (b'<testsuite name="pytest"',),
 }
 # Two names from the database's catalogue, since a block's edge may cut one of them.

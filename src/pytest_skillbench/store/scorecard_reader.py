@@ -9,7 +9,7 @@ from pydantic import Field, FiniteFloat, PositiveInt, ValidationError
 from pytest_skillbench.model.base import Record, Text
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import read_text
-from pytest_skillbench.model.run import FORMAT, PlannedUnit, Row, Run, RunInfo
+from pytest_skillbench.model.run import FORMAT, PerScan, PlannedUnit, Row, Run, RunInfo
 from pytest_skillbench.model.scan import Effort, Failed, Outcome, Result, Scored
 from pytest_skillbench.model.unit import Label, UnitLabel
 
@@ -41,8 +41,24 @@ class _Entry(Record):
     original: Text | None = None
 
 
+class _Timing(Record):
+    median: FiniteFloat
+
+
+class _Spending(Record):
+    per_scan: PerScan | None = None
+    timing: _Timing | None = None
+    calls: dict[str, float | None] | None = None
+
+    def of_a_fresh_scan(self) -> PerScan:
+        """An older scorecard has only the time of its own scans, which replay cuts short."""
+        timing = None if self.calls and self.calls.get("replayed") else self.timing
+        return self.per_scan or PerScan(timing.median if timing else None, None)
+
+
 class _Scorecard(Record):
     run: RunInfo
+    spending: _Spending = _Spending()
     planned: int
     units: tuple[_Entry, ...]
     unlabelled_units: tuple[_Entry, ...] = ()
@@ -63,7 +79,8 @@ def read_scorecard(path: Path) -> Run:
             f"{path} is damaged: it does not list each of its {card.planned:,} planned scans "
             f"once. {_REMEDY}"
         )
-    return Run(card.run, (), scorecard=path).with_rows(rows)
+    stated = card.spending.of_a_fresh_scan()
+    return Run(card.run, (), scorecard=path, stated_per_scan=stated).with_rows(rows)
 
 
 def _document(path: Path) -> dict[str, Any]:

@@ -1,0 +1,138 @@
+"""The table of scanners by corpora, in each format."""
+
+import csv
+import json
+import re
+from dataclasses import replace
+
+import pytest
+
+from pytest_skillbench.analysis.assessment import assess
+from pytest_skillbench.analysis.leaderboard import leaderboard
+from pytest_skillbench.model.run import PerScan
+from pytest_skillbench.model.scan import Effort
+from pytest_skillbench.reports import charts
+from pytest_skillbench.reports.document import Chart
+from pytest_skillbench.reports.lines import as_text
+from pytest_skillbench.reports.ranking import leaderboard_report, leaderboard_summary
+from pytest_skillbench.reports.saving import save
+from pytest_skillbench.runs.record import configuration
+from pytest_skillbench.store.scorecard_reader import read_scorecard
+from support.assessments import corpus_info
+from support.runs import make_info, make_row, make_run
+
+
+@pytest.fixture(autouse=True)
+def without_charts(monkeypatch):
+    monkeypatch.setattr(charts, "can_draw", lambda: False)
+
+
+def run_of(scanner, corpus="ours", *, caught=20, size=20, model=None, scores=True, **row):
+    words = [("malicious", "malicious" if n < caught else "benign") for n in range(size)]
+    rows = [
+        make_row(f"{label}-{n}", label, word, score=len(word) if scores else None, **row)
+        for n, pair in enumerate(words)
+        for label, word in (pair, ("benign", "benign"))
+    ]
+    info = make_info().scanner.model_copy(update={"name": scanner, "model": model})
+    return make_run(rows, scanner=info, corpus=corpus_info(name=corpus))
+
+
+def printed(*runs):
+    return as_text(leaderboard_summary(leaderboard([*map(assess, runs)])), 80)
+
+
+def written(path, *runs):
+    assert not save([*map(assess, runs)], [path]).problems
+    return path.read_text(encoding="utf-8")
+
+
+def test_the_table_fits_a_terminal_and_says_which_gaps_are_real():
+    paid = {"model": "m", "effort": Effort(seconds=12.0, cost=0.035), "reused": True}
+    text = printed(
+        run_of("baseline", caught=5),
+        run_of("skillspector", **paid),
+        run_of("baseline", "theirs", size=2),
+    )
+    lines = [" ".join(line.split()) for line in text.splitlines()]
+    at = lines.index("units recall FPR F1 coverage time cost")
+    assert lines[at + 1 : at + 4] == [
+        "ours",
+        "1. skillspector 40 1.000 0.000 1.000 1.000 12 s $35.00",
+        ".84-1.00 .00-.16 .91-1.00",
+    ]
+    assert lines[at + 6 : at + 8] == ["theirs", "1. baseline 4 1.000 0.000 1.000 1.000 0.10 s none"]
+    assert "1 gap is significant, allowing for 2 comparisons. The others may be luck." in lines
+    assert "- skillspector on ours has higher recall than baseline." in lines
+    assert "theirs has an exact copy of 4 of the 40 units of ours" in text
+
+
+def test_a_notice_says_when_the_runs_of_a_corpus_differ_in_units():
+    assert "differ in their units" in printed(run_of("a"), run_of("b", size=2))
+    assert "differ in their units" not in printed(run_of("a"), run_of("b"))
+
+
+def test_a_model_without_a_price_is_not_free():
+    assert re.search(r"1\. a .* unknown\n", printed(run_of("a", model="m"), run_of("b")))
+
+
+def test_a_scorecard_keeps_the_time_and_cost_of_scans_that_were_reused(tmp_path):
+    path = tmp_path / "card.json"
+    card = json.loads(written(path, run_of("a", effort=Effort(seconds=2, cost=0.5), reused=True)))
+    assert assess(read_scorecard(path)).spending.per_scan == PerScan(2, 0.5)
+    for replayed, seconds in ((0, 3), (1, None)):
+        card["spending"] = {"timing": {"median": 3}, "calls": {"replayed": replayed}}
+        path.write_text(json.dumps(card))
+        assert assess(read_scorecard(path)).spending.per_scan == PerScan(seconds, None)
+
+
+def test_csv_has_a_row_for_each_run_and_no_formula(tmp_path):
+    runs = run_of("=1+1", "@ours"), run_of("-b", "@ours", caught=5)
+    first, second = csv.DictReader(written(tmp_path / "t.csv", *runs).splitlines())
+    assert (first["corpus"], first["scanner"], first["recall_beats"]) == ("'@ours", "'=1+1", "'-b")
+    assert (second["units"], second["recall"], second["recall_beats"]) == ("40", "0.25", "")
+    assert float(second["recall_low"]) == assess(runs[1]).rates["recall"].low
+
+
+def test_latex_keeps_names_as_text(tmp_path):
+    text = written(tmp_path / "t.tex", run_of("\\input{x}&_%$#^~--\nz", "[ours]"))
+    name = r"\textbackslash{}input\{x\}\&\_\%\$\#\textasciicircum{}\textasciitilde{}-{}-"
+    (row,) = (line for line in text.splitlines() if line.startswith("{[}ours{]} & 1. " + name))
+    assert row.count(" & ") == 8
+    assert "1.000 (0.84-1.00)" in row
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.tex"])
+def test_a_table_of_one_run_carries_its_notices(tmp_path, name):
+    void = run_of("a").with_info(voided="It changed.")
+    assert "Void, so these figures prove nothing" in written(tmp_path / name, void)
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.tex", "t.md", "t.html", "t.json"])
+def test_a_run_without_units_has_a_row(tmp_path, name):
+    assert "empty" in written(tmp_path / name, run_of("a"), replace(run_of("empty"), rows=()))
+
+
+def test_each_corpus_has_one_pair_of_curves_with_every_scanner():
+    runs = [run_of("a"), run_of("b", caught=5), run_of("c", scores=False), run_of("a", "theirs")]
+    report = leaderboard_report(leaderboard([*map(assess, runs)]))
+    drawn = [
+        [
+            sorted({it["name"][2:] for it in layer["data"]["values"]})
+            for layer in block.spec["layer"]
+        ]
+        for section in report.sections
+        for block in section.blocks
+        if isinstance(block, Chart) and block.table.title in ("ROC curves", "Precision and recall")
+    ]
+    assert drawn == [[["a", "b"], ["a", "b", "c"]]] * 2 + [[["a"], ["a"]]] * 2
+
+
+def test_the_command_in_a_report_names_the_configuration_that_it_needs(tmp_path):
+    (tmp_path / "pytest.ini").write_text("[pytest]\n")
+    assert configuration(tmp_path) == []
+    (tmp_path / "pytest.ini").write_text("[pytest]\nskillbench_scanner = mine\n")
+    (tmp_path / "scanners.toml").touch()
+    run = run_of("a").with_info(command="pytest", configuration=tuple(configuration(tmp_path)))
+    needs = "# Needs the project's scanners.toml, pytest.ini\n$ pytest\n"
+    assert needs in written(tmp_path / "report.md", run)
