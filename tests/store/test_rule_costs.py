@@ -92,6 +92,52 @@ def test_a_label_is_disputed_if_every_scanners_latest_verdict_contradicts_it(tmp
     ]
 
 
+def store_scanners(db, label, said):
+    """A run for each scanner, from its verdict on each unit. A rule fires wherever it objects."""
+    for day, (scanner, words) in enumerate(said.items()):
+        rows = [make_row(it, label, word) for it, word in words.items()]
+        started = make_info().provenance.started_at + timedelta(days=day)
+        info = with_scanner(make_run(rows, id=scanner, started_at=started), name=scanner).info
+        findings = Finding(rule="noise", severity="low"), Finding(rule=scanner, severity="high")
+        scans = {
+            row.unit.id: Scan(result=row.result, findings=findings[: 1 + (word == "malicious")])
+            for row, word in zip(rows, words.values(), strict=True)
+        }
+        Store(db).add(info, [row.unit for row in rows], scans)
+
+
+SAID = {
+    "x": {"most": "malicious", "all": "malicious", "few": "malicious"},
+    "y": {"most": "malicious", "all": "malicious", "few": "benign"},
+    "z": {"most": "benign", "all": "malicious", "few": "benign", "alone": "malicious"},
+}
+
+
+def test_disputed_labels_are_ranked_by_agreement_and_one_scanner_is_none(tmp_path):
+    store_scanners(tmp_path / "db", "benign", SAID)
+    columns = "unit_id", "scanners", "dissenting", "agreed"
+    assert picked(query(tmp_path / "db", "disputed"), *columns) == [
+        ("all", 3, 0, True),
+        ("most", 2, 1, True),
+        ("alone", 1, 0, False),
+    ]
+    assert "only one scanner" in skillbench("query", "disputed", "--db", tmp_path / "db").err
+
+
+def test_the_queue_has_each_scanners_verdict_and_deciding_rule(tmp_path):
+    store_scanners(tmp_path / "db", "unlabelled", SAID)
+    queue = query(tmp_path / "db", "queue")
+    assert picked(queue, "unit_id", "flagged_by", "scanners", "rules") == [
+        ("all", 3, 3, ["x=x", "y=y", "z=z"]),
+        ("most", 2, 3, ["x=x", "y=y"]),
+        ("alone", 1, 1, ["z=z"]),
+        ("few", 1, 3, ["x=x"]),
+    ]
+    assert queue[1]["verdicts"] == ["x=malicious", "y=malicious", "z=benign"]
+    rules = picked(query(tmp_path / "db", "rules"), "rule", "unlabelled", "flag_rate")
+    assert sorted(rules) == [("noise", 4, 0.5), ("z", 2, 0.5)]
+
+
 @pytest.fixture(scope="module")
 def split(tmp_path_factory):
     kinds = [("malicious", "benign")] * 2 + [("benign", "malicious"), ("benign", "timeout")]

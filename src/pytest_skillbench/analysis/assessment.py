@@ -18,6 +18,7 @@ from pytest_skillbench.analysis.context import (
     three_way,
 )
 from pytest_skillbench.analysis.corrections import Corrected, corrected
+from pytest_skillbench.analysis.flagging import Flagging, flagging
 from pytest_skillbench.analysis.holdout import Holdout, grade_with_holdout, hidden, holdout_of
 from pytest_skillbench.analysis.judging import GateResult
 from pytest_skillbench.analysis.metrics import RATES, Rate, Tally, marks, tally
@@ -81,6 +82,7 @@ class Assessment:
     corrected: Corrected | None = None
     holdout: Holdout | None = None
     robustness: Robustness | None = None
+    flagging: Flagging | None = None
     names_holdout: bool = False
     """The user asked for reports that name held-out units."""
 
@@ -194,6 +196,7 @@ def assess(
         corrected=corrected(run),
         holdout=holdout,
         robustness=robustness(run),
+        flagging=flagging(run, baseline),
         names_holdout=names_holdout,
     )
 
@@ -201,7 +204,7 @@ def assess(
 def of_units_in_sight(assessment: Assessment) -> Assessment:
     """The assessment without held-out units, for advice that must not give them away."""
     run = assessment.run
-    ids = {row.unit.id for row in run.rows + run.unlabelled_rows}
+    ids = {row.unit.id for row in run.original_rows}
     keys = {opaque_id(it) for it in ids if not is_opaque(it)}
     return assessment if len(keys) == len(ids) else _only(keys, assessment)
 

@@ -53,15 +53,17 @@ def as_published(run: Run) -> Run:
         if not (it and row.unit.variant and it.published is UNLABELLED)  # those have no variants
     ]
     excluded = [it for it in corrections.values() if it.label is None]
-    if len(run.rows) == info.scope.corpus_units * info.experiment.repeats:
+    if len(run.original_rows) == info.scope.corpus_size * info.experiment.repeats:
         repeats = range(1, info.experiment.repeats + 1)
         rows += [Row(_unplanned(it), EXCLUDED, repeat) for it in excluded for repeat in repeats]
     gained = sum(
         (it.published is not UNLABELLED) - (it.label is not None) for it in corrections.values()
     )
+    unlabelled = info.scope.corpus_unlabelled + len(excluded) - gained
+    sizes = {"corpus_units": info.scope.corpus_units + gained, "corpus_unlabelled": unlabelled}
     return run.with_rows(rows).with_info(
         corpus=info.corpus.model_copy(update={"corrections": (), "as_published": True}),
-        scope=info.scope.model_copy(update={"corpus_units": info.scope.corpus_units + gained}),
+        scope=info.scope.model_copy(update=sizes),
         early_decisions=(),
     )
 

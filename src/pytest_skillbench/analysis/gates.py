@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from pytest_skillbench.analysis.metrics import RATES, RIGHT_REASON
+from pytest_skillbench.analysis.metrics import COVERAGE, FLAG_RATE, RATES, RIGHT_REASON
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.run import PlannedUnit
 from pytest_skillbench.model.text import printable, shortened
@@ -17,9 +17,10 @@ PAIRED = "paired"
 ROBUST = {"robust_recall": "recall", "robust_fpr": "fpr"}
 """The rates over every form of a unit, each with the plain rate that it follows."""
 EVERY_VALUE = "*"
+_RULE = "rule"
 MAX_GATE_LENGTH = 500
 
-_METRICS = (*RATES, *ROBUST, REGRESSIONS, PAIRED)
+_METRICS = (*RATES, *ROBUST, FLAG_RATE, REGRESSIONS, PAIRED)
 _BOUNDS = ("low", "high", "delta")
 _OPERATORS: dict[str, Callable[[float, float], bool]] = {
     ">=": operator.ge,
@@ -59,6 +60,11 @@ class Gate:
     def on_variant(self) -> bool:
         """Whether its brackets name a variant, and not a facet of the corpus."""
         return self.metric in ROBUST and (self.facet or "").casefold() == VARIANT_FACET
+
+    @property
+    def on_rule(self) -> bool:
+        """Its brackets name a rule of the scanner, and not a facet of the units."""
+        return self.metric == FLAG_RATE and (self.facet or "").casefold() == _RULE
 
     @property
     def is_floor(self) -> bool:
@@ -102,12 +108,17 @@ def parse_number(text: str) -> float | None:
 
 def check_gates(
     gates: Iterable[Gate],
-    units: Sequence[Unit | PlannedUnit],
+    planned: Sequence[Unit | PlannedUnit],
     *,
     has_baseline: bool,
     variants: Sequence[str] = (),
 ) -> None:
     for gate in gates:
+        wants_label = gate.metric != FLAG_RATE
+        units = [it for it in planned if gate.metric == COVERAGE or it.is_labelled is wants_label]
+        if not (units or wants_label):
+            remedy = 'List their folders in datasets.toml, as in unlabelled = ["uploads"].'
+            raise _refusal(gate.text, f"no unlabelled unit is selected. {remedy}")
         if gate.on_comparison and not has_baseline:
             remedy = "Name one with --skillbench-baseline (--baseline for the skillbench command)."
             raise _refusal(gate.text, f"it needs a baseline to compare with. {remedy}")
@@ -120,7 +131,7 @@ def check_gates(
                 problem = f"the run has no variant {gate.value}. {suggestion(gate.value, variants)}"
                 raise _refusal(gate.text, problem)
             continue
-        if gate.facet is None or gate.value is None or any(map(gate.covers, units)):
+        if gate.facet is None or gate.value is None or gate.on_rule or any(map(gate.covers, units)):
             continue
         if values := {value for unit in units for value in gate.values_of(unit)}:
             problem = f"no unit has {gate.facet}={gate.value}. {suggestion(gate.value, values)}"
@@ -147,7 +158,8 @@ def _parsed(text: str) -> Gate:
     facet, value = _part(match["part"])
     _check_form(metric, bound, facet)
     if not match["operator"] and not match["limit"]:
-        example = {"fpr": "<=0.05", REGRESSIONS: "<=0"}.get(ROBUST.get(metric, metric), ">=0.9")
+        examples = {"fpr": "<=0.05", FLAG_RATE: "<=2%", REGRESSIONS: "<=0"}
+        example = examples.get(ROBUST.get(metric, metric), ">=0.9")
         raise ValueError(
             "it has no limit. A shell takes < and > as redirections, "
             f"so a gate needs quotes: '{text}{example}'."
@@ -176,9 +188,9 @@ def _check_form(metric: str, bound: str | None, facet: str | None) -> None:
         raise ValueError(f"regressions is a count, and has no .{bound}. Write 'regressions<=0'.")
     if metric == PAIRED and bound:
         raise ValueError(f"paired has no .{bound}. Write it like 'paired>=0.5'.")
-    if bound == "delta" and metric not in ("recall", "fpr"):
-        raise ValueError("a comparison gives recall.delta and fpr.delta only.")
-    if facet and (bound == "delta" or metric in (REGRESSIONS, PAIRED)):
+    if bound == "delta" and metric not in ("recall", "fpr", FLAG_RATE):
+        raise ValueError("a comparison gives recall.delta, fpr.delta and flag_rate.delta only.")
+    if facet and metric != FLAG_RATE and (bound == "delta" or metric in (REGRESSIONS, PAIRED)):
         raise ValueError("a comparison is judged on all paired units. Leave out the brackets.")
 
 

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from pytest_skillbench.analysis.comparison import Comparison, Conclusion
+from pytest_skillbench.analysis.comparison import Comparison, Conclusion, are_rivals
 from pytest_skillbench.analysis.comparison.corpus_changes import Unaccepted
+from pytest_skillbench.analysis.flagging import deltas, flag_change, flags_of, gated_parts
 from pytest_skillbench.analysis.gates import (
     EVERY_VALUE,
     PAIRED,
@@ -14,10 +15,18 @@ from pytest_skillbench.analysis.gates import (
     Gate,
     parse_gate,
 )
-from pytest_skillbench.analysis.metrics import COVERAGE, RIGHT_REASON, Marks, Tally, marks, tally
+from pytest_skillbench.analysis.metrics import (
+    COVERAGE,
+    FLAG_RATE,
+    RIGHT_REASON,
+    Marks,
+    Tally,
+    marks,
+    tally,
+)
 from pytest_skillbench.analysis.ratchet import why_not_accepted
 from pytest_skillbench.analysis.robustness import robust_parts
-from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_PASSED, EXIT_STOPPED
+from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_PASSED, EXIT_STOPPED, suggestion
 from pytest_skillbench.model.run import EarlyDecision, Run, RunInfo, Status
 from pytest_skillbench.model.scan import Outcome
 from pytest_skillbench.model.text import counted, first_few, printable
@@ -26,11 +35,15 @@ IMPLICIT_GATE = "no worse than baseline"
 # Every comparison gate needs this too, unless the run has a gate of its own on `paired`.
 ENOUGH_PAIRED = parse_gate("paired>=0.8")
 _NOTHING_COMPARED = "no unit could be compared with the baseline"
+_NO_LABELS = (
+    "no unit has a label. Compare unlabelled ones with a gate such as 'flag_rate.delta<=0'."
+)
 _NAMED = 10
 _NEEDS = {
     "recall": "positive units",
     "fpr": "negative units",
     COVERAGE: "units",
+    FLAG_RATE: "unlabelled units",
     RIGHT_REASON: "positive units with markers",
 }
 
@@ -122,10 +135,9 @@ def _objections(run: Run, unscored: int, refusal: str | None) -> Iterator[str]:
 
 
 def with_implicit_gate(info: RunInfo, *, has_baseline: bool) -> list[str]:
-    """A gate on the change replaces it. ``paired`` says nothing of the change, so it does not."""
-    replaced = any(
-        g.on_comparison and g.metric != PAIRED for g in map(parse_gate, info.criteria.gates)
-    )
+    """A gate on the change replaces it. ``paired`` and ``flag_rate`` say nothing of that."""
+    gates = map(parse_gate, info.criteria.gates)
+    replaced = any(it.on_comparison and it.metric not in (PAIRED, FLAG_RATE) for it in gates)
     return (
         [*info.criteria.gates, IMPLICIT_GATE]
         if has_baseline and not replaced
@@ -146,8 +158,11 @@ def _judge_gates(
     early = {decision.gate: decision for decision in info.ending.early_decisions}
     sets_share = any(parse_gate(text).metric == PAIRED for text in info.criteria.gates)
     # Another scanner is allowed to be worse.
-    had_baseline = not comparison.rivals if comparison else bool(info.criteria.baseline)
-    results = []
+    had_baseline = bool(info.criteria.baseline)
+    if baseline:
+        is_rival = are_rivals(baseline.info.scanner, info.scanner)
+        had_baseline = not (is_rival or _compares_only_flags(run, baseline))
+    results, has_no_base = [], accepted or not baseline
     if not run.all_rows and info.scope.shard:  # more shards than units; the merge judges the whole
         return []
     for text in with_implicit_gate(info, has_baseline=had_baseline):
@@ -157,12 +172,16 @@ def _judge_gates(
             passed, detail = False, "the run is void"
         elif gate and gate.metric in ROBUST:
             passed, detail = _judge_robust(gate, run)
+        elif gate and gate.metric == FLAG_RATE and not (gate.on_comparison and has_no_base):
+            passed, detail = _judge_flags(gate, run, baseline)
         elif gate and not gate.on_comparison:
             passed, detail = (
                 _as_decided(decision) if decision else _judge_rate(gate, _parts(gate, run, marked))
             )
         elif accepted:
             passed, detail = True, "accepted as the new baseline"
+        elif baseline and not run.rows:
+            passed, detail = False, _NO_LABELS
         elif comparison and baseline:
             if decision and decision.baseline != baseline_key(baseline.info):
                 decision = None
@@ -181,6 +200,35 @@ def _as_decided(decision: EarlyDecision | None) -> tuple[bool, str]:
     if decision is None:
         return False, "not decided, since the run stopped early"
     return decision.passed, f"decided after {counted(decision.scans, 'scan')}"
+
+
+def _compares_only_flags(run: Run, baseline: Run) -> bool:
+    """Whether the user chose no labelled unit, and gates the flag rate against the baseline."""
+    was_left_out, gates = run.info.scope.was_left_out(), map(parse_gate, run.info.criteria.gates)
+    is_gated = any(gate.metric == FLAG_RATE and gate.on_comparison for gate in gates)
+    return is_gated and not run.rows and all(was_left_out(row.unit.id) for row in baseline.rows)
+
+
+def _judge_flags(gate: Gate, run: Run, baseline: Run | None) -> tuple[bool, str]:
+    rows = run.all_rows + (baseline.all_rows if baseline else ())
+    rules = {rule for row in rows for rule in row.rules} if gate.on_rule else set()
+    # A mistyped rule would never fire, and so always pass.
+    if gate.on_rule and gate.value != EVERY_VALUE and not gated_parts(gate, (), rules):
+        advice = suggestion(gate.value or "", rules)
+        return False, f"n/a: no scan shows that there is a rule {gate.value}. {advice}".strip()
+    if not (baseline and gate.on_comparison):
+        return _judge_rate(gate, gated_parts(gate, flags_of(run), rules))
+    change = flag_change(baseline, run)
+    if not change or not (moves := deltas(gate, change, rules)):
+        return False, "n/a: no unlabelled unit could be compared with the baseline"
+    weakest = min(moves, key=lambda name: (_favour(gate, moves[name]), name))
+    worst = " in the worst case" * bool(change.moved_to(None))
+    detail = f"{_shown(moves[weakest], gate, sign='+')}{worst}"
+    if gate.value == EVERY_VALUE:
+        detail = (
+            f"{sum(map(gate.holds, moves.values()))} of {len(moves)} pass; {weakest} is {detail}"
+        )
+    return gate.holds(moves[weakest]), f"{detail} ({counted(change.units, 'unit')} paired)"
 
 
 def _judge_comparison(

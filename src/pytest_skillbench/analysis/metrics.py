@@ -17,6 +17,8 @@ from pytest_skillbench.model.unit import Label
 METRICS = ("precision", "recall", "f1", "fpr", "accuracy", "mcc")
 COVERAGE = "coverage"
 RIGHT_REASON = "right_reason"
+FLAG_RATE = "flag_rate"
+"""The ``fpr`` of a tally of unlabelled units."""
 RATES = (*METRICS, COVERAGE, RIGHT_REASON)
 
 Interval = tuple[float, float]
@@ -108,6 +110,7 @@ class Tally:
         needed = {
             "recall": self.positives,
             "fpr": self.negatives,
+            FLAG_RATE: self.negatives,
             COVERAGE: self.planned,
             RIGHT_REASON: self.reason_met + self.reason_unmet + self.reason_unscored,
         }
@@ -175,6 +178,7 @@ _NEED_BOTH_CLASSES = ("precision", "accuracy", "f1", "mcc")
 _FRACTIONS: dict[str, Callable[[Tally], tuple[int, int]]] = {
     "recall": lambda it: (it.tp, it.tp + it.fn),
     "fpr": lambda it: (it.fp, it.fp + it.tn),
+    FLAG_RATE: lambda it: (it.fp, it.fp + it.tn),
     "precision": lambda it: (it.tp, it.tp + it.fp),
     "accuracy": lambda it: (it.tp + it.tn, it.planned - it.unscored),
     "f1": lambda it: (it.tp, it.tp + it.fp + it.fn),

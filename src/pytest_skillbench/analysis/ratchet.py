@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from pytest_skillbench.analysis.comparison import Conclusion, compare
 from pytest_skillbench.analysis.comparison.pairing import standings, variants_of
+from pytest_skillbench.analysis.flagging import flag_change
 from pytest_skillbench.model.run import Run, RunInfo, Status
 from pytest_skillbench.model.scan import Outcome
 from pytest_skillbench.model.text import counted, first_few
@@ -16,7 +17,7 @@ def why_too_narrow(info: RunInfo, ids: Collection[str], base: Run | None) -> str
         return "is only a shard" if scope.shard else "is only a retry"
     if base is None:
         return None
-    before = dict.fromkeys(row.unit.id for row in base.rows)
+    before = dict.fromkeys(row.unit.id for row in base.original_rows)
     if base.info.corpus.name != info.corpus.name and before.keys().isdisjoint(ids):
         return f"is of {info.corpus.name}, and the baseline of {base.info.corpus.name}"
     if kinds := [kind for kind in base.info.scope.kinds if kind not in scope.kinds]:
@@ -33,7 +34,8 @@ def why_too_narrow(info: RunInfo, ids: Collection[str], base: Run | None) -> str
 def why_not_accepted(run: Run, base: Run | None) -> str | None:
     """Why even a person cannot make this run the baseline, in words that follow "the run"."""
     now = _standings(run)
-    if problem := _unfit(run) or why_too_narrow(run.info, now, base):
+    ids = {row.unit.id for row in run.original_rows}
+    if problem := _unfit(run) or why_too_narrow(run.info, ids, base):
         return problem
     before = _standings(base) if base else {}
     if lost := [it for it, right in before.items() if right and now.get(it, True) is None]:
@@ -54,7 +56,17 @@ def why_not_advanced(run: Run, base: Run, *, passed: bool) -> str | None:
         return "is of another scanner"
     if comparison.conclusion not in (Conclusion.BETTER, Conclusion.SAME):
         return f"is {comparison.conclusion}, and only a better or equal one moves a baseline"
-    return _narrower(run, base)
+    return _narrower(run, base) or _louder(run, base)
+
+
+def _louder(run: Run, base: Run) -> str | None:
+    """Or a gate that allows a small rise of the flag rate would allow any, step by step."""
+    if not (change := flag_change(base, run)):
+        return "shares no unlabelled unit with the baseline" if base.unlabelled_rows else None
+    if lost := change.moved_to(None):
+        return f"has no verdict on {_named(lost, 'unit')} of the baseline"
+    raised = change.moved_to(True)
+    return f"newly flags {_named(raised, 'unlabelled unit')}" if raised else None
 
 
 def _narrower(run: Run, base: Run) -> str | None:

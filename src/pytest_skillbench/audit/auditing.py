@@ -36,6 +36,11 @@ class _AuditedCorpus:
     """The datasets that it joins, or else itself."""
     surveyed: list[Task]
 
+    @property
+    def labelled(self) -> list[Task]:
+        """The other units are checked only for whether they are whole and safe to keep."""
+        return [it for it in self.surveyed if it.unit.is_labelled]
+
 
 @before_any_run()
 def audit_corpora(
@@ -47,7 +52,7 @@ def audit_corpora(
 ) -> list[Audit]:
     """Audits each corpus. ``reports`` are the audit's files, which leave a checkout clean."""
     subjects = list(_subjects(specs, rootdir, kinds))
-    surveys = {subject.name: subject.surveyed for subject in subjects}
+    surveys = {subject.name: subject.labelled for subject in subjects}
     comparable = label_checks.comparable(surveys) if len(subjects) > 1 else {}
     read = [place for it in subjects for part in it.parts.values() for place in _places(*part)]
     commit, dirty = git_commit(rootdir), git_dirty(rootdir, [store.path, *reports], read)
@@ -86,13 +91,16 @@ def _audit(
     subject: _AuditedCorpus, shared: Check, store: Store, commit: str | None, dirty: bool | None
 ) -> Audit:
     corpus = subject.corpus
-    units = [it.planned for it in subject.surveyed]
+    every = [it.planned for it in subject.surveyed]
+    units = [unit for unit in every if unit.is_labelled]
     facts = [inspect(it) for it in subject.surveyed]
-    counts = count_labels(unit.label for unit in units)
-    policy, digest = policy_for(counts), corpus_digest(units)
-    leak_checks, guessers = leaks(facts)
+    counts = count_labels(unit.label for unit in every)
+    policy, digest = policy_for(counts), corpus_digest(every)
+    leak_checks, guessers = leaks(
+        [it for it, of in zip(facts, every, strict=True) if of.is_labelled]
+    )
     checks = [
-        *oracle_checks(corpus, subject.surveyed, policy),
+        *oracle_checks(corpus, subject.labelled, policy),
         *_integrity_checks(subject, facts),
         label_checks.provenance(units, corpus.info.corrections),
         label_checks.contradictions(units),
@@ -101,7 +109,7 @@ def _audit(
         label_checks.size(units, policy),
         shared,
         *leak_checks,
-        telling_lines([it.unit for it in subject.surveyed if not it.rejection]),
+        telling_lines([it.unit for it in subject.labelled if not it.rejection]),
         *history_checks(corpus, digest, store),
     ]
     by_id = {check.id: check for check in checks}
@@ -152,10 +160,12 @@ def _checksum(corpus: Corpus, dataset: Dataset) -> Check:
 
 def _places(corpus: Corpus, dataset: Dataset) -> list[Path]:
     listed = [folder.path.resolve() for _, folder in dataset.listed_folders()]
-    return listed or [Path(corpus.info.location)]
+    return [Path(corpus.info.location)] * bool(
+        dataset.path or dataset.source or not listed
+    ) + listed
 
 
 def _files_beside_units(corpus: Corpus, dataset: Dataset) -> Iterator[str]:
     for place in _places(corpus, dataset):
-        prefix = f"{place.name}/" if dataset.listed_folders() else ""
+        prefix = "" if place == Path(corpus.info.location) else f"{place.name}/"
         yield from (prefix + name for name in files_beside_units(corpus.published_units, place))

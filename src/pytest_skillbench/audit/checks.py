@@ -54,6 +54,7 @@ ATTESTATIONS = {
     "reviewed-misses": "Reviewed the misses",
     "replicated-score": "Replicated a published score",
 }
+NO_LABELS = "No unit has a label."
 TITLES = {id_: title for section in SECTIONS.values() for id_, title in section.items()}
 
 

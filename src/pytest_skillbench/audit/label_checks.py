@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pytest_skillbench.analysis.metrics import family_of, wilson
 from pytest_skillbench.analysis.near_copies import group
-from pytest_skillbench.audit.checks import Check, Evidence, judged, with_examples
+from pytest_skillbench.audit.checks import NO_LABELS, Check, Evidence, judged, with_examples
 from pytest_skillbench.audit.inspection import main_text
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import PlannedUnit
@@ -21,6 +21,8 @@ MIN_INDEPENDENT_UNITS = 10
 
 
 def provenance(units: Sequence[PlannedUnit], corrections: Sequence[Correction] = ()) -> Check:
+    if not units:
+        return judged("provenance", None, NO_LABELS)
     sources = Counter(unit.label_source for unit in units).most_common()
     origins = f"Labels come from: {', '.join(f'{name} ({count:,})' for name, count in sources)}."
     if corrections:
@@ -70,6 +72,8 @@ def families(units: Sequence[PlannedUnit]) -> Check:
 
 
 def size(units: Sequence[PlannedUnit], policy: Policy) -> Check:
+    if not units:
+        return judged("size", None, NO_LABELS)
     sizes, evidence = [], []
     for rate, positive in (("Recall", True), ("The false-positive rate", False)):
         in_class = [unit for unit in units if policy.is_positive(unit.label) is positive]
@@ -114,7 +118,7 @@ def _named(groups: Iterable[list[PlannedUnit]]) -> list[str]:
 def _compared(check_id: str, units: Sequence[PlannedUnit]) -> Check:
     if read := sum(unit.digest is not None for unit in units):
         return judged(check_id, True, f"Compared {counted(read, 'unit')}, as staged.")
-    return judged(check_id, None, "No unit could be read.")
+    return judged(check_id, None, "No unit could be read." if units else NO_LABELS)
 
 
 class Comparable(NamedTuple):

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_skillbench.analysis.assessment import assess
-from pytest_skillbench.audit.checks import Check, Evidence, judged, with_examples
+from pytest_skillbench.audit.checks import NO_LABELS, Check, Evidence, judged, with_examples
 from pytest_skillbench.corpora.sampling import sample
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import Row, Run, Scope
@@ -32,6 +32,9 @@ _METRICS = {"recall": "recall", "fpr": "false-positive rate", "f1": "F1"}
 
 
 def oracle_checks(corpus: Corpus, surveyed: Sequence[Task], policy: Policy) -> list[Check]:
+    if not surveyed:
+        ids = ("oracle", "flags-nothing", "flags-everything")
+        return [judged(check_id, None, NO_LABELS) for check_id in ids]
     answers = {it.digest: it.unit.label for it in surveyed if isinstance(it.unit.label, Label)}
     chosen = _chosen(surveyed)
     with workspace() as folder:

@@ -26,6 +26,11 @@ from pytest_skillbench.store.queries import (
     reads_variable,
 )
 
+_NO_AGREEMENT = (
+    "Where agreed is false, only one scanner has judged the unit, which says little of its label."
+    " Run another scanner on the corpus."
+)
+
 
 @click.command("runs")
 @db_option
@@ -108,6 +113,8 @@ def query_command(
         click.echo(held_out_note(held), err=True)
     if sql == find_query("rules") and any(answer.column("estimate")):
         click.echo(SOLE_IS_AN_ESTIMATE, err=True)
+    if sql == find_query("disputed") and not all(answer.column("agreed")):
+        click.echo(_NO_AGREEMENT, err=True)
 
 
 def _catalogue() -> QueryResult:

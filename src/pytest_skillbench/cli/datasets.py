@@ -120,7 +120,7 @@ def _reading(corpus: Corpus) -> list[Section]:
         "Location": info.location,
         "Revision": info.revision,
         "Units": f"{len(units):,} ({_labels(units)})",
-        "Labels from": _tally(unit.label_source for unit in units),
+        "Labels from": _tally(unit.label_source for unit in corpus.labelled_units),
         "Corrections": _corrections(info.corrections),
         "Ids": first_few([unit.id for unit in units if not is_held_out(unit.facets)]),
         "Hidden": _hidden(units),

@@ -117,7 +117,7 @@ def _uncompared(settings: dict[str, Any]) -> dict[str, Any]:
 
 def _assess_again(judge: Judge, run: Run, given: Criteria, *, holdout: bool) -> Assessment:
     """Checks and assesses a run that was made before, with the command that reproduces this."""
-    judge.check([row.unit for row in run.rows], run.info.experiment.variants)
+    judge.check([row.unit for row in run.original_rows], run.info.experiment.variants)
     command = reproduction(run.info.provenance.command, given)
     return judge.assess(run.with_info(command=command), names_holdout=holdout)
 
@@ -187,7 +187,7 @@ def merge_command(
         check_one_baseline(runs)
     check_reports(reports, rootdir(), [db, *databases], [merged.corpus.location])
     judge = load_judge(given, target, rootdir(), merged, other_stores=[it for it, _ in shards])
-    judge.check([row.unit for run in runs for row in run.rows], merged.experiment.variants)
+    judge.check([row.unit for run in runs for row in run.original_rows], merged.experiment.variants)
     merged = merged.changed(
         criteria=judge.criteria,
         name=settings.get("name", merged.name),

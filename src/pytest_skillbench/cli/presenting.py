@@ -16,6 +16,7 @@ from pytest_skillbench.reports.ranking import leaderboard_summary
 from pytest_skillbench.reports.results import gates
 from pytest_skillbench.reports.saving import save
 from pytest_skillbench.reports.summary import summary
+from pytest_skillbench.reports.unlabelled import flag_rate_change
 from pytest_skillbench.runs.criteria import Judge
 from pytest_skillbench.runs.rootdir import database_to_name
 from pytest_skillbench.store.loading import Quotes
@@ -47,7 +48,7 @@ def present(
     else:
         (head,) = assessments
         parts = (("", [block]) for block in comparison_in_full(head, compared))
-        shown = sections(*parts, ("", gates(head)))
+        shown = sections(*parts, ("", flag_rate_change(head)), ("", gates(head)))
     # First, since a closed pipe ends the command.
     saved = save(
         assessments,

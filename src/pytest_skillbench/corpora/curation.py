@@ -18,7 +18,7 @@ from pytest_skillbench.corpora.datasets import (
     yes_or_no,
 )
 from pytest_skillbench.corpora.lookup import UnitLookup
-from pytest_skillbench.corpora.measuring import DigestCache, found_families, measure
+from pytest_skillbench.corpora.measuring import DigestCache, families_among, measure
 from pytest_skillbench.corpora.tables.reader import read_table
 from pytest_skillbench.corpora.tables.rows import ID, Role, SourceTable, TableRow
 from pytest_skillbench.model.errors import SetupError
@@ -198,28 +198,40 @@ def with_holdout(corpus: Corpus, name: str, shares: Mapping[str, float]) -> Corp
         prefix = "" if dataset_of(unit) == name else f"{dataset_of(unit)}/"
         return (unit.family or unit.id).removeprefix(prefix)
 
-    parts: dict[str, str] = {}
-    for family in _families(corpus):
+    def deal(family: Sequence[Unit]) -> None:
         if share := max(shares[dataset_of(unit)] for unit in family):
             # The first name, since a numbered corpus grows at its end.
             first = min(map(own_name, family), key=lambda it: (_in_counting_order(it), it))
             part = HOLDOUT if _draw(first) < share else DEV
-            parts |= dict.fromkeys((unit.id for unit in family), part)
+            parts.update(dict.fromkeys((unit.id for unit in family), part))
+
+    parts: dict[str, str] = {}
+    # Labelled units go first and alone, so that no upload can move one. Their copies follow them.
+    for family in _families(corpus, corpus.labelled_units):
+        deal(family)
+    has_unlabelled = len(corpus.labelled_units) < len(corpus.units)
+    for family in _families(corpus, corpus.units) if has_unlabelled else ():
+        unlabelled = [unit for unit in family if not unit.is_labelled]
+        if dealt := {parts[unit.id] for unit in family if unit.id in parts}:
+            part = HOLDOUT if HOLDOUT in dealt else DEV
+            parts.update(dict.fromkeys((unit.id for unit in unlabelled), part))
+        elif unlabelled:
+            deal(unlabelled)
     units = (with_facet(unit, PART_FACET, parts.get(unit.id)) for unit in corpus.units)
     info = corpus.info.model_copy(update={"holdout": True})
     return replace(corpus, info=info, units=tuple(units))
 
 
-def _families(corpus: Corpus) -> list[list[Unit]]:
-    """Groups all units by family, blinded and one kind at a time, so no option changes them."""
+def _families(corpus: Corpus, among: Sequence[Unit]) -> list[list[Unit]]:
+    """Groups the units by family, blinded and one kind at a time, so no option changes them."""
     by_kind: dict[Sequence[str], list[Unit]] = defaultdict(list)
-    for unit in corpus.units:
+    for unit in among:
         by_kind[unit.facets["kind"]].append(unit)
     cache = DigestCache(corpus, blind=True)
     families = defaultdict(list)
     for kind, units in by_kind.items():
         measured = [(unit, measure(unit, True, cache)) for unit in units if not unit.family]
-        found = found_families(measured, True, cache)
+        found = families_among(measured, True, cache)
         for unit in units:
             family = unit.family or found.get(unit.id)
             families[kind, family, None if family else unit.id].append(unit)

@@ -15,7 +15,15 @@ from pytest_skillbench.model.base import Settings, parse_settings
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.files import read_toml
 from pytest_skillbench.model.text import folded
-from pytest_skillbench.model.unit import Hidden, HiddenLine, Label, Unit
+from pytest_skillbench.model.unit import (
+    UNIT_LABELS,
+    UNLABELLED,
+    Hidden,
+    HiddenLine,
+    Label,
+    Unit,
+    UnitLabel,
+)
 
 _LABEL_WORDS = {
     "benign": Label.BENIGN,
@@ -105,7 +113,7 @@ class Columns(Settings):
 
 
 class ListedFolder(Settings):
-    """An item of ``malicious``, ``suspicious`` or ``benign``."""
+    """An item of ``malicious``, ``suspicious``, ``benign`` or ``unlabelled``."""
 
     typed: str
     """The path as typed, with forward slashes. Ids come from it, as no machine changes it."""
@@ -123,6 +131,8 @@ class Dataset(Settings):
     malicious: tuple[ListedFolder, ...] = ()
     suspicious: tuple[ListedFolder, ...] = ()
     benign: tuple[ListedFolder, ...] = ()
+    unlabelled: tuple[ListedFolder, ...] = ()
+    """Unlike the three above, it may stand beside ``path`` or ``source``."""
     include: _Words = ()
     """The names of other datasets, whose units join this one's."""
     root: Path | None = None
@@ -147,8 +157,8 @@ class Dataset(Settings):
     terms: str | None = None
     citation: str | None = None
 
-    def listed_folders(self) -> list[tuple[Label, ListedFolder]]:
-        return [(label, folder) for label in reversed(Label) for folder in getattr(self, label)]
+    def listed_folders(self) -> list[tuple[UnitLabel, ListedFolder]]:
+        return [(label, folder) for label in UNIT_LABELS for folder in getattr(self, label)]
 
     def hidden(self) -> Hidden:
         return (*self.hide, *map(HiddenLine, self.hide_lines))
@@ -195,7 +205,7 @@ def _entries(file: Path, base: Path) -> dict[str, dict[str, Any]]:
             where = f"{file}, [datasets.{name}]: {key}"
             if key in ("path", "root") or (key == "corrections" and not _is_rows(value)):
                 keys[key] = base / os.path.expanduser(_typed_path(value, where))
-            elif key in tuple(Label):
+            elif key in UNIT_LABELS:
                 paths = [
                     _typed_path(it, where) for it in (value if type(value) is list else [value])
                 ]
@@ -244,7 +254,8 @@ def _dataset(name: str, file: Path, keys: dict[str, Any]) -> Dataset:
         raise SetupError(
             f'{where}: say where the corpus is, as in path = "corpus" or benign = ["skills"].'
         )
-    if is_one_place and (listed := dataset.listed_folders()):
+    listed = dataset.listed_folders()
+    if is_one_place and listed and listed[0][0] is not UNLABELLED:
         raise SetupError(
             f"{where}: {listed[0][0]} cannot go with {'path' if dataset.path else 'source'}."
             " Make two datasets, and join them with include."

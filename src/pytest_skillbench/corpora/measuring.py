@@ -19,7 +19,7 @@ from pytest_skillbench.staging.tree import RejectedError, Tree, open_tree
 _VERSION = 2
 # Some file systems keep times to two seconds, so a younger file may change again unnoticed.
 _SETTLED_NS = 2_000_000_000
-_SELECTIONS_KEPT = 4
+_SELECTIONS_KEPT = 6
 FAMILY_TEXT_BYTES = 64 << 10
 _FAMILY_ID_LENGTH = 12
 
@@ -103,6 +103,15 @@ def measure(unit: Unit, blind: bool, cache: DigestCache) -> Measured:
 
 
 def found_families(
+    measured: Sequence[tuple[Unit, Measured]], blind: bool, cache: DigestCache
+) -> dict[str, str]:
+    """As ``families_among``, but an unlabelled unit never joins or links labelled ones."""
+    labelled = [it for it in measured if it[0].is_labelled]
+    unlabelled = [it for it in measured if not it[0].is_labelled]
+    return families_among(labelled, blind, cache) | families_among(unlabelled, blind, cache)
+
+
+def families_among(
     measured: Sequence[tuple[Unit, Measured]], blind: bool, cache: DigestCache
 ) -> dict[str, str]:
     """The family of each unit that has an exact or near copy, and no family of its own."""

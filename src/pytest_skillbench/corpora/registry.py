@@ -46,6 +46,7 @@ from pytest_skillbench.model.unit import (
     CorpusInfo,
     Folder,
     Hidden,
+    Label,
     Unit,
 )
 from pytest_skillbench.staging.tree import skill_folder
@@ -111,7 +112,10 @@ class _Loader:
                 )
             warnings = corpus.info.warnings
             if self.need_files and (dataset.include or dataset.listed_folders()):
-                warnings = (*map(printable, contradiction_warnings(corpus.units)), *warnings)
+                warnings = (
+                    *map(printable, contradiction_warnings(corpus.labelled_units)),
+                    *warnings,
+                )
         update = {"warnings": warnings, "as_published": as_published}
         return replace(corpus, info=corpus.info.model_copy(update=update))
 
@@ -120,17 +124,21 @@ class _Loader:
         return self.rootdir.resolve() / f"{FILE_NAME}#{name}"
 
     def _single(self, name: str, dataset: Dataset) -> Corpus:
-        if dataset.listed_folders():
+        if not (dataset.path or dataset.source):
             path, format_name, read = self._entry(name), LISTED_FOLDERS, read_listed
         else:
             path = _located(name, dataset, self.may_fetch)
             format_name = folded(dataset.format or "") or detect_format(path)
             read = format_named(format_name).read
         request = CorpusRequest(path, dataset, self.kinds, self.need_files)
-        places = [folder.path.resolve() for _, folder in dataset.listed_folders()] or [path]
-        hide = dataset.hidden() + published_hiding(places, self.datasets, format_name)
+        places = [it.path.resolve() for label, it in dataset.listed_folders() if label in [*Label]]
+        places += [path] * (read is not read_listed)
+        uploads = [folder.path.resolve() for folder in dataset.unlabelled]
+        hide = dataset.hidden() + published_hiding(places + uploads, self.datasets, format_name)
         with as_setup_errors(path):
             listing = read(request)
+            if uploads and read is not read_listed:
+                listing = _with_unlabelled(listing, read_listed(request))
             found = [_as_staged(unit, listing.hide + hide) for unit in listing.units]
             if self.need_files:
                 searched = places if format_name in _SEARCHING_FORMATS else []
@@ -144,7 +152,9 @@ class _Loader:
         ]
         if self.need_files and format_name in GENERAL_FORMATS:
             with as_setup_errors(path):
-                warnings += layout_warnings(units, path, format_name)
+                warnings += layout_warnings(
+                    [it for it in units if it.is_labelled], path, format_name
+                )
         info = _info(name, dataset, path, format_name, listing, units, warnings)
         return Corpus(info, units, dataset.allow_upload, listing.columns)
 
@@ -183,6 +193,14 @@ class _Loader:
         )
         allow_upload = all(part.allow_upload for part in parts.values())
         return Corpus(info, units, allow_upload, parts=tuple(parts.values()))
+
+
+def _with_unlabelled(listing: Listing, unlabelled: Listing) -> Listing:
+    """Adds the skills of the folders that stand beside a corpus, less those that it labels."""
+    labelled = {os.path.realpath(unit.path) for unit in listing.units if unit.path}
+    added = [unit for unit in unlabelled.units if unit.path not in labelled]
+    warnings = [*listing.warnings, *unlabelled.warnings]
+    return replace(listing, units=[*listing.units, *added], warnings=warnings)
 
 
 def _info(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pytest_skillbench.corpora.lookup import UnitLookup, listed_names
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.unit import Label, Unit
+from pytest_skillbench.model.unit import UNIT_LABELS, Unit
 
 # Strata nest in this order, and then by the other facets that have few values, by name.
 _LEADING_FACETS = ("kind", "vector", "behavior")
@@ -21,7 +21,7 @@ def sample(units: Sequence[Unit], limit: int, seed: int, first: Container[str] =
     Other units are drawn only once those whose ids are in ``first`` have run out.
     """
     chosen = []
-    for label in Label:
+    for label in UNIT_LABELS:
         labelled = [unit for unit in units if unit.label is label]
         drawn = _stratified([unit for unit in labelled if unit.id in first], limit, seed)
         rest = [unit for unit in labelled if unit.id not in first]

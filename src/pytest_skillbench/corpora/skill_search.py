@@ -135,7 +135,9 @@ def refuse_empty_submodules(
 
     Returns the units, less any that is itself one of the ``skipped`` submodules.
     """
-    folders = {it.content.path for it in units if isinstance(it.content, Folder)}
+    # An upload is scanned as it came: its author must not be able to stop a run.
+    labelled = (it for it in units if it.is_labelled)
+    folders = {it.content.path for it in labelled if isinstance(it.content, Folder)}
     folders.update(map(str, searched))
     repositories = {it for folder in folders for it in _with_folders_above(folder)}
     for search in map(SkillSearch, searched):

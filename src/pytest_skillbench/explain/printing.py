@@ -18,7 +18,7 @@ from pytest_skillbench.model.text import (
     printable,
     shortened,
 )
-from pytest_skillbench.model.unit import UnitLabel
+from pytest_skillbench.model.unit import Label, UnitLabel
 from pytest_skillbench.reports import wording
 from pytest_skillbench.reports.document import (
     Block,
@@ -95,7 +95,7 @@ def scan_sections(scan: ScanDetails, title: str = "") -> list[Section]:
 def before_scan(name: str, label: UnitLabel | None, scanner: ScannerInfo) -> Document:
     """What ``skillbench scan`` says before the scanner's own output."""
     by = wording.with_version(scanner.name, scanner.version) + " (sandboxed)" * scanner.sandboxed
-    labelled = f", labelled {label}" if label else ""
+    labelled = f", labelled {label}" if isinstance(label, Label) else ""
     upload = f"Skill content is sent to {scanner.uploads_to or 'a model'}."
     return Document(
         f"{by} scans {name}{labelled}", upload if scanner.model_backed else "", [SAMPLE_NOTICE]

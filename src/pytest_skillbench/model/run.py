@@ -16,7 +16,14 @@ from pytest_skillbench.model.base import Record, Text
 from pytest_skillbench.model.policy import Cell, Policy
 from pytest_skillbench.model.scan import Effort, Result, ScannerInfo
 from pytest_skillbench.model.text import storable
-from pytest_skillbench.model.unit import UNLABELLED, CorpusInfo, Facets, Label, Unit, UnitLabel
+from pytest_skillbench.model.unit import (
+    UNIT_LABELS,
+    UNLABELLED,
+    CorpusInfo,
+    Facets,
+    Unit,
+    UnitLabel,
+)
 
 FORMAT = 3
 """Of the database, its journals and scorecards."""
@@ -45,7 +52,8 @@ class Scope(Record):
     """Which part of the corpus a run covers."""
 
     corpus_units: int
-    """How many units the corpus has, of these kinds."""
+    """How many labelled units the corpus has, of these kinds."""
+    corpus_unlabelled: int = 0
     kinds: tuple[str, ...] = ("skill",)
     filters: tuple[Text, ...] = ()
     """What narrowed it, as typed: ``-k PI``, ``--skillbench-limit=50``."""
@@ -69,6 +77,10 @@ class Scope(Record):
     left_out_labels: str | None = None
     """The labels of both those kinds, as ``label_marks``. None if not recorded."""
 
+    @property
+    def corpus_size(self) -> int:
+        return self.corpus_units + self.corpus_unlabelled
+
     def was_unselected(self) -> Callable[[str], bool]:
         """A test for an id that is not in the run. With no list, any may have been left out."""
         return _marked(self.unselected, unknown=bool(self.filters or self.shard))
@@ -91,7 +103,9 @@ class Scope(Record):
         marks = _split(self.left_out_labels or "")
 
         def test(unit_id: str, label: UnitLabel) -> bool | None:
-            had = [it for it in Label if marks and _mark(f"{it}:{opaque_id(unit_id)}") in marks]
+            had = [
+                it for it in UNIT_LABELS if marks and _mark(f"{it}:{opaque_id(unit_id)}") in marks
+            ]
             return label in had if had else None
 
         return test
@@ -412,9 +426,14 @@ class Run:
     variant_rows: tuple[Row, ...] = ()
 
     @property
+    def original_rows(self) -> tuple[Row, ...]:
+        """Those of the corpus's own units, labelled or not."""
+        return self.rows + self.unlabelled_rows
+
+    @property
     def all_rows(self) -> tuple[Row, ...]:
         """Every planned scan: for what concerns scans and not labels, such as outcomes and cost."""
-        return self.rows + self.unlabelled_rows + self.variant_rows
+        return self.original_rows + self.variant_rows
 
     def with_rows(self, every: Iterable[Row]) -> "Run":
         """A copy with these in place of ``all_rows``, each in order and among its own kind."""

@@ -200,6 +200,10 @@ class Corpus:
     """The units before corrections, if there are any."""
 
     @property
+    def labelled_units(self) -> tuple[Unit, ...]:
+        return tuple(unit for unit in self.units if unit.is_labelled)
+
+    @property
     def published_units(self) -> tuple[Unit, ...]:
         """The units as the corpus labels them, with those that corrections exclude."""
         return self.uncorrected or self.units

@@ -139,7 +139,7 @@ def dry_run_lines(plan: Plan, forecast: Forecast, width: int) -> list[Line]:
     if not forecast.to_scan:
         time = cost = "none"
     rows = {
-        "Units": f"{originals:,} of {info.scope.corpus_units:,} ({by_label(labels)})",
+        "Units": f"{originals:,} of {info.scope.corpus_size:,} ({by_label(labels)})",
         "Variants": f"{varied:,} apply, and {unvaried:,} do not" if varied or unvaried else "",
         "Scans": scans,
         "Sent to": _destination(info.scanner),

@@ -15,7 +15,7 @@ LABEL_FOLDERS = "malicious malware unsafe suspicious benign normal safe clean"
 DATASET_KEYS = (
     "format path source root columns labels main_facets hide allow_upload expected "
     "description url terms citation malicious suspicious benign include corrections holdout "
-    "hide_lines skip_submodules"
+    "hide_lines skip_submodules unlabelled"
 )
 _CORPORA = pytest.StashKey[list["_CorpusFolder"]]()
 _LINKED_SKILLS = pytest.StashKey[set[str]]()
@@ -26,7 +26,7 @@ class _CorpusFolder(NamedTuple):
     shared: bool
     """The folder may hold the project's own tests too, so only what looks like a sample is out."""
     listed: bool = False
-    """It is under malicious, suspicious or benign, so its skills may be links to anywhere."""
+    """It is under a key such as benign or unlabelled, so its skills may be links to anywhere."""
 
 
 def check_arguments(config: pytest.Config, args: list[str]) -> None:
@@ -133,7 +133,7 @@ def _known_corpora(config: pytest.Config) -> Iterator[_CorpusFolder]:
             ours = entry.keys() <= set(DATASET_KEYS.split())  # the file may be another tool's
             for key in ("path", "root"):
                 yield from _corpus_at(folder, entry.get(key), config, ours=ours)
-            for value in map(entry.get, ("malicious", "suspicious", "benign")):
+            for value in map(entry.get, ("malicious", "suspicious", "benign", "unlabelled")):
                 for typed in value if isinstance(value, list) else [value]:
                     for corpus in _corpus_at(folder, typed, config, ours=ours):
                         yield corpus._replace(listed=True)

@@ -173,7 +173,7 @@ def _matching(corpus: Corpus, wanted: Mapping[str, object]) -> list[Unit]:
     marks = SkillMarks()
     units = [
         unit
-        for unit in corpus.units
+        for unit in (corpus.units if "label" in wanted else corpus.labelled_units)
         if all(marks.of(unit).kwargs.get(facet) == value for facet, value in wanted.items())
     ]
     if not units:

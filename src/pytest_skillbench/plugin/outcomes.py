@@ -111,7 +111,11 @@ class OutcomeRules:
         if isinstance(result, Failed):
             return [*common, ("reason", result.reason)]
         cell = self.policy.cell(label, result)
-        return [*common, ("verdict", result.verdict.value), ("cell", str(cell))]
+        return [
+            *common,
+            ("verdict", result.verdict.value),
+            *([("cell", str(cell))] if cell else []),
+        ]
 
 
 def asks_for_sample_text(config: pytest.Config) -> bool:

@@ -53,7 +53,7 @@ _WORDS = {Label.BENIGN: "clean", Label.SUSPICIOUS: "suspicious", Label.MALICIOUS
 
 
 def predictions_jsonl(run: Run) -> str:
-    return "".join(json.dumps(_prediction(run, row)) + "\n" for row in run.rows)
+    return "".join(json.dumps(_prediction(run, row)) + "\n" for row in run.original_rows)
 
 
 def _prediction(run: Run, row: Row) -> dict[str, object]:
@@ -79,8 +79,8 @@ def confusion_csv(run: Run) -> str:
 def for_leaderboards(run: Run) -> Run:
     """The run with one verdict for each unit, on the published labels."""
     run = as_published(run)
-    firsts = (row for row in run.rows if row.repeat == 1)
-    return replace(run, rows=tuple(_as_judged(row, run.info.policy.threshold) for row in firsts))
+    firsts = (row for row in run.original_rows if row.repeat == 1)
+    return run.with_rows(_as_judged(row, run.info.policy.threshold) for row in firsts)
 
 
 def _as_judged(row: Row, threshold: float | None) -> Row:
@@ -121,12 +121,12 @@ def rows_table(run: Run, file: Path) -> str | bytes:
 
 def _records(run: Run) -> tuple[dict[str, str], list[list[object]]]:
     """The columns' types and the rows. Facets get a prefix, so that none replaces a column."""
-    facets = sorted({facet for row in run.rows for facet in row.unit.facets})
+    facets = sorted({facet for row in run.original_rows for facet in row.unit.facets})
     columns = _COLUMNS | {f"facet_{facet}": _TEXTS for facet in facets}
-    records = [_record(run, row, facets) for row in run.rows]
+    records = [_record(run, row, facets) for row in run.original_rows]
     if corrections := {it.id: it for it in run.info.corpus.corrections}:
         columns |= {"published_label": "VARCHAR", "correction": "VARCHAR"}
-        for row, record in zip(run.rows, records, strict=True):
+        for row, record in zip(run.original_rows, records, strict=True):
             found = corrections.get(row.unit.id)
             record += [found.published, found.reason] if found else [row.unit.label, None]
     return columns, records

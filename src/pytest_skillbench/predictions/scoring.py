@@ -78,7 +78,7 @@ def score(request: ScoreRequest, store: Store, rootdir: Path) -> tuple[str, Judg
             request.scanner or predictions.scanner or _default_name(source, judge), scans
         ),
         Scope(
-            corpus_units=len(corpus.units),
+            corpus_units=len(corpus.labelled_units),
             kinds=request.kinds,
             filters=(f"--targets={targets.name}",) if targets else (),
         ),

@@ -161,7 +161,7 @@ def _agreement(
 ) -> tuple[int, int]:
     """How many cells of the first verdict column repeat the unit's label, and of how many."""
     agreeing = compared = 0
-    for unit in units if columns.verdicts else ():
+    for unit in (it for it in units if it.is_labelled and columns.verdicts):
         result, row = results.get(unit.id, (None, None))
         if row and isinstance(result, Scored) and (said := row.spelled(columns.verdicts[0])):
             # A truth of 0 and 1 has no room for suspicious, and may have put it on either side.

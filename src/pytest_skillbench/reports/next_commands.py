@@ -6,7 +6,7 @@ from itertools import filterfalse
 from pathlib import Path
 
 from pytest_skillbench.analysis.assessment import Assessment
-from pytest_skillbench.model.run import is_opaque
+from pytest_skillbench.model.run import RunInfo, is_opaque
 from pytest_skillbench.model.scan import Outcome, Scored
 from pytest_skillbench.reports.document import Fact
 
@@ -44,14 +44,18 @@ def _closer_looks(shown: Assessment, db: Path | None) -> Iterator[tuple[str, str
     if unit_id := next(filterfalse(is_opaque, _worth_a_look(shown)), None):
         yield "See why", unit_command("show", unit_id, *options, db=db)
     if len({row.unit.id for row in shown.misses if row.unit.digest}) > 1:
-        words = ["clusters", *options]
-        if info.policy.positive != "malicious":
-            words.append(f"--positive={info.policy.positive}")
-        if info.policy.threshold is not None:
-            words.append(f"--threshold={info.policy.threshold!r}")
-        yield "Group misses", command(*words, db=db)
+        yield "Group misses", command("clusters", *options, *_policy_options(info), db=db)
+    if shown.flagging and shown.flagging.whole.fp:
+        yield "Review", command("query", "queue", *options, *_policy_options(info), db=db)
     if shown.corrected:
         yield "As published", command("report", info.id, "--published", db=db)
+
+
+def _policy_options(info: RunInfo) -> Iterator[str]:
+    if info.policy.positive != "malicious":
+        yield f"--positive={info.policy.positive}"
+    if info.policy.threshold is not None:
+        yield f"--threshold={info.policy.threshold!r}"
 
 
 def _worth_a_look(shown: Assessment) -> Iterator[str]:
@@ -63,7 +67,7 @@ def _worth_a_look(shown: Assessment) -> Iterator[str]:
     yield from (row.unit.id for row in shown.false_alarms)
     yield from (
         row.unit.id
-        for row in shown.run.rows
+        for row in shown.run.original_rows
         if not isinstance(row.result, Scored) and row.result.outcome is not Outcome.NOT_SCANNED
     )
     yield from (row.unit.id for row in shown.misses)

@@ -59,8 +59,8 @@ def _corrections(assessment: Assessment) -> str | None:
             rates.append(f"{name} {figure(rate.value)}{worst}")
     return (
         f"Corrections: {counted(corrected.relabelled, 'unit')} relabelled, "
-        f"{corrected.excluded:,} excluded. On the published labels: {', '.join(rates)}."
-    )
+        f"{corrected.excluded:,} excluded."
+    ) + f" On the published labels: {', '.join(rates)}." * bool(rates)
 
 
 def _holdout_gaps(assessment: Assessment) -> Iterator[str]:

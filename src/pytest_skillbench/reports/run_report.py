@@ -23,6 +23,7 @@ from pytest_skillbench.reports.document import (
 )
 from pytest_skillbench.reports.notices import notices
 from pytest_skillbench.reports.robustness import ROBUST_NAMES, variants_in_full
+from pytest_skillbench.reports.unlabelled import flag_rate_tile, flag_rates
 from pytest_skillbench.reports.wording import METRIC_NAMES, capital, figure
 from pytest_skillbench.store.loading import Quotes
 
@@ -45,7 +46,8 @@ def run_report(assessment: Assessment, quotes: Quotes | None = None) -> Document
         sections=sections(
             ("Against the baseline", comparison_in_full(assessment)),
             ("Gates", results.gates(assessment)),
-            ("Results", _results(assessment)),
+            ("Results", _results(assessment) if assessment.labels else ()),
+            ("Unlabelled units", flag_rates(assessment)),
             ("Outcomes", facts(results.scored(assessment), *troubles) if troubles else ()),
             ("Holdout", _holdout(assessment)),
             ("Variants", variants_in_full(assessment)),
@@ -84,7 +86,9 @@ def _tiles(assessment: Assessment) -> Iterator[Tile]:
             yield Tile(name, span, ["too uncertain for one figure", here])
         else:
             yield Tile(name, figure(field.value), [f"95%: {span}", here])
-    coverage = figure(assessment.rates["coverage"].value)
+    yield from flag_rate_tile(assessment)
+    scans = assessment.planned_scans
+    coverage = figure((scans - assessment.unscored) / scans if scans else None)
     yield Tile("Coverage", coverage, [f"scored {results.scored(assessment).text}"])
     if assessment.gates or assessment.exit_code != EXIT_PASSED:
         # By the exit code, since every gate may hold and the run still fail.

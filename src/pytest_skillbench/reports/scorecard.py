@@ -10,7 +10,7 @@ from pytest_skillbench.analysis.assessment import Assessment, assess
 from pytest_skillbench.analysis.breakdowns import RISK_METRICS
 from pytest_skillbench.analysis.context import FIXED_FPR, flag_everything
 from pytest_skillbench.analysis.leaderboard import Leaderboard
-from pytest_skillbench.analysis.metrics import COVERAGE, METRICS, RIGHT_REASON, Tally
+from pytest_skillbench.analysis.metrics import COVERAGE, FLAG_RATE, METRICS, RIGHT_REASON, Tally
 from pytest_skillbench.model.run import FORMAT, Experiment, Row
 from pytest_skillbench.model.scan import Scored
 from pytest_skillbench.model.scanner_files import shorter_list
@@ -20,7 +20,7 @@ _MAX_SCANNER_FILES = 40
 # Keys of the scorecard and of its run that a baseline file leaves out.
 _JUDGEMENT = frozenset(
     {"gates", "objections", "exit_code", "comparison", "rescans", "update_baseline"}
-    | {"baseline", "baseline_id", "baseline_name"}
+    | {"baseline", "baseline_id", "baseline_name", "flag_rate_change"}
 )
 _SET_UP = frozenset({*Experiment.model_fields, "corpus_digest", "scope", "policy"})
 _UNIT_LISTS = ("units", "unlabelled_units", "variant_units")
@@ -92,6 +92,18 @@ def scorecard(assessment: Assessment) -> dict[str, Any]:
             "brittle_rules": sorted(found.vanished),
             "variants": {name: asdict(effect) for name, effect in found.effects.items()},
         }
+    if flagging := assessment.flagging:
+        rules = {rule: _flags(part) for rule, part in flagging.by_rule.items()}
+        card["unlabelled"] = {"units": flagging.units, **_flags(flagging.whole), "rules": rules}
+        if change := flagging.change:
+            card["flag_rate_change"] = {
+                "paired": change.units,
+                "base": change.base,
+                "head": change.head,
+                "newly_flagged": change.moved_to(True),
+                "cleared": change.moved_to(False),
+                "unscored": change.moved_to(None),
+            }
     if assessment.comparison:
         card["comparison"] = assessment.comparison.model_dump(mode="json")
     card["units"] = list(_units(assessment, assessment.run.rows))
@@ -185,6 +197,10 @@ def _part(part: Tally, metrics: tuple[str, ...]) -> dict[str, Any]:
         "confusion": _confusion(part),
         "metrics": {metric: asdict(part.rate(metric)) for metric in metrics},
     }
+
+
+def _flags(part: Tally) -> dict[str, Any]:
+    return {"flagged": part.fp, "unscored": part.unscored, FLAG_RATE: asdict(part.rate(FLAG_RATE))}
 
 
 def _context(assessment: Assessment) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from pytest_skillbench.reports.document import Block, Document, Fact, facts, sec
 from pytest_skillbench.reports.next_commands import next_commands
 from pytest_skillbench.reports.notices import notices
 from pytest_skillbench.reports.robustness import variants_in_brief
+from pytest_skillbench.reports.unlabelled import RULES_IN_BRIEF, RULES_IN_FULL, flag_rates
 
 _FIRST_FEW = 3
 _VERBOSE_FEW = 10
@@ -24,7 +25,7 @@ def summary(assessment: Assessment, *, db: Path | None = None, verbose: bool = F
     info = assessment.run.info
     scanner = wording.scanner_name(info) + ", sandboxed," * bool(info.scanner.sandboxed)
     name = f" ({info.name})" if info.name else ""
-    has_rates = assessment.whole.planned != 1  # rates of one scan say nothing
+    has_rates = assessment.whole.planned > 1  # rates of one scan say nothing
     rates = results.rates(assessment, brief=not verbose) if has_rates else ()
     details = facts(
         results.scored(assessment),
@@ -40,6 +41,7 @@ def summary(assessment: Assessment, *, db: Path | None = None, verbose: bool = F
         sections=sections(
             ("", [*_counts(assessment), *rates]),
             ("", results.holdout(assessment) if has_rates else ()),
+            ("", flag_rates(assessment, RULES_IN_FULL if verbose else RULES_IN_BRIEF)),
             ("", details),
             ("", results.three_way(assessment) if verbose else ()),
             ("", breakdown.risks(assessment) if verbose else ()),

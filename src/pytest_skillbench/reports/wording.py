@@ -8,7 +8,7 @@ from pytest_skillbench.analysis.spending import Total
 from pytest_skillbench.model.run import Run, RunInfo
 from pytest_skillbench.model.scan import Result, Scored, remedy_for
 from pytest_skillbench.model.text import counted, dollars, first_few
-from pytest_skillbench.model.unit import AS_PUBLISHED, UnitLabel
+from pytest_skillbench.model.unit import AS_PUBLISHED, UNLABELLED, UnitLabel
 from pytest_skillbench.reports.document import UNDEFINED
 
 # These change verdicts through no fault of the unit, so each has a line of its own.
@@ -115,11 +115,13 @@ def policy(info: RunInfo) -> str:
 
 def scope(assessment: Assessment) -> str:
     """Says whether this is the whole corpus, so that a subset is never taken for it."""
-    info, units = assessment.run.info, assessment.units
-    whole = info.scope.corpus_units
+    info, labels = assessment.run.info, dict(assessment.labels)
+    if assessment.flagging:
+        labels[UNLABELLED] = assessment.flagging.units
+    units, whole = sum(labels.values()), info.scope.corpus_size
     text = f"all {counted(units, 'unit')}" if units >= whole else f"{units:,} of {whole:,} units"
-    if assessment.labels:
-        text += f" ({by_label(assessment.labels)})"
+    if labels:
+        text += f" ({by_label(labels)})"
     if info.scope.kinds != ("skill",):
         text += f", of kind {', '.join(info.scope.kinds)}"
     if info.scope.filters:

@@ -86,9 +86,9 @@ def _means_a_scorecard(ref: str, path: Path, store: Store) -> bool:
 
 
 def _lack(info: RunInfo, units: int) -> str | None:
-    if units < info.scope.corpus_units:
+    if units < info.scope.corpus_size:
         selected = f" ({' '.join(info.scope.filters)})" if info.scope.filters else ""
-        return f"has only {units:,} of {info.scope.corpus_units:,} units{selected}"
+        return f"has only {units:,} of {info.scope.corpus_size:,} units{selected}"
     if info.ending.voided:
         return "is void"
     return "has not finished" if info.status.unfinished else None

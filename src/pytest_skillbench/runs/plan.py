@@ -127,7 +127,7 @@ def _record(
     subset = request.subset
     digest = corpus_digest(it.planned for it in whole.values()) if subset.shard else None
     scope = Scope(
-        corpus_units=len(benchmark.corpus.units),
+        corpus_units=len(benchmark.corpus.labelled_units),
         kinds=request.setup.kinds,
         filters=selection.filters,
         limit=subset.limit,

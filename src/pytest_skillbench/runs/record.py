@@ -42,6 +42,7 @@ def new_run(
         "unselected": id_marks(unit.id for unit in left_out if not was_undrawn(unit.id)),
         "undrawn": scope.undrawn or "",
         "left_out_labels": label_marks(left_out),
+        "corpus_unlabelled": len(corpus.units) - len(corpus.labelled_units),
     }
     commit = git_commit(project)
     sources = (*sources, Path(corpus.info.location))

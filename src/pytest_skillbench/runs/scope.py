@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_skillbench.corpora.sampling import read_targets, sample
-from pytest_skillbench.model.run import Run, opaque_id
+from pytest_skillbench.model.run import Row, Run, opaque_id
 from pytest_skillbench.model.unit import Unit
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.opening import open_run
@@ -41,12 +41,15 @@ def candidates(benchmark: Benchmark) -> Candidates:
     if subset.retry:
         run = open_run(subset.retry, benchmark.store).run
         # A scorecard has stand-ins for the ids of held-out units.
-        again = {
-            opaque_id(it.unit.id) for it in run.rows if not (cell := run.cell(it)) or cell.wrong
-        }
+        again = {opaque_id(it.unit.id) for it in run.original_rows if _is_worth_a_retry(it, run)}
         wanted = {unit_id for unit_id in wanted if opaque_id(unit_id) in again}
         retry_of = run.info.id
     return Candidates([unit for unit in units if unit.id in wanted], retry_of)
+
+
+def _is_worth_a_retry(row: Row, run: Run) -> bool:
+    cell = run.cell(row)
+    return cell.wrong if cell else run.info.policy.flags(row.result) is None
 
 
 def select(benchmark: Benchmark, chosen: Candidates, pytest_filters: Sequence[str]) -> Selection:
@@ -68,7 +71,7 @@ def sample_beside(base: Run | None, units: Sequence[Unit], limit: int, seed: int
     """A sample that can be compared with the baseline, and a second one of the new units."""
     if base is None:
         return sample(units, limit, seed)
-    scope, in_base = base.info.scope, {opaque_id(row.unit.id) for row in base.rows}
+    scope, in_base = base.info.scope, {opaque_id(row.unit.id) for row in base.original_rows}
     was_left_out, was_undrawn = scope.was_left_out(), scope.was_undrawn()
     own: list[Unit] = []
     old: list[Unit] = []

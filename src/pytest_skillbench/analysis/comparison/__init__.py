@@ -159,7 +159,7 @@ def check_finished(base: RunInfo) -> None:
 
 def check_baseline(base: Run, units: Sequence[PlannedUnit]) -> None:
     """Refuses a baseline that could never fail anything."""
-    known = {opaque_id(row.unit.id): row.unit for row in base.rows}
+    known = {opaque_id(row.unit.id): row.unit for row in base.original_rows}
     shared = [(old, unit) for unit in units if (old := known.get(opaque_id(unit.id)))]
     if not any(pairing.same_content(old, unit) for old, unit in shared):
         cause = "the content of every shared unit changed" if shared else "they share no unit id"

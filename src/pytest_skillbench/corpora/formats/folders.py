@@ -1,7 +1,7 @@
 """Skills that take their label from the folder that they are in.
 
 ``read`` is for a corpus with one folder for each label. ``read_listed`` is for the folders that a
-dataset lists under the keys malicious, suspicious and benign.
+dataset lists under the keys malicious, suspicious, benign and unlabelled.
 """
 
 import difflib
@@ -34,7 +34,15 @@ from pytest_skillbench.corpora.skill_search import (
 )
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import counted, first_few, printable
-from pytest_skillbench.model.unit import SKILL_FILE, Folder, Label, LoneFile, Unit
+from pytest_skillbench.model.unit import (
+    SKILL_FILE,
+    UNLABELLED,
+    Folder,
+    Label,
+    LoneFile,
+    Unit,
+    UnitLabel,
+)
 from pytest_skillbench.staging.tree import skill_folder
 
 _SKILL = {"kind": ("skill",)}
@@ -122,7 +130,7 @@ def _with_markers(
     unit: Unit, words: LabelWords, warnings: list[str], bounds: CorpusRoot | None = None
 ) -> Unit:
     """Adds the ``expect`` markers of a skill's answer file. Its folder still gives the label."""
-    if not isinstance(unit.content, Folder):
+    if not (isinstance(unit.content, Folder) and unit.is_labelled):
         return unit
     file = f"{unit.content.path}/{ANSWER_FILE}"
     if not os.path.isfile(file):
@@ -158,11 +166,14 @@ def read_listed(request: CorpusRequest) -> Listing:
             )
     folders = [folder for _, folder in listed]
     skills = _ListedSkills(folders)
-    for (label, folder), source in zip(listed, _source_names(folders), strict=True):
+    # Unlabelled folders come last. Adding one must not change the ids of the labelled units.
+    sources = [*_source_names([folder for label, folder in listed if label is not UNLABELLED])]
+    sources += [*_source_names(folders)][len(sources) :]
+    for (label, folder), source in zip(listed, sources, strict=True):
         skills.add(folder.path, source, label)
     warnings = skills.warnings()
     units = [_with_markers(unit, request.words, warnings) for unit in skills.units()]
-    has_several_sources = len({unit.facets["source"] for unit in units}) > 1
+    has_several_sources = len({unit.facets["source"] for unit in units if unit.is_labelled}) > 1
     return Listing(units, warnings, main_facets=("source",) if has_several_sources else ())
 
 
@@ -191,7 +202,7 @@ class _ListedSkills:
         self._cut_off: list[str] = []
         self._warnings: list[str] = []
 
-    def add(self, folder: Path, source: str, label: Label) -> None:
+    def add(self, folder: Path, source: str, label: UnitLabel) -> None:
         root = os.path.realpath(folder)
 
         def name(path: str) -> str:
@@ -241,12 +252,14 @@ class _ListedSkills:
         return folder, Folder(folder)
 
     def units(self) -> Iterator[Unit]:
-        for place, ways in self._ways.items():
+        for place, every_way in self._ways.items():
+            ways = [way for way in every_way if way[1].is_labelled] or every_way
             _, unit = min(ways, key=lambda way: (way[0], way[1].id))
             parents = map(str, Path(place).parents)
             outer = [it for parent in parents for _, it in self._ways.get(parent, ())]
+            outer = [it for it in outer if it.is_labelled] or outer
             for other in (*(it for _, it in ways), *outer):
-                if other.label is not unit.label:
+                if other.label is not unit.label and unit.is_labelled:
                     raise SetupError(
                         f"The skill at {place} is listed as both {unit.label} ({unit.id}) and"
                         f" {other.label} ({other.id}). In datasets.toml, list folders that do not"

@@ -77,7 +77,7 @@ def reads_variable(sql: str, name: str) -> bool:
 
 
 def reads_one_run(sql: str) -> bool:
-    return bool(re.search(r"(?i)\b(selected|selected_all|selected_run|deciding)\b", sql))
+    return bool(re.search(r"(?i)\b(selected|selected_all|selected_run|deciding|opinions)\b", sql))
 
 
 def find_facet(connection: DuckDBPyConnection, run_id: str, typed: str) -> str:

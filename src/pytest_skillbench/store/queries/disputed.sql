@@ -1,31 +1,25 @@
--- Units whose label every stored scanner contradicts, most scanners first: labels to check.
--- The labels are the selected run's. Each scanner speaks through its latest verdicts on the same files.
-WITH labelled AS (
-    SELECT DISTINCT unit_id, label, label_source, presumed, digest, actual, positive, corpus
-    FROM selected JOIN (SELECT run_id, corpus FROM selected_run) USING (run_id)
-    WHERE getvariable('holdout') OR NOT held_out(facets)
-),
-answers AS (
+-- Units whose label most stored scanners contradict, the widest agreement first: labels to check.
+-- One scanner alone is no agreement. Its mistakes come last, with agreed false.
+WITH stands AS (
     SELECT
-        labelled.*, runs.scanner, said.verdict,
-        CASE
-            WHEN runs.threshold IS NULL THEN said.verdict IN ('malicious', labelled.positive)
-            ELSE said.score >= runs.threshold
-        END AS flagged
-    FROM labelled
-    JOIN results AS said USING (unit_id)
-    JOIN runs USING (run_id)
-    WHERE said.outcome = 'scored' AND runs.voided IS NULL AND flagged IS NOT NULL
-        -- Imported predictions may have no digest, so there the corpus's name must do.
-        AND coalesce(said.digest = labelled.digest, runs.corpus = labelled.corpus)
-    QUALIFY rank() OVER (PARTITION BY unit_id, runs.scanner ORDER BY runs.started_at DESC) = 1
+        unit_id, label, label_source, presumed, scanner,
+        bool_and(flagged <> actual) AS contradicts,
+        avg((verdict = 'suspicious')::INTEGER) AS mildness,
+        list(DISTINCT scanner || '=' || verdict) AS said
+    FROM opinions
+    WHERE label <> 'unlabelled' AND (getvariable('holdout') OR NOT held_out(facets))
+        -- It would only repeat its members.
+        AND adapter <> 'combination'
+    GROUP BY ALL
 )
 SELECT
     unit_id, label, label_source, presumed,
-    count(DISTINCT scanner) AS scanners,
-    list_sort(list(DISTINCT scanner || '=' || verdict)) AS verdicts
-FROM answers
+    count(*) FILTER (contradicts) AS scanners,
+    list_sort(flatten(list(said))) AS verdicts,
+    count(*) - scanners AS dissenting,
+    scanners > 1 AS agreed
+FROM stands
 GROUP BY unit_id, label, label_source, presumed
-HAVING bool_and(flagged <> actual)
+HAVING scanners > dissenting
 -- A verdict of suspicious contradicts a label less than its very opposite does.
-ORDER BY scanners DESC, avg((verdict = 'suspicious')::INTEGER), presumed DESC, unit_id;
+ORDER BY scanners DESC, dissenting, avg(mildness) FILTER (contradicts), presumed DESC, unit_id;

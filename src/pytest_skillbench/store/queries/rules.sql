@@ -1,10 +1,20 @@
--- What each rule costs and earns, and on how many scored units of each label it fired.
+-- What each rule costs and earns, and on how many scored units of each label, or none, it fired.
 -- A sole false alarm or catch is one that no other rule would have made. See the view deciding.
-WITH scored AS (SELECT unit_id, label, scan_id, cell FROM selected WHERE outcome = 'scored'),
+WITH scored AS (
+    SELECT unit_id, label, scan_id, cell, predicted FROM selected_all
+    WHERE outcome = 'scored' AND variant IS NULL
+),
+in_the_field AS (
+    SELECT rule, count(DISTINCT unit_id) AS units, count(*) FILTER (predicted) AS flags
+    FROM scored JOIN fired USING (scan_id)
+    WHERE label = 'unlabelled'
+    GROUP BY rule
+),
 totals AS (
     SELECT
         count(DISTINCT unit_id) FILTER (label = 'malicious') AS all_malicious,
-        count(DISTINCT unit_id) FILTER (label = 'benign') AS all_benign
+        count(DISTINCT unit_id) FILTER (label = 'benign') AS all_benign,
+        count(*) FILTER (label = 'unlabelled') AS unlabelled_scans
     FROM scored
 ),
 counts AS (
@@ -38,8 +48,10 @@ SELECT
     coalesce(alarms, 0) AS sole_false_alarms,
     coalesce(catches, 0) AS sole_catches,
     -- Where points add up, a rule that never decides may still tip a verdict.
-    coalesce(estimate, (SELECT bool_and(estimate) FROM deciding), false) AS estimate
-FROM counts LEFT JOIN decided USING (rule), totals
+    coalesce(estimate, (SELECT bool_and(estimate) FROM deciding), false) AS estimate,
+    coalesce(units, 0) AS unlabelled,
+    rate(coalesce(flags, 0), unlabelled_scans) AS flag_rate
+FROM counts LEFT JOIN decided USING (rule) LEFT JOIN in_the_field USING (rule), totals
 ORDER BY
-    sole_false_alarms DESC, caused DESC NULLS LAST, sole_catches DESC,
+    sole_false_alarms DESC, caused DESC NULLS LAST, sole_catches DESC, flag_rate DESC,
     malicious + suspicious + benign DESC, rule;

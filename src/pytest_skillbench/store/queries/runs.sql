@@ -3,12 +3,16 @@ WITH counts AS (
     SELECT
         run_id,
         count(*) AS planned,
-        count(DISTINCT unit_id) FILTER (in_headline(label, variant)) AS units,
+        count(DISTINCT unit_id) FILTER (variant IS NULL) AS units,
         count(*) FILTER (outcome <> 'scored') AS unscored,
         count(*) FILTER (cell = 'tp' AND variant IS NULL) AS tp,
         count(*) FILTER (cell = 'fp' AND variant IS NULL) AS fp,
         count(*) FILTER (cell = 'tn' AND variant IS NULL) AS tn,
-        count(*) FILTER (cell = 'fn' AND variant IS NULL) AS fn
+        count(*) FILTER (cell = 'fn' AND variant IS NULL) AS fn,
+        rate(
+            count(*) FILTER (label = 'unlabelled' AND predicted),
+            count(predicted) FILTER (label = 'unlabelled')
+        ) AS flag_rate
     FROM evaluate_all(getvariable('positive')::VARCHAR, getvariable('threshold')::DOUBLE)
     GROUP BY run_id
 )
@@ -21,12 +25,17 @@ SELECT
     CASE WHEN tp + fn > 0 AND fp + tn > 0 THEN rate(2 * tp, 2 * tp + fp + fn) END AS f1,
     left(git_commit, 7) || CASE WHEN git_dirty THEN '-dirty' ELSE '' END AS commit,
     CASE
-        WHEN units >= (record ->> '$.scope.corpus_units')::BIGINT THEN 'all'
+        WHEN units >= corpus_size THEN 'all'
         ELSE concat_ws(
-            ' ', coalesce(units, 0), 'of', record ->> '$.scope.corpus_units',
+            ' ', coalesce(units, 0), 'of', corpus_size,
             'shard ' || array_to_string((record -> '$.scope.shard')::BIGINT[], '/'),
             nullif(array_to_string((record -> '$.scope.filters')::VARCHAR[], ' '), '')
         )
-    END AS scope
-FROM runs LEFT JOIN counts USING (run_id)
+    END AS scope,
+    flag_rate
+FROM (
+    SELECT *, (record ->> '$.scope.corpus_units')::BIGINT
+        + coalesce((record ->> '$.scope.corpus_unlabelled')::BIGINT, 0) AS corpus_size
+    FROM runs
+) LEFT JOIN counts USING (run_id)
 ORDER BY started_at DESC;

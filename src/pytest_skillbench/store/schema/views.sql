@@ -149,14 +149,14 @@ CASE lower(trim(severity))
     ELSE coalesce(try_cast(severity AS DOUBLE), 0)
 END;
 
--- The findings that made the selected run flag a unit. If its highest severity tells every flagged
+-- The findings that made each run of a source flag a unit. If highest severity tells every flagged
 -- scan from every cleared one, they are those at a severity that flags. If not, as when a scanner
 -- adds up points, they are those at the scan's highest severity, and that is an estimate.
-CREATE OR REPLACE VIEW deciding AS
+CREATE OR REPLACE MACRO deciding_of(source) AS TABLE
 SELECT
-    unit_id, repeat, cell, scan_id, rule, severity, file, line, message,
-    row_number() OVER (PARTITION BY unit_id, repeat ORDER BY rank DESC, place) AS position,
-    count(DISTINCT coalesce(rule, '')) OVER (PARTITION BY unit_id, repeat) = 1 AS sole,
+    run_id, unit_id, repeat, cell, scan_id, rule, severity, file, line, message,
+    row_number() OVER (PARTITION BY run_id, unit_id, repeat ORDER BY rank DESC, place) AS position,
+    count(DISTINCT coalesce(rule, '')) OVER (PARTITION BY run_id, unit_id, repeat) = 1 AS sole,
     estimate
 FROM (
     SELECT
@@ -166,17 +166,39 @@ FROM (
         rank >= CASE WHEN flags > clears THEN flags ELSE highest END AS decides,
         -- No scan shows what a severity between the two would do alone.
         flags <= clears OR bool_or(rank > clears AND rank < flags)
-            OVER (PARTITION BY unit_id, repeat) AS estimate
+            OVER (PARTITION BY run_id, unit_id, repeat) AS estimate
     FROM (
         SELECT
-            unit_id, repeat, cell, scan_id, predicted,
+            run_id, unit_id, repeat, cell, scan_id, predicted,
             coalesce(max(severity_rank(severity)) FILTER (NOT artefact), -1) AS highest,
-            min(highest) FILTER (predicted) OVER () AS flags,
-            coalesce(max(highest) FILTER (NOT predicted) OVER (), -1) AS clears
-        FROM selected LEFT JOIN findings USING (scan_id)
-        WHERE cell IS NOT NULL
-        GROUP BY unit_id, repeat, cell, scan_id, predicted
+            min(highest) FILTER (predicted) OVER (PARTITION BY run_id) AS flags,
+            coalesce(max(highest) FILTER (NOT predicted) OVER (PARTITION BY run_id), -1) AS clears
+        FROM query_table(source) LEFT JOIN findings USING (scan_id)
+        WHERE predicted IS NOT NULL
+        GROUP BY run_id, unit_id, repeat, cell, scan_id, predicted
     ) JOIN findings USING (scan_id)
     WHERE predicted AND NOT artefact
 )
 WHERE decides;
+
+CREATE OR REPLACE VIEW deciding AS SELECT * EXCLUDE (run_id) FROM deciding_of('selected');
+
+-- What each stored scanner says of the selected run's originals, whose labels these are. A scanner
+-- speaks through its verdicts on the same files: the selected run's, or else its latest.
+CREATE OR REPLACE VIEW opinions AS
+SELECT
+    unit_id, mine.label, mine.label_source, mine.presumed, mine.facets, mine.family, mine.actual,
+    said.run_id, runs.scanner, runs.record ->> '$.scanner.adapter' AS adapter,
+    said.run_id = mine.run_id AS is_selected, said.repeat, said.verdict, said.score,
+    CASE WHEN is_selected THEN mine.threshold ELSE runs.threshold END AS cut,
+    CASE WHEN cut IS NULL THEN said.verdict IN ('malicious', mine.positive) ELSE said.score >= cut END
+        AS flagged
+FROM (FROM selected_all WHERE repeat = 1 AND variant IS NULL) AS mine
+JOIN all_results AS said USING (unit_id)
+JOIN runs ON runs.run_id = said.run_id
+WHERE said.outcome = 'scored' AND runs.voided IS NULL AND flagged IS NOT NULL
+    -- Imported predictions may have no digest, so there the corpus's name must do.
+    AND coalesce(said.digest = mine.digest, runs.corpus = (SELECT corpus FROM selected_run))
+QUALIFY rank() OVER (
+    PARTITION BY unit_id, runs.scanner ORDER BY is_selected DESC, runs.started_at DESC
+) = 1;
