@@ -306,3 +306,36 @@ def test_a_baseline_file_tells_a_flip_on_its_own_answers_from_noise(project, mod
     noisy = project.bench(*gated)
     assert (noisy.code, "Comparison: inconclusive" in noisy.out) == (0, True), noisy.out
     assert "2 scans replayed the base's own answers" in noisy.text
+
+
+def with_a_second_scanner(project):
+    profile = (project.path / "scanners.toml").read_text()
+    second = profile.replace("scripted", "second").replace("careless", "second")
+    project.write("scanners.toml", profile + second.replace("MODEL_KEY", "SECOND_KEY"))
+    code = CARELESS.replace("MODEL_KEY", "SECOND_KEY").replace("{prompt}", "Again: {prompt}")
+    project.write("second.py", code)
+    project.environment["SECOND_KEY"] = KEY
+
+
+@pytest.mark.slow
+def test_one_budget_covers_all_runs_to_the_call_and_spares_free_ones(project, model, workers):
+    with_a_second_scanner(project)
+    scanners = ("--skillbench-scanner=scripted,second,baseline", workers)
+    session = project.bench(*scanners, f"--skillbench-budget={10.5 * CALL_COST}")
+    assert (session.code, len(model.heard)) == (2, 11), session.out
+    statuses = dict(project.sql("SELECT scanner, status FROM runs"))
+    assert (statuses["second"], statuses["baseline"]) == ("interrupted", "complete")
+    assert project.bench(*scanners).code == 0
+    assert len(model.heard) == 16
+
+
+@pytest.mark.slow
+def test_a_key_that_is_dead_from_the_start_leaves_out_only_its_run(project, model, workers):
+    with_a_second_scanner(project)
+    dead = '[scanners.dead]\nextends = "second"\ncredential_command = ["false"]\n'
+    project.write("scanners.toml", (project.path / "scanners.toml").read_text() + dead)
+    session = project.bench("--skillbench-scanner=dead,scripted", workers, "--junitxml=junit.xml")
+    assert session.code == 4, session.out
+    assert "dead on corpus is left out" in session.text
+    assert project.sql("SELECT scanner, status FROM runs") == [("scripted", "complete")]
+    assert project.junit()["run[dead@corpus]"]["ending"] == "failure"

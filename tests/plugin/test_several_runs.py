@@ -1,18 +1,7 @@
-"""One session that holds two runs. No option asks for that, so a conftest does."""
+"""One command that makes a run for each pair of a scanner and a corpus."""
 
 import pytest
 
-TWO_RUNS = """
-from dataclasses import replace
-from pytest_skillbench.plugin import controller
-
-def read_requests(config):
-    both = controller.read_request(config)
-    names = both.setup.scanner.split(",")
-    return [replace(both, setup=replace(both.setup, scanner=name)) for name in names]
-
-controller.read_requests = read_requests
-"""
 # It notes the first scanner's processes that are alive while it scans.
 OTHER = """
 import os
@@ -33,7 +22,6 @@ UNITS = [f"malicious/{name}" for name in "abcdef"]
 
 @pytest.fixture(autouse=True)
 def scanners(project):
-    project.write("conftest.py", TWO_RUNS)
     project.write("first.py", FIRST)
     project.write("other.py", OTHER)
     project.write("scans.pids", "")
@@ -86,3 +74,131 @@ def test_k_sees_the_units_ids_and_not_the_runs_names(project):
     assert listed == [
         f"skillbench::test_scan[{it}@corpus:malicious/a]" for it in ("first", "other")
     ]
+
+
+@pytest.fixture
+def two_corpora(project):
+    project.write("second/malicious/z/SKILL.md", "malicious\nz\n")
+    project.write("second/benign/y/SKILL.md", "benign\ny\n")
+
+
+def grid(project, *args):
+    return project.pytest("--skillbench=corpus,second", "--skillbench-scanner=first,other", *args)
+
+
+def pairs(project):
+    return {(it.scanner.name, it.corpus.name): it for it in project.store.runs()[::-1]}
+
+
+def scans_made(project):
+    return len((project.path / "scans.pids").read_text().split())
+
+
+@pytest.mark.usefixtures("two_corpora")
+def test_each_pair_has_its_own_name_and_report_and_a_plain_path_gets_the_table(project):
+    project.write(
+        "conftest.py",
+        "def pytest_skillbench_finished(run):\n"
+        "    print(run['run']['name'], file=open('heard', 'a'))\n",
+    )
+    project.environment["GITHUB_STEP_SUMMARY"] = str(project.path / "step.md")
+    session = grid(
+        project,
+        "--skillbench-name={scanner}-{corpus}",
+        "--skillbench-report=out/{corpus}/{scanner}.json",
+        "--skillbench-report=table.md",
+        "--skillbench-min-recall=0.5",
+    )
+    assert session.code == 1, session.out
+    names = ["first-corpus", "first-second", "other-corpus", "other-second"]
+    assert (project.path / "heard").read_text().split() == names
+    for (scanner, corpus), info in pairs(project).items():
+        assert project.json(f"out/{corpus}/{scanner}.json")["run"]["id"] == info.id
+    assert session.text.count("FAILED recall>=0.5") == 2
+    table = (project.path / "table.md").read_text()
+    assert all(word in table for word in ("first", "other", "corpus", "second"))
+    assert (project.path / "step.md").read_text().strip() == table.strip()
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("two_corpora")
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--skillbench-scanner=first,nobody", "Unknown scanner 'nobody'"),
+        ("--skillbench=corpus,nowhere", "'nowhere' is neither"),
+        ("--skillbench-gate=recall[label=benign]>=0", "first on corpus: Gate"),
+        ("--skillbench-budget=1", "cannot be measured"),
+        ("--skillbench-baseline=latest", "needs an earlier run of first on corpus"),
+    ],
+)
+def test_a_mistake_in_any_run_is_refused_before_any_scan(project, option, message):
+    grid(project, option).assert_refused(message)
+    assert (scans_made(project), project.store.runs()) == (0, [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("baseline", ["latest", "{scanner}.json", "main-{scanner}"])
+def test_each_run_is_judged_against_its_own_baseline(project, baseline):
+    accept = ("--skillbench-baseline={scanner}.json", "--skillbench-update-baseline")
+    assert both(project, "first,other", "--skillbench-name=main-{scanner}", *accept).code == 0
+    before = pairs(project)
+    project.write("first.py", FIRST.replace("malicious", "benign"))
+    for scanners in ("first,other", "first"):  # nor does a second try, alone, pass
+        session = both(project, scanners, f"--skillbench-baseline={baseline}")
+        assert session.code == 1, session.out
+        for pair, info in pairs(project).items():
+            assert info.criteria.baseline_id == before[pair].id
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("two_corpora")
+def test_a_corpus_with_nothing_selected_has_no_run_and_cannot_pass_a_gate(project):
+    grid(project, "-k", "benign", "--skillbench-gate=fpr<=1").assert_refused("no unit is selected")
+    session = grid(project, "-k", "benign")
+    assert session.code == 0, session.out
+    assert "first on corpus has no run" in session.text
+    assert pairs(project).keys() == {("first", "second"), ("other", "second")}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ref", ["latest", "try-{scanner}", None])
+def test_a_resume_finishes_all_the_runs(project, ref):
+    project.write("stop", "")
+    stopping = "    if os.path.exists('stop') and len(open('scans.pids').readlines()) == 2: 1 / 0\n"
+    project.write("first.py", FIRST.replace("(path):\n", f"(path):\n{stopping}"))
+    stopped = both(project, "first,other", "-x", "--skillbench-name=try-{scanner}")
+    ids = [info.id for info in pairs(project).values()]
+    assert f"--skillbench-resume={','.join(ids)}" in stopped.out
+    (project.path / "stop").unlink()
+    if ref:
+        session = project.pytest(f"--skillbench-resume={ref}")
+    else:
+        session = both(project, "first,other", f"--skillbench-resume={','.join(ids)}")
+    assert session.code == 0, session.out
+    assert [(it.id, it.status) for it in project.store.runs()[::-1]] == [
+        (run_id, "complete") for run_id in ids
+    ]
+    assert scans_made(project) == 6
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("two_corpora")
+def test_a_retry_takes_each_runs_own_mistakes(project):
+    grid(project)
+    listed = grid(project, "--skillbench-retry=latest", "--co", "-q").node_ids
+    wrong = [
+        "first@second:benign/y",
+        *(f"other@corpus:{unit}" for unit in UNITS),
+        "other@second:malicious/z",
+    ]
+    assert listed == [f"skillbench::test_scan[{it}]" for it in wrong]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("two_corpora")
+def test_a_dry_run_names_each_run_and_adds_them_up(project):
+    session = grid(project, "--skillbench-dry-run")
+    assert "dry run: other on second" in session.text
+    assert "16 to make" in session.text.partition("all 4 runs")[2]
+    assert (session.code, scans_made(project)) == (0, 0)

@@ -15,6 +15,7 @@ from pytest_skillbench.gateway.answering import Answerer, ModelServer
 from pytest_skillbench.gateway.credentials import NO_KEY_NEEDED, Credentials, KeyManager
 from pytest_skillbench.gateway.forwarding import Forwarder
 from pytest_skillbench.gateway.protocol import GatewaySetup
+from pytest_skillbench.gateway.purse import Purse
 from pytest_skillbench.gateway.recording import RecordingCache
 from pytest_skillbench.gateway.throttle import CostMeter
 from pytest_skillbench.gateway.upstream import MAX_BODY_BYTES, Upstream
@@ -60,7 +61,9 @@ async def _serve(setup: GatewaySetup, sockets: list[socket.socket], first: bool)
         if setup.database is not None and not setup.direct:
             recordings = Recordings(setup.database, setup.run_id, setup.started)
         spent = recordings.spent if recordings else 0
-        meter = CostMeter(setup.price, setup.budget, spent, setup.target)
+        # A gateway that is started again has the same name, and so replaces its own note.
+        purse = Purse(setup.purse, setup.started.isoformat()) if setup.purse else None
+        meter = CostMeter(setup.price, setup.budget, spent, setup.target, purse)
         forwarder = Forwarder(setup, upstream, keys, meter, secrets)
         if recordings is not None:
             cache = RecordingCache(recordings, setup, forwarder.halt)

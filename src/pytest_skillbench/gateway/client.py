@@ -32,6 +32,10 @@ _AnswerT = TypeVar("_AnswerT", bound=Record)
 _REPORT_SECONDS = 2
 
 
+class NoModelError(SetupError):
+    """The gateway cannot serve its model, as when the key is refused."""
+
+
 @contextmanager
 def running_gateway(
     setup: GatewaySetup, folder: Path, notify: Callable[[str], None]
@@ -79,7 +83,7 @@ class _Supervisor:
         self._thread.start()
         self._settled.wait()
         if not self._was_ready:
-            raise SetupError(self._problem)
+            raise NoModelError(self._problem)
 
     def stop(self) -> None:
         with self._changing:

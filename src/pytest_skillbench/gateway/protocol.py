@@ -61,6 +61,7 @@ class GatewaySetup(Record):
     volatile: tuple[str, ...] = ()
     price: Price | None = None
     budget: float | None = None
+    purse: Path | None = None
     backoff_seconds: float = 5
     environment: dict[str, str] = Field(default_factory=dict)
     """The profile's own proxy and certificate variables."""

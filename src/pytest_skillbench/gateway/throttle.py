@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from pytest_skillbench.gateway.faults import Cause, Fault
 from pytest_skillbench.gateway.ledger import PendingCall
 from pytest_skillbench.gateway.protocol import MAX_HOLD_SECONDS, Target
+from pytest_skillbench.gateway.purse import Purse
 from pytest_skillbench.model.calls import Price, Tokens, Usage, bare_name, cost_of, list_rates
 
 _FAILED_ATTEMPTS, _FAILED_UNITS = 5, 3
@@ -58,16 +59,22 @@ class CostMeter:
     """Prices calls, and keeps them within the budget."""
 
     def __init__(
-        self, price: Price | None, budget: float | None, spent: float, target: Target | None = None
+        self,
+        price: Price | None,
+        budget: float | None,
+        spent: float,
+        target: Target | None = None,
+        purse: Purse | None = None,
     ) -> None:
         self._own_rates = price.rates() if price else None
-        self._budget, self._spent = budget, spent
+        self._budget, self._spent, self._purse = budget, spent, purse
         self._url = target.base_url if target else None
         self._model = (target.model if target else None) or ""
         self._in_flight: list[PendingCall] = []
         self._landed = asyncio.Event()
         self._calls = self._bytes = self._prompt_tokens = self._completion_tokens = 0
         self._longest = _LONG_COMPLETION_TOKENS
+        self._tell_others()
 
     def cost(self, tokens: Tokens, model: str, answered_by: str | None = None) -> float | None:
         """What the tokens cost: at the profile's price for its model, or else at list price."""
@@ -106,12 +113,13 @@ class CostMeter:
     async def allowance(self, call: PendingCall) -> AsyncIterator[None]:
         """Waits while the calls in flight might use up the budget. Raises BudgetSpentError."""
         while self._budget is not None and call.exchange.served is None:
-            left = self._budget - self._spent - 1e-9  # sums of prices are not exact
+            elsewhere, reserved = self._purse.others() if self._purse else (0, 0)
+            left = self._budget - self._spent - elsewhere - 1e-9  # sums of prices are not exact
             if left <= 0:
                 raise BudgetSpentError(f"The budget of ${self._budget:g} is spent.")
             # Until a call's cost is known, one goes out at a time. One that hangs holds up none.
             unknown = not self._calls and any(not it.exchange.served for it in self._in_flight)
-            if not unknown and sum(it.reserved for it in self._in_flight) < left:
+            if not unknown and reserved + sum(it.reserved for it in self._in_flight) < left:
                 call.reserved = self._at_most(call)
                 break
             self._landed.clear()
@@ -120,11 +128,17 @@ class CostMeter:
                 await asyncio.wait_for(self._landed.wait(), 1)
             call.exchange.held += time.monotonic() - since
         self._in_flight.append(call)
+        self._tell_others()
         try:
             yield
         finally:
             self._in_flight.remove(call)
+            self._tell_others()
             self._landed.set()
+
+    def _tell_others(self) -> None:
+        if self._purse:
+            self._purse.note(self._spent, sum(it.reserved for it in self._in_flight))
 
     def _at_most(self, call: PendingCall) -> float:
         """What a call would cost with a long reply."""

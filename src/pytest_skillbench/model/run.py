@@ -228,6 +228,8 @@ class Provenance(Record):
     command: Text = ""
     configuration: tuple[Text, ...] = ()
     """The names of the project's files that the command took settings from."""
+    first_run: str | None = None
+    """The id of the first of its command's runs, if that made several."""
     fresh: bool = False
     deadline: float | None = None
     """Seconds for each scan; None is no deadline."""

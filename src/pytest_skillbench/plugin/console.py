@@ -6,13 +6,14 @@ from itertools import starmap
 
 import pytest
 
+from pytest_skillbench.model.pair import Pair
 from pytest_skillbench.model.run import RunInfo
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.scanner_files import what_changed
 from pytest_skillbench.model.text import counted, dollars, printable
 from pytest_skillbench.model.unit import CorpusInfo, count_labels
 from pytest_skillbench.plugin.settings import displayed
-from pytest_skillbench.reports.document import Block, Document, Fact, Paragraph, Section, facts
+from pytest_skillbench.reports.document import Block, Document, Fact, Section, facts
 from pytest_skillbench.reports.lines import Line, as_lines
 from pytest_skillbench.reports.wording import by_label, duration, figure, with_version
 from pytest_skillbench.runs.benchmark import Benchmark
@@ -87,10 +88,11 @@ def warning_lines(corpus: CorpusInfo, shown: int | None = None) -> list[str]:
     return [printable(f"skillbench: {line}") for line in said]
 
 
-def opening_lines(plan: Plan, earlier: Sequence[RunInfo]) -> list[Line]:
+def opening_lines(plan: Plan, earlier: Sequence[RunInfo], pair: Pair | None) -> list[Line]:
     said = list(filter(None, [_why_nothing_is_reused(plan, earlier)]))
     said += plan.early_stop.limits() if plan.early_stop else ()
-    return [Line(printable(f"skillbench: {line}")) for line in said]
+    start = f"skillbench: {pair}:" if pair else "skillbench:"
+    return [Line(printable(f"{start} {line}")) for line in said]
 
 
 def _why_nothing_is_reused(plan: Plan, earlier: Sequence[RunInfo]) -> str | None:
@@ -105,8 +107,8 @@ def _why_nothing_is_reused(plan: Plan, earlier: Sequence[RunInfo]) -> str | None
     return None
 
 
-def progress_line(so_far: ProgressSoFar) -> Line:
-    parts = [f"{so_far.done:,}/{so_far.planned:,}"]
+def progress_line(so_far: ProgressSoFar, pair: Pair | None = None) -> Line:
+    parts = [*([printable(str(pair))] if pair else ()), f"{so_far.done:,}/{so_far.planned:,}"]
     if so_far.seconds_left is not None:
         parts.append(f"about {duration(max(so_far.seconds_left, 10))} left")
     if so_far.positives:
@@ -127,17 +129,7 @@ def dry_run_lines(plan: Plan, forecast: Forecast, width: int) -> list[Line]:
         scans += f", {forecast.rejected:,} rejected"
     if plan.early_stop:
         scans += "; stopping early may need fewer"
-    time = cost = "unknown"
-    if forecast.seconds is not None:
-        workers = counted(info.provenance.workers, "worker")
-        time = f"about {duration(forecast.seconds)} on {workers}, plus start-up"
-    if forecast.cost is not None:
-        cost = f"about {dollars(forecast.cost)}" if forecast.cost else "none"
-    if forecast.least_cost is not None and forecast.least_cost != forecast.cost:
-        least = dollars(forecast.least_cost)
-        cost = f"from {least}, if all recorded calls are replayed, to {cost}, if none is"
-    if not forecast.to_scan:
-        time = cost = "none"
+    time, cost = _time_and_cost([forecast], info.provenance.workers)
     rows = {
         "Units": f"{originals:,} of {info.scope.corpus_size:,} ({by_label(labels)})",
         "Variants": f"{varied:,} apply, and {unvaried:,} do not" if varied or unvaried else "",
@@ -149,9 +141,33 @@ def dry_run_lines(plan: Plan, forecast: Forecast, width: int) -> list[Line]:
     if typical and forecast.to_scan:
         build = "this scanner" if typical.same_build else "other builds or settings of this scanner"
         rows["Based on"] = f"{counted(typical.scans, 'earlier scan')} by {build}"
-    return as_lines(
-        [*facts(*starmap(Fact, rows.items())), Paragraph("Nothing was scanned.")], width
-    )
+    return as_lines(facts(*starmap(Fact, rows.items())), width)
+
+
+def dry_run_total(forecasts: Sequence[Forecast], workers: int, width: int) -> list[Line]:
+    time, cost = _time_and_cost(forecasts, workers)
+    to_scan, reused = sum(it.to_scan for it in forecasts), sum(it.reused for it in forecasts)
+    rows = {"Scans": f"{to_scan:,} to make, {reused:,} reused", "Time": time, "Cost": cost}
+    return as_lines(facts(*starmap(Fact, rows.items())), width)
+
+
+def _time_and_cost(forecasts: Sequence[Forecast], workers: int) -> tuple[str, str]:
+    """Of all these runs together. What is unknown of one is unknown of all."""
+    if not any(it.to_scan for it in forecasts):
+        return "none", "none"
+    time = cost = "unknown"
+    if (seconds := _total(it.seconds for it in forecasts)) is not None:
+        time = f"about {duration(seconds)} on {counted(workers, 'worker')}, plus start-up"
+    if (most := _total(it.cost for it in forecasts)) is not None:
+        cost = f"about {dollars(most)}" if most else "none"
+    if (least := _total(it.least_cost for it in forecasts)) is not None and least != most:
+        cost = f"from {dollars(least)}, if all recorded calls are replayed, to {cost}, if none is"
+    return time, cost
+
+
+def _total(amounts: Iterable[float | None]) -> float | None:
+    listed = list(amounts)
+    return None if None in listed else sum(filter(None, listed))
 
 
 def _destination(scanner: ScannerInfo) -> str:

@@ -8,14 +8,17 @@ from urllib.parse import quote
 
 import pytest
 
+from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.pair import naming
 from pytest_skillbench.model.run import longest_deadline
-from pytest_skillbench.model.text import counted
+from pytest_skillbench.model.text import counted, printable
 from pytest_skillbench.plugin import outcomes
-from pytest_skillbench.plugin.collection import ItemNames
-from pytest_skillbench.plugin.conclusion import closing_lines, report_the_rest
+from pytest_skillbench.plugin.collection import ItemNames, task_of
+from pytest_skillbench.plugin.conclusion import CommandEnd, closing_lines, report_the_rest
 from pytest_skillbench.plugin.console import (
     Console,
     dry_run_lines,
+    dry_run_total,
     header_lines,
     opening_lines,
     warning_lines,
@@ -32,13 +35,16 @@ from pytest_skillbench.plugin.settings import (
     usage_errors,
 )
 from pytest_skillbench.plugin.xdist.controller import XdistController, prepare_dealing, worker_count
+from pytest_skillbench.reports.lines import Line
 from pytest_skillbench.reports.saving import check_report_paths
 from pytest_skillbench.reports.scorecard import scorecard
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.forecast import forecast
-from pytest_skillbench.runs.lifecycle import RunEnd, RunLifecycle, RunSequence
+from pytest_skillbench.runs.lifecycle import RunLifecycle, RunSequence
+from pytest_skillbench.runs.loaded_corpora import Corpora
 from pytest_skillbench.runs.plan import listed_tasks
 from pytest_skillbench.runs.request import Request
+from pytest_skillbench.runs.several import check_budget, requests_for
 from pytest_skillbench.scanners.stopping import INTERRUPTED, on_stop_signal
 from pytest_skillbench.staging.copy import sweep_abandoned
 
@@ -52,11 +58,6 @@ _LISTING_OPTIONS = (
 _ORDERING_OPTIONS = ("failedfirst", "newfirst", "stepwise")
 
 
-def read_requests(config: pytest.Config) -> list[Request]:
-    """One request for each run of the session, in the order of their scans."""
-    return [read_request(config)]
-
-
 class Controller:
     """Plans the runs after collection, starts them before the first item, and ends them last."""
 
@@ -68,20 +69,19 @@ class Controller:
         self._workers = worker_count(config)
         self._header: list[str] = []
         self._planned: list[RunItems] = []
-        self._ends: list[tuple[RunLifecycle, RunEnd]] = []
+        self._unselected: list[RunLifecycle] = []
+        self._end: CommandEnd | None = None
         self._failures: list[pytest.TestReport] = []
         with usage_errors():
-            self._requests = requests = read_requests(config)
-            self._dry_run = any(request.execution.dry_run for request in requests)
-            for request in requests:
-                check_report_paths(request.reports)
+            self._asked = asked = read_request(config)
+            self._dry_run = asked.execution.dry_run
+            check_report_paths(asked.reports)
             if self._workers:
                 prepare_dealing(
                     config,
                     nothing_runs=self._dry_run or self._only_listing,
-                    must_stop_on_time=any(
-                        it.criteria.stop_early or it.execution.budget is not None for it in requests
-                    ),
+                    must_stop_on_time=asked.criteria.stop_early
+                    or asked.execution.budget is not None,
                 )
                 xdist = XdistController(
                     self._start_for_workers,
@@ -96,17 +96,23 @@ class Controller:
         self._session = session
         sweep_abandoned()
         with usage_errors():
-            benchmarks = [self._sequence.add(self._load(it)).benchmark for it in self._requests]
+            corpora = Corpora()
+            requests = requests_for(self._asked, corpora)
+            check_report_paths(requests[0].reports)
+            benchmarks = [self._sequence.add(self._load(it, corpora)).benchmark for it in requests]
+            if not self._only_listing:
+                check_budget(benchmarks)
             self._names = [_item_names(it, alone=len(benchmarks) == 1) for it in benchmarks]
             self._selector = UnitSelector(self._config, benchmarks, self._names)
         self._config.pluginmanager.register(self._selector, "skillbench-selector")
 
     def pytest_report_header(self) -> list[str]:
-        return self._header
+        return [*dict.fromkeys(self._header)]
 
     def pytest_report_collectionfinish(self) -> list[str]:
         listed = self._sequence.runs if self._only_listing else []
-        return [line for run in listed for line in warning_lines(run.benchmark.corpus.info)]
+        warnings = (line for run in listed for line in warning_lines(run.benchmark.corpus.info))
+        return [*dict.fromkeys(warnings)]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -124,7 +130,9 @@ class Controller:
         elif self._planned and not self._sequence.started:
             with usage_errors():
                 self._start_all()
-            assignments = {it.run.position: it.assignment() for it in self._planned}
+            assignments = {it.run.position: it.assignment() for it in self._running}
+            left_out = {run.position for run in self._sequence.refused}
+            session.items[:] = [it for it in session.items if _run_of(it) not in left_out]
             stops = {run.position: run.stop for run in self._sequence.started}
             runner = ItemRunner(assignments, stops, "main", self._console.notify)
             self._config.pluginmanager.register(runner, "skillbench-items")
@@ -143,7 +151,8 @@ class Controller:
         except (KeyboardInterrupt, session.Failed):
             self._stop_with(session)
         if all(run.live.never_began for run in started):
-            reasons = dict.fromkeys(str(run.stop.reason) for run in started)
+            stopped = (str(run.stop.reason) for run in started)
+            reasons = dict.fromkeys([*self._sequence.refused.values(), *stopped])
             raise pytest.UsageError(*map(displayed, reasons))
         return True
 
@@ -161,32 +170,31 @@ class Controller:
             self._sequence.discard()
         if not self._sequence.started:
             return
-        for items in self._planned:
+        for items in self._running:
             if items.unreported:  # xdist gives up in silence once too many workers have died
                 items.run.stop.request("pytest ended before every item had run.")
-            self._ends.append((items.run, items.run.finish()))
+        self._end = CommandEnd.saving(self._sequence.finish(), self._asked.reports)
         # Every run is stored by now, so a hook that raises costs none of them.
         finished = self._config.hook.pytest_skillbench_finished
-        for items, (_, end) in zip(self._planned, self._ends, strict=True):
+        for items in self._planned:
+            end = self._end.runs[items.run]
             if end.assessment and finished.get_hookimpls():
                 finished(config=self._config, run=scorecard(end.assessment))
             self._failures += report_the_rest(self._config, items, end)
         if exitstatus != pytest.ExitCode.INTERNAL_ERROR:
-            session.exitstatus = pytest.ExitCode(max(end.exit_code for _, end in self._ends))
+            session.exitstatus = pytest.ExitCode(self._end.exit_code)
 
     @pytest.hookimpl(trylast=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         console = self._console
-        for run in (items.run for items in self._planned if self._dry_run):
-            terminalreporter.section("skillbench dry run")
+        if self._dry_run and self._planned:
             with usage_errors():
-                calls = run.benchmark.request.execution.calls
-                likely = forecast(run.plan, run.benchmark.store, calls)
-                console.write(opening_lines(run.plan, run.earlier_runs))
-            console.write(dry_run_lines(run.plan, likely, console.width))
-        for run, end in self._ends:
+                self._show_forecasts(terminalreporter)
+        if self._end:
             terminalreporter.section("skillbench")
-            console.write(closing_lines(self._config, run.benchmark.request, end, console.width))
+            console.write(closing_lines(self._config, self._end, console.width))
+        for run in self._unselected if self._planned else ():
+            console.notify(f"{run.benchmark.request.pair} has no run, since no unit was selected.")
         # Added only now, so that they turn the last line red without a FAILURES section.
         # The stats are undocumented.
         if self._failures:
@@ -195,10 +203,30 @@ class Controller:
     def pytest_unconfigure(self) -> None:
         self._resources.close()
 
-    def _load(self, request: Request) -> Benchmark:
-        benchmark = Benchmark(request)
-        if not self._only_listing:  # which needs no scanner
-            allowed = session_deadline(self._config, benchmark.scanner.profile.allowance())
+    @property
+    def _running(self) -> list[RunItems]:
+        return [items for items in self._planned if items.run in self._sequence.started]
+
+    def _show_forecasts(self, reporter: pytest.TerminalReporter) -> None:
+        console, forecasts = self._console, []
+        for run in (items.run for items in self._planned):
+            request = run.benchmark.request
+            forecasts.append(forecast(run.plan, run.benchmark.store, request.execution.calls))
+            whose = f": {request.pair}" if request.pair else ""
+            reporter.section(printable(f"skillbench dry run{whose}"))
+            console.write(opening_lines(run.plan, run.earlier_runs, None))
+            console.write(dry_run_lines(run.plan, forecasts[-1], console.width))
+        if len(forecasts) > 1:
+            reporter.section(f"skillbench dry run: all {len(forecasts)} runs")
+            console.write(dry_run_total(forecasts, self._workers or 1, console.width))
+        console.write([Line("Nothing was scanned.")])
+
+    def _load(self, request: Request, corpora: Corpora) -> Benchmark:
+        with naming(request.pair):
+            benchmark = Benchmark(request, corpora)
+            scanner = None if self._only_listing else benchmark.scanner  # a listing needs none
+        if scanner:
+            allowed = session_deadline(self._config, scanner.profile.allowance())
             deadline = longest_deadline([benchmark.request.deadline, allowed])
             benchmark.request = replace(benchmark.request, deadline=deadline)
             self._header += header_lines(benchmark)
@@ -206,8 +234,18 @@ class Controller:
 
     def _plan_all(self, picked: list[pytest.Item]) -> list[pytest.Item]:
         """Plans each run on the items that pytest's options left, and returns those to run."""
-        self._planned = []
-        return [item for run in self._sequence.runs for item in self._plan(run, picked)]
+        self._planned, self._unselected, items = [], [], []
+        for run in self._sequence.runs:
+            with naming(run.benchmark.request.pair):
+                items += self._plan(run, picked)
+        for run in self._unselected if self._planned else ():
+            criteria, request = run.benchmark.judge.criteria, run.benchmark.request
+            if (criteria.gates or criteria.baseline) and not request.subset.retry:
+                raise SetupError(
+                    f"{request.pair}: no unit is selected, so its gates or baseline could not be "
+                    "judged. Select some, or leave that corpus or scanner out."
+                )
+        return items
 
     def _plan(self, run: RunLifecycle, picked: list[pytest.Item]) -> list[pytest.Item]:
         config, names = self._config, self._names[run.position]
@@ -234,6 +272,8 @@ class Controller:
             tasks = listed_tasks(run.benchmark, selection, run.position)
             items |= self._selector.variant_items(self._session, run.position, tasks)
             keys = [task.key for task in tasks]
+        elif not selection.all_shards:
+            self._unselected.append(run)
         return [items[key] for key in keys]
 
     def _start_for_workers(self) -> list[RunItems]:
@@ -241,26 +281,26 @@ class Controller:
         self._plan_all(self._selector.collect_without_running(self._session))
         self._selector.release_items()
         self._start_all()
-        return self._planned
+        return self._running
 
     def _start_all(self) -> None:
         sequence, console, plugins = self._sequence, self._console, self._config.pluginmanager
         interactive = bool(console.reporter and console.reporter.isatty)
         sequence.start([items.run for items in self._planned], interactive=interactive)
         self._resources.enter_context(on_stop_signal(sequence.stop))
-        plugins.register(RunMonitor(sequence, self._planned, console), "skillbench-monitor")
-        for items in self._planned:
+        plugins.register(RunMonitor(sequence, self._running, console), "skillbench-monitor")
+        for items in self._running:
             run = items.run
             details = ItemDetails(run.live, items.node_ids, run.benchmark, console)
             plugins.register(details, f"skillbench-details-{run.position}")
-            console.write(opening_lines(run.plan, run.earlier_runs))
+            console.write(opening_lines(run.plan, run.earlier_runs, run.benchmark.request.pair))
 
     def _stop_with(self, session: pytest.Session) -> None:
         """Stops every run, for the reason that pytest's loop ended."""
         reason = str(session.shouldfail or session.shouldstop or INTERRUPTED)
         maxfail = session.config.getoption("maxfail")
         if maxfail and session.testsfailed >= maxfail:
-            for items in self._planned:
+            for items in self._running:
                 if not items.run.stop.reason and (items.saw_failure or items.unreported):
                     items.run.live.note(hit_maxfail=True)
             reason = (
@@ -272,7 +312,11 @@ class Controller:
         self._sequence.stop.request(reason, cancel=True)
 
 
+def _run_of(item: pytest.Item) -> int | None:
+    return task.run if (task := task_of(item)) else None
+
+
 def _item_names(benchmark: Benchmark, *, alone: bool) -> ItemNames:
-    setup = benchmark.request.setup
-    prefix = f"{quote(setup.scanner or '')}@{quote(benchmark.corpus.info.name)}:"
-    return ItemNames("" if alone else prefix, setup.repeats)
+    pair, repeats = benchmark.request.pair, benchmark.request.setup.repeats
+    prefix = f"{quote(pair.scanner)}@{quote(pair.corpus)}:" if pair and not alone else ""
+    return ItemNames(prefix, repeats)

@@ -126,7 +126,8 @@ def _holds(folder: Path, *names: str) -> bool:
 def _known_corpora(config: pytest.Config) -> Iterator[_CorpusFolder]:
     here = config.invocation_params.dir
     if typed := config.known_args_namespace.skillbench:
-        yield from _corpus_at(here, typed, config, ours=True)
+        for spec in {typed, *filter(str.strip, typed.split(","))}:  # it may be a list
+            yield from _corpus_at(here, spec, config, ours=True)
     # A path on the command line can move the rootdir, so the current folder counts too.
     for folder in {config.rootpath, here}:
         for entry in _dataset_entries(folder / "datasets.toml"):

@@ -24,6 +24,7 @@ from pytest_skillbench.plugin.settings import (
 from pytest_skillbench.runs.benchmark import DEFAULT_SCANNER, check_upload
 from pytest_skillbench.runs.confinement import confine
 from pytest_skillbench.runs.scanning import Job, ScanWorker
+from pytest_skillbench.runs.several import scanner_names
 from pytest_skillbench.runs.survey import EarlierScans, survey
 from pytest_skillbench.scanners.registry import load_scanner
 from pytest_skillbench.scanners.routing import CallTerms
@@ -116,11 +117,17 @@ def parametrize(metafunc: pytest.Metafunc, marker: pytest.Mark) -> None:
             raise SetupError(_USAGE)
         corpus = _corpus(config, str(spec))
         units = _matching(corpus, wanted)
+        names = scanner_names(str(scanner), config.rootpath)
     except SetupError as error:
         raise pytest.fail.Exception(displayed(str(error)), pytrace=False) from None
     marks = SkillMarks()
     params = [
-        pytest.param(_FixtureParam(corpus, it, scanner), id=shown_id(it), marks=marks.of(it))
+        pytest.param(
+            _FixtureParam(corpus, it, name),
+            id=f"{name}:{shown_id(it)}" if names[1:] else shown_id(it),
+            marks=marks.of(it),
+        )
+        for name in names
         for it in units
     ]
     metafunc.parametrize("skill", params, indirect=True)

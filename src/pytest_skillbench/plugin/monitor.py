@@ -78,6 +78,7 @@ class RunMonitor:
         own = self._run_of.get(report.nodeid)
         for items in [own] if own else self._runs:  # another plugin's failure fails them all
             items.take_report(report)
+        self._sequence.keep_to_budget()
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         if len(self._runs) > 1:
@@ -86,4 +87,4 @@ class RunMonitor:
         if items and time.monotonic() - self._last_progress >= PROGRESS_SECONDS:
             self._last_progress = time.monotonic()
             if (so_far := items.run.live.progress.so_far()).done < so_far.planned:
-                self._console.write([progress_line(so_far)])
+                self._console.write([progress_line(so_far, items.run.benchmark.request.pair)])

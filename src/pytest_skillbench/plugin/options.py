@@ -44,7 +44,7 @@ def declare(parser: pytest.Parser) -> None:
         metavar="NAME|PATH",
         action=_LastWins,
         help="Scan this dataset, folder or label table, in place of the project's tests. "
-        "Write it with =, as in --skillbench=demo.",
+        "Write it with =, as in --skillbench=demo. With x,y each has its own run.",
     )
     for option in OPTIONS.values():
         flag, dest = PYTEST_OPTION.format(option), f"skillbench_{option.key}"

@@ -71,14 +71,13 @@ def _override_warnings(config: pytest.Config) -> Iterator[str]:
     if corpora := overridden(config, "skillbench"):
         yield (
             f"--skillbench was given more than once, so only {config.option.skillbench} is "
-            f"scanned, and not {first_few(corpora)}. To scan several, join them with include in "
-            "datasets.toml."
+            f"scanned, and not {first_few(corpora)}. To scan several, write --skillbench=x,y."
         )
     if scanners := overridden(config, "skillbench_scanner"):
         yield (
             "--skillbench-scanner was given more than once, so only "
-            f"{config.option.skillbench_scanner} is measured, and not {first_few(scanners)}. Run "
-            "pytest once for each, and rank the runs with skillbench report."
+            f"{config.option.skillbench_scanner} is measured, and not {first_few(scanners)}. To "
+            "measure several, write --skillbench-scanner=a,b."
         )
 
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from pytest_skillbench.analysis.assessment import Assessment
@@ -14,6 +15,7 @@ from pytest_skillbench.analysis.leaderboard import leaderboard
 from pytest_skillbench.analysis.ratchet import why_not_accepted, why_not_advanced
 from pytest_skillbench.model.errors import EXIT_PASSED, SetupError
 from pytest_skillbench.model.files import check_writable, read_text, write_atomically
+from pytest_skillbench.model.pair import Pair, has_placeholder
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.reports.scorecard import baseline_text, leaderboard_text, scorecard_text
 from pytest_skillbench.store.loading import Quotes
@@ -50,6 +52,29 @@ class Saved:
             else:
                 advice = ". Commit it: it is the baseline now." * (path in self.baselines)
                 yield printable(f"Wrote {shown}{advice}")
+
+
+def save_runs(
+    assessments: Sequence[Assessment],
+    reports: Sequence[Path],
+    *,
+    baselines: Sequence[Path],
+    accept_into: Sequence[Path | None],
+    quotes: Quotes | None = None,
+) -> Saved:
+    """Writes each run's own reports and baseline. A path with no placeholder gets the table."""
+    alone, parts = len(assessments) == 1, []
+    write = partial(save, baselines=baselines, quotes=quotes)
+    for each, file in zip(assessments, accept_into, strict=True):
+        own = [Pair.of(each.run.info).path(it) for it in reports if alone or has_placeholder(it)]
+        parts.append(write([each], own, accept_into=file, step_summary=alone))
+    if len(assessments) > 1:
+        parts.append(write(assessments, [it for it in reports if not has_placeholder(it)]))
+    return Saved(
+        {path: note for part in parts for path, note in part.notes.items()},
+        {path for part in parts for path in part.baselines},
+        [problem for part in parts for problem in part.problems],
+    )
 
 
 def save(

@@ -5,16 +5,17 @@ from functools import cached_property
 from pathlib import Path
 
 from pytest_skillbench.corpora.datasets import load_datasets
-from pytest_skillbench.corpora.registry import load_corpus
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.policy import Policy
-from pytest_skillbench.model.run import RunInfo
+from pytest_skillbench.model.run import LATEST, RunInfo
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.text import first_few
 from pytest_skillbench.model.unit import AS_PUBLISHED, Corpus
 from pytest_skillbench.runs import joining
 from pytest_skillbench.runs.confinement import confine
 from pytest_skillbench.runs.criteria import Judge, load_judge
+from pytest_skillbench.runs.loaded_corpora import Corpora
+from pytest_skillbench.runs.opening import PairStore
 from pytest_skillbench.runs.outputs import check_outside_units, check_reports
 from pytest_skillbench.runs.request import Request, as_resumed, check_combination
 from pytest_skillbench.scanners.registry import ScannerMissingError, load_scanner
@@ -36,8 +37,8 @@ class ChosenScanner:
 class Benchmark:
     """One run's request, with the corpus, the judge and the scanner that it names."""
 
-    def __init__(self, request: Request) -> None:
-        self.store = Store(request.database)
+    def __init__(self, request: Request, corpora: Corpora | None = None) -> None:
+        self.store, self.corpora = Store(request.database), corpora or Corpora()
         self.resumed = joining.load(self.store, request.resume) if request.resume else None
         own = self.resumed.info if self.resumed else None
         if own:
@@ -48,7 +49,7 @@ class Benchmark:
         setup, fetch = request.setup, request.execution.fetch
         assert setup.corpus is not None
         self.variants = choose_variants(setup.variants, request.own_variants())
-        corpus = load_corpus(setup.corpus, request.rootdir, setup.kinds, fetch=fetch)
+        corpus = self.corpora.load(setup.corpus, request.rootdir, setup.kinds, fetch=fetch)
         warnings = (*request.warnings, *corpus.info.warnings)
         self.corpus = replace(corpus, info=corpus.info.model_copy(update={"warnings": warnings}))
         inputs = (request.database, request.subset.targets)
@@ -62,9 +63,9 @@ class Benchmark:
         _check_scanner(choice.scanner.info, self.request, self.judge.policy)
         check_upload(self.corpus, choice.scanner.info)
         asked, reports = self.request.setup.sandbox, self.request.reports
-        scanner = confine(
-            choice.scanner, self.corpus, self.store.path, asked=asked, reports=reports
-        )
+        others = (it for each in self.corpora.loaded.values() for it in (each, *each.parts))
+        hidden = replace(self.corpus, parts=tuple(others))
+        scanner = confine(choice.scanner, hidden, self.store.path, asked=asked, reports=reports)
         return replace(choice, scanner=scanner)
 
     @property
@@ -84,6 +85,8 @@ def _judge(request: Request, store: Store, resumed: RunInfo | None) -> Judge:
     first = resumed and resumed.criteria.update_baseline and not resumed.criteria.baseline_id
     if own and first and not request.criteria.update_baseline:
         own = own.changed(baseline=None)  # it was to write that file, and had none to compare with
+    if request.pair and request.criteria.baseline == LATEST:
+        store = PairStore(store.path, request.pair)
     judge = load_judge(request.criteria, store, request.rootdir, own)
     if own and judge.baseline_problem:
         raise SetupError(
@@ -100,6 +103,13 @@ def check_upload(corpus: Corpus, scanner: ScannerInfo) -> None:
             f"(allow_upload = false), and the scanner {scanner.name} sends skill content to "
             f"{scanner.uploads_to or 'a model'}. Choose a static scanner."
         )
+
+
+def scanner_name(request: Request) -> str:
+    """The scanner that a new run will measure. Only the demo's default has to be looked for."""
+    if request.setup.scanner is None and request.setup.corpus == "demo":
+        return _choose_scanner(request).scanner.info.name
+    return request.setup.scanner or DEFAULT_SCANNER
 
 
 def _choose_scanner(request: Request) -> ChosenScanner:
@@ -119,10 +129,4 @@ def _check_scanner(scanner: ScannerInfo, request: Request, policy: Policy) -> No
         raise SetupError(
             f"The scanner {scanner.name} gives no score, so a threshold cannot judge it. "
             "Leave out --skillbench-threshold."
-        )
-    if request.execution.budget is not None and not scanner.priced:
-        raise SetupError(
-            f"--skillbench-budget cannot be kept, because the cost of {scanner.name}'s scans "
-            "cannot be measured. That needs a scanner that reports tokens, and a price in its "
-            "profile in scanners.toml."
         )

@@ -1,4 +1,4 @@
-"""Takes runs through their life cycle: plan, start, follow, rescan, end, judge and save.
+"""Takes runs through their life cycle: plan, start, follow, rescan, end and judge.
 
 One command holds a sequence of runs. The caller decides which worker makes which scan, and hands
 each finished scan to its run's ``LiveRun``.
@@ -15,13 +15,15 @@ from pytest_skillbench.analysis.assessment import Assessment
 from pytest_skillbench.analysis.comparison import compare
 from pytest_skillbench.analysis.comparison.rescans import rescan
 from pytest_skillbench.analysis.holdout import with_real_ids
-from pytest_skillbench.model.errors import EXIT_PASSED, EXIT_STOPPED, EXIT_USAGE, SetupError
+from pytest_skillbench.gateway.client import NoModelError
+from pytest_skillbench.gateway.purse import Purse
+from pytest_skillbench.model.errors import EXIT_STOPPED, EXIT_USAGE, SetupError
+from pytest_skillbench.model.pair import naming
 from pytest_skillbench.model.run import Row, RunInfo
 from pytest_skillbench.model.scan import NEVER_REACHED
-from pytest_skillbench.reports.saving import Saved, save
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.plan import Plan, make_plan
-from pytest_skillbench.runs.recorder import LiveRun
+from pytest_skillbench.runs.recorder import Budget, LiveRun
 from pytest_skillbench.runs.scanning import Job, ScanWorker
 from pytest_skillbench.runs.scope import Selection
 from pytest_skillbench.runs.survey import EarlierScans, survey
@@ -43,7 +45,6 @@ class RunEnd:
     exit_code: int
     assessment: Assessment | None = None
     problems: list[str] = field(default_factory=list)
-    saved: Saved = field(default_factory=Saved)
 
 
 class RunLifecycle:
@@ -59,6 +60,7 @@ class RunLifecycle:
         self._resources, self._parent = ExitStack(), ExitStack()
         self._shared: SharedSockets | None = None
         self._has_preloaded = False
+        self._purse: Path | None = None
 
     @cached_property
     def earlier_runs(self) -> list[RunInfo]:
@@ -88,9 +90,12 @@ class RunLifecycle:
             self._has_preloaded = True
             self._parent.enter_context(preloaded_parent(self.benchmark.scanner, self._folder))
 
-    def start(self, *, interactive: bool) -> None:
-        """Starts the gateway, which may ask for a key if ``interactive``, and records the plan."""
-        benchmark = self.benchmark
+    def start(self, budgets: list[Budget], purse: Path | None, *, interactive: bool) -> None:
+        """Starts the gateway, which may ask for a key if ``interactive``, and records the plan.
+
+        The command's runs keep to one budget through ``budgets``, and its gateways by ``purse``.
+        """
+        benchmark, self._purse = self.benchmark, purse
         if self.plan.to_scan:
             folder, terms, notify = self._folder, self.job.terms, self._notify
             gateway = self._resources.enter_context(
@@ -100,7 +105,7 @@ class RunLifecycle:
             )
             self._shared = SharedSockets(folder / PARENT_SOCKET, gateway)
         resumed = benchmark.resumed.info if benchmark.resumed else None
-        budget = benchmark.request.execution.budget
+        budget = self._budget(budgets)
         self.live = LiveRun(self.plan, benchmark.store, self.stop, resumed=resumed, budget=budget)
         self._resources.enter_context(self._folding())
 
@@ -109,7 +114,7 @@ class RunLifecycle:
         """What a worker needs to make this run's scans."""
         benchmark, request = self.benchmark, self.benchmark.request
         scanner, blind = benchmark.scanner, request.setup.blind
-        terms = CallTerms(request.execution.calls, request.execution.budget)
+        terms = CallTerms(request.execution.calls, request.execution.budget, self._purse)
         terms = terms.after(self.earlier_runs, scanner.info)
         return Job(self.plan.info.id, scanner, self._shared, blind, benchmark.store.path, terms)
 
@@ -151,7 +156,7 @@ class RunLifecycle:
         self._resources.close()
 
     def finish(self) -> RunEnd:
-        """Stores the run's ending, judges it and writes its reports."""
+        """Stores the run's ending, and judges it."""
         benchmark, live, judge = self.benchmark, self.live, self.benchmark.judge
         if live.never_began:
             live.discard()
@@ -163,16 +168,14 @@ class RunLifecycle:
         except SetupError as error:
             return RunEnd(EXIT_STOPPED, problems=[*filter(None, [self.stop.reason]), str(error)])
         assessment = judge.assess(run)
-        saved = save(
-            [assessment],
-            benchmark.request.reports,
-            baselines=judge.baseline_files,
-            accept_into=judge.file_to_update,
-        )
-        stored = f"The run is stored: skillbench report {run.info.id}"
-        problems = [f"{problem} {stored}" for problem in saved.problems]
-        code = assessment.exit_code or (EXIT_USAGE if problems else EXIT_PASSED)
-        return RunEnd(code, assessment, problems, saved)
+        return RunEnd(assessment.exit_code, assessment)
+
+    def _budget(self, sharers: list[Budget]) -> Budget | None:
+        scanner, dollars = self.benchmark.scanner, self.benchmark.request.execution.budget
+        if dollars is None or not scanner.info.priced:  # a free one goes on when all is spent
+            return None
+        unmetered = None if scanner.uses_gateway else self._purse
+        return Budget(dollars, sharers, Purse(unmetered, self.plan.info.id) if unmetered else None)
 
     @cached_property
     def _folder(self) -> Path:
@@ -214,7 +217,10 @@ class RunSequence:
         """Stops every run."""
         self.runs: list[RunLifecycle] = []
         self.started: list[RunLifecycle] = []
+        self.refused: dict[RunLifecycle, str] = {}
+        """The runs that could not reach their models, with the reasons."""
         self._notify = notify
+        self._resources = ExitStack()
 
     def add(self, benchmark: Benchmark) -> RunLifecycle:
         run = RunLifecycle(benchmark, len(self.runs), self.stop.child(), self._notify)
@@ -222,11 +228,31 @@ class RunSequence:
         return run
 
     def start(self, planned: list[RunLifecycle], *, interactive: bool) -> None:
-        """Starts all the runs or none, so that no scan is paid for before a refusal."""
+        """Starts all the runs or none, so that no scan is paid for before a refusal.
+
+        Only a run that cannot reach its model is left out, while another can go on.
+        """
+        budgets: list[Budget] = []
+        has_budget = any(run.benchmark.request.execution.budget is not None for run in planned)
+        purse = self._resources.enter_context(workspace()) if has_budget else None
+        infos = [run.plan.info for run in planned]
+        first = next((it.provenance.first_run for it in infos if it.provenance.first_run), None)
         try:
             for run in planned:
-                run.start(interactive=interactive)
-                self.started.append(run)
+                if len(planned) > 1:
+                    info = run.plan.info.changed(first_run=first or infos[0].id)
+                    run.plan = replace(run.plan, info=info)
+                with naming(run.benchmark.request.pair):
+                    try:
+                        run.start(budgets, purse, interactive=interactive)
+                        self.started.append(run)
+                    except NoModelError as error:
+                        self.refused[run] = str(error)
+                        run.close()
+            if self.refused and not self.started:
+                raise SetupError("\n".join(dict.fromkeys(self.refused.values())))
+            for run, reason in self.refused.items():
+                self._notify(f"{run.benchmark.request.pair} is left out. {reason}")
             self.preload_in_turn()
         except SetupError:
             self.discard()
@@ -248,6 +274,16 @@ class RunSequence:
                     run.preload()
                 scans_ahead += run.live.scans_left
 
+    def keep_to_budget(self) -> None:
+        for run in self.started:
+            run.live.keep_to_budget()
+
+    def finish(self) -> dict[RunLifecycle, RunEnd]:
+        """Ends and judges the runs that started. One that was left out has its reason."""
+        ends = {run: RunEnd(EXIT_USAGE, problems=[why]) for run, why in self.refused.items()}
+        ends |= {run: run.finish() for run in self.started}
+        return {run: ends[run] for run in self.runs if run in ends}
+
     def discard(self) -> None:
         """Forgets the started runs, after a refusal that came before any scan."""
         while self.started:
@@ -256,5 +292,6 @@ class RunSequence:
     def close(self) -> None:
         for run in self.runs:
             run.close()
+        self._resources.close()
         self.stop.close()
         sweep_abandoned()  # for workers that died on the way

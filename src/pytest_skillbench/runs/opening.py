@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.pair import Pair
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import Run, RunInfo
 from pytest_skillbench.model.text import printable
@@ -49,6 +50,22 @@ class OpenedRun:
         if last := next(iter(same_scanner or same_corpus), None):
             note += f" For the last full run of {last.scanner.name}, use {hint.format(last.id)}"
         return printable(note)
+
+
+class PairStore(Store):
+    """The store with one pair's runs alone, so that ``latest`` is that pair's latest."""
+
+    def __init__(self, path: Path, pair: Pair) -> None:
+        super().__init__(path)
+        self._pair = pair
+
+    def runs(self) -> list[RunInfo]:
+        return [run for run in super().runs() if Pair.of(run) == self._pair]
+
+    def find(self, ref: str) -> RunInfo:
+        if not self.runs():
+            raise SetupError(f"{ref} needs an earlier run of {self._pair}. Make one first.")
+        return super().find(ref)
 
 
 def open_run(

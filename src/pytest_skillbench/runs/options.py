@@ -114,7 +114,11 @@ class Option(NamedTuple):
 
 _TABLE = (
     Option(
-        "scanner", "NAME", "The scanner to measure. Default: skillspector.", ini=True, fixtures=True
+        "scanner",
+        "NAME",
+        "The scanner to measure, or several, as in a,b. Default: skillspector.",
+        ini=True,
+        fixtures=True,
     ),
     Option(
         "db",

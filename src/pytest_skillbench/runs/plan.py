@@ -12,7 +12,7 @@ from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.record import corpus_digest, new_run
 from pytest_skillbench.runs.scanning import Task, TaskKey
 from pytest_skillbench.runs.scope import Selection, shuffle_key
-from pytest_skillbench.runs.survey import EarlierScans, survey
+from pytest_skillbench.runs.survey import EarlierScans
 from pytest_skillbench.runs.varying import beside_originals, variant_tasks
 
 
@@ -94,7 +94,7 @@ def _early_stop(benchmark: Benchmark, info: RunInfo, units: Sequence[PlannedUnit
 def listed_tasks(benchmark: Benchmark, selection: Selection, position: int) -> list[Task]:
     """The selection's scans with those of its variants, for a listing, which has no scanner."""
     corpus, setup = benchmark.corpus, benchmark.request.setup
-    originals = survey(corpus, selection.units, setup.blind)
+    originals = benchmark.corpora.survey(corpus, selection.units, setup.blind)
     variants = variant_tasks(corpus, originals, benchmark.variants, setup.blind)
     return [
         replace(task, repeat=repeat, run=position)
@@ -109,7 +109,7 @@ def _survey(benchmark: Benchmark, selection: Selection) -> dict[str, Task]:
     if benchmark.resumed:
         planned = {row.unit.id for row in benchmark.resumed.all_rows}
         units = [unit for unit in benchmark.corpus.units if unit.id in planned]
-    tasks = survey(benchmark.corpus, units, benchmark.request.setup.blind)
+    tasks = benchmark.corpora.survey(benchmark.corpus, units, benchmark.request.setup.blind)
     return {task.unit.id: task for task in tasks}
 
 

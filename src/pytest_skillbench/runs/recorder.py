@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from pytest_skillbench.gateway.purse import Purse
 from pytest_skillbench.model.calls import bare_name
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.model.run import Run, RunInfo, Status
@@ -32,10 +33,18 @@ _BLIND_SCANS = 5
 
 
 class Budget:
-    """Adds up spending. A scan of unknown cost, such as a timeout, counts as an average one."""
+    """Adds up spending. A scan of unknown cost, such as a timeout, counts as an average one.
 
-    def __init__(self, dollars: float) -> None:
-        self._dollars = dollars
+    The runs that spend the same dollars are given the same ``sharers``. A run whose calls pass no
+    gateway has a ``purse``, in which the other runs' gateways see its spending.
+    """
+
+    def __init__(
+        self, dollars: float, sharers: list["Budget"] | None = None, purse: Purse | None = None
+    ) -> None:
+        self._dollars, self._purse = dollars, purse
+        self._sharers = [] if sharers is None else sharers
+        self._sharers.append(self)
         self._spent = 0.0
         self._priced = self._unpriced = 0
         self._unpriced_verdict = False
@@ -48,6 +57,12 @@ class Budget:
         elif scan.effort.attempts and scan.result.outcome not in _UNPAID:
             self._unpriced += 1
             self._unpriced_verdict |= scan.result.outcome is Outcome.SCORED
+        if self._purse:
+            self._purse.note(self.spent)
+
+    @property
+    def spent(self) -> float:
+        return self._spent * (1 + self._unpriced / max(self._priced, 1))
 
     def objection(self) -> str | None:
         """Why no further scan may start, if so."""
@@ -56,7 +71,7 @@ class Budget:
                 "The budget cannot be kept, because the scanner reports no token usage, or calls "
                 "a model that has no price."
             )
-        spent = self._spent * (1 + self._unpriced / max(self._priced, 1))
+        spent = sum(budget.spent for budget in self._sharers)
         if spent < self._dollars - 1e-9:  # sums of prices are not exact
             return None
         return f"The budget of ${self._dollars:g} is spent."
@@ -66,7 +81,13 @@ class LiveRun:
     """A started run. It takes in finished scans, and keeps the run's record and journal."""
 
     def __init__(
-        self, plan: Plan, store: Store, stop: Stop, *, resumed: RunInfo | None, budget: float | None
+        self,
+        plan: Plan,
+        store: Store,
+        stop: Stop,
+        *,
+        resumed: RunInfo | None,
+        budget: Budget | None,
     ) -> None:
         self.plan, self.stop = plan, stop
         self.info = plan.info
@@ -75,7 +96,7 @@ class LiveRun:
         self.scanned_any = False
         self._setup_failed = False
         self._store, self._resumed = store, resumed
-        self._budget = None if budget is None else Budget(budget)
+        self._budget = budget
         self._waiting = {task.key for task in plan.to_scan}
         try:
             self._journal = Journal(store.path, plan.info.id, CONTROLLER)
@@ -86,8 +107,12 @@ class LiveRun:
         for task in plan.tasks:
             if task.known:
                 self._weigh(task.key, task.known)
+        self.keep_to_budget()
+
+    def keep_to_budget(self) -> None:
+        """Stops the run if it has scans to make, and it or another has spent the budget."""
         if self._budget and self._waiting:
-            stop.request(self._budget.objection())
+            self.stop.request(self._budget.objection())
 
     def note(self, **changes: object) -> None:
         self.info = self.info.changed(**changes)
@@ -96,6 +121,8 @@ class LiveRun:
         """Takes in each try at a task. False if the task has gained no result by it."""
         saved = not unsaved or self._append(entry)
         result = entry.scan.result
+        if self._budget:
+            self._budget.add(entry.scan)
         if isinstance(result, Failed) and result.outcome is Outcome.NOT_SCANNED:
             if result.reason == SCANNER_CHANGED:
                 self.void(result.message)
@@ -104,9 +131,7 @@ class LiveRun:
                 self.stop.request(result.message, cancel=True)
             return False
         self.scanned_any |= saved
-        if self._budget:
-            self._budget.add(entry.scan)
-            self.stop.request(self._budget.objection())
+        self.keep_to_budget()
         return saved
 
     def settle(self, entry: ScanEntry) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from pytest_skillbench.model.calls import CallMode
 from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.pair import Pair
 from pytest_skillbench.model.run import LATEST, Criteria, RunInfo, longest_deadline
 from pytest_skillbench.runs.rootdir import DEFAULT_DATABASE
 
@@ -56,6 +57,9 @@ class Request:
     rootdir: Path
     database: Path
     reports: tuple[Path, ...] = ()
+    """Those of the command's other runs too, since they must be kept from this one's scanner."""
+    pair: Pair | None = None
+    """Given where the run must be told from others. ``latest`` is then this pair's own."""
     name: str | None = None
     resume: str | None = None
     deadline: float | None = None

@@ -51,6 +51,8 @@ class CallTerms:
 
     mode: CallMode = CallMode.AUTO
     budget: float | None = None
+    purse: Path | None = None
+    """The folder of the ``Purse``, through which several gateways keep to one budget."""
     database: Path | None = None
     """None neither records nor replays."""
     run_id: str | None = None
@@ -129,7 +131,7 @@ def offer_gateway(
             setup = _setup(scanner, endpoint, terms, interactive)
             address = resources.enter_context(running_gateway(setup, folder, notify))
         except SetupError as error:
-            raise SetupError(f"Scanner {scanner.info.name!r}: {error}") from None
+            raise type(error)(f"Scanner {scanner.info.name!r}: {error}") from None
         if endpoint.no_gateway:
             notify(
                 f"{endpoint.no_gateway} So no call is replayed, a failed call that the scanner "
