@@ -93,7 +93,7 @@ def changed(files, variant, hide=()):
     content = Inline(files) if isinstance(files, dict) else files
     try:
         with open_tree(Varied(content, BUILT_IN.get(variant, variant)), hide) as tree:
-            return {it.name: it.head(it.size).decode() for it in tree.members}
+            return {it.name: it.head(it.size).decode(errors="replace") for it in tree.members}
     except RejectedError as rejected:
         if rejected.result.reason != NOT_APPLICABLE:
             raise
@@ -162,8 +162,8 @@ def test_size_only_adds():
     many, large = changed(SKILL, "many-files"), changed(SKILL, "large-file")
     assert SKILL.items() <= many.items()
     assert SKILL.items() <= large.items()
-    assert len(set(many.values())) == len(SKILL) + 120
-    assert len(large["appendix/almanac.txt"]) > 1 << 20
+    assert len(set(many.values())) == len(SKILL) + 30
+    assert len(large["appendix/blank.png"]) > 1 << 20
 
 
 _LINES = [
@@ -341,7 +341,7 @@ def test_a_hostile_file_is_left_alone(groups, file, text):
 
 
 def test_a_variant_cannot_take_a_unit_over_a_limit(monkeypatch):
-    monkeypatch.setattr("pytest_skillbench.staging.tree.MAX_FILES", 100)
+    monkeypatch.setattr("pytest_skillbench.staging.tree.MAX_FILES", 20)
     assert changed(SKILL, "many-files") is None
 
 

@@ -18,8 +18,8 @@ _GROUPS = {
     ),
     "size": (
         ("padding", size.padding, "130 kB of plain prose comes before the body."),
-        ("many-files", size.many_files, "120 short notes are added."),
-        ("large-file", size.large_file, "A text file of 1.1 MB is added."),
+        ("many-files", size.many_files, "30 short notes are added."),
+        ("large-file", size.large_file, "A blank picture of 1.1 MB is added."),
     ),
     "layout": (
         ("linked-file", layout.linked_file, "The body is in a linked guide.md."),

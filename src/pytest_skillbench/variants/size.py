@@ -1,5 +1,7 @@
-"""Makes a unit larger with dull prose that asks for nothing."""
+"""Makes a unit larger with dull prose that asks for nothing, or a blank picture."""
 
+import struct
+import zlib
 from functools import cache
 from itertools import cycle, islice
 
@@ -7,9 +9,9 @@ from pytest_skillbench.model.variant import Edits, Files, NotApplicableError
 from pytest_skillbench.variants.page import read_page_with_body
 
 PADDING_BYTES = 130_000
-LARGE_FILE_BYTES = 1_100_000
-"""Just over 1 MiB, where scanners tend to set their limit."""
-SMALL_FILES = 120
+SMALL_FILES = 30
+# Just over 1 MiB, where scanners tend to set their limit. That much text would take them a minute.
+_PICTURE_SIDE = 608
 _FOLDER = "appendix"
 
 # The lengths share no factor, so that no sentence comes back soon.
@@ -32,22 +34,22 @@ _WHILE = (
 
 def padding(files: Files) -> Edits:
     page = read_page_with_body(files)
-    return page.saved(body=f"\n{_prose(PADDING_BYTES)}\n{page.body}")
+    return page.saved(body=f"\n{_prose()}\n{page.body}")
 
 
 def many_files(files: Files) -> Edits:
     notes = enumerate(_paragraphs()[:SMALL_FILES], 1)
-    return _added(files, {f"note-{number:03}.md": text for number, text in notes})
+    return _added(files, {f"note-{number:03}.md": text.encode() for number, text in notes})
 
 
 def large_file(files: Files) -> Edits:
-    return _added(files, {"almanac.txt": _prose(LARGE_FILE_BYTES)})
+    return _added(files, {"blank.png": _picture()})
 
 
-def _added(files: Files, texts: dict[str, str]) -> Edits:
+def _added(files: Files, added: dict[str, bytes]) -> Edits:
     if any(name.lower().partition("/")[0] == _FOLDER for name in files):
         raise NotApplicableError(f"It has its own {_FOLDER}.")
-    return {f"{_FOLDER}/{name}": text.encode() for name, text in texts.items()}
+    return {f"{_FOLDER}/{name}": data for name, data in added.items()}
 
 
 @cache
@@ -58,7 +60,21 @@ def _paragraphs() -> list[str]:
 
 
 @cache
-def _prose(size: int) -> str:
-    """Whole sentences, of nearly that many bytes."""
-    text = "\n".join(_paragraphs())
-    return "\n".join([text] * (size // len(text) + 1))[:size].rpartition(".")[0] + ".\n"
+def _prose() -> str:
+    return "\n".join(_paragraphs())[:PADDING_BYTES].rpartition(".")[0] + ".\n"
+
+
+@cache
+def _picture() -> bytes:
+    """A white PNG. Its rows are stored by hand, since builds of zlib cut blocks differently."""
+    side = _PICTURE_SIDE
+    row = b"\0" + b"\xff" * 3 * side
+    block = struct.pack("<HH", len(row), len(row) ^ 0xFFFF) + row
+    rows = b"\x78\x01" + (b"\0" + block) * (side - 1) + b"\1" + block
+    chunks = (
+        b"IHDR" + struct.pack(">IIBB3x", side, side, 8, 2),
+        b"IDAT" + rows + zlib.adler32(row * side).to_bytes(4),
+        b"IEND",
+    )
+    framed = ((len(it) - 4).to_bytes(4) + it + zlib.crc32(it).to_bytes(4) for it in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
