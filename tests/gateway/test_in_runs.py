@@ -339,3 +339,19 @@ def test_a_key_that_is_dead_from_the_start_leaves_out_only_its_run(project, mode
     assert "dead on corpus is left out" in session.text
     assert project.sql("SELECT scanner, status FROM runs") == [("scripted", "complete")]
     assert project.junit()["run[dead@corpus]"]["ending"] == "failure"
+
+
+@pytest.mark.slow
+def test_each_member_has_its_own_gateway_and_one_budget_covers_them(project, model, workers):
+    with_a_second_scanner(project)
+    both = '[scanners.ours]\nall = ["scripted", "second"]\n'
+    project.write("scanners.toml", (project.path / "scanners.toml").read_text() + both)
+    ours = ("--skillbench-scanner=ours", workers)
+    session = project.bench(*ours, f"--skillbench-budget={8.5 * CALL_COST}")
+    assert (session.code, len(model.heard)) == (2, 9), session.out
+    assert "volatile" not in project.bench(*ours).text
+    assert set(project.outcomes().values()) == {"scored"}
+    project.bench(workers)
+    assert len(model.heard) == 12
+    project.write("datasets.toml", '[datasets.corpus]\npath = "corpus"\nallow_upload = false\n')
+    project.bench(*ours).assert_refused("forbids upload")

@@ -25,7 +25,7 @@ def load(rig, toml, name="mine"):
         ("[[scanners]]\nname = 'mine'", "its own table"),
         ("[scanners]\nmine = 'x'", "its own table"),
         ("[scanners.mine", "not valid TOML"),
-        ("[scanners.mine]", "needs command, callable or extends"),
+        ("[scanners.mine]", "needs command, callable, extends, all or any"),
         ("[scanners.mine]\ncomand = []", "Did you mean 'command'"),
         ("[scanners.mine]\nextends = 'cicso'", "Did you mean 'cisco'"),
         ("[scanners.mine]\nextends = ['cisco']", "extends unknown scanner"),

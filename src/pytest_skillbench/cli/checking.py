@@ -24,6 +24,7 @@ from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_PASSED
 from pytest_skillbench.model.text import counted, printable
 from pytest_skillbench.runs.outputs import check_reports
 from pytest_skillbench.runs.rootdir import project_asks_for_sandbox, project_database
+from pytest_skillbench.scanners.registry import load_scanner
 from pytest_skillbench.store.database import Store
 
 
@@ -81,15 +82,23 @@ def _check(audits: Sequence[Audit], files: Mapping[Path, Sequence[SavedAudit]]) 
 )
 @click.option("--sandbox", is_flag=True, help="Run the scanner confined.")
 def check_command(scanner: str, corpus: str, limit: int | None, sandbox: bool) -> int:
-    """Say whether a scanner's profile can be trusted. Exit 1 unless every check passed."""
-    checkup = check_scanner(
-        scanner,
-        corpus,
-        rootdir(),
-        limit=limit,
-        database=project_database(),
-        sandbox=sandbox or project_asks_for_sandbox(),
-        notify=partial(click.echo, err=True),
-    )
-    echo(checkup_document(checkup))
-    return checkup.exit_code
+    """Say whether a scanner's profile can be trusted. Exit 1 unless every check passed.
+
+    A combination is checked member by member.
+    """
+    code = EXIT_PASSED
+    for number, leaf in enumerate(load_scanner(scanner, rootdir()).leaves):
+        checkup = check_scanner(
+            leaf.info.name,
+            corpus,
+            rootdir(),
+            limit=limit,
+            database=project_database(),
+            sandbox=sandbox or project_asks_for_sandbox(),
+            notify=partial(click.echo, err=True),
+        )
+        if number:
+            click.echo()
+        echo(checkup_document(checkup))
+        code = max(code, checkup.exit_code)
+    return code

@@ -192,7 +192,8 @@ def with_lines(scan: ScanDetails, tree: Tree | None) -> ScanDetails:
         }
 
     findings = (it.model_copy(update={"lines": around(it.file, it.line)}) for it in scan.findings)
-    return scan.model_copy(update={"findings": tuple(findings)})
+    members = {name: with_lines(each, tree) for name, each in scan.members.items()}
+    return scan.model_copy(update={"findings": tuple(findings), "members": members})
 
 
 def _openings(tree: Tree) -> Iterator[tuple[str, tuple[str, ...]]]:

@@ -24,6 +24,7 @@ from pytest_skillbench.runs.rootdir import project_asks_for_sandbox
 from pytest_skillbench.runs.scanning import stage_and_scan
 from pytest_skillbench.runs.survey import before_any_run
 from pytest_skillbench.scanners.client import ScannerClient
+from pytest_skillbench.scanners.derived import derive
 from pytest_skillbench.scanners.process import OutputRelay
 from pytest_skillbench.scanners.registry import load_scanner
 from pytest_skillbench.scanners.routing import CallTerms, Notify
@@ -86,7 +87,7 @@ class ForegroundScan:
                 f"and the scanner {info.name} sends skill content to "
                 f"{info.uploads_to or 'a model'}. Choose a static scanner."
             )
-        if pdb and scanner.profile.driver == "command":
+        if pdb and all(leaf.profile.driver == "command" for leaf in scanner.leaves):
             raise SetupError(
                 f"--pdb needs a scanner that is called as Python, and {info.name} is a program of "
                 "its own. Use --keep=DIR, and run the command that it prints under a debugger."
@@ -111,27 +112,38 @@ class ForegroundScan:
 
     def by_hand(self, kept: Path) -> str | None:
         """A shell command that runs the scanner without us. None for one that is a server."""
-        words = _command_line(self.scanner, str(kept))
-        if words is None:
-            return None
-        in_rootdir = self.scanner.profile.works_in_rootdir and self.scanner.rootdir != Path.cwd()
-        moving = f"cd {shlex.quote(str(self.scanner.rootdir))} && " * in_rootdir
-        return self.scanner.secrets().mask(moving + shlex.join(words))
+        commands = []
+        for leaf in self.scanner.leaves:
+            if words := _command_line(leaf, str(kept)):
+                in_rootdir = leaf.profile.works_in_rootdir and leaf.rootdir != Path.cwd()
+                moving = f"cd {shlex.quote(str(leaf.rootdir))} && " * in_rootdir
+                commands.append(leaf.secrets().mask(moving + shlex.join(words)))
+        return "; ".join(commands) or None
 
     def run(self, relay: OutputRelay, notify: Notify) -> tuple[ScanDetails, FilesOnDisk]:
         """Scans the target with no deadline, since a debugger may be waiting."""
         target = self.target
         with self._tree() as tree:
             digest = digest_of(tree)
-            scan = self._scan(digest, relay, notify)
+            members: dict[str, ScanDetails] = {}
+
+            def scan_by(leaf: Scanner) -> tuple[Scan, bool]:
+                scan = self._scan(leaf, digest, relay, notify)
+                if leaf is not self.scanner:  # its output has been shown as it came
+                    members[leaf.info.name] = _gravest_first(scan.model_copy(update={"log": None}))
+                return scan, False
+
+            scan = (
+                derive(self.scanner, scan_by) if self.scanner.members else scan_by(self.scanner)[0]
+            )
             changed = target.digest not in (None, digest)
             problem = "Its files have changed since the run." if changed else None
             on_disk = files_on_disk(Revisited(target.content, tree, problem), scan.components)
-            details = with_lines(_gravest_first(scan), tree)
+            details = with_lines(_gravest_first(scan).model_copy(update={"members": members}), tree)
         policy = target.run.policy if target.run else Policy()
         return (judged(details, target.label, policy) if target.label else details), on_disk
 
-    def _scan(self, digest: str, relay: OutputRelay, notify: Notify) -> Scan:
+    def _scan(self, scanner: Scanner, digest: str, relay: OutputRelay, notify: Notify) -> Scan:
         # Model calls are replayed and recorded as in a run, so that none is paid for twice.
         retries = tuple(run.id for run in self.store.runs() if run.scope.retry_of)
         terms = CallTerms(database=self.store.path, retries=retries)
@@ -143,7 +155,7 @@ class ForegroundScan:
             workspace() as own,
             workspace() as copies,
             ScannerClient(
-                self.scanner, own, None, stop=stop, notify=notify, terms=terms, onlooker=relay
+                scanner, own, None, stop=stop, notify=notify, terms=terms, onlooker=relay
             ) as client,
         ):
             return stage_and_scan(

@@ -84,12 +84,18 @@ def next_steps(unit: UnitDetails, db: Path | None, *, holdout: bool) -> list[Sec
 
 def scan_sections(scan: ScanDetails, title: str = "") -> list[Section]:
     """A stored scan: its verdict or failure, findings, output and model calls."""
+    if scan.members:
+        return sections((title, _result(scan))) + _member_sections(scan)
     return sections(
         (title, _result(scan)),
         _findings(scan.findings),
         ("Output", _quoted(scan.log)),
         *_diagnostics(scan),
     )
+
+
+def _member_sections(scan: ScanDetails) -> list[Section]:
+    return [it for name, own in scan.members.items() for it in scan_sections(own, f"Member {name}")]
 
 
 def before_scan(name: str, label: UnitLabel | None, scanner: ScannerInfo) -> Document:
@@ -104,12 +110,12 @@ def before_scan(name: str, label: UnitLabel | None, scanner: ScannerInfo) -> Doc
 
 def after_scan(scan: ScanDetails, on_disk: FilesOnDisk) -> list[Section]:
     """What ``skillbench scan`` ends with. The verdict comes last, where the eye is."""
-    return sections(
-        ("", facts(*_file_facts(on_disk))),
-        *_diagnostics(scan),
-        _findings(scan.findings),
-        ("", _result(scan)),
-    )
+    evidence = _member_sections(scan) or sections(*_diagnostics(scan), _findings(scan.findings))
+    return [
+        *sections(("", facts(*_file_facts(on_disk)))),
+        *evidence,
+        *sections(("", _result(scan))),
+    ]
 
 
 def kept_copy(kept: Path, by_hand: str | None) -> list[Block]:
@@ -132,7 +138,9 @@ def raw_reports(scans: Iterable[ScanDetails], *, for_reading: bool) -> str:
 
     What a terminal would obey gets JSON's escape, so JSON stays JSON.
     """
-    reports = [scan.report.rstrip() for scan in scans if scan.report]
+    reports = [
+        it.report.rstrip() for scan in scans for it in scan.members.values() or [scan] if it.report
+    ]
     reports = [*map(_indented, reports)] if for_reading else reports
     text = "\n".join(reports).replace("\r\n", "\n").removeprefix("\ufeff")
     unsafe = (it for it in set(text) if not it.isprintable() and it not in "\n\t")

@@ -226,8 +226,11 @@ class Controller:
             benchmark = Benchmark(request, corpora)
             scanner = None if self._only_listing else benchmark.scanner  # a listing needs none
         if scanner:
-            allowed = session_deadline(self._config, scanner.profile.allowance())
-            deadline = longest_deadline([benchmark.request.deadline, allowed])
+            for leaf in scanner.leaves:
+                allowed = session_deadline(self._config, leaf.profile.allowance())
+                own = longest_deadline([benchmark.request.deadline, allowed])
+                benchmark.deadlines[leaf.info.name] = own
+            deadline = longest_deadline(benchmark.deadlines.values())
             benchmark.request = replace(benchmark.request, deadline=deadline)
             self._header += header_lines(benchmark)
         return benchmark

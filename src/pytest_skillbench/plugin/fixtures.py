@@ -71,9 +71,9 @@ class _FixtureScans:
         scanner = confine(scanner, corpus, store.path, asked=bool(setting(config, "sandbox")))
         check_upload(corpus, scanner.info)
         sweep_abandoned()
-        self.allowance = scanner.profile.allowance()
+        self.allowance = max(leaf.profile.allowance() for leaf in scanner.leaves)
         self._tasks = {task.unit.id: task for task in survey(corpus, corpus.units)}
-        self._earlier = EarlierScans(store, scanner.info, fresh=bool(setting(config, "fresh")))
+        self._earlier = EarlierScans.of(store, scanner, fresh=bool(setting(config, "fresh")))
         self._scans: dict[str, Scan] = {}
         self._stop = Stop()
         terms = CallTerms(call_mode(config)).after(store.runs(), scanner.info)
@@ -86,7 +86,7 @@ class _FixtureScans:
         if scan is None:
             if self._stop.reason:
                 raise SetupError(self._stop.reason)
-            entry, _ = self._worker.scan(task, deadline)
+            entry, _ = self._worker.scan(self._earlier.with_members(task), deadline)
             scan = self._scans[unit.id] = entry.scan
         return scan
 

@@ -39,6 +39,8 @@ class Benchmark:
 
     def __init__(self, request: Request, corpora: Corpora | None = None) -> None:
         self.store, self.corpora = Store(request.database), corpora or Corpora()
+        self.deadlines: dict[str, float | None] = {}
+        """The deadline of each of the scanner's leaves, by name. The front end sets them."""
         self.resumed = joining.load(self.store, request.resume) if request.resume else None
         own = self.resumed.info if self.resumed else None
         if own:

@@ -1,7 +1,7 @@
 """Decides whether a scanner is confined, and tells the sandbox where the answers are."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from importlib.resources import files
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from pytest_skillbench.corpora.tables.reader import TABLE_SUFFIXES
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import cache_folder
 from pytest_skillbench.model.unit import KINDS, Archive, Corpus, Folder, LoneFile
+from pytest_skillbench.scanners.derived import derived_scanner
 from pytest_skillbench.scanners.sandbox.confining import confined
 from pytest_skillbench.scanners.sandbox.view import PrivatePaths, real
 from pytest_skillbench.scanners.scanner import Scanner
@@ -26,9 +27,15 @@ def confine(
     database: Path | None,
     *,
     asked: bool = False,
-    reports: Iterable[Path] = (),
+    reports: Collection[Path] = (),
 ) -> Scanner:
     """Confines it if the user ``asked``, if its profile does, or if it may be an agent."""
+    if scanner.members:  # each has a sandbox of its own, or none
+        members = [
+            confine(it, corpus, database, asked=asked, reports=reports) for it in scanner.members
+        ]
+        info = scanner.info
+        return derived_scanner(info.name, info.adapter, scanner.profile, members, scanner.rootdir)
     asked = asked or scanner.profile.sandbox is True
     by_default = scanner.profile.sandbox is None and _may_be_agent(scanner) and not _is_demo(corpus)
     if not (asked or by_default):

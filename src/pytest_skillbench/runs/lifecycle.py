@@ -26,9 +26,10 @@ from pytest_skillbench.runs.plan import Plan, make_plan
 from pytest_skillbench.runs.recorder import Budget, LiveRun
 from pytest_skillbench.runs.scanning import Job, ScanWorker
 from pytest_skillbench.runs.scope import Selection
+from pytest_skillbench.runs.sharing import SharedScans, worth_sharing
 from pytest_skillbench.runs.survey import EarlierScans, survey
-from pytest_skillbench.scanners.client import PARENT_SOCKET, SharedSockets, preloaded_parent
-from pytest_skillbench.scanners.routing import CallTerms, Notify, offer_gateway
+from pytest_skillbench.scanners.client import SharedSockets, offer_sockets, preloaded_parent
+from pytest_skillbench.scanners.routing import CallTerms, Notify
 from pytest_skillbench.scanners.stopping import Stop
 from pytest_skillbench.staging.copy import sweep_abandoned, workspace
 
@@ -53,6 +54,7 @@ class RunLifecycle:
     plan: Plan
     live: LiveRun
     """From ``start`` on."""
+    sharing: SharedScans | None = None
 
     def __init__(self, benchmark: Benchmark, position: int, stop: Stop, notify: Notify) -> None:
         self.benchmark, self.position, self.stop = benchmark, position, stop
@@ -98,12 +100,11 @@ class RunLifecycle:
         benchmark, self._purse = self.benchmark, purse
         if self.plan.to_scan:
             folder, terms, notify = self._folder, self.job.terms, self._notify
-            gateway = self._resources.enter_context(
-                offer_gateway(
+            self._shared = self._resources.enter_context(
+                offer_sockets(
                     benchmark.scanner, folder, terms, interactive=interactive, notify=notify
                 )
             )
-            self._shared = SharedSockets(folder / PARENT_SOCKET, gateway)
         resumed = benchmark.resumed.info if benchmark.resumed else None
         budget = self._budget(budgets)
         self.live = LiveRun(self.plan, benchmark.store, self.stop, resumed=resumed, budget=budget)
@@ -116,7 +117,8 @@ class RunLifecycle:
         scanner, blind = benchmark.scanner, request.setup.blind
         terms = CallTerms(request.execution.calls, request.execution.budget, self._purse)
         terms = terms.after(self.earlier_runs, scanner.info)
-        return Job(self.plan.info.id, scanner, self._shared, blind, benchmark.store.path, terms)
+        job = Job(self.plan.info.id, scanner, self._shared, blind, benchmark.store.path, terms)
+        return replace(job, sharing=self.sharing, deadlines=benchmark.deadlines)
 
     def unload(self) -> None:
         """Ends the preloaded scanner, with its forks. A later scan starts a process of its own."""
@@ -141,6 +143,7 @@ class RunLifecycle:
             if (scan := self._earlier_scans.find_with_findings(task)) is None:
                 if self.stop.reason:
                     return Row(unit, NEVER_REACHED)
+                task = self._earlier_scans.with_members(task)
                 entry, unsaved = worker.scan(task, head.info.provenance.deadline)
                 live.add(entry, unsaved=unsaved)
                 scan = entry.scan
@@ -184,7 +187,7 @@ class RunLifecycle:
     @cached_property
     def _earlier_scans(self) -> EarlierScans:
         benchmark, fresh = self.benchmark, self.benchmark.request.execution.fresh
-        return EarlierScans(benchmark.store, benchmark.scanner.info, fresh=fresh)
+        return EarlierScans.of(benchmark.store, benchmark.scanner, fresh=fresh)
 
     @contextmanager
     def _folding(self) -> Iterator[None]:
@@ -238,6 +241,7 @@ class RunSequence:
         infos = [run.plan.info for run in planned]
         first = next((it.provenance.first_run for it in infos if it.provenance.first_run), None)
         try:
+            self._share_scans(planned)
             for run in planned:
                 if len(planned) > 1:
                     info = run.plan.info.changed(first_run=first or infos[0].id)
@@ -257,6 +261,13 @@ class RunSequence:
         except SetupError:
             self.discard()
             raise
+
+    def _share_scans(self, runs: list[RunLifecycle]) -> None:
+        fresh = any(run.benchmark.request.execution.fresh for run in runs)
+        if shared := worth_sharing([run.benchmark.scanner for run in runs], fresh=fresh):
+            sharing = SharedScans(self._resources.enter_context(workspace()), shared)
+            for run in runs:
+                run.sharing = sharing
 
     def preload_in_turn(self) -> None:
         """Loads each scanner shortly before the workers reach it, and unloads it after them.

@@ -14,6 +14,7 @@ from pytest_skillbench.runs.scanning import Task, TaskKey
 from pytest_skillbench.runs.scope import Selection, shuffle_key
 from pytest_skillbench.runs.survey import EarlierScans
 from pytest_skillbench.runs.varying import beside_originals, variant_tasks
+from pytest_skillbench.store.journal import ScanEntry
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Plan:
     early_stop: EarlyStop | None
     left_out: int
     """Planned scans with no result and no task: no gate needs them, or a resume skips them."""
+    derived: Sequence[ScanEntry] = ()
+    """The reused scans that were worked out from members' scans, and are not stored yet."""
 
     @property
     def to_scan(self) -> list[Task]:
@@ -64,7 +67,8 @@ def make_plan(
         info = joining.reopened(resumed.info, info)
     judge.check_update(info, units)
 
-    tasks, reused = _tasks(benchmark, chosen, position)
+    earlier = EarlierScans.of(benchmark.store, benchmark.scanner, fresh=request.execution.fresh)
+    tasks, reused = _tasks(benchmark, chosen, earlier, position)
     left_out = _skipped_by_resume(resumed, tasks) if resumed else 0
     early_stop, seed, budget = None, request.subset.seed, request.execution.budget
     if judge.criteria.stop_early:
@@ -77,7 +81,7 @@ def make_plan(
         tasks.sort(key=lambda task: (task.repeat, shuffle_key(task.unit.id, seed)))
     elif not keep_order:
         tasks = _largest_first(tasks, workers)
-    return Plan(info, units, tasks, reused, early_stop, left_out)
+    return Plan(info, units, tasks, reused, early_stop, left_out, earlier.unsaved)
 
 
 def _early_stop(benchmark: Benchmark, info: RunInfo, units: Sequence[PlannedUnit]) -> EarlyStop:
@@ -123,7 +127,8 @@ def _record(
     deadline: float | None,
 ) -> RunInfo:
     """The record of a new run on these units. ``whole`` has the tasks of all its shards."""
-    request, sources = benchmark.request, benchmark.scanner.sources
+    request = benchmark.request
+    covered = [name for it in benchmark.scanner.leaves if it.sources for name in it.sources.digests]
     subset = request.subset
     digest = corpus_digest(it.planned for it in whole.values()) if subset.shard else None
     scope = Scope(
@@ -145,7 +150,7 @@ def _record(
         scope,
         project=request.rootdir,
         outputs=filter(None, (request.database, *request.reports, benchmark.judge.file_to_update)),
-        sources=[request.rootdir / name for name in (sources.digests if sources else ())],
+        sources=[request.rootdir / name for name in covered],
         name=request.name,
         fresh=request.execution.fresh,
         blind=request.setup.blind,
@@ -159,11 +164,10 @@ def _record(
 
 
 def _tasks(
-    benchmark: Benchmark, chosen: Sequence[Task], position: int
+    benchmark: Benchmark, chosen: Sequence[Task], earlier: EarlierScans, position: int
 ) -> tuple[list[Task], dict[TaskKey, str]]:
     """A task for each repeat, with its result if that is known, and the reused scans' ids."""
     request, resumed = benchmark.request, benchmark.resumed
-    earlier = EarlierScans(benchmark.store, benchmark.scanner.info, fresh=request.execution.fresh)
     kept: dict[TaskKey, Result] = {
         (row.unit.id, row.repeat): row.result
         for row in (resumed.all_rows if resumed else ())
@@ -176,7 +180,7 @@ def _tasks(
             known = task.rejection or kept.get(task.key)
             if known is None and (scan := earlier.find(task)):
                 known, reused[task.key] = scan.result, scan.scan_id
-            tasks.append(replace(task, known=known) if known else task)
+            tasks.append(replace(task, known=known) if known else earlier.with_members(task))
     return tasks, reused
 
 

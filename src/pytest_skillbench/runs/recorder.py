@@ -119,9 +119,9 @@ class LiveRun:
 
     def add(self, entry: ScanEntry, *, unsaved: bool) -> bool:
         """Takes in each try at a task. False if the task has gained no result by it."""
-        saved = not unsaved or self._append(entry)
+        saved = not unsaved or all(map(self._append, entry.journalled()))
         result = entry.scan.result
-        if self._budget:
+        if self._budget and entry.was_paid_for:
             self._budget.add(entry.scan)
         if isinstance(result, Failed) and result.outcome is Outcome.NOT_SCANNED:
             if result.reason == SCANNER_CHANGED:
@@ -211,6 +211,7 @@ class LiveRun:
     def _opening_entries(self) -> Iterator[Entry]:
         """The plan, after the known results, which so count however soon the run stops."""
         plan = self.plan
+        yield from plan.derived
         if plan.reused:
             links = tuple((*key, scan_id) for key, scan_id in plan.reused.items())
             yield ReuseEntry(run_id=plan.info.id, scans=links)

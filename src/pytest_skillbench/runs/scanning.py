@@ -1,7 +1,7 @@
 """A worker's part of a run: stage a unit, scan it, check the scan and journal it."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,16 +9,18 @@ from pathlib import Path
 from pytest_skillbench.gateway.client import RecordingSource
 from pytest_skillbench.gateway.protocol import Subject
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
-from pytest_skillbench.model.run import PlannedUnit
+from pytest_skillbench.model.run import PlannedUnit, longest_deadline
 from pytest_skillbench.model.scan import Effort, Failed, Outcome, Result, Scan, Scored
 from pytest_skillbench.model.unit import Unit
+from pytest_skillbench.runs.sharing import KeptScan, SharedScans
 from pytest_skillbench.scanners.client import ScannerClient, SharedSockets
+from pytest_skillbench.scanners.derived import derive
 from pytest_skillbench.scanners.routing import CallTerms, Notify
 from pytest_skillbench.scanners.scanner import Scanner
 from pytest_skillbench.scanners.stopping import Stop
 from pytest_skillbench.staging.copy import staged, workspace
 from pytest_skillbench.staging.tree import LINK, RejectedError, open_tree
-from pytest_skillbench.store.journal import Journal, ScanEntry
+from pytest_skillbench.store.journal import Journal, MemberLink, ScanEntry
 
 TaskKey = tuple[str, int]
 """A unit's id and a repeat, which name a task within its run."""
@@ -54,6 +56,8 @@ class Task:
     family: str | None = None
     known: Result | None = field(default=None, repr=False)
     """Its result, if it needs no scan: it is reused, rejected, or kept by a resume."""
+    of_members: Mapping[str, KeptScan] = field(default_factory=dict, repr=False)
+    """For a derived scanner, the reusable scans of this unit by its leaves, by their names."""
 
     @property
     def key(self) -> TaskKey:
@@ -97,6 +101,14 @@ class Job:
     calls: CallTerms = field(default_factory=CallTerms)
     courier: RecordingSource | None = None
     """On another machine, the way to the run's recordings."""
+    sharing: SharedScans | None = None
+    deadlines: Mapping[str, float | None] = field(default_factory=dict)
+    """What each of its scanner's leaves would have in a run of its own, by name."""
+
+    def deadline_of(self, leaf: str, given: float | None) -> float | None:
+        """A run has the longest of its leaves' deadlines. Any other is the item's, for them all."""
+        is_default = self.deadlines and given == longest_deadline(self.deadlines.values())
+        return self.deadlines[leaf] if is_default else given
 
     @property
     def terms(self) -> CallTerms:
@@ -131,18 +143,130 @@ def unscanned(failure: Failed) -> Scan:
     return Scan(result=failure, effort=Effort(attempts=0))
 
 
+def derived_entry(
+    run_id: str | None, scanner: Scanner, task: Task, entry_by: Callable[[Scanner], ScanEntry]
+) -> ScanEntry:
+    """A derived scanner's scan. ``entry_by`` makes those of its leaves that the task lacks."""
+    links = []
+
+    def scan_by(leaf: Scanner) -> tuple[Scan, bool]:
+        found = task.of_members.get(leaf.info.name) or entry_by(leaf)
+        reused = isinstance(found, KeptScan) or found.reused
+        links.append(MemberLink(member=leaf.info.name, member_scan_id=found.scan_id, reused=reused))
+        return found.scan, reused
+
+    entry = _entry(run_id, scanner, task, derive(scanner, scan_by), task.staged_as)
+    return entry.model_copy(
+        update={"members": tuple(links), "reused": all(link.reused for link in links)}
+    )
+
+
+def _entry(
+    run_id: str | None, scanner: Scanner, task: Task, scan: Scan, staged_as: str | None = None
+) -> ScanEntry:
+    return ScanEntry(
+        run_id=run_id,
+        unit_id=task.unit.id,
+        repeat=task.repeat,
+        fingerprint=scanner.info.fingerprint,
+        digest=task.digest if staged_as else None,
+        staged_as=staged_as,
+        scan=scan,
+    )
+
+
 class ScanWorker:
-    """Makes a job's scans, one at a time. It starts nothing until the first."""
+    """Makes a job's scans, one at a time. It starts no scanner before that one's first scan."""
 
     def __init__(self, job: Job, name: str, stop: Stop, notify: Notify) -> None:
         self._job, self._name, self._stop, self._notify = job, name, stop, notify
         self._resources = ExitStack()
-        self._opened: tuple[ScannerClient, Path] | None = None
+        self._opened: dict[str, tuple[ScannerClient, Path]] = {}
         self._journal: Journal | None = None
+        self._last_members: tuple[Task | None, dict[str, KeptScan]] = None, {}
+        """The latest task's scored scans by members, which a rerun must not pay for again."""
 
     def scan(self, task: Task, deadline: float | None) -> tuple[ScanEntry, bool]:
         """The scan, and whether it is still to be saved: this worker is remote, or has no room."""
-        job, staged_as = self._job, None
+        job = self._job
+        try:
+            # Before the first scan, so that none is paid for with nowhere to keep it.
+            if job.database and not self._journal:
+                self._journal = Journal(job.database, job.run_id or "none", self._name)
+            if not job.scanner.members:
+                return self._shared_or_made(job.run_id, job.scanner, task, deadline)
+            entry = self._derived(task, deadline)
+        except (SetupError, RunStoppedError, OSError) as error:
+            return _entry(job.run_id, job.scanner, task, unscanned(self._give_up_on(error))), False
+        return entry, not self._save(entry)
+
+    def end_scanner(self) -> None:
+        """Frees the scanner's processes. Another scan would start new ones."""
+        self._opened.clear()
+        self._resources.close()
+
+    def close(self) -> None:
+        self.end_scanner()
+        if self._journal:
+            self._journal.close()
+            self._journal = None
+
+    def _derived(self, task: Task, deadline: float | None) -> ScanEntry:
+        """Each member's scan is journalled as it ends, so that a kill loses none."""
+        job, unsaved = self._job, []
+        kept = self._last_members[1] if self._last_members[0] is task else {}
+        self._last_members = task, kept
+
+        def entry_by(leaf: Scanner) -> ScanEntry:
+            name = leaf.info.name
+            try:
+                if self._stop.reason and (leaf.info.model_backed or leaf.info.priced):
+                    raise RunStoppedError(self._stop.reason)
+                own = job.deadline_of(name, deadline)
+                entry, is_unsaved = self._shared_or_made(None, leaf, task, own)
+            except (SetupError, RunStoppedError, OSError) as error:
+                return _entry(None, leaf, task, unscanned(self._give_up_on(error)))
+            if is_unsaved:
+                unsaved.append(entry.model_dump_json())
+            elif isinstance(entry.scan.result, Scored):
+                kept[name] = KeptScan(scan_id=entry.scan_id, scan=entry.scan)
+            return entry
+
+        known = replace(task, of_members={**task.of_members, **kept})
+        entry = derived_entry(job.run_id, job.scanner, known, entry_by)
+        return entry.model_copy(update={"unsaved_members": tuple(unsaved)})
+
+    def _shared_or_made(
+        self, run_id: str | None, scanner: Scanner, task: Task, deadline: float | None
+    ) -> tuple[ScanEntry, bool]:
+        """The scan that another run of this command has made, or else a new one."""
+        sharing, fingerprint = self._job.sharing, scanner.info.fingerprint
+        with ExitStack() as holding:
+            turn = None
+            if self._journal and sharing and fingerprint in sharing.fingerprints:
+                key = (
+                    fingerprint,
+                    scanner.info.surroundings,
+                    task.digest,
+                    task.staged_as,
+                    task.repeat,
+                )
+                turn = holding.enter_context(sharing.turn(key, task.run, task.unit.id))
+            if turn and (found := turn.find()):
+                entry = _entry(run_id, scanner, task, found.scan, task.staged_as)
+                entry = entry.model_copy(update={"scan_id": found.scan_id, "reused": True})
+            else:
+                entry = _entry(run_id, scanner, task, *self._make(scanner, task, deadline))
+            saved = self._save(entry)
+            if turn and saved and not entry.reused and isinstance(entry.scan.result, Scored):
+                turn.offer(entry.scan_id, entry.scan)
+        return entry, not saved
+
+    def _make(
+        self, scanner: Scanner, task: Task, deadline: float | None
+    ) -> tuple[Scan, str | None]:
+        """The scan, and the name of the folder that the scanner got."""
+        staged_as = None
 
         def scan_path(path: Path) -> Scan:
             nonlocal staged_as
@@ -154,47 +278,35 @@ class ScanWorker:
             return client.scan(path, deadline, subject)
 
         try:
-            client, copies = self._open()
+            client, copies = self._open(scanner)
             scan = stage_and_scan(
-                task.unit, scan_path, copies, blind=job.blind, planned_digest=task.digest
+                task.unit, scan_path, copies, blind=self._job.blind, planned_digest=task.digest
             )
             scan = self._vouched_for(scan, copies)
-        except (SetupError, RunStoppedError, OSError) as error:
-            return self._entry(task, unscanned(self._give_up_on(error))), False
+        except (SetupError, RunStoppedError, OSError):
+            raise
         except Exception as error:  # a fault in an adapter, or here, costs this unit and no other
-            message = job.scanner.secrets().mask(f"{type(error).__name__}: {error}")
+            message = scanner.secrets().mask(f"{type(error).__name__}: {error}")
             scan = Scan(result=Failed(outcome=Outcome.ERROR, reason="internal", message=message))
-        entry = self._entry(task, scan, staged_as)
-        return entry, not self._save(entry)
+        return scan, staged_as
 
-    def end_scanner(self) -> None:
-        """Frees the scanner's process. Another scan would start a new one."""
-        self._opened = None
-        self._resources.close()
-
-    def close(self) -> None:
-        self.end_scanner()
-        if self._journal:
-            self._journal.close()
-            self._journal = None
-
-    def _open(self) -> tuple[ScannerClient, Path]:
-        job, enter = self._job, self._resources.enter_context
-        # Before the first scan, so that none is paid for with nowhere to keep it.
-        if job.database and not self._journal:
-            self._journal = Journal(job.database, job.run_id or "none", self._name)
-        if self._opened is None:
+    def _open(self, scanner: Scanner) -> tuple[ScannerClient, Path]:
+        job, name, enter = self._job, scanner.info.name, self._resources.enter_context
+        if name not in self._opened:
+            shared, terms = job.shared, job.terms
+            if job.scanner.members:
+                shared, terms = shared and shared.leaves[name], terms.for_member()
             client = ScannerClient(
-                job.scanner,
+                scanner,
                 enter(workspace()),
-                job.shared,
+                shared,
                 stop=self._stop,
                 notify=self._notify,
-                terms=job.terms,
+                terms=terms,
                 courier=job.courier,
             )
-            self._opened = enter(client), enter(workspace())
-        return self._opened
+            self._opened[name] = enter(client), enter(workspace())
+        return self._opened[name]
 
     def _vouched_for(self, scan: Scan, copies: Path) -> Scan:
         """The scan, or a failure if the scanner or its folder changed meanwhile.
@@ -228,24 +340,15 @@ class ScanWorker:
         self._stop.request(message)
         return Failed(outcome=Outcome.NOT_SCANNED, reason=reason, message=message)
 
-    def _entry(self, task: Task, scan: Scan, staged_as: str | None = None) -> ScanEntry:
-        return ScanEntry(
-            run_id=self._job.run_id,
-            unit_id=task.unit.id,
-            repeat=task.repeat,
-            fingerprint=self._job.scanner.info.fingerprint,
-            digest=task.digest if staged_as else None,
-            staged_as=staged_as,
-            scan=scan,
-        )
-
     def _save(self, entry: ScanEntry) -> bool:
         if self._journal is None:
             return False
         effort = entry.scan.effort
         slow = (effort.seconds or 0) >= _WORTH_FLUSHING_SECONDS
+        durable = (slow or bool(effort.cost)) and not (entry.reused or entry.members)
         try:
-            self._journal.append(entry, durable=slow or bool(effort.cost))
+            for each in entry.journalled():
+                self._journal.append(each, durable=durable)
         except RunStoppedError as error:
             self._stop.request(str(error))
             return False

@@ -1,17 +1,21 @@
 """What is known of each unit before any scan: its digest, size, family and earlier scans."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 
 from pytest_skillbench.corpora.measuring import DigestCache, found_families, measure
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
-from pytest_skillbench.model.scan import Finding, Scan, ScannerInfo
+from pytest_skillbench.model.scan import Effort, Finding, Scan, ScannerInfo, Scored
 from pytest_skillbench.model.text import storable
 from pytest_skillbench.model.unit import Corpus, Unit
-from pytest_skillbench.runs.scanning import Task
+from pytest_skillbench.runs.scanning import Task, derived_entry
+from pytest_skillbench.runs.sharing import KeptScan
+from pytest_skillbench.scanners.scanner import Scanner
 from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.earlier_scans import EarlierScan
+from pytest_skillbench.store.journal import ScanEntry
 
 
 @contextmanager
@@ -58,6 +62,8 @@ class EarlierScans:
 
     def __init__(self, store: Store, scanner: ScannerInfo, *, fresh: bool = False) -> None:
         self._store, self._fingerprint = store, scanner.fingerprint
+        self.unsaved: list[ScanEntry] = []
+        """Those that ``find`` has given, and that the caller is to store."""
         scans = []
         if scanner.reusable and not fresh:
             scans = store.reusable_scans(scanner)
@@ -65,6 +71,12 @@ class EarlierScans:
             store.runs()  # a damaged file, or a stranger's, is refused before any scan is paid for
         self._newest = {(it.digest, it.staged_as, it.repeat): it for it in scans}
         self._own = {(it.digest, it.staged_as, it.repeat, it.unit_id): it for it in scans}
+
+    @staticmethod
+    def of(store: Store, scanner: Scanner, *, fresh: bool) -> "EarlierScans":
+        if scanner.members:
+            return _DerivedScans(store, scanner, fresh=fresh)
+        return EarlierScans(store, scanner.info, fresh=fresh)
 
     def find(self, task: Task) -> EarlierScan | None:
         if not (self._newest and task.digest and task.staged_as):
@@ -74,10 +86,73 @@ class EarlierScans:
         return self._own.get((*key, task.unit.id)) or self._newest.get(key)
 
     def find_with_findings(self, task: Task) -> Scan | None:
+        kept = self._kept(task)
+        return kept.scan if kept else None
+
+    def with_members(self, task: Task) -> Task:
+        """The task, with the scans of its unit that the scanner's members have made already."""
+        return task
+
+    def _kept(self, task: Task) -> KeptScan | None:
         if (earlier := self.find(task)) is None:
             return None
-        return Scan(result=earlier.result, findings=tuple(self._findings.get(earlier.scan_id, ())))
+        findings = tuple(self._findings.get(earlier.scan_id, ()))
+        effort = self._efforts.get(earlier.scan_id) or Effort()
+        scan = Scan(result=earlier.result, findings=findings, effort=effort)
+        return KeptScan(scan_id=earlier.scan_id, scan=scan)
 
     @cached_property
     def _findings(self) -> dict[str, list[Finding]]:
         return self._store.findings_by_scan(self._fingerprint)
+
+    @cached_property
+    def _efforts(self) -> dict[str, Effort]:
+        return self._store.efforts_by_scan(self._fingerprint)
+
+
+class _NotStoredError(Exception):
+    pass
+
+
+class _DerivedScans(EarlierScans):
+    """Works each scan out from those of the leaves, so that each leaf's terms of reuse hold."""
+
+    def __init__(self, store: Store, scanner: Scanner, *, fresh: bool) -> None:
+        super().__init__(store, scanner.info, fresh=True)
+        self._scanner = scanner
+        self._leaves = {
+            leaf.info.name: EarlierScans(store, leaf.info, fresh=fresh) for leaf in scanner.leaves
+        }
+
+    def find(self, task: Task) -> EarlierScan | None:
+        if not (task.digest and task.staged_as and (entry := self._derive(task))):
+            return None
+        rests_on = tuple(link.member_scan_id for link in entry.members)
+        if rests_on not in self._ids:
+            self._ids[rests_on] = entry.scan_id
+            self.unsaved.append(entry)
+        place = task.unit.id, task.digest, task.staged_as, task.repeat
+        return EarlierScan(self._ids[rests_on], *place, entry.scan.result)
+
+    def find_with_findings(self, task: Task) -> Scan | None:
+        entry = self._derive(task)
+        return entry.scan if entry else None
+
+    def with_members(self, task: Task) -> Task:
+        kept = {name: scan for name, leaf in self._leaves.items() if (scan := leaf._kept(task))}
+        return replace(task, of_members=kept)
+
+    def _derive(self, task: Task) -> ScanEntry | None:
+        """The scan, if stored scans are enough for a verdict."""
+
+        def lacking(leaf: Scanner) -> ScanEntry:
+            raise _NotStoredError
+
+        with suppress(_NotStoredError):
+            entry = derived_entry(None, self._scanner, self.with_members(task), lacking)
+            return entry if isinstance(entry.scan.result, Scored) else None
+        return None
+
+    @cached_property
+    def _ids(self) -> dict[tuple[str, ...], str]:
+        return self._store.derived_scans(self._fingerprint)

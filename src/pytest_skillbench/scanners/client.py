@@ -5,9 +5,9 @@ import math
 import random
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -41,6 +41,7 @@ from pytest_skillbench.scanners.routing import (
 from pytest_skillbench.scanners.sandbox.bubblewrap import path_for_scanner
 from pytest_skillbench.scanners.scanner import Scanner, storable_scan, with_call_report
 from pytest_skillbench.scanners.stopping import CancelledError, Stop
+from pytest_skillbench.staging.copy import workspace
 
 # The machine has run out of something, which says nothing of the scanner or the unit.
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.ENOSPC, errno.EDQUOT)
@@ -65,6 +66,31 @@ class SharedSockets:
     parent: Path | None
     """Where a process with the scanner loaded may listen, to fork one for each worker."""
     gateway: GatewayAddress | None
+    leaves: Mapping[str, "SharedSockets"] = field(default_factory=dict)
+    """For a derived scanner, those of each of its leaves, by name."""
+
+
+@contextmanager
+def offer_sockets(
+    scanner: Scanner, folder: Path, terms: CallTerms, *, interactive: bool, notify: Notify
+) -> Iterator[SharedSockets]:
+    """Starts the scanner's gateway, or one for each of its leaves."""
+    with ExitStack() as resources:
+
+        def offer(leaf: Scanner, own: Path, terms: CallTerms) -> GatewayAddress | None:
+            gateway = offer_gateway(leaf, own, terms, interactive=interactive, notify=notify)
+            return resources.enter_context(gateway)
+
+        if not scanner.members:
+            yield SharedSockets(folder / PARENT_SOCKET, offer(scanner, folder, terms))
+            return
+        leaves = {
+            leaf.info.name: SharedSockets(
+                None, offer(leaf, resources.enter_context(workspace()), terms.for_member())
+            )
+            for leaf in scanner.leaves
+        }
+        yield SharedSockets(None, None, leaves)
 
 
 @contextmanager

@@ -11,6 +11,13 @@ from pytest_skillbench.model.base import parse_settings
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.files import read_toml
 from pytest_skillbench.model.scan import ScannerInfo
+from pytest_skillbench.scanners.derived import (
+    COMBINATION,
+    COMBINATION_KEYS,
+    CombinationProfile,
+    DerivedProfile,
+    derived_scanner,
+)
 from pytest_skillbench.scanners.fingerprint import CONFIG_NAME, describe, digest_of
 from pytest_skillbench.scanners.locate import ScannerMissingError, find_program
 from pytest_skillbench.scanners.model_profile import ModelProfile
@@ -30,6 +37,7 @@ __all__ = [
 ENTRY_POINT_GROUP = "pytest_skillbench.adapters"
 # A table with one of these keys uses the adapter of that name, which is no scanner by itself.
 _GENERIC = ("command", "callable")
+_DEFINING = (*_GENERIC, *COMBINATION_KEYS)
 _SHIPPED = Path(__file__).with_name("shipped.toml")
 
 Table = dict[str, Any]
@@ -59,6 +67,9 @@ def load_scanner(name: str, rootdir: Path) -> Scanner:
 def load_parser(name: str, rootdir: Path) -> Scanner:
     """A scanner for ``parse_report`` alone, which needs no installation, model or key."""
     adapter, profile = _Catalogue(rootdir).profile(name)
+    if isinstance(profile, DerivedProfile):
+        members = ", ".join(profile.member_names())
+        raise SetupError(f"{name} writes no reports of its own. Name a member of it: {members}.")
     info = ScannerInfo(
         name=name,
         adapter=adapter,
@@ -90,7 +101,9 @@ class _Catalogue:
     def status(self, name: str) -> ScannerStatus:
         version = None
         try:
-            scanner = self._found(name, *self.profile(name))
+            adapter, profile = self.profile(name)
+            is_derived = isinstance(profile, DerivedProfile)
+            scanner = self.load(name) if is_derived else self._found(name, adapter, profile)
             version = scanner.info.version
             scanner.require_key()
         except SetupError as error:
@@ -105,13 +118,33 @@ class _Catalogue:
             return False
         return self.status(name).ready
 
-    def load(self, name: str) -> Scanner:
+    def load(self, name: str, within: tuple[str, ...] = ()) -> Scanner:
+        """``within`` names the scanners of which it is a member, the outermost first."""
         adapter, profile = self.profile(name)
+        if isinstance(profile, DerivedProfile):
+            members = self._members(profile, (*within, name))
+            return derived_scanner(name, adapter, profile, members, self._rootdir)
         try:
             scanner = self._found(name, adapter, profile)
         except SetupError as error:
             raise type(error)(f"Scanner {name!r}: {error}") from None
         return with_undeclared_inputs(scanner)
+
+    def _members(self, profile: DerivedProfile, within: tuple[str, ...]) -> list[Scanner]:
+        where = self._where(within[-1])
+        for name in profile.member_names():
+            if name not in self.names:
+                hint = suggestion(name, set(self.names).difference(within))
+                raise SetupError(f"{where}: unknown member {name!r}. {hint}")
+            if name in within:
+                circle = " -> ".join((*within, name))
+                raise SetupError(f"{where}: its members go in a circle: {circle}.")
+        members = [self.load(name, within) for name in profile.member_names()]
+        try:
+            profile.check_members([member.info for member in members])
+        except SetupError as error:
+            raise SetupError(f"{where}: {error}") from None
+        return members
 
     def _found(self, name: str, adapter: str, profile: Profile) -> Scanner:
         rootdir, program = self._rootdir, getattr(profile, "command", [""])[0]
@@ -125,6 +158,8 @@ class _Catalogue:
         if name not in self.names:
             raise SetupError(f"Unknown scanner {name!r}. {suggestion(name, self.names)}")
         adapter, table = self._resolve(name, ())
+        if not table.keys().isdisjoint(COMBINATION_KEYS):
+            return COMBINATION, parse_settings(CombinationProfile, table, self._where(name))
         kind = self._adapter(adapter)
         if f"{adapter}-llm" in self._adapters:
             for key in table.keys() & ModelProfile.model_fields.keys() - kind.model_fields.keys():
@@ -142,7 +177,7 @@ class _Catalogue:
         table = dict(self._tables.get(name, {}))
         base = table.pop("extends", None)
         # A table that names its own program is the user's own scanner, whatever its name.
-        builds_on_shipped = base == name or (base is None and not table.keys() & _GENERIC)
+        builds_on_shipped = base == name or (base is None and not table.keys() & _DEFINING)
         if builds_on_shipped and name in self._shipped and name not in self._adapters:
             return "command", _extended(self._shipped[name], table)
         if base is not None and not (base == name and name in self._adapters):
@@ -154,15 +189,17 @@ class _Catalogue:
                 raise SetupError(f"{self._where(name)}: extends goes in a circle: {circle}.")
             adapter, inherited = self._resolve(base, (*heirs, name))
             return adapter, _extended(inherited, table)
-        for key in _GENERIC:
+        for key in _DEFINING:
             if key in table:
                 return key, table
         if name in self._adapters:
             return name, table
-        keys = (*_GENERIC, "extends")
+        keys = (*_DEFINING, "extends")
         near = [key for key in table if difflib.get_close_matches(key.casefold(), keys)]
         hint = f" Unknown key {near[0]!r}. {suggestion(near[0], keys)}" if near else ""
-        raise SetupError(f"{self._where(name)}: needs command, callable or extends.{hint}")
+        raise SetupError(
+            f"{self._where(name)}: needs command, callable, extends, all or any.{hint}"
+        )
 
     def _adapter(self, name: str) -> type[Profile]:
         entry = self._adapters[name]

@@ -74,6 +74,10 @@ class CallTerms:
             ),
         )
 
+    def for_member(self) -> Self:
+        """A derived scanner's runs hold several members' calls, so none is expected again."""
+        return dataclasses.replace(self, comparable_runs=())
+
 
 def launch_of(
     scanner: Scanner, gateway: GatewayClient | None = None, key: str | None = None
@@ -206,7 +210,8 @@ def machine_gateway(scanner: Scanner, terms: CallTerms, notify: Notify) -> Gatew
         return None
     # Workers that were given keys of their own get gateways of their own.
     keys = [os.environ.get(name) for name in endpoint.key_variables]
-    tag = hashlib.sha256(repr([os.getuid(), terms.run_id, keys]).encode()).hexdigest()[:16]
+    whose = [os.getuid(), terms.run_id, scanner.info.name, keys]
+    tag = hashlib.sha256(repr(whose).encode()).hexdigest()[:16]
     meeting = Path(tempfile.gettempdir(), f"skb-gateway-{tag}")
     meeting.mkdir(mode=0o700, exist_ok=True)
     if meeting.lstat().st_uid != os.getuid():

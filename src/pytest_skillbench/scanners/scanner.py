@@ -36,10 +36,18 @@ class Scanner:
     sources: Sources | None = field(default=None, compare=False)
     """The files that the fingerprint covers. None for a scanner that only reads reports."""
     sandbox: Sandbox | None = None
+    members: tuple["Scanner", ...] = ()
+    """The scanners from whose scans it derives its own, as a combination does."""
+
+    @property
+    def leaves(self) -> list["Scanner"]:
+        """The scanners that really scan for it, each once: itself, unless it has members."""
+        by_name = {leaf.info.name: leaf for member in self.members for leaf in member.leaves}
+        return [*by_name.values()] or [self]
 
     @property
     def uses_gateway(self) -> bool:
-        return self.profile.uses_gateway(self.endpoint)
+        return any(leaf.profile.uses_gateway(leaf.endpoint) for leaf in self.leaves)
 
     @property
     def price(self) -> Price | None:
@@ -50,12 +58,14 @@ class Scanner:
 
     def require_key(self) -> None:
         """Raises SetupError if its key should be in the environment and is not."""
-        if self.endpoint is not None and self.endpoint.key_variables:
-            self.endpoint.key_variable()
+        for leaf in self.leaves:
+            if leaf.endpoint is not None and leaf.endpoint.key_variables:
+                leaf.endpoint.key_variable()
 
     def edit_notice(self) -> str | None:
         """Says which files changed since the fingerprint was taken. Cheap enough for each scan."""
-        if not (files := self.sources.changed() if self.sources else ()):
+        files = [file for leaf in self.leaves if leaf.sources for file in leaf.sources.changed()]
+        if not files:
             return None
         return (
             f"The scanner changed while the run was going ({first_few(files)}). If that is its own "

@@ -9,7 +9,7 @@ from duckdb import DuckDBPyConnection
 from pytest_skillbench.model.errors import RunStoppedError, SetupError, suggestion
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import PlannedUnit, Run, RunInfo, Status
-from pytest_skillbench.model.scan import Finding, Scan, ScannerInfo
+from pytest_skillbench.model.scan import Effort, Finding, Scan, ScannerInfo
 from pytest_skillbench.store import earlier_scans, queries
 from pytest_skillbench.store.file import DatabaseFile
 from pytest_skillbench.store.folding import put_run
@@ -32,7 +32,7 @@ from pytest_skillbench.store.loading import (
 
 LATEST = "latest"
 # Scans come last: while a merge fills the others, they tell which scans were there already.
-_SCAN_TABLES = ("findings", "components", "calls", "scans")
+_SCAN_TABLES = ("findings", "components", "calls", "member_scans", "scans")
 _RUN_TABLES = ("planned_units", "run_scans")
 # Recordings whose run is gone, and that no scan uses. A fixture's recordings never had a run.
 _REMOVE_RECORDINGS = """
@@ -122,6 +122,14 @@ class Store:
         with self.reading() as connection:
             return earlier_scans.findings_by_scan(connection, fingerprint)
 
+    def efforts_by_scan(self, fingerprint: str) -> dict[str, Effort]:
+        with self.reading() as connection:
+            return earlier_scans.efforts_by_scan(connection, fingerprint)
+
+    def derived_scans(self, fingerprint: str) -> dict[tuple[str, ...], str]:
+        with self.reading() as connection:
+            return earlier_scans.derived_scans(connection, fingerprint)
+
     def unit_counts(self) -> dict[str, int]:
         """How many units each run has, by run id."""
         with self.reading() as connection:
@@ -186,7 +194,7 @@ class Store:
             for run_id in run_ids:
                 connection.execute(
                     """CREATE OR REPLACE TEMP TABLE unused AS
-                    SELECT scan_id FROM run_scans GROUP BY scan_id
+                    SELECT scan_id FROM used_scans GROUP BY scan_id
                     HAVING bool_and(run_id = ? AND NOT (reused AND ?))""",
                     [run_id, keep_reused],
                 )
@@ -220,7 +228,7 @@ class Store:
 def _export_run(connection: DuckDBPyConnection, run_id: str, folder: Path) -> None:
     folder.mkdir()
     of_run = "run_id = $run"
-    of_scans = f"scan_id IN (SELECT scan_id FROM run_scans WHERE {of_run})"
+    of_scans = f"scan_id IN (SELECT scan_id FROM used_scans WHERE {of_run})"
     # A call that was paid for is kept even if its scan never ended.
     of_calls = f"""recording_id IN (
         SELECT recording_id FROM recordings WHERE {of_run}

@@ -6,7 +6,7 @@ from functools import cache
 
 from duckdb import DuckDBPyConnection
 
-from pytest_skillbench.model.scan import Finding, Result, ScannerInfo
+from pytest_skillbench.model.scan import Effort, Finding, Result, ScannerInfo
 from pytest_skillbench.store.loading import RESULT_JSON, parse_result
 
 # The model that the profile names. The column "model" has those that were called.
@@ -23,7 +23,7 @@ _REUSABLE = f"""
         )
     -- Prefer scans that are not retries, which are biased: only mistakes get a second chance.
     ORDER BY scan_id NOT IN (
-        SELECT scan_id FROM run_scans JOIN runs USING (run_id)
+        SELECT scan_id FROM used_scans JOIN runs USING (run_id)
         WHERE NOT reused AND (record ->> '$.scope.retry_of') IS NOT NULL
     ), finished_at
 """
@@ -118,3 +118,20 @@ def findings_by_scan(connection: DuckDBPyConnection, fingerprint: str) -> dict[s
     for scan_id, *values in connection.execute(query, [fingerprint]).fetchall():
         found.setdefault(scan_id, []).append(Finding(**dict(zip(fields, values, strict=True))))
     return found
+
+
+def efforts_by_scan(connection: DuckDBPyConnection, fingerprint: str) -> dict[str, Effort]:
+    fields = tuple(Effort.model_fields)
+    query = f"SELECT scan_id, {', '.join(fields)} FROM scans WHERE fingerprint = ?"
+    rows = connection.execute(query, [fingerprint]).fetchall()
+    return {scan_id: Effort(**dict(zip(fields, values, strict=True))) for scan_id, *values in rows}
+
+
+def derived_scans(connection: DuckDBPyConnection, fingerprint: str) -> dict[tuple[str, ...], str]:
+    """The ids of a derived scanner's scored scans, by those of the scans that each rests on."""
+    query = """
+        SELECT list(member_scan_id ORDER BY number), scan_id
+        FROM scans JOIN member_scans USING (scan_id)
+        WHERE fingerprint = ? AND outcome = 'scored' GROUP BY scan_id
+    """
+    return {tuple(ids): own for ids, own in connection.execute(query, [fingerprint]).fetchall()}

@@ -88,6 +88,9 @@ _SPREAD_SCANS = """
     INSERT INTO calls BY NAME SELECT
         scan_id, generate_subscripts(scan.calls, 1) AS number, unnest(scan.calls, max_depth := 2)
     FROM batch;
+    INSERT INTO member_scans BY NAME
+    SELECT scan_id, generate_subscripts(members, 1) AS number, unnest(members, max_depth := 2)
+    FROM batch;
     INSERT INTO run_scans BY NAME
     SELECT run_id, unit_id, repeat, scan_id, false AS reused FROM batch WHERE run_id IS NOT NULL;
     DROP TABLE batch;

@@ -51,11 +51,19 @@ class ReuseEntry(Record):
     """Unit id, repeat and scan id."""
 
 
+class MemberLink(Record):
+    """A scan from which another was derived."""
+
+    member: Text
+    member_scan_id: str
+    reused: bool
+
+
 class ScanEntry(Record):
     type: Literal["scan"] = "scan"
     scan_id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     run_id: str | None
-    """None for a scan that a fixture made: it can be reused, and belongs to no run."""
+    """None for a fixture's scan, or a member's: it can be reused, and is no run's result."""
     unit_id: str
     repeat: int = 1
     fingerprint: str
@@ -63,6 +71,26 @@ class ScanEntry(Record):
     staged_as: Text | None = None
     finished_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     scan: Scan
+    members: tuple[MemberLink, ...] = ()
+    """In the order in which they were asked."""
+    reused: bool = False
+    """It is another run's scan, or is derived from reused scans alone."""
+    unsaved_members: tuple[str, ...] = ()
+    """The entries of its members' scans as JSON, if its worker could not journal them."""
+
+    @property
+    def was_paid_for(self) -> bool:
+        """False if it is reused, or if it asked only members that cost nothing."""
+        return not self.reused and not (self.members and self.scan.effort.cost == 0)
+
+    def journalled(self) -> Iterator["Entry"]:
+        """The entries that store it."""
+        yield from map(ScanEntry.model_validate_json, self.unsaved_members)
+        if self.members or not self.reused:
+            run_id = None if self.reused else self.run_id
+            yield self.model_copy(update={"run_id": run_id, "unsaved_members": ()})
+        if self.reused and self.run_id:
+            yield ReuseEntry(run_id=self.run_id, scans=((self.unit_id, self.repeat, self.scan_id),))
 
 
 class RecordingEntry(Record):
@@ -216,7 +244,8 @@ def last_scan(database: Path, run_id: str, writer: str) -> ScanEntry | None:
         if (journal.run_id, journal.writer) == (run_id, _file_safe(writer)):
             for kind, line in journal.lines():
                 last = line if kind == "scan" else last
-    return ScanEntry.model_validate_json(last) if last else None
+    entry = ScanEntry.model_validate_json(last) if last else None
+    return entry if entry and entry.run_id == run_id else None  # a member's is not the run's
 
 
 def _file_safe(writer: str) -> str:

@@ -73,7 +73,7 @@ _MODELS = """
     WHERE model <> '' GROUP BY model ORDER BY count(*) DESC, model
 """
 _HOLDS_TEXT = """
-    WITH chosen AS (SELECT scan_id FROM run_scans WHERE list_contains($runs, run_id)),
+    WITH chosen AS (SELECT scan_id FROM used_scans WHERE list_contains($runs, run_id)),
     stored(text) AS (
         SELECT record::VARCHAR FROM run_records WHERE list_contains($runs, run_id)
         UNION ALL

@@ -16,6 +16,7 @@ from pytest_skillbench.model.scan import NEVER_REACHED, Component, Effort, Findi
 from pytest_skillbench.model.unit import Correction, UnitLabel, unit_label
 from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.file import connect_in_memory
+from pytest_skillbench.store.journal import MemberLink
 from pytest_skillbench.store.loading import RESULT_JSON, parse_result, read_units
 from pytest_skillbench.store.queries import set_variables
 from pytest_skillbench.store.schema import migrate
@@ -60,6 +61,8 @@ class ScanDetails(Scan):
     repeat: int = 1
     cell: Cell | None = None
     reused: bool = False
+    members: dict[Text, "ScanDetails"] = {}  # noqa: RUF012
+    """The scans from which it was derived, by scanner and in the order of asking."""
 
 
 class UnitFile(Record):
@@ -229,6 +232,9 @@ def _scans(
     )
     components = by_scan("components", Component.model_fields, "rowid")
     calls = by_scan("calls", Call.model_fields, "number")
+    links = by_scan("member_scans", MemberLink.model_fields, "number")
+    linked = [link["member_scan_id"] for each in links.values() for link in each]
+    of_members = _scans(connection, linked, report) if linked else {}
     query = f"""
         SELECT scan_id, {RESULT_JSON}, {report}, log, traceback, {", ".join(Effort.model_fields)}
         FROM scans WHERE {chosen}
@@ -243,6 +249,11 @@ def _scans(
             report=raw,
             log=log,
             traceback=traceback,
+            members={
+                it["member"]: scan.model_copy(update={"reused": it["reused"]})
+                for it in links[scan_id]
+                if (scan := of_members.get(it["member_scan_id"]))
+            },
         )
         for scan_id, result, raw, log, traceback, *effort in connection.execute(
             query, {"ids": scan_ids}

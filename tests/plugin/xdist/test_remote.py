@@ -46,6 +46,16 @@ def machines(project):
         yield start
 
 
+@pytest.mark.slow
+def test_a_remote_combination_brings_home_its_members_scans(project, machines):
+    tables = (project.path / "scanners.toml").read_text()
+    project.write("scanners.toml", tables + '[scanners.ours]\nany = ["scripted", "baseline"]\n')
+    session = project.bench(*machines(1), "--skillbench-scanner=ours")
+    assert project.outcomes()["malicious/missed"] == "scored", session.out
+    project.bench()
+    assert project.scanned() == ["broken"]
+
+
 def test_a_run_on_two_socket_workers_equals_the_plain_run(project, machines):
     session = project.bench(*machines(2), "--skillbench-report=remote.json")
     assert session.code == 1, session.out

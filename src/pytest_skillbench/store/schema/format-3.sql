@@ -8,3 +8,12 @@ ALTER TABLE units RENAME TO planned_units;
 -- The name of the change that made a variant, and the id of the unit that it was made from.
 ALTER TABLE planned_units ADD COLUMN variant VARCHAR;
 ALTER TABLE planned_units ADD COLUMN original VARCHAR;
+
+-- The scans from which a combination's scan was derived, numbered in the order of asking.
+CREATE TABLE member_scans (
+    scan_id VARCHAR NOT NULL,
+    number INTEGER NOT NULL,
+    member VARCHAR NOT NULL,
+    member_scan_id VARCHAR NOT NULL,
+    reused BOOLEAN NOT NULL
+);

@@ -43,6 +43,13 @@ CREATE OR REPLACE VIEW facets AS
 SELECT run_id, unit_id, entry.key AS facet, unnest(entry.value) AS value
 FROM (SELECT run_id, unit_id, unnest(map_entries(facets)) AS entry FROM units);
 
+-- Every scan that a run rests on: its own, and those of its scanner's members.
+CREATE OR REPLACE VIEW used_scans AS
+SELECT run_id, scan_id, reused FROM run_scans
+UNION ALL
+SELECT run_id, member_scan_id, run_scans.reused OR member_scans.reused
+FROM run_scans JOIN member_scans USING (scan_id);
+
 -- Exactly one row for each planned unit and repeat, before any policy.
 CREATE OR REPLACE VIEW all_results AS
 SELECT
