@@ -54,7 +54,8 @@ _run_option = click.option(
 def show_command(unit: str, ref: str | None, raw: bool, form: str, holdout: bool, db: Path) -> None:
     """Show a unit's label, files, verdict and findings, with the lines behind them.
 
-    UNIT is an id, or a part that only one id has. It prints sample text.
+    UNIT is an id, or a part that only one id has. Add ~NAME for one of its variants. It prints
+    sample text.
     """
     store = Store(db)
     info, unit_id = find_unit(store, unit, ref, holdout=holdout)
@@ -107,8 +108,8 @@ def scan_command(
 ) -> int:
     """Scan one unit or folder, and show the scanner's output, its findings and its verdict.
 
-    It stores no run and has no deadline. breakpoint() works in a Python scanner. It prints sample
-    text, and exits with 1 if the scan gives no verdict.
+    Add ~NAME to scan a variant of it. It stores no run and has no deadline. breakpoint() works in a
+    Python scanner. It prints sample text, and exits with 1 if the scan gives no verdict.
     """
     store = Store(db)
     target = find_target(unit, store, ref, rootdir(), holdout=holdout)

@@ -7,6 +7,7 @@ from functools import cache
 from itertools import islice
 from pathlib import Path
 
+from pytest_skillbench.explain.differences import differences
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.model.policy import Cell, Policy
 from pytest_skillbench.model.run import PlannedUnit, RunInfo, opaque_id
@@ -25,10 +26,13 @@ from pytest_skillbench.reports.next_commands import command
 from pytest_skillbench.runs.opening import open_run
 from pytest_skillbench.runs.revisiting import Revisited, UnitsOnDisk, reported_member
 from pytest_skillbench.runs.rootdir import database_to_name
-from pytest_skillbench.staging.tree import RejectedError, Tree, open_tree
+from pytest_skillbench.runs.varying import SEPARATOR, variant_id
+from pytest_skillbench.staging.copy import digest_of
+from pytest_skillbench.staging.tree import RejectedError, Tree, open_tree, varied
 from pytest_skillbench.store.database import LATEST, Store
 from pytest_skillbench.store.unit_details import (
     FilesOnDisk,
+    Original,
     PastVerdict,
     ScanDetails,
     StoredUnit,
@@ -40,6 +44,7 @@ from pytest_skillbench.store.unit_details import (
     read_unit,
     unit_ids_query,
 )
+from pytest_skillbench.variants.registry import BUILT_IN
 
 _AROUND = 2
 _MAX_LINE = 1000
@@ -55,6 +60,9 @@ def find_unit(store: Store, typed: str, ref: str | None, *, holdout: bool) -> tu
     name = node[1] if (node := _NODE_ID.fullmatch(name)) else name.rstrip("/") or name
     matches = matching_units(store, name, info.id if ref else None) if name else []
     fitting = _closest(matches, name)
+    part, _, variant = name.rpartition(SEPARATOR)
+    if part and "/" not in variant and not any(SEPARATOR in it.unit_id for it in fitting):
+        return _find_variant(store, part, variant, ref, holdout=holdout)
     if not fitting:
         raise SetupError(_no_such_unit(store, name, info, ref, holdout))
     visible = [it for it in fitting if holdout or not it.held_out]
@@ -66,6 +74,19 @@ def find_unit(store: Store, typed: str, ref: str | None, *, holdout: bool) -> tu
             f"{shortened(name, 200)!r} could be any of {first_few(ids, 5)}. Type more of the id."
         )
     return info if ref else store.find(visible[0].run_id), ids[0]
+
+
+def _find_variant(
+    store: Store, typed: str, variant: str, ref: str | None, *, holdout: bool
+) -> tuple[RunInfo, str]:
+    info, original = find_unit(store, typed, ref, holdout=holdout)
+    whole = variant_id(original, variant)
+    if all(it.unit_id != whole for it in matching_units(store, whole, ref and info.id)):
+        raise SetupError(
+            f"{original} was not scanned as the variant {shortened(variant, 80)!r}. Either that "
+            "does not apply to it, or --skillbench-variants did not name it."
+        )
+    return find_unit(store, whole, ref, holdout=holdout)
 
 
 def _closest(matches: Sequence[UnitMatch], name: str) -> Sequence[UnitMatch]:
@@ -111,10 +132,16 @@ def unit_details(
 ) -> UnitDetails:
     stored = stored_unit(store, info, unit_id, holdout=holdout)
     unit, scans = stored.unit, list(_scans(stored, info))
-    with UnitsOnDisk(info, rootdir).open(unit) as found:
+    source = stored_unit(store, info, unit.original, holdout=holdout) if unit.original else stored
+    with UnitsOnDisk(info, rootdir).open(source.unit) as unvaried:
+        found = _varied(unvaried, unit)
+        original = (
+            _original(source, info, unvaried.tree, found.tree, scans) if unit.variant else None
+        )
         scans = [with_lines(scan, found.tree) for scan in scans]
         on_disk = files_on_disk(found, [file for scan in scans for file in scan.components])
-        missed = found.tree if any(scan.cell is Cell.FN for scan in scans) else None
+        is_miss = any(scan.cell is Cell.FN for scan in scans)
+        missed = found.tree if is_miss and not original else None
         openings = dict(islice(_openings(missed), _OPENED_FILES)) if missed else {}
     return UnitDetails(
         id=unit.id,
@@ -126,16 +153,68 @@ def unit_details(
         label=unit.label,
         label_source=unit.label_source,
         presumed=unit.presumed,
-        correction=info.corpus.correction_of(unit.id),
+        correction=info.corpus.correction_of(source.unit.id),
         facets=dict(unit.facets),
         expect=unit.expect,
         family=unit.family,
-        relatives=stored.relatives,
+        relatives=source.relatives,
         on_disk=on_disk,
         openings=openings,
         scans=tuple(scans),
         history=tuple(_history(stored, info, store.runs())),
+        variant=unit.variant,
+        original=original,
+        variants=_cells_of_variants(store, info, unit),
     )
+
+
+def _varied(found: Revisited, unit: PlannedUnit) -> Revisited:
+    """The unit's own files, given its original's."""
+    if unit.variant is None or found.tree is None:
+        return found
+    if unit.variant not in BUILT_IN:
+        return Revisited(
+            problem="Only pytest can make a project's own variant, so no diff follows."
+        )
+    try:
+        tree = varied(found.tree, BUILT_IN[unit.variant])
+        is_same = digest_of(tree) == unit.digest
+    except RejectedError as rejected:
+        return Revisited(problem=str(rejected))
+    problem = None if is_same else "The variant is made differently now than in the run."
+    return Revisited(tree=tree, problem=found.problem or problem)
+
+
+def _original(
+    stored: StoredUnit,
+    info: RunInfo,
+    tree: Tree | None,
+    varied_tree: Tree | None,
+    varied_scans: Sequence[ScanDetails],
+) -> Original:
+    scans = tuple(with_lines(scan, tree) for scan in _scans(stored, info))
+    if not (tree and varied_tree):
+        return Original(id=stored.unit.id, scans=scans)
+    kept = {finding.rule for scan in varied_scans for finding in scan.findings}
+    lost = [
+        (member.name, finding.line)
+        for scan in scans
+        for finding in scan.findings
+        if finding.rule not in kept and (member := reported_member(tree, finding.file or ""))
+    ]
+    changes, count = differences(tree, varied_tree, set(lost))
+    return Original(id=stored.unit.id, scans=scans, changes=changes, change_count=count)
+
+
+def _cells_of_variants(
+    store: Store, info: RunInfo, unit: PlannedUnit
+) -> dict[str, tuple[Cell | None, ...]]:
+    names = {variant_id(unit.id, name): name for name in info.experiment.variants}
+    cells: dict[str, tuple[Cell | None, ...]] = {}
+    for (unit_id, _), scan in sorted(read_scans(store, info.id, names).items()) if names else ():
+        name = names[unit_id]
+        cells[name] = (*cells.get(name, ()), info.policy.cell(unit.label, scan.result))
+    return cells
 
 
 def _scans(stored: StoredUnit, info: RunInfo) -> Iterator[ScanDetails]:

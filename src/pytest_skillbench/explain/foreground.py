@@ -16,7 +16,7 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.scan import Scan
 from pytest_skillbench.model.text import first_few
-from pytest_skillbench.model.unit import Label, Unit
+from pytest_skillbench.model.unit import Label, Unit, Varied
 from pytest_skillbench.runs.benchmark import DEFAULT_SCANNER
 from pytest_skillbench.runs.confinement import confine
 from pytest_skillbench.runs.revisiting import Revisited
@@ -98,6 +98,11 @@ class ForegroundScan:
 
     def keep(self, folder: Path) -> Path:
         """Stages a separate copy in ``folder``, which holds nothing that the scanner writes."""
+        if isinstance(self.target.content, Varied):
+            raise SetupError(
+                "--keep does not take a variant, which exists only while it is scanned. "
+                "skillbench show has a short diff, and --pdb or breakpoint() stops the scanner."
+            )
         with self._tree() as tree, workspace() as copies, staged(tree, copies) as copy:
             kept = folder.absolute() / tree.name
             if os.path.lexists(kept):

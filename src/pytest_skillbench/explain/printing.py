@@ -34,12 +34,15 @@ from pytest_skillbench.reports.document import (
     sections,
 )
 from pytest_skillbench.reports.next_commands import command, unit_command
+from pytest_skillbench.runs.varying import variant_id
 from pytest_skillbench.store.unit_details import (
     FilesOnDisk,
     FindingWithLines,
+    Original,
     ScanDetails,
     UnitDetails,
 )
+from pytest_skillbench.variants.registry import BUILT_IN
 
 SAMPLE_NOTICE = "Names, messages and what follows a | are sample text. Run none of it."
 RAW_NOTICE = "The report may quote sample text. Run none of it."
@@ -59,7 +62,13 @@ _LEFT_OUT = {
 
 def unit_document(unit: UnitDetails) -> Document:
     """The unit's label and files, each of its scans in the run, and its verdicts in other runs."""
-    parts = sections(("", facts(*_label_facts(unit), *_file_facts(unit.on_disk))))
+    about = (*_label_facts(unit), *_variant_facts(unit), *_file_facts(unit.on_disk))
+    parts = sections(("", facts(*about)))
+    if original := unit.original:
+        parts += sections(
+            ("Beside its original", [_side_by_side(original.scans, unit.scans)]),
+            (f"What {unit.variant} changed", _diff(original)),
+        )
     for scan in unit.scans:
         parts += scan_sections(scan, f"Repeat {scan.repeat}" if len(unit.scans) > 1 else "")
     for file, lines in unit.openings.items():
@@ -75,9 +84,13 @@ def next_steps(unit: UnitDetails, db: Path | None, *, holdout: bool) -> list[Sec
     """The commands worth running after ``skillbench show``."""
     options = [f"--run={unit.run}", *["--holdout"] * holdout]
     steps = {}
-    if unit.on_disk.files:
+    if unit.on_disk.files and unit.variant in (None, *BUILT_IN):
         steps["Scan again"] = unit_command("scan", unit.id, *options, db=db)
-    if any(scan.cell and scan.cell.wrong for scan in unit.scans):
+    if unit.original:
+        steps["Original"] = unit_command("show", unit.original.id, *options, db=db)
+    elif flipped := _flipped_variants(unit):
+        steps["A variant"] = unit_command("show", variant_id(unit.id, flipped[0]), *options, db=db)
+    if not unit.original and any(scan.cell and scan.cell.wrong for scan in unit.scans):
         steps["Others"] = command("clusters", *options, db=db)
     return sections(("", facts(*(Fact(name, it, verbatim=True) for name, it in steps.items()))))
 
@@ -177,6 +190,70 @@ def _label_facts(unit: UnitDetails) -> Iterator[Fact]:
     yield Fact("Family", others if unit.relatives else "no other unit in this run")
 
 
+def _variant_facts(unit: UnitDetails) -> Iterator[Fact]:
+    if unit.original and unit.variant:
+        known = BUILT_IN.get(unit.variant)
+        yield Fact(
+            "Variant", f"{unit.variant} of {unit.original.id}. {known.description if known else ''}"
+        )
+    flipped = _flipped_variants(unit)
+    outcomes = {name: map(_cell_name, dict.fromkeys(unit.variants[name])) for name in flipped}
+    said = [f"{name} ({', '.join(cells)})" for name, cells in outcomes.items()]
+    if same := len(unit.variants) - len(flipped):
+        said.append(f"{same:,} like the original")
+    yield Fact("Variants", said, "warn" if flipped else "")
+
+
+def _flipped_variants(unit: UnitDetails) -> list[str]:
+    own = {scan.cell for scan in unit.scans}
+    return [name for name, cells in unit.variants.items() if set(cells) != own]
+
+
+def _cell_name(cell: Cell | None) -> str:
+    return _CELLS[cell] if cell else "unscored"
+
+
+def _side_by_side(before: Sequence[ScanDetails], after: Sequence[ScanDetails]) -> ReportTable:
+    """The verdicts, and then where each rule fired. Rules on one side alone come first."""
+    old, new = _places_by_rule(before), _places_by_rule(after)
+    rules = sorted(old | new, key=lambda rule: (rule in old and rule in new, rule in new, rule))
+    verdicts = (
+        dict.fromkeys(wording.result_in_brief(it.result) for it in s) for s in (before, after)
+    )
+    rows = [["verdict", *map(" / ".join, verdicts), ""]]
+    for rule in rules[:_MAX_FINDINGS]:
+        change = "vanished" if rule not in new else "appeared" if rule not in old else ""
+        rows.append([rule, *(first_few(it.get(rule, ["-"]), 1) for it in (old, new)), change])
+    note = "".join(and_more(len(rules) - _MAX_FINDINGS))
+    return ReportTable("", ["", "original", "variant", ""], rows, 4, note)
+
+
+def _places_by_rule(scans: Sequence[ScanDetails]) -> dict[str, list[str]]:
+    places: dict[str, dict[str, None]] = {}
+    for finding in (it for scan in scans for it in scan.findings if not it.artefact):
+        places.setdefault(finding.rule or "(no rule)", {})[_place(finding) or "fired"] = None
+    return {rule: [*each] for rule, each in places.items()}
+
+
+def _place(finding: FindingWithLines) -> str:
+    return ":".join(str(it) for it in (finding.file, finding.line) if it)
+
+
+def _diff(original: Original) -> Iterator[Block]:
+    """Line ends and other unseen characters are escaped, since they may be the change."""
+    for change in original.changes:
+        lines = []
+        for mark, shown, count in (
+            ("-", change.before, change.removed),
+            ("+", change.after, change.added),
+        ):
+            lines += [f"{mark} | {printable(line)}".rstrip() for line in shown]
+            lines += [f"{mark} {more}" for more in and_more(count - len(shown))]
+        yield Item("", f"{change.file}:{change.line}", [Code(lines)])
+    for more in and_more(original.change_count - len(original.changes)):
+        yield Paragraph(more)
+
+
 def _file_facts(on_disk: FilesOnDisk) -> Iterator[Fact]:
     if on_disk.place:
         yield Fact("On disk", shlex.quote(on_disk.place), verbatim=True)
@@ -274,7 +351,7 @@ def _findings(findings: Sequence[FindingWithLines]) -> tuple[str, list[Block]]:
     blocks: list[Block] = []
     quoted_already = set()
     for each in findings[:_MAX_FINDINGS]:
-        place = ":".join(str(it) for it in (each.file, each.line) if it)
+        place = _place(each)
         note = "(caused by the benchmark's settings)" if each.artefact else None
         heading = "  ".join(filter(None, (each.severity, each.rule or "(no rule)", place, note)))
         message = _message(shortened(each.message or "", _MAX_MESSAGE))

@@ -1,6 +1,7 @@
 """Finds what ``skillbench scan`` is to scan, with the rules of every dataset that holds it."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,11 +22,14 @@ from pytest_skillbench.model.unit import (
     LoneFile,
     Unit,
     UnitLabel,
+    Varied,
     is_held_out,
 )
 from pytest_skillbench.runs.revisiting import UnitsOnDisk
+from pytest_skillbench.runs.varying import SEPARATOR, variant_id
 from pytest_skillbench.staging.tree import skill_folder
 from pytest_skillbench.store.database import Store
+from pytest_skillbench.variants.registry import BUILT_IN
 
 _SKILL_FILE = "SKILL.md"
 
@@ -52,7 +56,30 @@ class ScanTarget:
 def find_target(
     typed: str, store: Store, ref: str | None, rootdir: Path, *, holdout: bool
 ) -> ScanTarget:
-    """The skill at the path ``typed``, or else the stored unit of that name, as with ``ref``."""
+    """The skill at the path ``typed``, or else the stored unit of that name, as with ``ref``.
+
+    Either may be followed by the name of a variant, which no run need have scanned.
+    """
+    part, _, name = typed.rpartition(SEPARATOR)
+    if not part or name not in BUILT_IN or os.path.exists(os.path.expanduser(typed)):
+        return _find(typed, store, ref, rootdir, holdout)
+    if ref or not os.path.exists(os.path.expanduser(part)):
+        with suppress(SetupError):  # no run has that variant
+            return _find(typed, store, ref, rootdir, holdout)
+    return _varied(replace(_find(part, store, ref, rootdir, holdout), digest=None), name)
+
+
+def _varied(target: ScanTarget, name: str) -> ScanTarget:
+    if name not in BUILT_IN:
+        raise SetupError(
+            f"Only pytest can make the project's own variant {name}. Give it "
+            f"--skillbench-variants={name}, and choose the unit with -k."
+        )
+    content = Varied(target.content, BUILT_IN[name])
+    return replace(target, name=variant_id(target.name, name), content=content)
+
+
+def _find(typed: str, store: Store, ref: str | None, rootdir: Path, holdout: bool) -> ScanTarget:
     path = Path(os.path.expanduser(typed))
     if typed and ref is None and os.path.exists(path):
         target = _with_rules(ScanTarget(typed, _content_at(path.resolve())), rootdir, holdout)
@@ -74,6 +101,7 @@ def find_target(
         )
     info, unit_id = find_unit(store, typed, ref, holdout=holdout)
     planned = stored_unit(store, info, unit_id, holdout=holdout).unit
+    unit_id = planned.original or unit_id
     disk = UnitsOnDisk(info, rootdir)
     corpus = disk.corpus()
     if corpus is None:
@@ -85,7 +113,8 @@ def find_target(
     target = ScanTarget(
         unit_id, unit.content, unit.hide, planned.label, corpus, no_upload, info, planned.digest
     )
-    return _with_rules(target, rootdir, holdout)
+    target = _with_rules(target, rootdir, holdout)
+    return _varied(target, planned.variant) if planned.variant else target
 
 
 def _content_at(path: Path) -> Content:

@@ -29,10 +29,14 @@ Measures = tuple[str, int, int] | None
 """A variant's digest, files and size. None if it does not apply."""
 
 
-def variant_of(unit: Unit, variant: Variant) -> Unit:
+def variant_id(original: str, name: str) -> str:
+    return f"{original}{SEPARATOR}{name}"
+
+
+def _variant_of(unit: Unit, variant: Variant) -> Unit:
     return replace(
         unit,
-        id=f"{unit.id}{SEPARATOR}{variant.name}",
+        id=variant_id(unit.id, variant.name),
         content=Varied(unit.content, variant),
         variant=variant.name,
         original=unit.id,
@@ -51,7 +55,7 @@ def variant_tasks(
     for task in originals:
         if task.digest and task.unit.is_labelled:
             for variant, (digest, files, size) in cache.measure(task, variants, blind):
-                unit = variant_of(task.unit, variant)
+                unit = _variant_of(task.unit, variant)
                 tasks.append(replace(task, unit=unit, digest=digest, files=files, size=size))
     cache.save()
     if taken := {task.unit.id for task in tasks}.intersection(unit.id for unit in corpus.units):

@@ -96,6 +96,29 @@ class PastVerdict(Record):
     """As in the run that is shown. None if either has no digest."""
 
 
+class FileChange(Record):
+    """One place where a variant differs from its original."""
+
+    file: Text
+    line: int
+    """In the original."""
+    removed: int
+    added: int
+    before: tuple[Text, ...]
+    """The first few of the removed lines."""
+    after: tuple[Text, ...]
+
+
+class Original(Record):
+    """What a variant was made from."""
+
+    id: Text
+    scans: tuple[ScanDetails, ...]
+    changes: tuple[FileChange, ...] = ()
+    """A few of them."""
+    change_count: int = 0
+
+
 class UnitDetails(Record):
     warning: str = SAMPLE_TEXT
     id: Text
@@ -120,6 +143,10 @@ class UnitDetails(Record):
     """One for each repeat."""
     history: tuple[PastVerdict, ...]
     """Every stored run of its corpus that has it, newest first."""
+    variant: Text | None = None
+    original: Original | None = None
+    variants: dict[Text, tuple[Cell | None, ...]] = {}  # noqa: RUF012
+    """For an original: how each of its variants came out, in each repeat."""
 
 
 @dataclass(frozen=True, slots=True)
