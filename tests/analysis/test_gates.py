@@ -59,7 +59,7 @@ def test_gates_are_read_as_people_type_them(text, expected):
         ("recall[PI]>=0.9", "a facet and a value"),
         ("recall.low[a=b].high>=0.9", "write it like"),
         ("", "write it like"),
-        ("f1.delta>=0", "recall.delta and fpr.delta only"),
+        ("f1.delta>=0", "fpr.delta and flag_rate.delta only"),
         ("recall[vector=PI].delta>=0", "all paired units"),
         ("regressions.low<=0", "is a count"),
         ("paired<=0.5", "least share"),

@@ -111,6 +111,7 @@ def test_every_named_query_agrees_with_the_scorecard_that_was_written_then(relea
     assert holds(ask("runs")[1], {"run_id": card["run"]["id"], "planned": len(units), **rates})
     assert (unit_ids("false-negatives"), unit_ids("false-positives")) == (misses, alarms)
     assert unit_ids("disputed") == misses | alarms  # there is only one scanner
+    assert not ask("queue")  # every unit has a label
 
     by_vector = {name: part["confusion"] for name, part in card["facets"]["vector"].items()}
     assert {

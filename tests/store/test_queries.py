@@ -74,7 +74,7 @@ def picked(rows, *names):
 def test_each_file_runs_unchanged_in_plain_duckdb_on_any_run(db):
     with duckdb.connect(db, read_only=True) as shell:
         for name, sql in named_queries().items():
-            assert shell.execute(sql).fetchall(), name
+            assert bool(shell.execute(sql).fetchall()) is (name != "queue"), name  # all have labels
         shell.execute("SET VARIABLE run = 'all-failed'")
         empty = {name for name, sql in named_queries().items() if not shell.execute(sql).fetchall()}
     assert {"false-negatives", "rules", "scores", "verdicts"} <= empty
