@@ -1,4 +1,5 @@
 import re
+import sys
 from dataclasses import replace
 
 import pytest
@@ -72,6 +73,21 @@ def test_rivals_are_named():
     assert found["Caught by"] == "both 0, only fake 3, only other 1, neither 0"
     assert found["If either flags"] == "recall 1.000 (0.510 to 1.000), FPR 0.000 (0.000 to 0.490)"
     assert facts_of(blocks, "Set-up (1)") == {"scanner": "fake -> other"}
+
+
+def test_the_rates_of_rivals_together_allow_for_families():
+    base, head = runs_of(sides(30, "R>W", family="f"))
+    found = facts_of(in_full(base, with_scanner(head, name="other")))
+    assert found["If either flags"] == "recall 1.000 (0.207 to 1.000)"  # Wilson on one of one
+
+
+def test_rivals_get_short_lists_unless_all_is_asked_for():
+    base, head = runs_of(sides(30, "R>W"))
+    head = with_scanner(head, name="other", version="2")
+    short, whole = (as_text(in_full(base, head, shown)) for shown in (15, sys.maxsize))
+    assert "Right only in fake (5 of 30)" in short
+    assert "Right only in fake (30)" in whole
+    assert ("scanner version" in short, "scanner version" in whole) == (False, True)
 
 
 def test_rivals_neither_fix_nor_regress():

@@ -126,7 +126,7 @@ def _assess_again(judge: Judge, run: Run, given: Criteria, *, holdout: bool) -> 
 @click.argument("base_ref", metavar="BASE")
 @click.argument("head_ref", metavar="HEAD")
 @assessment_options()
-@click.option("--all", "in_full", is_flag=True, help=f"Do not cut the lists at {SHOWN} entries.")
+@click.option("--all", "in_full", is_flag=True, help="Show every list, and all its entries.")
 @db_option
 def compare_command(
     base_ref: str,

@@ -24,6 +24,7 @@ from pytest_skillbench.reports.document import (
 from pytest_skillbench.reports.wording import capital, duration, figure, p_value, with_interval
 
 _UNITS_IN_BRIEF = 3
+_UNITS_OF_RIVALS = 5
 _RULES_SHOWN = 10
 _TONES: dict[Conclusion, Tone] = {
     Conclusion.BETTER: "good",
@@ -83,22 +84,25 @@ def comparison_in_full(assessment: Assessment, shown: int = sys.maxsize) -> Iter
     yield from _conclusion(comparison)
     yield from facts(*_effort(assessment), *qualifiers(comparison), *_rivalry(comparison))
     words = _words(comparison)
+    # Rivals differ on many units and in every setting, and none of that is news.
+    is_short = bool(comparison.rivals) and shown != sys.maxsize
+    shown = min(shown, _UNITS_OF_RIVALS) if is_short else shown
     yield from _units(comparison, words.lost, comparison.regressed, shown)
     yield from _units(comparison, words.gained, comparison.fixed, shown)
     if variants := comparison.variants:
         yield from _units(comparison, "variants regressed", variants.regressed, shown)
         yield from _units(comparison, "variants fixed", variants.fixed, shown)
-    if comparison.rivals:
-        yield from _units(
-            comparison, "judged differently, but on the same side", comparison.drifted, shown
-        )
-    else:
+    if not comparison.rivals:
         yield from _listed("rules on those units", [*map(_rule, comparison.rules)], shown)
         yield from _units(comparison, "drifted", comparison.drifted, shown)
+    elif not is_short:
+        title = "judged differently, but on the same side"
+        yield from _units(comparison, title, comparison.drifted, shown)
     yield from _listed("by facet, most units first", _moved_facets(comparison), shown)
     set_up = [
         Fact(each.what, f"{each.base or 'none'} -> {each.head or 'none'}")
         for each in comparison.differences
+        if not (is_short and each.what.startswith("scanner "))
     ]
     yield from _listed("set-up", set_up, len(set_up))
     unpaired = [

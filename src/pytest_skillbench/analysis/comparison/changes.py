@@ -1,10 +1,10 @@
 """Describes a comparison: the units that changed, their rules, and what two rivals do together."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from pytest_skillbench.analysis.comparison.significance import Move
-from pytest_skillbench.analysis.metrics import RateEstimate, proportion
+from pytest_skillbench.analysis.metrics import RateEstimate, share
 from pytest_skillbench.model.base import Record
 from pytest_skillbench.model.run import Row
 from pytest_skillbench.model.scan import Scored
@@ -132,26 +132,26 @@ def rule_changes(fixed: Sequence[Change], regressed: Sequence[Change]) -> tuple[
 
 def rivals_of(moves: Sequence[Move]) -> Rivals:
     caught = Counter((move.was_right, move.is_right) for move in moves if move.pair.positive)
-    cleared = Counter((move.was_right, move.is_right) for move in moves if not move.pair.positive)
-    positives, negatives = caught.total(), cleared.total()
+
+    def together(flags: Callable[[Iterable[bool]], bool]) -> Together:
+        recall, fpr = (
+            share(
+                (move.pair.family, flags((move.was_right is side, move.is_right is side)))
+                for move in moves
+                if move.pair.positive is side
+            )
+            for side in (True, False)
+        )
+        return Together(recall=recall, fpr=fpr)
+
     return Rivals(
         both=caught[True, True],
         only_base=caught[True, False],
         only_head=caught[False, True],
         neither=caught[False, False],
-        either_flags=Together(
-            recall=_share(positives - caught[False, False], positives),
-            fpr=_share(negatives - cleared[True, True], negatives),
-        ),
-        both_flag=Together(
-            recall=_share(caught[True, True], positives),
-            fpr=_share(cleared[False, False], negatives),
-        ),
+        either_flags=together(any),
+        both_flag=together(all),
     )
-
-
-def _share(hits: int, total: int) -> RateEstimate | None:
-    return proportion(hits, total) if total else None
 
 
 def _rules(rows: Iterable[Row]) -> set[str] | None:
