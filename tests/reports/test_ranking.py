@@ -19,7 +19,7 @@ from pytest_skillbench.reports.saving import save
 from pytest_skillbench.runs.record import configuration
 from pytest_skillbench.store.scorecard_reader import read_scorecard
 from support.assessments import corpus_info
-from support.runs import make_info, make_row, make_run
+from support.runs import make_info, make_row, make_run, make_variant
 
 
 @pytest.fixture(autouse=True)
@@ -65,6 +65,23 @@ def test_the_table_fits_a_terminal_and_says_which_gaps_are_real():
     assert "1 gap is significant, allowing for 2 comparisons. The others may be luck." in lines
     assert "- skillspector on ours has higher recall than baseline." in lines
     assert "theirs has an exact copy of 4 of the 40 units of ours" in text
+
+
+def test_robust_recall_stands_beside_recall_and_still_fits(tmp_path):
+    run = run_of("skillspector", model="m", effort=Effort(seconds=0.41, cost=0.035))
+    forms = [make_variant(row, "crlf", "benign") for row in run.rows[-5:]]
+    varied = run.with_rows([*run.rows, *forms]).with_info(variants=("crlf",))
+    lines = [" ".join(it.split()) for it in printed(varied, run_of("b", caught=5)).splitlines()]
+    at = lines.index("units recall robust FPR F1 coverage time")
+    assert lines[at + 1 : at + 5] == [
+        "cost",
+        "1. skillspector 40 1.000 0.750 0.000 1.000 1.000 0.41 s",
+        ".84-1.00 .53-.89 .00-.16 .91-1.00 $35.00",
+        "2. b 40 0.250 n/a 0.000 0.400 1.000 0.10 s",
+    ]
+    (row,) = csv.DictReader(written(tmp_path / "t.csv", varied).splitlines())
+    assert row["robust_recall"] == "0.75"
+    assert "differ in their variants" in printed(varied, varied.with_info(variants=("bom",)))
 
 
 def test_a_notice_says_when_the_runs_of_a_corpus_differ_in_units():
@@ -134,5 +151,5 @@ def test_the_command_in_a_report_names_the_configuration_that_it_needs(tmp_path)
     (tmp_path / "pytest.ini").write_text("[pytest]\nskillbench_scanner = mine\n")
     (tmp_path / "scanners.toml").touch()
     run = run_of("a").with_info(command="pytest", configuration=tuple(configuration(tmp_path)))
-    needs = "# Needs the project's scanners.toml, pytest.ini\n$ pytest\n"
+    needs = "# In a folder with the project's scanners.toml, pytest.ini\n$ pytest\n"
     assert needs in written(tmp_path / "report.md", run)

@@ -41,7 +41,8 @@ def areas(run: Run, draws: int = _DRAWS) -> tuple[RateEstimate, RateEstimate] | 
     # For each class, the size of the average scan's family.
     copies = [np.bincount(it)[it].mean() for it in (family[positive == n] for n in (0, 1))]
     random = np.random.default_rng(_SEED)
-    lows, highs = [], []
+    lows: list[tuple[float, float]] = []
+    highs: list[tuple[float, float]] = []
     for _ in range(draws):
         weights = random.exponential(size=len(families))[family]
         drawn = np.bincount(cell, weights, 2 * size).astype(np.float64).reshape(2, size)

@@ -36,8 +36,9 @@ from pytest_skillbench.reports.run_report import date, footer, method
 from pytest_skillbench.reports.tables import as_csv, as_latex
 from pytest_skillbench.reports.wording import SHORT_NAMES, capital, figure, interval
 
-_RATES = {**SHORT_NAMES, "f1": "F1"}
-"""The columns that have an interval, in every format. One that no run can measure is left out."""
+_ROBUST = "robust_recall"
+_RATES = {"recall": "recall", _ROBUST: "robust", "fpr": "FPR", "f1": "F1"}
+"""The columns that have an interval, in every format. Only CSV keeps one that no run has."""
 _MORE_RATES = {"precision": "precision", "mcc": "MCC"}
 _BETTER = {"recall": "higher recall", "fpr": "lower FPR"}
 _EFFORT = "Time is the median of a fresh scan, and cost is for 1,000 of them."
@@ -187,18 +188,26 @@ def _cautions(board: Leaderboard) -> Iterator[str]:
                 f"The runs on {ranking.corpus} differ in their units, labels or contents. Each "
                 "row and rank is over the run's own units, and each gap over those that two share."
             )
+        varied = {frozenset(it.assessment.run.info.experiment.variants) for it in ranking.entrants}
+        if len(varied - {frozenset()}) > 1:
+            yield f"The runs on {ranking.corpus} differ in their variants, and so in robust recall."
 
 
 def _rate(assessment: Assessment, metric: str) -> Rate:
-    return assessment.rates[metric]
+    rates = assessment.rates | (assessment.robustness.rates if assessment.robustness else {})
+    return rates.get(metric, Rate(None, None, None, None, None))
+
+
+def _has(assessment: Assessment, metric: str) -> bool:
+    if metric == _ROBUST:
+        return bool(assessment.robustness) and assessment.whole.in_scope("recall")
+    return assessment.whole.in_scope(metric)
 
 
 def _measured(board: Leaderboard, names: dict[str, str]) -> dict[str, str]:
     runs = [entrant.assessment for entrant in board.entrants]
     return {
-        metric: name
-        for metric, name in names.items()
-        if any(each.whole.in_scope(metric) for each in runs)
+        metric: name for metric, name in names.items() if any(_has(each, metric) for each in runs)
     }
 
 
@@ -214,7 +223,16 @@ def _effort(assessment: Assessment) -> tuple[str, str, str]:
 
 
 def _span(rate: Rate) -> str:
-    return "" if rate.low is None else f"{figure(rate.low, 2)}-{figure(rate.high, 2)}"
+    """The interval in few characters. It may be rounded out to 0 or 1, but never in."""
+    if rate.low is None or rate.high is None:
+        return ""
+    low = "0.00" if rate.low < 0.005 else figure(rate.low, 2)
+    return f"{low}-{'1.00' if rate.high > 0.995 else figure(rate.high, 2)}"
+
+
+def _legend(metrics: dict[str, str]) -> str:
+    robust = "Robust is the recall of skills that are caught in every variant. "
+    return robust * (_ROBUST in metrics) + _EFFORT
 
 
 def _table(board: Leaderboard) -> ReportTable:
@@ -229,25 +247,28 @@ def _table(board: Leaderboard) -> ReportTable:
             name, units = f"{entrant.rank}. {entrant.name}", f"{each.units:,}{whole}"
             rows.append((ranking.corpus, name, units, *cells, *_effort(each)))
     header = ("corpus", "scanner", "units", *metrics.values(), COVERAGE, "time", "cost")
-    note = f"Rates are over scored units, with 95% intervals in brackets. {_EFFORT}"
+    note = f"Rates are over scored units, with 95% intervals in brackets. {_legend(metrics)}"
     return ReportTable("", [*map(capital, header)], rows, text_columns=2, note=note)
 
 
 def _narrow_table(board: Leaderboard) -> ReportTable:
     """The table for a terminal: a corpus is a heading, and an interval stands below its rate."""
     metrics = _measured(board, _RATES)
-    header = ("", "units", *metrics.values(), COVERAGE, "time", "cost")
-    rows: list[list[str]] = []
+    header = ["", "units", *metrics.values(), COVERAGE, "time", "cost"]
+    stacked = _ROBUST in metrics  # cost then goes below time, to stay within 80 columns
+    blank = [""] * (len(header) - 1)
+    rows = [[*blank[1:], header.pop()]] if stacked else []
     for ranking in board.rankings:
-        rows += [[ranking.corpus]] if len(board.rankings) > 1 else []
+        rows += [[ranking.corpus, *blank]] if len(board.rankings) > 1 else []
         for entrant in ranking.entrants:
             each = entrant.assessment
-            rates = [_rate(each, metric) for metric in metrics]
+            rates, (coverage, time, cost) = [_rate(each, it) for it in metrics], _effort(each)
             name, values = f"{entrant.rank}. {entrant.name}", (figure(it.value) for it in rates)
-            rows.append([name, f"{each.units:,}", *values, *_effort(each)])
-            rows.append(["", "", *(_span(rate).replace("0.", ".") for rate in rates)])
-    rows = [row + [""] * (len(header) - len(row)) for row in rows]
-    return ReportTable("", header, rows, note=f"Below each rate is its 95% interval. {_EFFORT}")
+            spans = (_span(rate).replace("0.", ".") for rate in rates)
+            rows.append([name, f"{each.units:,}", *values, coverage, time, cost])
+            rows.append(["", "", *spans, "", cost if stacked else "", ""])
+    note = f"Below each rate is its 95% interval. {_legend(metrics)}"
+    return ReportTable("", header, [row[: len(header)] for row in rows], note=note)
 
 
 def _more_figures(board: Leaderboard) -> ReportTable:
@@ -349,7 +370,7 @@ def _facets(named: Sequence[tuple[str, Assessment]]) -> Iterator[Block]:
             if part.positives
         ]
         header = (facet, *(name for name, _ in named))
-        yield ReportTable(f"Recall by {facet}", header, rows, wide=True)
+        yield ReportTable(f"Recall by {facet}", header, rows, folded=True)
 
 
 def _spending(named: Sequence[tuple[str, Assessment]]) -> ReportTable:

@@ -132,7 +132,7 @@ def method(assessment: Assessment, title: str = "") -> Iterator[Block]:
     yield from facts(*every, title=title, folded=bool(title))
     if info.provenance.command:
         files = ", ".join(info.provenance.configuration)
-        needs = [f"# Needs the project's {files}"] if files else []
+        needs = [f"# In a folder with the project's {files}"] if files else []
         yield Code([*needs, *(f"$ {line}" for line in info.provenance.command.split("\n"))])
 
 
