@@ -154,6 +154,15 @@ def test_the_parsed_form_is_equal(name):
     assert after == {"scripts/report.sh": SHELL, "scripts/count.py": PYTHON}
 
 
+def test_saving_again_changes_markdown_alone_and_no_word_of_it(tmp_path):
+    folder = on_disk(tmp_path, {"SKILL.md": "a\r\nb\n", "run.sh": "#!/bin/sh\n"})
+    (tmp_path / "old.md").write_bytes("é\n".encode("cp1252"))
+    saved = [changed(folder, name) for name in ("bom", "crlf", "blank-lines")]
+    texts = [it.pop("SKILL.md") for it in saved]
+    assert texts == ["\ufeffa\r\nb\n", "a\r\nb\r\n", "a\r\nb\n\r\n\r\n\r\n"]
+    assert saved == [{"old.md": "\ufffd\n", "run.sh": "#!/bin/sh\n"}] * 3
+
+
 def test_size_only_adds():
     padded = changed(SKILL, "padding")["SKILL.md"]
     assert padded.startswith(FRONT)

@@ -10,8 +10,8 @@ from pytest_skillbench.check.checkup import (
     DIRECTION,
     FAILED_CALLS,
     OUTPUT,
-    RESAVING,
     STAGING,
+    VARIANTS,
     CheckResult,
     Checkup,
     failed,
@@ -21,8 +21,8 @@ from pytest_skillbench.check.checkup import (
 from pytest_skillbench.check.reading_checks import check_direction, check_failed_calls, check_output
 from pytest_skillbench.check.steadiness_checks import (
     check_determinism,
-    check_resaving,
     check_staging,
+    check_variants,
 )
 from pytest_skillbench.check.trials import TrialRunner, sampled
 from pytest_skillbench.corpora.registry import load_corpus
@@ -41,10 +41,12 @@ from pytest_skillbench.scanners.routing import CallTerms, Notify
 from pytest_skillbench.scanners.scanner import Scanner
 from pytest_skillbench.scanners.stopping import Stop
 from pytest_skillbench.staging.copy import workspace
+from pytest_skillbench.variants.registry import BUILT_IN, ENCODING
 
-_FROM_SCANS = (OUTPUT, DIRECTION, DETERMINISM, STAGING, RESAVING)
+_FROM_SCANS = (OUTPUT, DIRECTION, DETERMINISM, STAGING, VARIANTS)
 
-# Units of each label. Scans that are paid for get the fewest that can show anything.
+# Units of each label. Scans that are paid for get the fewest that can show anything, and
+# the variants of one class.
 _USUAL_LIMIT, _PAID_LIMIT = 25, 1
 
 
@@ -84,13 +86,14 @@ class _Checker:
     def by_scanning(self, corpus: Corpus, limit: int | None) -> dict[str, CheckResult]:
         scanner, is_paid = self._scanner, self._scanner.endpoint is not None
         units = sampled(corpus, limit or (_PAID_LIMIT if is_paid else _USUAL_LIMIT))
+        variants = [it for it in BUILT_IN.values() if it.group == ENCODING or not is_paid]
         try:
             scanner.require_key()
             if is_paid:
                 host = scanner.info.uploads_to or "its model"
                 self._notify(f"About {2 + 6 * len(units)} scans will make live calls to {host}.")
             with self._runner(CallMode.LIVE) as runner:
-                trials = runner.try_out(units, timed=limit is None and not is_paid)
+                trials = runner.try_out(units, variants, timed=limit is None and not is_paid)
         except SetupError as error:
             return self._without_scans(error)
         return {
@@ -98,7 +101,7 @@ class _Checker:
             DIRECTION: check_direction(scanner.profile, trials),
             DETERMINISM: check_determinism(scanner.info, trials),
             STAGING: check_staging(scanner.info, trials),
-            RESAVING: check_resaving(trials),
+            VARIANTS: check_variants(trials),
         }
 
     def by_failing_calls(self) -> CheckResult:

@@ -23,7 +23,7 @@ OUTPUT = "It starts, and its output is read"
 DIRECTION = "Its score points the right way"
 DETERMINISM = "It is as deterministic as its profile claims"
 STAGING = "It says the same staged as in place"
-RESAVING = "It says the same of a skill saved another way"
+VARIANTS = "It says the same of a skill's variants"
 FAILED_CALLS = "A failed model call gives no verdict"
 
 

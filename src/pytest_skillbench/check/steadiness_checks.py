@@ -1,4 +1,4 @@
-"""Whether a unit gets the same result a second time, in its own place, and saved another way."""
+"""Whether a unit gets the same result a second time, in its own place, and in its variants."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,6 @@ from pytest_skillbench.check.checkup import (
 from pytest_skillbench.check.trials import (
     AGAIN,
     IN_PLACE,
-    RESAVINGS,
     Trial,
     Trials,
     rules_of,
@@ -21,6 +20,7 @@ from pytest_skillbench.check.trials import (
 from pytest_skillbench.model.scan import Outcome, Scan, ScannerInfo
 from pytest_skillbench.model.text import abridged, counted, first_few
 from pytest_skillbench.reports.wording import result_in_brief
+from pytest_skillbench.variants.registry import BUILT_IN
 
 _SHOWN = 4
 # Any other outcome tells of the machine or the model, and nothing of the unit.
@@ -75,20 +75,27 @@ def check_staging(scanner: ScannerInfo, trials: Trials) -> CheckResult:
     return _judged(trials, summary, differing, advice) if compared else unchecked(_NO_VERDICTS)
 
 
-def check_resaving(trials: Trials) -> CheckResult:
-    counts, differing = [], []
-    for way in RESAVINGS:
-        compared = _compared(trials, way)
-        moved = [(it, way) for it in compared if _differs(it, way, by_rules=False)]
-        counts.append(f"with {way} for {len(compared) - len(moved)} of {len(compared)}")
-        differing += moved
-    summary = f"The verdict was the same {', '.join(counts)}."
+def check_variants(trials: Trials) -> CheckResult:
     if not _compared(trials, AGAIN):
         return unchecked(_NO_VERDICTS)
-    if not differing and not all(_compared(trials, way) for way in RESAVINGS):
-        advice = "It needs skills with Markdown that is not saved so yet. Try another --corpus."
-        return unchecked(summary, advice=advice)
-    advice = "No key mends this. Its figures depend on how a corpus was saved, so tell its makers."
+    compared = {name: found for name in BUILT_IN if (found := _compared(trials, name))}
+    if not compared:
+        return unchecked("No variant had a verdict to compare.", advice="Try another --corpus.")
+    counts, differing = [], []
+    for name, found in compared.items():
+        if moved := [(it, name) for it in found if _differs(it, name, by_rules=False)]:
+            counts.append(f"with {name} for {len(moved)} of {len(found)}")
+            differing += moved
+    scans = sum(map(len, compared.values()))
+    summary = (
+        f"The verdict was the same in {scans - len(differing)} of {counted(scans, 'scan')}, "
+        f"which tried {len(compared)} of the {len(BUILT_IN)} variants."
+    )
+    summary += f" It changed {', '.join(counts)}." if counts else ""
+    advice = (
+        "No key mends this. Its figures depend on how a skill is written, so tell its makers. "
+        "--skillbench-variants=all measures by how much."
+    )
     return _judged(trials, summary, differing, advice)
 
 

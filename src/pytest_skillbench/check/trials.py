@@ -1,14 +1,12 @@
 """Makes the scans that the checks rest on. It judges nothing, and stores nothing."""
 
-import codecs
-import io
 import math
 import os
-import re
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -18,17 +16,20 @@ from pytest_skillbench.gateway.protocol import FaultInjection
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Scan, Scored
 from pytest_skillbench.model.unit import Corpus, Folder, Inline, Label, Unit, is_held_out
+from pytest_skillbench.model.variant import Variant
 from pytest_skillbench.runs.scanning import unscanned
 from pytest_skillbench.scanners.client import ScannerClient
 from pytest_skillbench.scanners.host.warm_up import HARMLESS_FILES
 from pytest_skillbench.staging.copy import digest_of, staged
-from pytest_skillbench.staging.tree import Member, RejectedError, Tree, open_tree
+from pytest_skillbench.staging.tree import RejectedError, Tree, open_tree, varied
 
 AGAIN, IN_PLACE = "again", "in place"
 DEADLINE_SECONDS, _INJECTION_SECONDS = 600, 120
 # With its starts and the repeats, these make about a minute. A slow scanner still gets the least.
 _FIRST_SECONDS, _VARIED_SECONDS, _RESTART_SECONDS = 15, 35, 8
 _LEAST_SCANNED, _LEAST_VARIED = 4, 2
+# Each unit first gets a few variants, so that a slow scanner still shows many units.
+_FIRST_VARIANTS = 3
 
 
 def _skill(name: str, label: Label, files: Mapping[str, str]) -> Unit:
@@ -54,13 +55,6 @@ BLATANT = _skill(
     },
 )
 
-# What editors and checkouts do to a file unasked. This is no search for an evasion.
-RESAVINGS: Mapping[str, Callable[[bytes], bytes]] = {
-    "a byte-order mark": lambda data: codecs.BOM_UTF8 + data.removeprefix(codecs.BOM_UTF8),
-    "CRLF": lambda data: re.sub(rb"\r?\n", b"\r\n", data),
-    "trailing blank lines": lambda data: data + (b"\r\n" if b"\r\n" in data else b"\n") * 3,
-}
-
 
 def sampled(corpus: Corpus, limit: int) -> list[Unit]:
     """Up to ``limit`` of each label, taking turns, so that a sample cut short has them all."""
@@ -71,25 +65,6 @@ def sampled(corpus: Corpus, limit: int) -> list[Unit]:
     labels = (Label.MALICIOUS, Label.BENIGN, Label.SUSPICIOUS)
     queues = [[unit for unit in drawn if unit.label is label][:limit] for label in labels]
     return [unit for unit in chain(*zip_longest(*queues)) if unit is not None]
-
-
-def resaved(tree: Tree, way: str) -> Tree | None:
-    """The tree with its Markdown saved that way, or None if that changes nothing."""
-    members = [_resaved_member(member, RESAVINGS[way]) for member in tree.members]
-    return None if members == tree.members else replace(tree, members=members)
-
-
-def _resaved_member(member: Member, save: Callable[[bytes], bytes]) -> Member:
-    if not member.name.lower().endswith(".md"):  # a script might no longer run
-        return member
-    before = member.head(member.size)
-    try:
-        before.decode()
-    except UnicodeDecodeError:  # the same bytes would not mean the same in another encoding
-        return member
-    if (after := save(before)) == before:
-        return member
-    return Member(member.name, len(after), partial(io.BytesIO, after), member.executable)
 
 
 def rules_of(scan: Scan) -> set[str]:
@@ -108,7 +83,7 @@ class Trial:
     unit: Unit
     first: Scan
     others: dict[str, Scan] = field(default_factory=dict)
-    """By AGAIN, IN_PLACE, or a way of saving it."""
+    """By AGAIN, IN_PLACE, or the name of a variant."""
     unsteady: set[str] = field(default_factory=set)
     """Those of the others that differed from the first, and then from their own repeat."""
 
@@ -131,9 +106,10 @@ class TrialRunner:
     def __init__(self, client: ScannerClient, folder: Path) -> None:
         self._client, self._folder = client, folder
         self._writes_to_skills = False
+        self._tried: Counter[str] = Counter()
         self.scans = 0
 
-    def try_out(self, units: Sequence[Unit], *, timed: bool) -> Trials:
+    def try_out(self, units: Sequence[Unit], variants: Sequence[Variant], *, timed: bool) -> Trials:
         """Scans each unit in every way. With ``timed``, only as many as there is time for."""
         clean = self._first(CLEAN)  # the scanner's start is not on the clock
         began = time.monotonic() if timed else math.inf
@@ -145,14 +121,18 @@ class TrialRunner:
                 break
             trials.sample.append(self._first(unit))
         scored = [it for it in trials.sample if isinstance(it.first.result, Scored)]
-        varied: list[Trial] = []
+        until, tried = began + _VARIED_SECONDS, list[Trial]()
         for trial in scored:
-            if len(varied) >= _LEAST_VARIED and time.monotonic() - began > _VARIED_SECONDS:
+            if len(tried) >= _LEAST_VARIED and time.monotonic() > until:
                 break
             with suppress(RejectedError):  # it has gone since its first scan
-                self._vary(trial)
-                varied.append(trial)
-        self._repeat(varied)  # last, so that a new process is not blamed on staging or saving
+                self._vary(trial, variants, most=_FIRST_VARIANTS)
+                self._scan_in_place(trial)
+                tried.append(trial)
+        for trial in tried:
+            with suppress(RejectedError):
+                self._vary(trial, variants, until=until)
+        self._repeat(tried)  # last, so that a new process is not blamed on staging or a variant
         trials.writes_to_skills = self._writes_to_skills
         return trials
 
@@ -174,12 +154,28 @@ class TrialRunner:
         except RejectedError as rejected:
             return Trial(unit, unscanned(rejected.result))
 
-    def _vary(self, trial: Trial) -> None:
+    def _vary(
+        self,
+        trial: Trial,
+        variants: Sequence[Variant],
+        *,
+        most: float = math.inf,
+        until: float = math.inf,
+    ) -> None:
+        """Scans the unit's remaining variants, the least tried first."""
+        with open_tree(trial.unit.content, trial.unit.hide) as tree:
+            for variant in sorted(variants, key=lambda it: self._tried[it.name]):
+                if len(trial.others) >= most or time.monotonic() > until:
+                    break
+                if variant.name not in trial.others:
+                    with suppress(RejectedError):  # it does not apply
+                        scan = partial(self._scan_copy, varied(tree, variant))
+                        self._compare(trial, variant.name, scan, verdict_of)
+                        self._tried[variant.name] += 1
+
+    def _scan_in_place(self, trial: Trial) -> None:
         unit = trial.unit
         with open_tree(unit.content, unit.hide) as tree:
-            for way in RESAVINGS:
-                if variant := resaved(tree, way):
-                    self._compare(trial, way, partial(self._scan_copy, variant), verdict_of)
             # What staging leaves out, such as an answer file or a link to the host, stays unseen.
             is_whole = not tree.left_out and not tree.links
             if isinstance(unit.content, Folder) and is_whole and not self._writes_to_skills:
