@@ -73,8 +73,9 @@ def test_robust_recall_stands_beside_recall_and_still_fits(tmp_path):
     varied = run.with_rows([*run.rows, *forms]).with_info(variants=("crlf",))
     lines = [" ".join(it.split()) for it in printed(varied, run_of("b", caught=5)).splitlines()]
     at = lines.index("units recall robust FPR F1 coverage time")
-    assert lines[at + 1 : at + 5] == [
+    assert lines[at + 1 : at + 6] == [
         "cost",
+        "ours",
         "1. skillspector 40 1.000 0.750 0.000 1.000 1.000 0.41 s",
         ".84-1.00 .53-.89 .00-.16 .91-1.00 $35.00",
         "2. b 40 0.250 n/a 0.000 0.400 1.000 0.10 s",
@@ -82,6 +83,23 @@ def test_robust_recall_stands_beside_recall_and_still_fits(tmp_path):
     (row,) = csv.DictReader(written(tmp_path / "t.csv", varied).splitlines())
     assert row["robust_recall"] == "0.75"
     assert "differ in their variants" in printed(varied, varied.with_info(variants=("bom",)))
+
+
+def test_unlabelled_skills_have_a_flag_rate_and_no_rank(tmp_path):
+    def field(scanner, flagged):
+        words = ["malicious"] * flagged + ["benign"] * (10 - flagged)
+        rows = [make_row(f"u{n}", "unlabelled", word) for n, word in enumerate(words)]
+        return run_of(scanner, "field").with_rows(rows)
+
+    runs = field("a", 1), field("b", 5)
+    alone, beside = printed(*runs), printed(*runs, run_of("a"))
+    assert re.search(r"\nb +10 +0.500 \(0.24-0.76\) +1.000 +0.10 s +none\n", alone)
+    assert not re.search("n/a|1\\. |gap", alone)
+    assert re.search(r"(?s)\nours\n1\. a .*\nb on field +10 +0.500", beside)
+    _, row = csv.DictReader(written(tmp_path / "t.csv", *runs).splitlines())
+    assert (row["rank"], row["unlabelled_units"], row["flag_rate"]) == ("", "10", "0.5")
+    for name in ("t.tex", "t.html"):
+        assert "0.500 (0.24-0.76)" in written(tmp_path / name, *runs)
 
 
 def test_a_notice_says_when_the_runs_of_a_corpus_differ_in_units():

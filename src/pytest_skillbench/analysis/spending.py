@@ -95,7 +95,7 @@ def spending(run: Run) -> Spending:
         cost=_total(each.cost for each in efforts),
         mean_tokens=sum(tokens) / len(tokens) if tokens else None,
         cached_token_rate=cached / cacheable if cacheable else None,
-        per_scan=run.stated_per_scan or per_scan(run.rows),
+        per_scan=run.stated_per_scan or per_scan([*run.rows, *run.unlabelled_rows]),
         calls=_call_counts([each for each in efforts if each.live_calls is not None]),
     )
 

@@ -13,7 +13,7 @@ from pytest_skillbench.analysis.leaderboard import (
     is_testable,
     ranking_margin,
 )
-from pytest_skillbench.analysis.metrics import COVERAGE, Rate, Tally
+from pytest_skillbench.analysis.metrics import COVERAGE, FLAG_RATE, Rate, Tally
 from pytest_skillbench.model.run import opaque_id
 from pytest_skillbench.model.text import counted, dollars
 from pytest_skillbench.reports import breakdown, charts, results, wording
@@ -34,6 +34,7 @@ from pytest_skillbench.reports.next_commands import compare_in_full
 from pytest_skillbench.reports.notices import notices
 from pytest_skillbench.reports.run_report import date, footer, method
 from pytest_skillbench.reports.tables import as_csv, as_latex
+from pytest_skillbench.reports.unlabelled import flag_rate_change
 from pytest_skillbench.reports.wording import SHORT_NAMES, capital, figure, interval
 
 _ROBUST = "robust_recall"
@@ -48,6 +49,7 @@ def leaderboard_summary(
     board: Leaderboard, *, db: Path | None = None, verbose: bool = False
 ) -> Document:
     """The table and its gaps, and below them whatever qualifies or fails each run."""
+    ranked = _with_labels(board)
     remarks = (
         (
             name,
@@ -55,6 +57,7 @@ def leaderboard_summary(
                 *map(Notice, notices(each)),
                 *facts(*results.troubles(each)),
                 *comparison_in_brief(each),
+                *flag_rate_change(each),
                 *results.gates(each),
                 *facts(*compare_in_full(each, db)),
             ],
@@ -65,19 +68,23 @@ def leaderboard_summary(
         title=_title(board),
         notices=list(_cautions(board)),
         sections=sections(
-            ("", [_narrow_table(board)]),
-            ("", [_more_figures(board)] if verbose else []),
-            ("", _significant_gaps(board)),
+            ("", [_narrow_table(ranked)] if ranked.rankings else []),
+            ("", [_more_figures(ranked)] if ranked.rankings and verbose else []),
+            ("", _flag_rates(board)),
+            ("", _significant_gaps(ranked)),
             *remarks,
         ),
     )
 
 
 def leaderboard_report(board: Leaderboard) -> Document:
-    named = _named(board)
+    named, ranked = _named(board), _with_labels(board)
     dates = sorted({date(each.run.info).split()[0] for _, each in named})
     span = " to ".join(dict.fromkeys((dates[0], dates[-1])))
     troubles = (facts(*results.troubles(each), title=name) for name, each in named)
+    changes = (
+        block for _, each in named for block in (*comparison_in_full(each), *flag_rate_change(each))
+    )
     gates = (
         replace(gate, text=f"{name}: {gate.text}")
         for name, each in named
@@ -89,11 +96,12 @@ def leaderboard_report(board: Leaderboard) -> Document:
         f"Positive means {wording.positives_name(named[0][1].run.info)}.",
         notices=_every_notice(board),
         sections=sections(
-            ("Against the baseline", (b for _, each in named for b in comparison_in_full(each))),
-            ("Ranking", [_table(board), _more_figures(board)]),
-            ("Gaps", [*_significant_gaps(board), *_every_gap(board)]),
+            ("Against the baseline", changes),
+            ("Ranking", [_table(ranked), _more_figures(ranked)] if ranked.rankings else []),
+            ("Gaps", [*_significant_gaps(ranked), *_every_gap(ranked)]),
+            ("Unlabelled skills", _flag_rates(board)),
             ("Gates", gates),
-            *((f"On {ranking.corpus}", _charts(ranking)) for ranking in board.rankings),
+            *((f"On {ranking.corpus}", _charts(ranking)) for ranking in ranked.rankings),
             ("Outcomes", (block for blocks in troubles for block in blocks)),
             ("Time and cost", [_spending(named)]),
             ("Method", (block for name, each in named for block in method(each, name))),
@@ -106,7 +114,9 @@ def leaderboard_report(board: Leaderboard) -> Document:
 def leaderboard_latex(board: Leaderboard) -> str:
     gaps = [*_gap_sentences(board)]
     remarks = [*_every_notice(board), *([_verdict_on_gaps(board), *gaps] if board.leads else [])]
-    return as_latex(_table(board), remarks, footer(board.entrants[0].assessment.run.info))
+    ranked = _with_labels(board)
+    tables = [*([_table(ranked)] if ranked.rankings else []), *_flag_rates(board)]
+    return as_latex(tables, remarks, footer(board.entrants[0].assessment.run.info))
 
 
 def leaderboard_csv(board: Leaderboard) -> str:
@@ -122,11 +132,12 @@ def _record(board: Leaderboard, ranking: Ranking, entrant: Entrant) -> dict[str,
         "version": info.scanner.version,
         "run_id": info.id,
         "run_name": info.name,
-        "rank": entrant.rank,
+        "rank": entrant.rank if each.units else None,
         "units": each.units,
         "corpus_units": info.scope.corpus_units,
+        "unlabelled_units": each.flagging.units if each.flagging else 0,
     }
-    for metric in _RATES:
+    for metric in (*_RATES, FLAG_RATE):
         rate = _rate(each, metric)
         record[metric] = rate.value
         record |= {f"{metric}_{end}": getattr(rate, end) for end in ("low", "high", "worst")}
@@ -141,6 +152,16 @@ def _record(board: Leaderboard, ranking: Ranking, entrant: Entrant) -> dict[str,
 
 def _title(board: Leaderboard) -> str:
     return f"Leaderboard on {', '.join(ranking.corpus for ranking in board.rankings)}"
+
+
+def _with_labels(board: Leaderboard) -> Leaderboard:
+    """Without the corpora that have only unlabelled units, on which nothing can be ranked."""
+    rankings = [
+        ranking
+        for ranking in board.rankings
+        if any(it.assessment.units or not it.assessment.flagging for it in ranking.entrants)
+    ]
+    return replace(board, rankings=rankings)
 
 
 def _where(board: Leaderboard, ranking: Ranking) -> str:
@@ -195,6 +216,8 @@ def _cautions(board: Leaderboard) -> Iterator[str]:
 
 def _rate(assessment: Assessment, metric: str) -> Rate:
     rates = assessment.rates | (assessment.robustness.rates if assessment.robustness else {})
+    if assessment.flagging:
+        rates[FLAG_RATE] = assessment.flagging.whole.rate(FLAG_RATE)
     return rates.get(metric, Rate(None, None, None, None, None))
 
 
@@ -211,12 +234,11 @@ def _measured(board: Leaderboard, names: dict[str, str]) -> dict[str, str]:
     }
 
 
-def _effort(assessment: Assessment) -> tuple[str, str, str]:
-    """Coverage, time and cost."""
+def _effort(assessment: Assessment) -> tuple[str, str]:
+    """The time and the cost."""
     seconds, cost = assessment.spending.per_scan.seconds, assessment.spending.per_scan.cost
     unpriced = "unknown" if wording.uses_a_model(assessment.run) else "none"
     return (
-        figure(assessment.rates[COVERAGE].value),
         "unknown" if seconds is None else wording.duration(seconds),
         unpriced if cost is None else dollars(1000 * cost),
     )
@@ -228,6 +250,10 @@ def _span(rate: Rate) -> str:
         return ""
     low = "0.00" if rate.low < 0.005 else figure(rate.low, 2)
     return f"{low}-{'1.00' if rate.high > 0.995 else figure(rate.high, 2)}"
+
+
+def _with_span(rate: Rate) -> str:
+    return UNDEFINED if rate.value is None else f"{figure(rate.value)} ({_span(rate)})"
 
 
 def _legend(metrics: dict[str, str]) -> str:
@@ -242,8 +268,8 @@ def _table(board: Leaderboard) -> ReportTable:
         for entrant in ranking.entrants:
             each, scope = entrant.assessment, entrant.assessment.run.info.scope
             whole = f" of {scope.corpus_units:,}" if each.units < scope.corpus_units else ""
-            rates = (_rate(each, metric) for metric in metrics)
-            cells = (f"{figure(it.value)} ({_span(it)})".removesuffix(" ()") for it in rates)
+            cells = [_with_span(_rate(each, metric)) for metric in metrics]
+            cells.append(figure(each.rates[COVERAGE].value))
             name, units = f"{entrant.rank}. {entrant.name}", f"{each.units:,}{whole}"
             rows.append((ranking.corpus, name, units, *cells, *_effort(each)))
     header = ("corpus", "scanner", "units", *metrics.values(), COVERAGE, "time", "cost")
@@ -259,16 +285,30 @@ def _narrow_table(board: Leaderboard) -> ReportTable:
     blank = [""] * (len(header) - 1)
     rows = [[*blank[1:], header.pop()]] if stacked else []
     for ranking in board.rankings:
-        rows += [[ranking.corpus, *blank]] if len(board.rankings) > 1 else []
+        rows.append([ranking.corpus, *blank])
         for entrant in ranking.entrants:
             each = entrant.assessment
-            rates, (coverage, time, cost) = [_rate(each, it) for it in metrics], _effort(each)
+            rates, (time, cost) = [_rate(each, it) for it in metrics], _effort(each)
+            coverage = figure(each.rates[COVERAGE].value)
             name, values = f"{entrant.rank}. {entrant.name}", (figure(it.value) for it in rates)
             spans = (_span(rate).replace("0.", ".") for rate in rates)
             rows.append([name, f"{each.units:,}", *values, coverage, time, cost])
             rows.append(["", "", *spans, "", cost if stacked else "", ""])
     note = f"Below each rate is its 95% interval. {_legend(metrics)}"
     return ReportTable("", header, [row[: len(header)] for row in rows], note=note)
+
+
+def _flag_rates(board: Leaderboard) -> Iterator[ReportTable]:
+    rows = []
+    for name, each in _named(board):
+        if found := each.flagging:
+            rate, coverage = found.whole.rate(FLAG_RATE), found.whole.rate(COVERAGE)
+            cells = _with_span(rate), figure(coverage.value), *_effort(each)
+            rows.append((name, f"{found.units:,}", *cells))
+    header = ("unlabelled", "units", "flag rate", COVERAGE, "time", "cost")
+    note = f"The share that is flagged, with its 95% interval. {_EFFORT}"
+    if rows:
+        yield ReportTable("", header, rows, note=note)
 
 
 def _more_figures(board: Leaderboard) -> ReportTable:

@@ -52,18 +52,19 @@ def as_json(names: Sequence[str], rows: Rows) -> str:
     return "[\n" + ",\n".join(lines) + "\n]\n" if rows else "[]\n"
 
 
-def as_latex(table: ReportTable, remarks: Iterable[str], comment: str) -> str:
-    """A ``tabular`` that needs no package, with its note and the remarks in small type below."""
-    columns = "".join("r" if is_figure else "l" for is_figure in table.figure_columns)
-    header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (table.header, *table.rows))
-    lines = [
-        f"% {printable(comment)}",
-        rf"\begin{{tabular}}{{{columns}}}",
-        *(r"\hline", header, r"\hline", *rows, r"\hline"),
-        r"\end{tabular}",
-        *(rf"\par{{\footnotesize {_latex(text)}\par}}" for text in (table.note, *remarks)),
-    ]
-    return "\n".join(lines) + "\n"
+def as_latex(tables: Iterable[ReportTable], remarks: Iterable[str], comment: str) -> str:
+    """A ``tabular`` for each, which needs no package. Notes and remarks are in small type."""
+    lines = [f"% {printable(comment)}"]
+    for table in tables:
+        columns = "".join("r" if is_figure else "l" for is_figure in table.figure_columns)
+        header, *rows = (" & ".join(map(_latex, it)) + r" \\" for it in (table.header, *table.rows))
+        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows]
+        lines += [r"\hline", r"\end{tabular}", _small_type(table.note)]
+    return "\n".join([*lines, *map(_small_type, remarks)]) + "\n"
+
+
+def _small_type(text: str) -> str:
+    return rf"\par{{\footnotesize {_latex(text)}\par}}"
 
 
 def _latex(value: object) -> str:
