@@ -51,7 +51,8 @@ class RuleScanner:
         self.combine, chance = combine, random.Random(combine.__name__)
         self.points = {f"R{n}": chance.choice((10, 20, 30, 50, 70)) for n in range(RULES)}
         names, how_common = [*self.points], [1 / rank for rank in range(1, RULES + 1)]
-        quiet = [it * (0.05 if self.points[r] >= LINE else 1) for r, it in zip(names, how_common)]
+        is_grave = [points >= LINE for points in self.points.values()]
+        quiet = [it / 20 if grave else it for it, grave in zip(how_common, is_grave, strict=True)]
         self.fired, self.units = {}, []
         for label in (Label.BENIGN, Label.MALICIOUS):
             rules = family = None
@@ -120,16 +121,20 @@ def flips(lost, fixed, trials, *, gates=DELTAS, noisy=False, size=SIZE):
     return [share for share, _ in ends], wrong
 
 
-def main(trials=300):
+def main(trials=250):
     for combine, decides in ((max, "the worst finding decides"), (sum, "points add up")):
         for how in ("is removed", "misses a quarter of its families", "weighs double"):
             shares = broken_rules(combine, how)
             print(
                 f"{decides}, one rule {how}: {sum(it <= 0.05 for it in shares)} of {len(shares)} "
-                f"edits fail within 5% of the scans, with a median of {statistics.median(shares):.1%}"
+                f"fail within 5% of the scans, with a median of {statistics.median(shares):.1%}"
             )
-    for name, lost, noisy in (("no flip", 0, False), ("4 each way", 4, False), ("7% noise", 140, True)):
-        shares, wrong = flips(lost, lost, trials // 15, noisy=noisy)
+    for name, lost, noisy in (
+        ("no flip", 0, False),
+        ("4 each way", 4, False),
+        ("7% noise", 140, True),
+    ):
+        shares, wrong = flips(lost, lost, trials // 12, noisy=noisy)
         print(
             f"harmless, {name}: a median of {statistics.median(shares):.1%} of the scans, at most "
             f"{max(shares):.1%}, wrong in {wrong} of {len(shares)}"
@@ -138,7 +143,7 @@ def main(trials=300):
     for fixed, noisy in ((0, False), (120, True)):
         for net in (41, 40):
             _, wrong = flips(net + fixed, fixed, trials, gates=DELTAS[:1], noisy=noisy)
-            print(f"{net} lost on balance, where 40 pass, noisy={noisy}: wrong in {wrong} of {trials}")
+            print(f"{net} lost, where 40 pass, noisy={noisy}: wrong in {wrong} of {trials}")
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.run import Status
 from pytest_skillbench.model.scan import NEVER_REACHED
+from pytest_skillbench.model.unit import UNLABELLED
 from support.assessments import rows_of
 from support.runs import make_row, make_run, result_of
 
@@ -37,8 +38,9 @@ class Trial:
     """A run that is stopped as pytest would stop it. ``beside`` scans the baseline with it."""
 
     def __init__(self, before, after, gates=(), *, noisy=False, beside=False, seed=0, **options):
-        self.base = base = make_run(before, id="base", deterministic=not noisy)
-        head = make_run(after, gates=tuple(gates), deterministic=not noisy)
+        variants = tuple({row.unit.variant for row in before} - {None})
+        self.base = base = make_run(before, id="base", deterministic=not noisy, variants=variants)
+        head = make_run(after, gates=tuple(gates), deterministic=not noisy, variants=variants)
         self.whole = assess(head, baseline=base)
         if beside:
             base = make_run(skipping(before), id="base", status=Status.RUNNING)
@@ -115,6 +117,23 @@ def test_a_likely_flip_is_found_at_once(special, options, gates):
     assert len(trial.scanned) < (15 if gates else 120)
 
 
+def test_an_earlier_run_says_what_may_flip_in_a_base_that_is_not_yet_scanned():
+    before = [*CROWD, ruled("it", "RARE")]
+    after, guide = answering(before, {"it": "benign"}), make_run(before)
+    trial = Trial(before, after, ["regressions<=0"], beside=True, guide=guide)
+    assert (trial.code, trial.scanned[-1]) == (1, "it")
+    assert len(trial.scanned) < 5
+
+
+def test_other_picks_get_another_random_order():
+    """Or a second try could pick the flips out of the part that the first one drew."""
+    one, other = (
+        Trial(CROWD, CROWD, ["regressions<=40"], flipped=flipped).stop.order[-50:]
+        for flipped in ((), {"digest-crowd-7"})
+    )
+    assert len(set(one) & set(other)) < 25
+
+
 def test_a_regression_that_a_later_fix_makes_up_for_is_not_worse():
     before = [*CROWD, ruled("it", "RARE"), ruled("missed", word="benign")]
     trial = Trial(before, answering(before, {"it": "benign", "missed": "malicious"}))
@@ -187,10 +206,29 @@ def test_variants_can_regress_unseen_so_regressions_takes_them_all():
     assert "takes every unit to pass" in trial.stop.limits()[0]
 
 
-def test_an_edited_variant_is_always_scanned():
-    (old,) = variants_of(BASE[:1])
-    new = replace(old, unit=replace(old.unit, digest="new"))
-    assert Trial([*BASE, old], [*BASE, new], DELTAS).scanned[0] == "tp-0~crlf"
+@pytest.mark.parametrize(("word", "code"), [("malicious", 0), ("benign", 1)])
+def test_an_edited_variant_is_always_scanned(word, code):
+    old, *others = variants_of(BASE[:50])
+    new = replace(old, unit=replace(old.unit, digest="new"), result=result_of(word))
+    trial = Trial([*BASE, old, *others], [*BASE, new, *others], DELTAS)
+    assert (trial.scanned[0], trial.code, trial.whole.exit_code) == ("tp-0~crlf", code, code)
+    assert trial.head.info.status is Status.STOPPED_EARLY
+
+
+@pytest.mark.parametrize("gate", ["flag_rate<=0.5", "flag_rate.delta<=0.1"])
+def test_a_gate_on_unlabelled_units_takes_them_all(gate):
+    benign = rows_of(tn=50, prefix="u-")
+    quiet = [replace(row, unit=replace(row.unit, label=UNLABELLED)) for row in benign]
+    loud = answering(quiet, {row.unit.id: "malicious" for row in quiet})
+    trial = Trial(BASE + quiet, BASE + loud, [*DELTAS, gate])
+    assert (trial.code, len(trial.scanned)) == (1, len(BASE) + 50)
+    stopped = Trial(BASE + quiet, BASE + loud, DELTAS)
+    assert stopped.code == 0
+    assert assess(stopped.head.with_info(gates=(gate,)), baseline=stopped.base).exit_code == 1
+
+    some = {row.unit.id for row in BASE + quiet[:2]}
+    partly = stopped.head.with_rows(skipping(BASE + quiet, some)).with_info(gates=(gate,))
+    assert assess(partly, baseline=stopped.base).exit_code == 1
 
 
 def test_a_decision_holds_only_for_its_own_gate_and_baseline():

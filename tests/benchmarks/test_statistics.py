@@ -6,6 +6,7 @@ import statistics_scale
 from statistics_comparison import Scenario, conclusions
 from statistics_replay import Edit
 from statistics_stopping import stops
+from statistics_stopping_baseline import broken_rules, flips
 
 from pytest_skillbench.store.queries import named_queries
 
@@ -47,6 +48,22 @@ def test_early_stopping_takes_at_most_seven_percent_of_the_scans():
 def test_early_stopping_is_rarely_wrong_next_to_the_gate(caught):
     _, wrong = stops(caught, trials=300, malicious=200, benign=0)
     assert wrong <= 0.01
+
+
+def test_a_removed_rule_fails_within_five_percent_of_the_scans():
+    shares = broken_rules(max, "is removed")
+    assert sum(share <= 0.05 for share in shares) >= 0.95 * len(shares) > 30
+
+
+def test_a_harmless_edit_passes_within_a_fifth_of_the_scans():
+    shares, wrong = flips(0, 0, trials=5)
+    assert (max(shares) <= 0.2, wrong) == (True, 0)
+
+
+@pytest.mark.parametrize(("lost", "fixed"), [(3, 0), (2, 0), (10, 7), (9, 7)])
+def test_a_change_next_to_the_tolerance_is_rarely_decided_wrongly(lost, fixed):
+    _, wrong = flips(lost, fixed, trials=500, noisy=bool(fixed), size=200)
+    assert wrong <= 0.01 * 500
 
 
 def test_the_benchmark_of_scale_measures_every_named_query():

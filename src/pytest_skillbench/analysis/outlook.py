@@ -35,10 +35,12 @@ class Outlook:
         units: Sequence[PlannedUnit],
         *,
         flipped: Collection[str] = (),
+        guide: Run | None = None,
     ) -> None:
         """``flipped`` has the digests of the units that earlier builds disagreed on.
 
-        A ``base`` that is still running is being scanned beside the run.
+        A ``base`` that is still running is being scanned beside the run. While most of it is
+        unknown, an earlier run as ``guide`` says which flips are likely.
         """
         self.baseline = baseline_key(base.info)
         self.has_variants = any(unit.variant for unit in units)
@@ -61,6 +63,9 @@ class Outlook:
         }
         """The units whose result in the baseline is still to come."""
         self.before = {it.unit.id: it.before[0] for it in pairs if it.unit.id not in self.pending}
+        self._guide = None
+        if guide and len(self.pending) > len(self.before):
+            self._guide = Outlook(guide, info, units, flipped=flipped)
         self._pairs = [it for it in pairs if self.before.get(it.unit.id, True) is not None]
         self.comparable = {
             positive: [pair.unit for pair in self._pairs if pair.positive is positive]
@@ -116,8 +121,8 @@ class Outlook:
 
     def likely_flips(self, count: int) -> list[str]:
         """The ``count`` likeliest regressions, or more if it takes more to try every rule."""
-        first_round = sum(round_ == 0 for round_ in self._rounds.values())
-        return [*self._rounds][: max(count, first_round)]
+        rounds = (self._guide or self)._rounds
+        return [*rounds][: max(count, sum(round_ == 0 for round_ in rounds.values()))]
 
     @cached_property
     def _rounds(self) -> dict[str, int]:

@@ -149,7 +149,8 @@ class EarlyStop:
         self._units = {unit.id: unit for unit in units}
         self._first = self._picks(gates)
         rest = sorted(self._units.keys() - set(self._first))
-        random.Random(f"stop-early {seed}").shuffle(rest)
+        # Other picks get another draw, since they may come from what the last one showed.
+        random.Random(" ".join([f"stop-early {seed}", *self._first])).shuffle(rest)
         needed = self._needed(gates)
         self.order = self._first + [unit_id for unit_id in rest if unit_id in needed]
         """The ids of the units to scan: those that were picked, and then the rest at random."""
@@ -185,6 +186,8 @@ class EarlyStop:
             if gates
         ]
         able = "'recall.delta>=-0.01' and 'fpr.delta<=0.01'" if self._outlook else "'recall>=0.9'"
+        if IMPLICIT_GATE in self.undecidable:
+            able += "; to fail early, 'regressions<=0'"
         return [*said, f"to pass early, use only gates such as {able}"] if said else []
 
     def add(self, unit_id: str, result: Result) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from pytest_skillbench.analysis.outlook import Outlook
 from pytest_skillbench.analysis.sequential import EarlyStop
-from pytest_skillbench.model.run import PlannedUnit, Run, RunInfo, Scope, id_marks
+from pytest_skillbench.model.run import PlannedUnit, Run, RunInfo, Scope, Status, id_marks
 from pytest_skillbench.model.scan import Outcome, Result, Scored
 from pytest_skillbench.runs import joining
 from pytest_skillbench.runs.benchmark import Benchmark
@@ -89,10 +89,20 @@ def _early_stop(benchmark: Benchmark, info: RunInfo, units: Sequence[PlannedUnit
     if judge.baseline is None:
         return EarlyStop(judge.gates, units, judge.policy, seed)
     flipped = benchmark.store.flipped_digests(info.scanner)
-    outlook = Outlook(judge.baseline, info, units, flipped=flipped)
+    guide = _last_whole_run(benchmark, info) if judge.baseline.info.status.unfinished else None
+    outlook = Outlook(judge.baseline, info, units, flipped=flipped, guide=guide)
     # Each build gets its own draw. Or every pull request would skip the same units.
     draw = f"{seed} {info.scanner.fingerprint}"
     return EarlyStop(judge.gates, units, judge.policy, draw, outlook)
+
+
+def _last_whole_run(benchmark: Benchmark, info: RunInfo) -> Run | None:
+    """Of this scanner on this corpus, by any build."""
+    for run in benchmark.store.runs():
+        is_alike = (run.scanner.name, run.corpus.name) == (info.scanner.name, info.corpus.name)
+        if is_alike and run.status is Status.COMPLETE and not run.scope.filters:
+            return benchmark.store.load(run.id)
+    return None
 
 
 def listed_tasks(benchmark: Benchmark, selection: Selection, position: int) -> list[Task]:

@@ -96,7 +96,7 @@ def typical_scan(connection: DuckDBPyConnection, scanner: ScannerInfo) -> Typica
 def flipped_digests(connection: DuckDBPyConnection, scanner: ScannerInfo) -> set[str]:
     """The contents on which this scanner's other builds disagreed.
 
-    Its own scans are left out: picking by them would take the flips out of its random order.
+    Its own scans are left out, so that the same command picks the same units again.
     """
     query = """
         SELECT digest FROM scans

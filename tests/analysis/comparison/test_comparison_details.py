@@ -72,7 +72,7 @@ def test_the_heads_policy_scores_both_runs():
 
 @pytest.mark.parametrize(
     ("status", "conclusion", "skipped"),
-    [(Status.STOPPED_EARLY, "same", ("b",)), (Status.INTERRUPTED, "worse", ())],
+    [(Status.STOPPED_EARLY, "inconclusive", ("b",)), (Status.INTERRUPTED, "worse", ())],
 )
 def test_only_units_skipped_on_purpose_are_excused(status, conclusion, skipped):
     base = make_run([make_row(name, "malicious", "malicious") for name in "ab"])

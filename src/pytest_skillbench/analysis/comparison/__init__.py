@@ -276,7 +276,8 @@ def _compare_rows(base: Run, head: Run) -> Comparison:
         # Beside replayed scans, those that failed are the ones that the change touched.
         Conclusion.SAME: replayed and any(n > 0 for n in failing.doubts.values()),
     }
-    if conclusion in doubted and (doubted[conclusion] or unrecorded or unaccepted.besides_gone):
+    may_hide_a_loss = unrecorded or unaccepted.besides_gone or unpaired.skipped
+    if conclusion in doubted and (doubted[conclusion] or may_hide_a_loss):
         conclusion = Conclusion.INCONCLUSIVE
     did_not_repeat = tuple(it for it in repeated if not repeated[it])
     drifted = changes.drifted(moves)
