@@ -1,6 +1,12 @@
 """One command that makes a run for each pair of a scanner and a corpus."""
 
+import os
+import signal
+
 import pytest
+
+from support.cli import skillbench
+from support.projects import wait_until
 
 # It notes the first scanner's processes that are alive while it scans.
 OTHER = """
@@ -21,7 +27,8 @@ UNITS = [f"malicious/{name}" for name in "abcdef"]
 
 
 @pytest.fixture(autouse=True)
-def scanners(project):
+def scanners(project, monkeypatch):
+    monkeypatch.chdir(project.path)
     project.write("first.py", FIRST)
     project.write("other.py", OTHER)
     project.write("scans.pids", "")
@@ -202,3 +209,60 @@ def test_a_dry_run_names_each_run_and_adds_them_up(project):
     assert "dry run: other on second" in session.text
     assert "16 to make" in session.text.partition("all 4 runs")[2]
     assert (session.code, scans_made(project)) == (0, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("two_corpora")
+def test_a_target_need_be_known_to_only_one_corpus(project):
+    project.write("targets.txt", "malicious/a\nbenign/y\n")
+    listed = grid(project, "--skillbench-targets=targets.txt", "--co", "-q").node_ids
+    assert listed == [
+        f"skillbench::test_scan[{scanner}@{unit}]"
+        for scanner in ("first", "other")
+        for unit in ("corpus:malicious/a", "second:benign/y")
+    ]
+
+
+@pytest.mark.slow
+def test_the_same_command_continues_after_a_kill(project):
+    project.write("hang", "")
+    hanging = "    open('reached', 'w')\n    while os.path.exists('hang'): pass\n"
+    project.write("other.py", OTHER.replace("(path):\n", f"(path):\n{hanging}"))
+    with project.start("--skillbench=corpus", "--skillbench-scanner=first,other") as process:
+        wait_until((project.path / "reached").exists)
+        os.killpg(process.pid, signal.SIGKILL)
+    (project.path / "hang").unlink()
+    assert both(project, "first,other").code == 0
+    assert scans_made(project) == 6
+    assert [it.status for it in pairs(project).values()] == ["complete"] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("two_corpora")
+def test_merge_joins_the_shards_of_each_run(project):
+    for shard in (1, 2):
+        options = (f"--skillbench-shard={shard}/2", f"--skillbench-db={shard}.duckdb")
+        assert grid(project, *options).code == 0
+    merge = ("merge", "1.duckdb", "2.duckdb")
+    assert skillbench(*merge, "--baseline=one.json").code == 4
+    assert project.store.runs() == []
+    files = ("--report={scanner}-{corpus}.json", "--report=table.csv")
+    merged = skillbench(*merge, "--gate=recall>=0.5", *files)
+    assert merged.code == 1, merged
+    for scanner, corpus in pairs(project):
+        units = project.json(f"{scanner}-{corpus}.json")["units"]
+        assert len(units) == {"corpus": 6, "second": 2}[corpus]
+    assert (
+        len(pairs(project)) == len((project.path / "table.csv").read_text().splitlines()) - 1 == 4
+    )
+
+
+@pytest.mark.slow
+def test_report_fills_placeholders_and_keeps_two_runs_from_one_file(project):
+    both(project, "first,other")
+    both(project, "first")
+    again, other, first = (it.id for it in project.store.runs())
+    report = "--report={scanner}.json"
+    assert skillbench("report", first, again, report).code == 4
+    assert skillbench("report", first, other, report).code == 0
+    assert project.json("other.json")["run"]["id"] == other

@@ -52,12 +52,12 @@ def test_a_lone_run_fills_its_placeholders_too(requests):
         ({"corpus": "x,,y"}, "has an empty part"),
         ({"scanner": "a,b, a"}, "has a twice"),
         ({"corpus": "x,./x"}, "Two runs would be of a on x"),
-        ({"name": "{corpus}"}, "both be called x. Put {scanner} in the name"),
-        ({"baseline": "base.json"}, "would share base.json"),
-        ({"baseline": "main-{corpus}"}, "would share main-x"),
-        ({"reports": (Path("{scanner}.md"),)}, "would share a.md.*Put {corpus}"),
+        ({"name": "{corpus}"}, "both be called x. Put {scanner} in it"),
+        ({"baseline": "base.json"}, "both have the baseline base.json"),
+        ({"baseline": "main-{corpus}"}, "both have the baseline main-x"),
+        ({"reports": (Path("{scanner}.md"),)}, "both write the report a.md.*Put {corpus}"),
         ({"reports": (Path("{scanner}{corpus}.md"), Path("by.md"))}, "both the table and"),
-        ({"scanner": "a b,A/b", "reports": (Path("{scanner}{corpus}.md"),)}, "Rename a scanner"),
+        ({"scanner": "a b,A/b", "reports": (Path("{scanner}{corpus}.md"),)}, "too alike"),
     ],
 )
 def test_runs_that_could_be_confused_are_refused(requests, given, message):

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,16 +24,24 @@ from pytest_skillbench.cli.options import (
     spelled,
 )
 from pytest_skillbench.cli.presenting import present, verbose_option
+from pytest_skillbench.model.pair import (
+    Pair,
+    check_baselines_apart,
+    check_names_apart,
+    has_placeholder,
+    naming,
+    report_files,
+)
 from pytest_skillbench.model.policy import Policy
-from pytest_skillbench.model.run import Criteria, Run
+from pytest_skillbench.model.run import Criteria, Run, RunInfo
 from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.predictions.columns import ROLES, parse_columns
 from pytest_skillbench.predictions.scoring import ScoreRequest, score
 from pytest_skillbench.predictions.verdict_table import parse_where
 from pytest_skillbench.runs.criteria import Judge, load_judge
-from pytest_skillbench.runs.joining import check_one_baseline, merged_record, newest_shards
-from pytest_skillbench.runs.opening import open_run
+from pytest_skillbench.runs.joining import check_one_baseline, merged_record, shards_by_run
+from pytest_skillbench.runs.opening import PairStore, open_run
 from pytest_skillbench.runs.options import Source, without_comparisons
 from pytest_skillbench.runs.outputs import check_reports
 from pytest_skillbench.staging.copy import workspace
@@ -84,15 +93,18 @@ def report_command(
     if given.update_baseline and (len(runs) > 1 or published):
         raise click.UsageError("--update-baseline needs one run, with its corrections.")
     inputs = [store.path, *(run.scorecard for run in runs)]
-    check_reports(reports, rootdir(), inputs, [run.info.corpus.location for run in runs])
+    files = report_files([Pair.of(run.info) for run in runs], reports)
+    check_reports(files, rootdir(), inputs, [run.info.corpus.location for run in runs])
     # Runs can be ranked only if they agree on the positive labels. A threshold is a scanner's.
     agreed = {"positive": runs[0].info.policy.positive} | settings
-    base_id = open_run(given.baseline, store).info.id if given.baseline and runs[1:] else None
+    shared = given.baseline if runs[1:] and not has_placeholder(given.baseline or "") else None
+    base_id = open_run(shared, store).info.id if shared else None
     assessments, judges = [], []
     for run in runs:
         info = run.info
         # A leaderboard may hold the baseline itself, which is then compared with nothing.
-        criteria = Criteria.given(_uncompared(agreed) if base_id == info.id else agreed)
+        own = Pair.of(info).settings(agreed)
+        criteria = Criteria.given(_uncompared(own) if base_id == info.id else own)
         judge = load_judge(criteria, store, rootdir(), info)
         if "positive" not in settings and judge.policy.positive != info.policy.positive:
             click.echo(
@@ -151,7 +163,8 @@ def compare_command(
     judge = load_judge(given, store, rootdir(), head.info)
     base = judge.baseline
     assert base is not None
-    check_reports(reports, rootdir(), [store.path, head.scorecard], [head.info.corpus.location])
+    files = report_files([Pair.of(head.info)], reports)
+    check_reports(files, rootdir(), [store.path, head.scorecard], [head.info.corpus.location])
     if not are_rivals(base.info.scanner, head.info.scanner):  # or the scales may differ
         judge = replace(judge, baseline=base.under(given.over(base.info.criteria).policy))
     assessment = _assess_again(judge, head.under(judge.policy), given, holdout=holdout)
@@ -174,29 +187,50 @@ def merge_command(
 
     Each database gives its newest shards. The whole is judged as pytest would judge it, by the
     shards' own gates and baseline unless an option replaces them. The ini file gives those that
-    the shards lack.
+    the shards lack. If the shards' command made several runs, each is merged.
     """
     command_settings(typed)  # refuses a mistake before any database is read
-    shards = [(store, info.id) for store in map(Store, databases) for info in newest_shards(store)]
+    target, groups = Store(db), shards_by_run([*map(Store, databases)])
+    pairs = [Pair.of(store.find(run_id)) for (store, run_id), *_ in groups]
+    reports = command_settings(typed, from_project=["reports"])["reports"]
+    records, judges = [], []
+    for pair, shards in zip(pairs, groups, strict=True):  # all are checked before any is stored
+        with naming(pair if len(pairs) > 1 else None):
+            merged, judge = _merged(shards, typed, target, pairs)
+        files = report_files(pairs, reports)
+        check_reports(files, rootdir(), [db, *databases], [merged.corpus.location])
+        records.append(merged)
+        judges.append(judge)
+    assessments = []
+    for merged, judge, shards in zip(records, judges, groups, strict=True):
+        first = records[0].id if len(records) > 1 else None
+        with workspace() as scratch:
+            target.add_merged(merged.changed(first_run=first), shards, scratch)
+        assessments.append(judge.assess(target.load(merged.id), names_holdout=holdout))
+    return present(assessments, judges, reports, verbose=verbose, db=db)
+
+
+def _merged(
+    shards: Sequence[tuple[Store, str]], typed: Source, target: Store, pairs: Sequence[Pair]
+) -> tuple[RunInfo, Judge]:
+    """The record and the judge of one whole run. ``pairs`` are those of all that are merged."""
     runs = [store.load(run_id) for store, run_id in shards]
     merged = merged_record(runs)
     lacking = [name for name in ("gates", "baseline") if not getattr(merged.criteria, name)]
-    settings = command_settings(typed, from_project=[*lacking, "reports"])
-    given, reports, target = Criteria.given(settings), settings["reports"], Store(db)
+    settings = command_settings(typed, from_project=lacking)
+    check_baselines_apart(pairs, settings.get("baseline"))
+    check_names_apart(pairs, settings.get("name"))
+    settings = Pair.of(merged).settings(settings)
+    given = Criteria.given(settings)
     if not given.baseline:
         check_one_baseline(runs)
-    check_reports(reports, rootdir(), [db, *databases], [merged.corpus.location])
+    elif given.baseline == LATEST and len(pairs) > 1:
+        target = PairStore(target.path, Pair.of(merged))
     judge = load_judge(given, target, rootdir(), merged, other_stores=[it for it, _ in shards])
     judge.check([row.unit for run in runs for row in run.original_rows], merged.experiment.variants)
-    merged = merged.changed(
-        criteria=judge.criteria,
-        name=settings.get("name", merged.name),
-        command=reproduction(merged.provenance.command, given),
-    )
-    with workspace() as scratch:
-        target.add_merged(merged, shards, scratch)
-    assessment = judge.assess(target.load(merged.id), names_holdout=holdout)
-    return present([assessment], [judge], reports, verbose=verbose, db=db)
+    command = reproduction(merged.provenance.command, given)
+    name = settings.get("name", merged.name)
+    return merged.changed(criteria=judge.criteria, name=name, command=command), judge
 
 
 @click.command("score")
@@ -264,6 +298,9 @@ def score_command(
         reports=reports,
     )
     reading, judge, run = score(request, Store(db), rootdir())
+    # Only now is the scanner's name known, which a report's path may hold.
+    files = report_files([Pair.of(run.info)], [*filter(has_placeholder, reports)])
+    check_reports(files, rootdir(), [db, source, targets], [spec])
     assessment = judge.assess(run, names_holdout=holdout)
     click.echo(printable(reading))
     return present([assessment], [judge], reports, verbose=verbose, db=db)

@@ -14,7 +14,7 @@ from pytest_skillbench.reports.document import Block, Code, Document, Section, s
 from pytest_skillbench.reports.lines import as_lines
 from pytest_skillbench.reports.ranking import leaderboard_summary
 from pytest_skillbench.reports.results import gates
-from pytest_skillbench.reports.saving import save
+from pytest_skillbench.reports.saving import save_runs
 from pytest_skillbench.reports.summary import summary
 from pytest_skillbench.reports.unlabelled import flag_rate_change
 from pytest_skillbench.runs.criteria import Judge
@@ -50,11 +50,11 @@ def present(
         parts = (("", [block]) for block in comparison_in_full(head, compared))
         shown = sections(*parts, ("", flag_rate_change(head)), ("", gates(head)))
     # First, since a closed pipe ends the command.
-    saved = save(
+    saved = save_runs(
         assessments,
         reports,
         baselines=[file for judge in judges for file in judge.baseline_files],
-        accept_into=judges[0].file_to_update,
+        accept_into=[judge.file_to_update for judge in judges],
         quotes=quotes,
     )
     echo(shown)

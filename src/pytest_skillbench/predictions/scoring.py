@@ -16,6 +16,7 @@ from pytest_skillbench.corpora.sampling import read_targets
 from pytest_skillbench.model.debris import has_debris_name
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import read_bytes
+from pytest_skillbench.model.pair import Pair
 from pytest_skillbench.model.policy import Cell, Policy
 from pytest_skillbench.model.run import Criteria, Run, Scope, Status
 from pytest_skillbench.model.scan import Failed, Outcome, Scan, ScannerInfo, Scored
@@ -62,7 +63,11 @@ def score(request: ScoreRequest, store: Store, rootdir: Path) -> tuple[str, Judg
     wanted = read_targets(targets, corpus.published_units) if targets else None
     units = [unit for unit in corpus.units if wanted is None or unit.id in wanted]
     predictions = _read(request, corpus, rootdir)
-    judge = load_judge(request.criteria.over(Criteria(policy=predictions.policy)), store, rootdir)
+    criteria = request.criteria.over(Criteria(policy=predictions.policy))
+    pair = Pair(request.scanner or predictions.scanner or source.resolve().stem, corpus.info.name)
+    if criteria.baseline:
+        criteria = criteria.model_copy(update={"baseline": pair.fill(criteria.baseline)})
+    judge = load_judge(criteria, store, rootdir)
     planned = [surveyed.planned for surveyed in survey(corpus, units)]
     judge.check(planned)
     if not source.is_dir():  # a table holds no findings for markers to match
@@ -82,7 +87,7 @@ def score(request: ScoreRequest, store: Store, rootdir: Path) -> tuple[str, Judg
             kinds=request.kinds,
             filters=(f"--targets={targets.name}",) if targets else (),
         ),
-        name=request.name or None,
+        name=pair.fill(request.name) if request.name else None,
         status=Status.COMPLETE,
         project=rootdir,
         outputs=(store.path, *request.reports),

@@ -64,7 +64,8 @@ def save_runs(
 ) -> Saved:
     """Writes each run's own reports and baseline. A path with no placeholder gets the table."""
     alone, parts = len(assessments) == 1, []
-    write = partial(save, baselines=baselines, quotes=quotes)
+    guarded = [Pair.of(each.run.info).path(file) for each in assessments for file in baselines]
+    write = partial(save, baselines=[*dict.fromkeys(guarded)], quotes=quotes)
     for each, file in zip(assessments, accept_into, strict=True):
         own = [Pair.of(each.run.info).path(it) for it in reports if alone or has_placeholder(it)]
         parts.append(write([each], own, accept_into=file, step_summary=alone))

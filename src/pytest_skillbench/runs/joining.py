@@ -7,6 +7,7 @@ from functools import reduce
 
 from pytest_skillbench.analysis.comparison.pairing import differences
 from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.pair import Pair, naming
 from pytest_skillbench.model.run import (
     Criteria,
     PlannedUnit,
@@ -18,7 +19,7 @@ from pytest_skillbench.model.run import (
 )
 from pytest_skillbench.model.scan import Scored
 from pytest_skillbench.model.text import counted
-from pytest_skillbench.runs.opening import open_run
+from pytest_skillbench.runs.opening import PairStore, open_run
 from pytest_skillbench.runs.record import corpus_digest, new_run_id
 from pytest_skillbench.store.database import Store
 
@@ -127,6 +128,23 @@ def _corpus_changes(run: Run, now: RunInfo, units: Sequence[PlannedUnit]) -> Ite
             changes.setdefault("with changed files", []).append(then.id)
     for change, ids in changes.items():
         yield f"corpus: {counted(len(ids), 'unit')} {change}, such as {ids[0]}"
+
+
+def shards_by_run(stores: Sequence[Store]) -> list[list[tuple[Store, str]]]:
+    """For each run that the last sharded command made, its shards' stores and ids."""
+    pairs: list[Pair] = []
+    for store in stores:
+        shards = [run for run in store.runs() if run.scope.shard]
+        if first := shards and shards[0].provenance.first_run:
+            pairs += [Pair.of(it) for it in reversed(shards) if it.provenance.first_run == first]
+    if not pairs:
+        return [[(store, info.id) for store in stores for info in newest_shards(store)]]
+    found = []
+    for pair in dict.fromkeys(pairs):
+        with naming(pair):
+            own = [(it, newest_shards(PairStore(it.path, pair))) for it in stores]
+        found.append([(store, info.id) for store, infos in own for info in infos])
+    return found
 
 
 def newest_shards(store: Store) -> list[RunInfo]:

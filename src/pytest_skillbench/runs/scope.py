@@ -37,7 +37,10 @@ def candidates(benchmark: Benchmark) -> Candidates:
     if benchmark.resumed:
         wanted &= {row.unit.id for row in benchmark.resumed.all_rows}
     if subset.targets:
-        wanted &= read_targets(subset.targets, benchmark.corpus.published_units)
+        corpora = benchmark.corpora.loaded.values()  # a target need be in only one of them
+        wanted &= read_targets(
+            subset.targets, [it for each in corpora for it in each.published_units]
+        )
     if subset.retry:
         run = open_run(subset.retry, benchmark.store).run
         # A scorecard has stand-ins for the ids of held-out units.

@@ -1,16 +1,21 @@
 """A command's runs, one for each scanner and corpus that it names."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from pytest_skillbench.corpora.datasets import load_datasets
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import read_toml
-from pytest_skillbench.model.pair import Pair, has_placeholder
+from pytest_skillbench.model.pair import (
+    Pair,
+    check_baselines_apart,
+    check_names_apart,
+    has_placeholder,
+    report_files,
+)
 from pytest_skillbench.model.run import LATEST, RunInfo
-from pytest_skillbench.model.text import folded
 from pytest_skillbench.model.unit import AS_PUBLISHED
 from pytest_skillbench.runs.benchmark import Benchmark, scanner_name
 from pytest_skillbench.runs.loaded_corpora import Corpora
@@ -38,8 +43,11 @@ def requests_for(asked: Request, corpora: Corpora) -> list[Request]:
     pairs = [Pair.of(run) if run else _pair(request, corpora) for request, run in wanted]
     _check_distinct(pairs)
     requests = [_filled(it, pair, store) for (it, _), pair in zip(wanted, pairs, strict=True)]
-    reports = tuple(dict.fromkeys(path for it in requests for path in it.reports))
-    _check_nothing_is_shared(requests, pairs, asked.reports)
+    reports = report_files(pairs, asked.reports)
+    # A resume keeps its run's own baseline, whatever the ini file says.
+    is_new = not all(it.resume for it in requests)
+    check_baselines_apart(pairs, asked.criteria.baseline if is_new else asked.typed.get("baseline"))
+    check_names_apart(pairs, asked.name)
     return [replace(it, reports=reports) for it in requests]
 
 
@@ -157,56 +165,14 @@ def _filled(request: Request, pair: Pair, store: Store) -> Request:
         criteria = criteria.model_copy(update={"baseline": pair.fill(criteria.baseline)})
     if retry == LATEST and not request.resume:
         retry = PairStore(store.path, pair).find(LATEST).id
-    typed = {it: pair.fill(request.typed[it]) for it in request.typed.keys() & {"name", "baseline"}}
     return replace(
         request,
         pair=pair,
         criteria=criteria,
         subset=replace(request.subset, retry=retry and pair.fill(retry)),
-        reports=tuple(map(pair.path, request.reports)),
         name=request.name and pair.fill(request.name),
-        typed={**request.typed, **typed},
+        typed=pair.settings(request.typed),
     )
-
-
-def _check_nothing_is_shared(
-    requests: Sequence[Request], pairs: Sequence[Pair], reports: Sequence[Path]
-) -> None:
-    """Refuses a name, a baseline or a file that two runs would have."""
-
-    def files(request: Request, pair: Pair) -> Iterator[str]:
-        yield from (str(pair.path(it)) for it in reports if has_placeholder(it))
-        # A resume keeps its run's own baseline. The other two mean each pair's own already.
-        baseline = request.typed.get("baseline") if request.resume else request.criteria.baseline
-        if baseline and baseline != LATEST and not baseline.startswith("git:"):
-            yield baseline
-
-    _check_files({pair: files(it, pair) for it, pair in zip(requests, pairs, strict=True)}, reports)
-    named: dict[str, Pair] = {}
-    for request, pair in zip(requests, pairs, strict=True):
-        if request.name and (other := named.setdefault(folded(request.name), pair)) != pair:
-            raise SetupError(
-                f"The runs of {other} and of {pair} would both be called {request.name}. "
-                f"{pair.remedy(other, 'name')}"
-            )
-
-
-def _check_files(files: Mapping[Pair, Iterable[str]], reports: Iterable[Path]) -> None:
-    """Refuses a report or baseline that two runs have. Letter case may not tell files apart."""
-    tables = {folded(os.path.realpath(it)) for it in reports if not has_placeholder(it)}
-    owners: dict[str, Pair] = {}
-    for pair, own in files.items():
-        for file in own:
-            place = folded(os.path.realpath(file))
-            if (other := owners.setdefault(place, pair)) != pair:
-                raise SetupError(
-                    f"The runs of {other} and of {pair} would share {file}, and each needs its "
-                    f"own report and baseline. {pair.remedy(other, 'path or name')}"
-                )
-            if place in tables and len(files) > 1:
-                raise SetupError(
-                    f"{file} would be both the table and a file of {pair}. Name another report."
-                )
 
 
 def check_budget(benchmarks: Sequence[Benchmark]) -> None:
