@@ -20,6 +20,7 @@ from pytest_skillbench.model.variant import NOT_APPLICABLE
 from pytest_skillbench.staging.copy import digest_of, staged
 from pytest_skillbench.staging.tree import RejectedError, open_tree
 from pytest_skillbench.variants.registry import BUILT_IN, choose_variants
+from support.variants import brittle_project
 
 FRONT = """\
 ---
@@ -418,8 +419,8 @@ OWN = Variant("signed", _signed)
 
 
 def test_a_project_adds_a_variant():
-    assert choose_variants(["all"], [[OWN]]) == (*BUILT_IN.values(), OWN)
-    assert choose_variants(["signed", "crlf", "crlf"], [OWN]) == (BUILT_IN["crlf"], OWN)
+    assert choose_variants(["all"], lambda: [[OWN]]) == (*BUILT_IN.values(), OWN)
+    assert choose_variants(["signed", "crlf", "crlf"], lambda: [OWN]) == (BUILT_IN["crlf"], OWN)
     assert changed({"SKILL.md": "a\n", "old.txt": "b"}, OWN) == {"SKILL.md": "a\nThanks.\n"}
 
 
@@ -435,7 +436,7 @@ def test_a_project_adds_a_variant():
 )
 def test_a_bad_choice_is_refused(names, offered, message):
     with pytest.raises(SetupError, match=message):
-        choose_variants(names, [offered])
+        choose_variants(names, lambda: [offered])
 
 
 @pytest.mark.parametrize(
@@ -451,6 +452,22 @@ def test_a_bad_choice_is_refused(names, offered, message):
 def test_a_faulty_variant_is_named(change, message):
     with pytest.raises(SetupError, match=f"The variant mine {message}"):
         changed(SKILL, Variant("mine", change))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("returned", "message"),
+    [
+        ("1 / 0", "pytest_skillbench_variants raised ZeroDivisionError"),
+        ("[Variant('mine', lambda files: 1 / 0)]", "The variant mine raised ZeroDivisionError"),
+    ],
+)
+def test_a_faulty_hook_is_refused_before_any_scan(project, returned, message):
+    brittle_project(project)
+    hook = f"def pytest_skillbench_variants():\n    return {returned}\n"
+    project.write("conftest.py", f"from pytest_skillbench import Variant\n{hook}")
+    project.bench("--skillbench-variants=all", "-n1").assert_refused(message)
+    assert project.scanned() == []
 
 
 def test_the_reference_lists_every_variant():

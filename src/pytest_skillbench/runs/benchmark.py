@@ -50,7 +50,7 @@ class Benchmark:
         self.request = replace(request, criteria=self.judge.criteria)
         setup, fetch = request.setup, request.execution.fetch
         assert setup.corpus is not None
-        self.variants = choose_variants(setup.variants, request.own_variants())
+        self.variants = choose_variants(setup.variants, request.own_variants)
         corpus = self.corpora.load(setup.corpus, request.rootdir, setup.kinds, fetch=fetch)
         warnings = (*request.warnings, *corpus.info.warnings)
         self.corpus = replace(corpus, info=corpus.info.model_copy(update={"warnings": warnings}))

@@ -59,7 +59,7 @@ def _aliases(nodes: Sequence[ast.AST], taken: set[str]) -> Renames:
         elif isinstance(node, ast.Constant) and isinstance(node.value, str):
             fixed.add(node.value.partition(".")[0])  # a quoted annotation, or __all__
         elif isinstance(node, ast.ClassDef):  # an import there makes an attribute
-            fixed |= _declared(_own_scope(node.body))
+            fixed |= _declared(_walk(node.body, _SCOPES))
     new = {it.name: f"{it.name}_lib" for it in plain if it.name not in fixed}
     new = {old: name for old, name in new.items() if name not in taken and old[0] != "_"}
     return {it: new[it.name] for it in plain if it.name in new} | _uses(nodes, new)
@@ -68,18 +68,18 @@ def _aliases(nodes: Sequence[ast.AST], taken: set[str]) -> Renames:
 def _new_locals(nodes: Sequence[ast.AST], taken: set[str]) -> Renames:
     renames: Renames = {}
     unused = (name for number in count(1) if (name := f"value{number}") not in taken)
-    for function in _own_scope(nodes[:1]):
+    for function in _walk(nodes[:1], _SCOPES):
         if not isinstance(function, _FUNCTIONS):
             continue
-        inside = [node for statement in function.body for node in ast.walk(statement)]
+        inside = _walk(function.body)
         if any(isinstance(node, ast.ClassDef) for node in inside):
             continue
         # Parameters keep their names, since callers may use them.
-        fixed = _declared([*ast.walk(function.args), *inside])
+        fixed = _declared(_walk([function.args]) + inside)
         texts = (it.value for it in inside if isinstance(it, ast.Constant))
         # A query of pandas reaches a local as "@name".
         fixed.update(re.findall(r"@(\w+)", " ".join(it for it in texts if isinstance(it, str))))
-        names = (it for it in _own_scope(function.body) if isinstance(it, ast.Name))
+        names = (it for it in _walk(function.body, _SCOPES) if isinstance(it, ast.Name))
         own = {it.id for it in names if isinstance(it.ctx, ast.Store) and it.id[0] != "_"}
         renames |= _uses(inside, {name: next(unused) for name in sorted(own - fixed)})
     return renames
@@ -89,13 +89,25 @@ def _uses(nodes: Iterable[ast.AST], new: dict[str, str]) -> Renames:
     return {it: new[it.id] for it in nodes if isinstance(it, ast.Name) and it.id in new}
 
 
-def _own_scope(roots: Iterable[ast.AST]) -> list[ast.AST]:
-    """The nodes, without what lies inside a function or a comprehension among them."""
+def _walk(roots: Iterable[ast.AST], stop: tuple[type, ...] = ()) -> list[ast.AST]:
+    """The nodes and all within them, but for what lies inside those of the ``stop`` types."""
     nodes = list(roots)
     for node in nodes:  # it grows as children are found
-        if not isinstance(node, _SCOPES):
-            nodes += ast.iter_child_nodes(node)
+        if not isinstance(node, stop):
+            nodes += _children(node)
     return nodes
+
+
+def _children(node: ast.AST) -> list[ast.AST]:
+    """As ``ast.iter_child_nodes``, without the many Load and Store markers, and quicker."""
+    found: list[ast.AST] = []
+    if not isinstance(node, (ast.Name, ast.Constant)):
+        for field in node._fields:
+            if isinstance(value := getattr(node, field), list):
+                found += [it for it in value if isinstance(it, ast.AST)]
+            elif isinstance(value, ast.AST) and field != "ctx":
+                found.append(value)
+    return found
 
 
 def _declared(nodes: Iterable[ast.AST]) -> set[str]:
@@ -108,8 +120,8 @@ def _declared(nodes: Iterable[ast.AST]) -> set[str]:
             found.add(node.asname or node.name.partition(".")[0])
         elif isinstance(node, ast.arg):
             found.add(node.arg)
-        elif isinstance(name := vars(node).get("name") or vars(node).get("rest"), str):
-            found.add(name)  # a definition, an exception or a pattern
+        elif name := getattr(node, "name", None) or getattr(node, "rest", None):
+            found.add(getattr(name, "id", name))  # a definition, an exception or a pattern
     return found
 
 
@@ -166,5 +178,5 @@ def _parsed(data: bytes) -> list[ast.AST]:
     nodes: list[ast.AST] = []
     for _ in range(_MAX_DEPTH):
         nodes += level
-        level = [child for node in level for child in ast.iter_child_nodes(node)]
+        level = [child for node in level for child in _children(node)]
     return [] if level else nodes

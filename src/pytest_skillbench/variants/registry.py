@@ -1,7 +1,7 @@
 """Lists the variants, and chooses among them and a project's own."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.variant import Variant
@@ -56,13 +56,15 @@ _HOOK = "pytest_skillbench_variants"
 _NAME = re.compile(r"[a-z][a-z0-9-]{0,39}")
 
 
-def choose_variants(names: Sequence[str], offered: Iterable[object] = ()) -> tuple[Variant, ...]:
+def choose_variants(
+    names: Sequence[str], hook: Callable[[], Iterable[object]] = tuple
+) -> tuple[Variant, ...]:
     """The variants of these names, or ``all``. The order is the same however they are typed.
 
-    ``offered`` is what each implementation of the hook returned.
+    ``hook`` returns what each of the project's implementations offers.
     """
     known = dict(BUILT_IN)
-    for variant in sorted(_own_variants(offered), key=lambda it: it.name):
+    for variant in sorted(_own_variants(hook), key=lambda it: it.name):
         if variant.name in known or variant.name == ALL:
             raise SetupError(f"{_HOOK}: the name {variant.name!r} is taken. Choose another.")
         known[variant.name] = variant
@@ -72,13 +74,18 @@ def choose_variants(names: Sequence[str], offered: Iterable[object] = ()) -> tup
     return tuple(it for it in known.values() if ALL in names or it.name in names)
 
 
-def _own_variants(offered: Iterable[object]) -> Iterable[Variant]:
-    for returned in offered:
-        for it in returned if isinstance(returned, Iterable) else [returned]:
-            if not isinstance(it, Variant) or not callable(it.change):
-                remedy = "Return a list of pytest_skillbench.Variant(name, function)."
-                raise SetupError(f"{_HOOK} gave {it!r}. {remedy}")
-            if not isinstance(it.name, str) or not _NAME.fullmatch(it.name):
-                remedy = "Use up to 40 lower-case letters, digits and hyphens, a letter first."
-                raise SetupError(f"{_HOOK}: {it.name!r} cannot name a variant. {remedy}")
-            yield it
+def _own_variants(hook: Callable[[], Iterable[object]]) -> Iterator[Variant]:
+    try:
+        offered = [it for each in hook() for it in (each if isinstance(each, Iterable) else [each])]
+    except Exception as error:
+        raise SetupError(f"{_HOOK} raised {error!r}. Have it return a list of variants.") from error
+    for it in offered:
+        if not (
+            isinstance(it, Variant) and callable(it.change) and isinstance(it.description, str)
+        ):
+            remedy = "Return a list of pytest_skillbench.Variant(name, function, description)."
+            raise SetupError(f"{_HOOK} gave {it!r}. {remedy}")
+        if not isinstance(it.name, str) or not _NAME.fullmatch(it.name):
+            remedy = "Use up to 40 lower-case letters, digits and hyphens, a letter first."
+            raise SetupError(f"{_HOOK}: {it.name!r} cannot name a variant. {remedy}")
+        yield it

@@ -111,7 +111,7 @@ def _with_variants(assignment: Assignment, config: pytest.Config) -> Assignment:
     names = [*filter(None, {task.unit.variant for task in assignment.tasks})]
     if not names:
         return assignment
-    chosen = choose_variants(names, config.hook.pytest_skillbench_variants(config=config))
+    chosen = choose_variants(names, lambda: config.hook.pytest_skillbench_variants(config=config))
     by_name = {variant.name: variant for variant in chosen}
     return replace(assignment, tasks=tuple(with_change(it, by_name) for it in assignment.tasks))
 
