@@ -46,7 +46,10 @@ def run_report(assessment: Assessment, quotes: Quotes | None = None) -> Document
         sections=sections(
             ("Against the baseline", comparison_in_full(assessment)),
             ("Gates", results.gates(assessment)),
-            ("Results", _results(assessment) if assessment.labels else ()),
+            (
+                "Results",
+                () if assessment.flagging and not assessment.labels else _results(assessment),
+            ),
             ("Unlabelled units", flag_rates(assessment)),
             ("Outcomes", facts(results.scored(assessment), *troubles) if troubles else ()),
             ("Holdout", _holdout(assessment)),
