@@ -84,6 +84,7 @@ def test_uploads_alone_go_through_every_command(field):
     field.write("datasets.toml", '[datasets.mine]\nunlabelled = ["uploads"]\n')
     session = field.pytest(*MINE, "--skillbench-strict", "--skillbench-name=first")
     assert (session.code, "recall" in session.out) == (0, False)
+    assert "all 1/3 0.333" in session.text
     assert skillbench("export", "first", "--rows=rows.csv", "--predictions=said.jsonl").code == 0
     with (field.path / "rows.csv").open(encoding="utf-8-sig") as file:
         assert {(it["label"], it["cell"]) for it in csv.DictReader(file)} == {("unlabelled", "")}
@@ -91,6 +92,15 @@ def test_uploads_alone_go_through_every_command(field):
     for words in ("list mine", "audit mine", "report first latest --report=r.html", "trend"):
         finished = skillbench(*words.split())
         assert finished.code == 0, finished
+
+
+@pytest.mark.slow
+def test_several_scanners_on_uploads_alone_end_with_their_flag_rates(field):
+    field.write("datasets.toml", '[datasets.mine]\nunlabelled = ["uploads"]\n')
+    session = field.pytest("--skillbench=mine", "--skillbench-scanner=scripted,baseline")
+    assert (session.code, "0.333" in session.text) == (0, True), session.out
+    (queued,) = json.loads(skillbench("query", "queue", "--format=json").out)
+    assert queued["verdicts"] == ["baseline=benign", "scripted=malicious"]
 
 
 @pytest.mark.slow

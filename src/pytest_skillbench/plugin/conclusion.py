@@ -170,7 +170,7 @@ def _summary_lines(
     config: pytest.Config, assessments: Sequence[Assessment], database: Path, width: int
 ) -> list[Line]:
     db, verbose = database_to_name(database), config.get_verbosity() > 0
-    if not (shown := [it for it in assessments if it.run.rows]):
+    if not (shown := [it for it in assessments if it.planned_scans]):
         return wrapped(_EMPTY_SHARD, width, "bold")
     if len(shown) == 1:
         return as_lines(summary(shown[0], db=db, verbose=verbose), width)

@@ -25,7 +25,8 @@ def summary(assessment: Assessment, *, db: Path | None = None, verbose: bool = F
     info = assessment.run.info
     scanner = wording.scanner_name(info) + ", sandboxed," * bool(info.scanner.sandboxed)
     name = f" ({info.name})" if info.name else ""
-    has_rates = assessment.whole.planned > 1  # rates of one scan say nothing
+    # Rates of one scan say nothing, and unlabelled units have a table of their own.
+    has_rates = assessment.whole.planned > 1 or not assessment.planned_scans
     rates = results.rates(assessment, brief=not verbose) if has_rates else ()
     details = facts(
         results.scored(assessment),
