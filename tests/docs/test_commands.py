@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -14,14 +15,19 @@ import yaml
 from pytest_skillbench.store.database import Store
 from support import corpora
 from support.cli import skillbench
+from support.repositories import commit, git
 
 ROOT = Path(__file__).parents[2]
 TUTORIAL = ROOT / "docs" / "tutorial.md"
+CI = ROOT / "docs" / "how-to" / "ci.md"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # The commands are under test here, so a quick scanner and miniatures stand in for the real ones.
 SCANNERS = "".join(
     f'[scanners.{name}]\nextends = "baseline"\n' for name in ("skillspector", "cisco", "mine")
 )
+MINE = f'[scanners.mine]\ncommand = ["{sys.executable}", "-S", "mine.py", "{{path}}"]\n'
+MINE += 'watch = ["mine.py"]\ndeterministic = true\n'
+ALWAYS = """print('{{"verdict": "{}"}}')\n"""
 OUTPUT_OPTIONS = r"--(?:skillbench-report|report|predictions|confusion|rows|keep)=(\S+)"
 
 
@@ -148,36 +154,60 @@ def test_each_step_of_the_tutorial_prints_what_the_page_shows(project, monkeypat
     assert run("git status --short", project) == (0, "?? trend.html\n")
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("recipe", [0, 1], ids=["github", "gitlab"])
-def test_a_ci_recipe_scans_its_shards_and_gates_the_merge(recipe, project, stand_ins):
-    document = yaml.safe_load(blocks(ROOT / "docs/how-to/ci.md", "yaml")[recipe])
+def last_commands(recipe):
+    """The last command of each job in one of the CI recipes."""
+    document = yaml.safe_load(blocks(CI, "yaml")[recipe])
     if jobs := document.get("jobs"):
-        scan, merge = (
-            [step["run"] for step in job["steps"] if "run" in step][-1] for job in jobs.values()
-        )
-    else:
-        scan, merge = (document[job]["script"][-1] for job in ("scan", "gate"))
-    scan = scan.replace("$CALLS", "replay")
+        return [[it["run"] for it in job["steps"] if "run" in it][-1] for job in jobs.values()]
+    return [job["script"][-1] for job in document.values()]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", [0, 2], ids=["github", "gitlab"])
+def test_a_recipe_of_one_job_fails_a_worse_scanner(recipe, project, stand_ins):
+    (command,) = last_commands(recipe)
+    command = command.replace("$CI_MERGE_REQUEST_DIFF_BASE_SHA", "HEAD^")
+    project.write("scanners.toml", MINE)
+    commit(project, {"mine.py": ALWAYS.format("malicious")})
+    commit(project, {"mine.py": ALWAYS.format("malicious") + "# harmless\n"})
+    assert run(command, project)[0] == 0
+    commit(project, {"mine.py": ALWAYS.format("benign")})
+    code, out = run(command, project)
+    assert (code, "FAILED no worse than baseline" in out) == (1, True), out
+
+
+@pytest.mark.slow
+def test_bisecting_skips_a_commit_that_cannot_start(project, tmp_path):
+    (script := tmp_path / "bisect.sh").write_text(blocks(CI, "sh")[0])
+    project.write("scanners.toml", MINE)
+    good, bad = ALWAYS.format("malicious"), ALWAYS.format("benign")
+    commit(project, {"mine.py": good})
+    git(project.path, "tag", "v1.0")
+    texts = ["broken(", "broken((", good + "#", bad, bad + "#"]
+    commits = [commit(project, {"mine.py": text}) for text in texts]
+    git(project.path, "bisect", "start", "HEAD", "v1.0")
+    git(project.path, "checkout", commits[1])
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    environment = project.full_environment() | {"PATH": path}
+    out = git(project.path, "bisect", "run", "sh", script, environment=environment)
+    assert f"{commits[3]} is the first bad commit" in out
+    assert f"git bisect skip {commits[1]}" in git(project.path, "bisect", "log")
+
+
+@pytest.mark.slow
+def test_the_sharded_recipe_gates_the_merge(project, stand_ins):
+    scan, merge = last_commands(1)
+    scan = scan.replace("$CALLS", "replay").replace(" -n auto", "")
     if not shutil.which("bwrap"):
         scan = scan.replace("--skillbench-sandbox", "")
     accept = "--skillbench-baseline=baseline.json --skillbench-update-baseline"
     assert run(f"pytest --skillbench=malskillbench {accept}", project)[0] == 0
     baseline = project.json("baseline.json")
     for index in (1, 2):
-        if (project.path / ".skillbench").exists():
-            shutil.rmtree(project.path / ".skillbench")
-        command = re.sub(
-            r"\$\{\{ matrix.shard }}/4|\$CI_NODE_INDEX/\$CI_NODE_TOTAL", f"{index}/2", scan
-        )
-        code, out = run(
-            command.replace("$CI_NODE_INDEX", str(index)).replace(" -n auto", ""), project
-        )
+        shutil.rmtree(project.path / ".skillbench")
+        code, out = run(scan.replace("${{ matrix.shard }}/4", f"{index}/2"), project)
         assert code == 0, out
-        if jobs:
-            shutil.copytree(
-                project.path / ".skillbench", project.path / f"shards/{index}/.skillbench"
-            )
+        shutil.copytree(project.path / ".skillbench", project.path / f"shards/{index}/.skillbench")
     pattern = re.search(r"shards/\S+", merge)[0]
     code, out = run(
         merge.replace(pattern, shlex.join(map(str, project.path.glob(pattern)))), project
@@ -188,8 +218,9 @@ def test_a_ci_recipe_scans_its_shards_and_gates_the_merge(recipe, project, stand
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on PATH")
-def test_the_workflow_passes_actionlint():
-    workflow = blocks(ROOT / "docs/how-to/ci.md", "yaml")[0]
+@pytest.mark.parametrize("recipe", [0, 1])
+def test_a_workflow_passes_actionlint(recipe):
+    workflow = blocks(CI, "yaml")[recipe]
     linted = subprocess.run(["actionlint", "-"], input=workflow, capture_output=True, text=True)
     assert linted.returncode == 0, linted.stdout
 

@@ -87,7 +87,8 @@ def judge(
     gates = _judge_gates(run, marked, baseline, comparison, baseline_problem, accepted=accepted)
     if info.status is Status.STOPPED_EARLY and not all(gate.passed for gate in gates):
         unscored -= sum(row.result.outcome is Outcome.NOT_SCANNED for row in run.all_rows)
-    return Judgement(gates, [*_objections(run, unscored, refusal)], refusal)
+    objections = [*_objections(run, unscored, refusal), *_gaps_in_base(run, baseline)]
+    return Judgement(gates, objections, refusal)
 
 
 def baseline_key(base: RunInfo) -> str:
@@ -100,6 +101,23 @@ def _too_many_unscored(run: Run, marked: Sequence[Marks], unscored: int) -> str 
     on_coverage = (gate for gate in gates if gate.metric == COVERAGE)
     is_allowed = gates and all(_judge_rate(it, _parts(it, run, marked))[0] for it in on_coverage)
     return f"left {counted(unscored, 'scan')} unscored" if unscored and not is_allowed else None
+
+
+def _gaps_in_base(run: Run, base: Run | None) -> Iterator[str]:
+    """Nobody has accepted a git base's failures, so it must meet the run's gates on coverage."""
+    if base is None or not (ref := base.info.provenance.base_ref) or run.info.status.unfinished:
+        return
+    on_purpose = Outcome.NOT_SCANNED if base.info.status is Status.STOPPED_EARLY else None
+    base = base.with_rows(it for it in base.all_rows if it.result.outcome is not on_purpose)
+    if not (unscored := sum(base.info.policy.flags(it.result) is None for it in base.all_rows)):
+        return
+    gates = [it for it in map(parse_gate, run.info.criteria.gates) if it.metric == COVERAGE]
+    marked = [marks(row, base.info.policy) for row in base.rows]
+    if not (gates and all(_judge_rate(it, _parts(it, base, marked))[0] for it in gates)):
+        yield printable(
+            f"The base {ref} left {counted(unscored, 'scan')} unscored: see skillbench report "
+            f"{base.info.id}. To allow some, set a gate that it meets, such as 'coverage>=0.95'."
+        )
 
 
 def _objections(run: Run, unscored: int, refusal: str | None) -> Iterator[str]:

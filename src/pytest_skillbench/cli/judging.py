@@ -33,13 +33,14 @@ from pytest_skillbench.model.pair import (
     report_files,
 )
 from pytest_skillbench.model.policy import Policy
-from pytest_skillbench.model.run import Criteria, Run, RunInfo
+from pytest_skillbench.model.run import GIT_PREFIX, Criteria, Run, RunInfo
 from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.predictions.columns import ROLES, parse_columns
 from pytest_skillbench.predictions.scoring import ScoreRequest, score
 from pytest_skillbench.predictions.verdict_table import parse_where
 from pytest_skillbench.runs.criteria import Judge, load_judge
+from pytest_skillbench.runs.git_base import merge_bases
 from pytest_skillbench.runs.joining import check_one_baseline, merged_record, shards_by_run
 from pytest_skillbench.runs.opening import PairStore, open_run
 from pytest_skillbench.runs.options import Source, without_comparisons
@@ -221,8 +222,15 @@ def _merged(
     check_baselines_apart(pairs, settings.get("baseline"))
     check_names_apart(pairs, settings.get("name"))
     settings = Pair.of(merged).settings(settings)
+    own_ref = merged.criteria.baseline_name or ""
+    has_bases = own_ref.startswith(GIT_PREFIX) and settings.get("baseline", own_ref) == own_ref
+    if has_bases:
+        settings.pop("baseline", None)
     given = Criteria.given(settings)
-    if not given.baseline:
+    if has_bases:
+        held = [(store, run) for (store, _), run in zip(shards, runs, strict=True)]
+        merged = merge_bases(held, merged, target)
+    elif not given.baseline:
         check_one_baseline(runs)
     elif given.baseline == LATEST and len(pairs) > 1:
         target = PairStore(target.path, Pair.of(merged))

@@ -243,6 +243,7 @@ class RecordingCache:
             try:
                 digests = {recorded.digest for recorded in waiting}
                 folded = await asyncio.to_thread(self.recordings.folded, digests)
+                self.recordings.catch_up()
                 for recorded in waiting:
                     self.fill(recorded, folded.get(recorded.digest, []))
                     self.fill(recorded, self.recordings.journalled(recorded.digest))

@@ -30,6 +30,8 @@ FORMAT = 3
 DEFAULT_PREVALENCE = 0.01
 LATEST = "latest"
 """What users type for the newest run."""
+GIT_PREFIX = "git:"
+"""Starts a baseline that is the project's scanner at a commit."""
 
 _MARK_LENGTH = 6
 _OPAQUE_PREFIX = "held-out-"
@@ -237,6 +239,8 @@ class Provenance(Record):
     git_commit: str | None = None
     git_dirty: bool | None = None
     """There were edits that the commit does not hold."""
+    base_ref: Text | None = None
+    """Set for the run that was made as another's baseline, such as ``git:origin/main``."""
     host: Text = ""
     as_root: bool | None = None
     loopback_only: bool | None = None
@@ -311,6 +315,10 @@ class RunInfo(Record):
             "scanner": (self.scanner.name, self.scanner.fingerprint),
             "policy": dict(self.policy),
         }
+
+    def answers_to(self, ref: str) -> bool:
+        """Whether ``ref`` can mean this run. A base is never the latest."""
+        return ref in (self.name, self.id) or (ref == LATEST and not self.provenance.base_ref)
 
     def changed(self, **changes: object) -> "RunInfo":
         """A copy with other values for these fields, each of which may be in a group."""

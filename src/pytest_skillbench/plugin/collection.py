@@ -23,6 +23,10 @@ class ItemNames:
     """Tells the runs of a session apart. Empty if there is only one."""
     repeats: int
 
+    @property
+    def of_base(self) -> "ItemNames":
+        return ItemNames(f"base:{self.prefix}", self.repeats)
+
     def of(self, unit_id: str, repeat: int) -> str:
         return self.prefix + (unit_id if self.repeats == 1 else f"{unit_id}#{repeat}")
 

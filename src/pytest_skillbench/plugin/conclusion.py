@@ -204,7 +204,7 @@ def _lock_in(config: pytest.Config, assessment: Assessment, saved: Saved) -> lis
     if not base or not comparison or comparison.conclusion is not Conclusion.BETTER:
         return []
     is_locked_in = any(saved.notes[path] is None for path in saved.baselines)
-    if is_locked_in or comparison.rivals or run.info.scope.shard:
+    if is_locked_in or comparison.rivals or run.info.scope.shard or base.info.provenance.base_ref:
         return []
     fixed = f"This run fixed {counted(len(comparison.fixed), 'unit')}. " * bool(comparison.fixed)
     if why_not_accepted(run, base):

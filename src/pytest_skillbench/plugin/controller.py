@@ -44,6 +44,7 @@ from pytest_skillbench.runs.lifecycle import RunLifecycle, RunSequence
 from pytest_skillbench.runs.loaded_corpora import Corpora
 from pytest_skillbench.runs.plan import listed_tasks
 from pytest_skillbench.runs.request import Request
+from pytest_skillbench.runs.scanning import in_dealing_order
 from pytest_skillbench.runs.several import check_budget, requests_for
 from pytest_skillbench.scanners.stopping import INTERRUPTED, on_stop_signal
 from pytest_skillbench.staging.copy import sweep_abandoned
@@ -101,7 +102,11 @@ class Controller:
             check_report_paths(requests[0].reports)
             benchmarks = [self._sequence.add(self._load(it, corpora)).benchmark for it in requests]
             if not self._only_listing:
-                check_budget(benchmarks)
+                for run in self._sequence.runs:
+                    with naming(run.benchmark.request.pair):
+                        run.load_base()
+                    self._header += [run.base.benchmark.header] if run.base else []
+                check_budget([it.benchmark for run in self._sequence.runs for it in run.with_base])
             self._names = [_item_names(it, alone=len(benchmarks) == 1) for it in benchmarks]
             self._selector = UnitSelector(self._config, benchmarks, self._names)
         self._config.pluginmanager.register(self._selector, "skillbench-selector")
@@ -131,7 +136,7 @@ class Controller:
             with usage_errors():
                 self._start_all()
             assignments = {it.run.position: it.assignment() for it in self._running}
-            left_out = {run.position for run in self._sequence.refused}
+            left_out = {it.position for run in self._sequence.refused for it in run.with_base}
             session.items[:] = [it for it in session.items if _run_of(it) not in left_out]
             stops = {run.position: run.stop for run in self._sequence.started}
             runner = ItemRunner(assignments, stops, "main", self._console.notify)
@@ -150,9 +155,9 @@ class Controller:
                 run.rescan()
         except (KeyboardInterrupt, session.Failed):
             self._stop_with(session)
-        if all(run.live.never_began for run in started):
-            stopped = (str(run.stop.reason) for run in started)
-            reasons = dict.fromkeys([*self._sequence.refused.values(), *stopped])
+        stopped = [run.why_never_began for run in self._sequence.runs if run in started]
+        if all(stopped) and not any(run.live.scanned_any for run in started):
+            reasons = dict.fromkeys([*self._sequence.refused.values(), *map(str, stopped)])
             raise pytest.UsageError(*map(displayed, reasons))
         return True
 
@@ -176,7 +181,7 @@ class Controller:
         self._end = CommandEnd.saving(self._sequence.finish(), self._asked.reports)
         # Every run is stored by now, so a hook that raises costs none of them.
         finished = self._config.hook.pytest_skillbench_finished
-        for items in self._planned:
+        for items in self._heads:
             end = self._end.runs[items.run]
             if end.assessment and finished.get_hookimpls():
                 finished(config=self._config, run=scorecard(end.assessment))
@@ -207,12 +212,17 @@ class Controller:
     def _running(self) -> list[RunItems]:
         return [items for items in self._planned if items.run in self._sequence.started]
 
+    @property
+    def _heads(self) -> list[RunItems]:
+        return [items for items in self._planned if items.run in self._sequence.runs]
+
     def _show_forecasts(self, reporter: pytest.TerminalReporter) -> None:
         console, forecasts = self._console, []
         for run in (items.run for items in self._planned):
             request = run.benchmark.request
             forecasts.append(forecast(run.plan, run.benchmark.store, request.execution.calls))
             whose = f": {request.pair}" if request.pair else ""
+            whose += f", its base {ref}" if (ref := run.plan.info.provenance.base_ref) else ""
             reporter.section(printable(f"skillbench dry run{whose}"))
             console.write(opening_lines(run.plan, run.earlier_runs, None))
             console.write(dry_run_lines(run.plan, forecasts[-1], console.width))
@@ -269,9 +279,16 @@ class Controller:
             )
             variants = self._selector.variant_items(self._session, run.position, run.plan.tasks)
             items, keys = items | variants, [*keys, *variants]
+            dealt = {(run.position, key): items[key] for key in keys}
+            if base := run.base:
+                own = self._selector.further_items(self._session, run.position, base.item_tasks)
+                dealt |= {(base.position, key): item for key, item in own.items()}
+                node_ids = {key: item.nodeid for key, item in own.items()}
+                self._planned.append(RunItems(base, names.of_base, node_ids))
             self._planned.append(RunItems(run, names, {key: items[key].nodeid for key in keys}))
-            keys = [task.key for task in run.plan.tasks]
-        elif run.benchmark.variants:
+            tasks = in_dealing_order(task for each in run.with_base for task in each.item_tasks)
+            return [dealt[task.run, task.key] for task in tasks]
+        if run.benchmark.variants:
             tasks = listed_tasks(run.benchmark, selection, run.position)
             items |= self._selector.variant_items(self._session, run.position, tasks)
             keys = [task.key for task in tasks]
@@ -289,10 +306,10 @@ class Controller:
     def _start_all(self) -> None:
         sequence, console, plugins = self._sequence, self._console, self._config.pluginmanager
         interactive = bool(console.reporter and console.reporter.isatty)
-        sequence.start([items.run for items in self._planned], interactive=interactive)
+        sequence.start([items.run for items in self._heads], interactive=interactive)
         self._resources.enter_context(on_stop_signal(sequence.stop))
         plugins.register(RunMonitor(sequence, self._running, console), "skillbench-monitor")
-        for items in self._running:
+        for items in (it for it in self._heads if it.run in sequence.started):
             run = items.run
             details = ItemDetails(run.live, items.node_ids, run.benchmark, console)
             plugins.register(details, f"skillbench-details-{run.position}")

@@ -58,7 +58,7 @@ class Assignment:
 class ItemRunner:
     """Runs the items of every run. ``assignments`` and ``stops`` are by the run's position.
 
-    Only the scanner of the latest item is kept warm.
+    Only the scanner of the latest item is kept warm, with a base that is scanned beside it.
     """
 
     def __init__(
@@ -74,7 +74,6 @@ class ItemRunner:
             run: ScanWorker(it.job, name, stops[run], notify) for run, it in assignments.items()
         }
         self._tasks = {(it.run, it.key): it for each in assignments.values() for it in each.tasks}
-        self._warm: ScanWorker | None = None
         self._last: tuple[Task, Result] | None = None
         """The last scan, which a rerun plugin may ask for again."""
 
@@ -112,9 +111,8 @@ class ItemRunner:
 
     def _scan(self, item: pytest.Item, task: Task, attributes: dict[str, Any]) -> Result:
         worker, deadline = self._workers[task.run], self._assignments[task.run].deadline
-        if self._warm and self._warm is not worker:
-            self._warm.end_scanner()
-        self._warm = worker
+        for run in self._workers.keys() - {task.run, ~task.run if task.turn else task.run}:
+            self._workers[run].end_scanner()
         entry, unsaved = worker.scan(task, item_deadline(item, deadline))
         left_out = None if unsaved else _ONLY_FOR_THE_STORE
         attributes[SCAN_ENTRY] = entry.model_dump_json(exclude=left_out)

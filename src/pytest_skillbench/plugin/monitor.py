@@ -22,8 +22,9 @@ class RunItems:
     def __init__(self, run: RunLifecycle, names: ItemNames, node_ids: dict[TaskKey, str]) -> None:
         self.run, self.names, self.node_ids = run, names, node_ids
         judge = run.benchmark.judge
-        self.rules = OutcomeRules(judge.policy, bool(judge.gates), judge.criteria.strict)
-        self.unreported = {node_ids[task.key]: task for task in run.plan.tasks}
+        gated, of_base = bool(judge.gates), run.position < 0
+        self.rules = OutcomeRules(judge.policy, gated, judge.criteria.strict, of_base)
+        self.unreported = {node_ids[task.key]: task for task in run.item_tasks}
         """By node id."""
         self.saw_failure = False
         self._last_tries: dict[str, ScanEntry] = {}
@@ -31,7 +32,7 @@ class RunItems:
 
     def assignment(self) -> Assignment:
         run, deadline = self.run, self.run.benchmark.request.deadline
-        return Assignment(run.job, tuple(run.plan.tasks), self.names, self.rules, deadline)
+        return Assignment(run.job, tuple(run.item_tasks), self.names, self.rules, deadline)
 
     def take_report(self, report: pytest.TestReport) -> None:
         # Taken off, since the terminal plugin keeps every report to the end.

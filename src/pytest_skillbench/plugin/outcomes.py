@@ -21,7 +21,9 @@ RERUN = "rerun"
 PASSED, MISSED, FALSE_ALARM = "passed", "missed", "false alarm"
 # None is pytest's "failed" or "error": it lists those at the end, in quadratic time.
 SCAN_ERROR = "scan error"
+BASE = "base"
 _LETTERS = {
+    BASE: "b",
     PASSED: ".",
     MISSED: "m",
     FALSE_ALARM: "a",
@@ -80,9 +82,13 @@ class OutcomeRules:
     policy: Policy
     gated: bool
     strict: bool
+    of_base: bool = False
+    """A base's scans are neither right nor wrong here. Its head is judged for them."""
 
     def ending(self, label: UnitLabel, result: Result, *, quoting: bool = False) -> ItemEnding:
         """The item's ending. Only ``quoting`` adds the scanner's words, which may be the unit's."""
+        if self.of_base:
+            return ItemEnding(BASE, "passed")
         result = self.policy.settle(result)
         if isinstance(result, Failed):
             cause = result.message if quoting or result.outcome in WORDED_BY_US else _WITHHELD

@@ -53,7 +53,8 @@ class UnitSelector:
             for unit in each.units
             for repeat in range(1, names[run].repeats + 1)
         ]
-        self._collection = Collection(tasks, dict(enumerate(names)))
+        of_bases = {~run: each.of_base for run, each in enumerate(names)}
+        self._collection = Collection(tasks, dict(enumerate(names)) | of_bases)
         config.pluginmanager.register(self._collection, "skillbench-collection")
 
     def collect_without_running(self, session: pytest.Session) -> list[pytest.Item]:
@@ -116,14 +117,20 @@ class UnitSelector:
         self, session: pytest.Session, run: int, tasks: Iterable[Task]
     ) -> dict[TaskKey, pytest.Item]:
         """An item for each variant among the tasks, with its original's marks."""
-        variants, originals = [it for it in tasks if it.unit.variant], self.items_by_key(run)
-        items = self._collection.collect(session, variants)
-        for task, item in zip(variants, items, strict=True):
-            item.own_markers[:] = originals[str(task.unit.original), task.repeat].own_markers
+        return self.further_items(session, run, [it for it in tasks if it.unit.variant])
+
+    def further_items(
+        self, session: pytest.Session, run: int, tasks: Sequence[Task]
+    ) -> dict[TaskKey, pytest.Item]:
+        """An item for each task, with the marks that its original unit has in ``run``."""
+        originals, items = self.items_by_key(run), self._collection.collect(session, tasks)
+        for task, item in zip(tasks, items, strict=True):
+            original = originals[task.unit.original or task.unit.id, task.repeat]
+            item.own_markers[:] = original.own_markers
         if items and self._config.getoption("dist", "no") == "no":  # workers count their own
             report = pytest.CollectReport(MODULE_ID, "passed", None, [*items])
             self._config.hook.pytest_collectreport(report=report)
-        return {task.key: item for task, item in zip(variants, items, strict=True)}
+        return {task.key: item for task, item in zip(tasks, items, strict=True)}
 
     def release_items(self) -> None:
         self._collection.items, self._left_out_by = [], {}

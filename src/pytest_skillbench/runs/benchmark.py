@@ -7,7 +7,7 @@ from pathlib import Path
 from pytest_skillbench.corpora.datasets import load_datasets
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.policy import Policy
-from pytest_skillbench.model.run import LATEST, RunInfo
+from pytest_skillbench.model.run import GIT_PREFIX, LATEST, Criteria, RunInfo
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.model.text import first_few
 from pytest_skillbench.model.unit import AS_PUBLISHED, Corpus
@@ -46,7 +46,9 @@ class Benchmark:
         if own:
             request = as_resumed(request, own, _corpus_spec(own, request.rootdir))
         check_combination(request, own)
-        self.judge = _judge(request, self.store, own)
+        self.git_baseline = _git_baseline(request.criteria, own)
+        """As in git:main. The judge then gets its baseline once that run is planned."""
+        self.judge = _judge(request, self.store, own, self.git_baseline)
         self.request = replace(request, criteria=self.judge.criteria)
         setup, fetch = request.setup, request.execution.fetch
         assert setup.corpus is not None
@@ -61,18 +63,31 @@ class Benchmark:
     @cached_property
     def choice(self) -> ChosenScanner:
         """Loaded on demand, so that listing a corpus's units needs no scanner."""
-        choice = _choose_scanner(self.request)
+        return self.checked(_choose_scanner(self.request))
+
+    def checked(self, choice: ChosenScanner) -> ChosenScanner:
+        """The choice, confined if it should be. Refuses a scanner that this run cannot use."""
         _check_scanner(choice.scanner.info, self.request, self.judge.policy)
         check_upload(self.corpus, choice.scanner.info)
         asked, reports = self.request.setup.sandbox, self.request.reports
-        others = (it for each in self.corpora.loaded.values() for it in (each, *each.parts))
-        hidden = replace(self.corpus, parts=tuple(others))
-        scanner = confine(choice.scanner, hidden, self.store.path, asked=asked, reports=reports)
+        scanner = confine(
+            choice.scanner, self.all_corpora, self.store.path, asked=asked, reports=reports
+        )
         return replace(choice, scanner=scanner)
 
     @property
     def scanner(self) -> Scanner:
         return self.choice.scanner
+
+    @property
+    def all_corpora(self) -> Corpus:
+        """The run's corpus, with those of the command's other runs among its parts."""
+        others = (it for each in self.corpora.loaded.values() for it in (each, *each.parts))
+        return replace(self.corpus, parts=tuple(others))
+
+    def filed(self, info: RunInfo) -> RunInfo:
+        """A new run's record, as it is to be stored."""
+        return info.changed(criteria=self.judge.criteria)
 
 
 def _corpus_spec(run: RunInfo, rootdir: Path) -> str:
@@ -81,7 +96,28 @@ def _corpus_spec(run: RunInfo, rootdir: Path) -> str:
     return spec + AS_PUBLISHED * run.corpus.as_published
 
 
-def _judge(request: Request, store: Store, resumed: RunInfo | None) -> Judge:
+def _git_baseline(given: Criteria, resumed: RunInfo | None) -> str | None:
+    if resumed and resumed.provenance.base_ref:
+        raise SetupError(
+            f"The run {resumed.id} is the base {resumed.provenance.base_ref} of another run. "
+            "Resume that one, which continues both."
+        )
+    ref = given.baseline or (resumed.criteria.baseline_name if resumed else None)
+    if not (ref and ref.startswith(GIT_PREFIX)):
+        return None
+    if given.update_baseline:
+        raise SetupError(
+            f"--skillbench-update-baseline writes a file, and {ref} is a commit. Leave it out, or "
+            "name a file, as in --skillbench-baseline=baseline.json."
+        )
+    return ref
+
+
+def _judge(request: Request, store: Store, resumed: RunInfo | None, git_ref: str | None) -> Judge:
+    if git_ref:
+        given = request.criteria.model_copy(update={"baseline": None, "update_baseline": False})
+        judge = load_judge(given, store, request.rootdir, resumed)
+        return replace(judge, criteria=judge.criteria.model_copy(update={"baseline": git_ref}))
     # A baseline is replaced only by a session that asks for it.
     own = resumed and resumed.changed(update_baseline=False)
     first = resumed and resumed.criteria.update_baseline and not resumed.criteria.baseline_id

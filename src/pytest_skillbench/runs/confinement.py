@@ -1,7 +1,7 @@
 """Decides whether a scanner is confined, and tells the sandbox where the answers are."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from importlib.resources import files
 from pathlib import Path
 
@@ -40,7 +40,16 @@ def confine(
     by_default = scanner.profile.sandbox is None and _may_be_agent(scanner) and not _is_demo(corpus)
     if not (asked or by_default):
         return scanner
-    rootdir, datasets = scanner.rootdir, load_datasets(scanner.rootdir)
+    rootdir = scanner.profile.redirection.rootdir or scanner.rootdir  # today's answers, for a base
+    private = private_paths(rootdir, corpus, database, reports)
+    return confined(scanner, private, by_default=by_default)
+
+
+def private_paths(
+    rootdir: Path, corpus: Corpus | None, database: Path | None = None, reports: Iterable[Path] = ()
+) -> PrivatePaths:
+    """Where the project keeps its units and their labels."""
+    datasets = load_datasets(rootdir)
     # All that the project knows, since corpora overlap.
     corpora = [*((corpus, *corpus.parts) if corpus else ()), *_local_corpora(datasets, rootdir)]
     units = {path for each in corpora for path in _unit_paths(each)}
@@ -57,8 +66,7 @@ def confine(
     holders = {real(folder) for folder in {unit.parent for unit in units}}
     holders |= {place.parent for place in places if os.path.isfile(place)}
     shut = places | {folder for folder in holders if not real(rootdir).is_relative_to(folder)}
-    private = PrivatePaths(frozenset(map(real, sealed)), frozenset(shut))
-    return confined(scanner, private, by_default=by_default)
+    return PrivatePaths(frozenset(map(real, sealed)), frozenset(shut))
 
 
 def _may_be_agent(scanner: Scanner) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,17 @@ from pytest_skillbench.analysis.ratchet import why_not_advanced, why_too_narrow
 from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_PASSED, SetupError
 from pytest_skillbench.model.files import check_writable
 from pytest_skillbench.model.policy import Policy
-from pytest_skillbench.model.run import LATEST, Criteria, PlannedUnit, Run, RunInfo, Status
+from pytest_skillbench.model.run import (
+    GIT_PREFIX,
+    LATEST,
+    Criteria,
+    PlannedUnit,
+    Run,
+    RunInfo,
+    Status,
+)
 from pytest_skillbench.model.text import printable, storable
+from pytest_skillbench.runs.checkout import find_commit
 from pytest_skillbench.runs.opening import open_run
 from pytest_skillbench.runs.rootdir import find_project
 from pytest_skillbench.store.database import Store
@@ -49,6 +58,16 @@ class Judge:
     def gates(self) -> list[Gate]:
         return [parse_gate(text) for text in self.criteria.gates]
 
+    def against(self, base: Run) -> "Judge":
+        """With the base that a git ref stands for, as that run is now."""
+        run_id, name = base.info.id, base.info.provenance.base_ref
+        found = {"baseline": run_id, "baseline_id": run_id, "baseline_name": name}
+        criteria = self.criteria.model_copy(update=found)
+        problem = None if base.info.status is Status.RUNNING else _why_unfit(base.info)
+        return replace(
+            self, criteria=criteria, baseline=None if problem else base, baseline_problem=problem
+        )
+
     def check(
         self, units: Sequence[PlannedUnit], variants: Sequence[str] = (), *, own_too: bool = False
     ) -> None:
@@ -59,7 +78,9 @@ class Judge:
         if self.given.gates or own_too:
             has_baseline = bool(self.baseline or self.baseline_problem or self.file_to_update)
             check_gates(self.gates, units, has_baseline=has_baseline, variants=variants)
-        if self.baseline and (self.given.baseline or own_too) and not self.file_to_update:
+        is_planned = self.baseline and self.baseline.info.status is Status.RUNNING  # on these units
+        is_new = (self.given.baseline or own_too) and not is_planned
+        if self.baseline and is_new and not self.file_to_update:
             check_baseline(self.baseline, units)
 
     def check_update(self, info: RunInfo, units: Sequence[PlannedUnit]) -> None:
@@ -144,6 +165,8 @@ def _file_to_update(file: Path) -> Path:
 
 
 def _named_baseline(ref: str, store: Store, rootdir: Path, own: RunInfo | None) -> Run:
+    if ref.startswith(GIT_PREFIX):
+        return _stored_base(ref, store, rootdir, own)
     if ref.lower().endswith(".json") and not os.path.lexists(os.path.expanduser(ref)):
         raise SetupError(
             f"Cannot read {ref}: there is no such file. Check the path, or create the baseline "
@@ -152,7 +175,7 @@ def _named_baseline(ref: str, store: Store, rootdir: Path, own: RunInfo | None) 
     run = open_run(ref, store).run
     if not run.scorecard and ref in (LATEST, run.info.name):
         if run.info.status is Status.STOPPED_EARLY:  # it leaves the name where it was
-            named = (info for info in store.runs() if ref in (LATEST, info.name))
+            named = (info for info in store.runs() if info.answers_to(ref))
             whole = (info for info in named if info.status is not Status.STOPPED_EARLY)
             run = store.load(next(whole, run.info).id)
         run = _last_that_advanced(run, ref, store, is_new_run=own is None)
@@ -165,6 +188,22 @@ def _named_baseline(ref: str, store: Store, rootdir: Path, own: RunInfo | None) 
             "Name an earlier run."
         )
     return run
+
+
+def _stored_base(ref: str, store: Store, rootdir: Path, own: RunInfo | None) -> Run:
+    """The base that pytest made of this commit, on the same units. A command scans nothing."""
+    commit = find_commit(ref.removeprefix(GIT_PREFIX), rootdir).id
+    for info in store.runs() if own else ():
+        is_of_commit = info.provenance.base_ref and info.provenance.git_commit == commit
+        if own and is_of_commit and info.id != own.id and not _why_unfit(info):
+            is_alike = info.scanner.name == own.scanner.name
+            is_whole = info.status is Status.COMPLETE or info.id == own.criteria.baseline_id
+            if is_alike and is_whole and info.corpus_digest == own.corpus_digest:
+                return store.load(info.id)
+    raise SetupError(
+        f"No run of {ref} on these units is stored, and only pytest can make one. Give pytest "
+        f"--skillbench-baseline={ref}, or name another baseline."
+    )
 
 
 def _last_that_advanced(run: Run, ref: str, store: Store, *, is_new_run: bool) -> Run:
@@ -231,7 +270,15 @@ def _replaceable(file: Path) -> Run | None:
 
 
 def _if_still_finished(base: Run) -> Run:
-    """A resume can reopen a run that has served as a baseline."""
-    if base.info.status.unfinished or base.info.ending.voided:
-        raise SetupError(f"its baseline {base.info.id} has since been resumed, and did not finish")
+    if problem := _why_unfit(base.info):
+        raise SetupError(problem)
     return base
+
+
+def _why_unfit(base: RunInfo) -> str | None:
+    """A base may have been stopped with its head, and a resume can reopen any baseline."""
+    if not (base.status.unfinished or base.ending.voided):
+        return None
+    if ref := base.provenance.base_ref:
+        return f"its base {ref} {'is void' if base.ending.voided else 'did not finish'}"
+    return f"its baseline {base.id} has since been resumed, and did not finish"

@@ -149,7 +149,7 @@ def shards_by_run(stores: Sequence[Store]) -> list[list[tuple[Store, str]]]:
 
 def newest_shards(store: Store) -> list[RunInfo]:
     """The database's last shard, and the newest of each that it holds of the same run."""
-    shards = [run for run in store.runs() if run.scope.shard]
+    shards = [run for run in store.runs() if run.scope.shard and not run.provenance.base_ref]
     if not shards:
         raise SetupError(f"{store.path} holds no shard. Make them with --skillbench-shard=I/N.")
     alike = [run for run in reversed(shards) if not _differences(shards[0], run)]

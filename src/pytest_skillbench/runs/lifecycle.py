@@ -5,7 +5,7 @@ each finished scan to its run's ``LiveRun``.
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,12 +19,13 @@ from pytest_skillbench.gateway.client import NoModelError
 from pytest_skillbench.gateway.purse import Purse
 from pytest_skillbench.model.errors import EXIT_STOPPED, EXIT_USAGE, SetupError
 from pytest_skillbench.model.pair import naming
-from pytest_skillbench.model.run import Row, RunInfo
+from pytest_skillbench.model.run import Row, RunInfo, Status
 from pytest_skillbench.model.scan import NEVER_REACHED
 from pytest_skillbench.runs.benchmark import Benchmark
+from pytest_skillbench.runs.git_base import BaseBenchmark, as_planned, side_by_side
 from pytest_skillbench.runs.plan import Plan, make_plan
 from pytest_skillbench.runs.recorder import Budget, LiveRun
-from pytest_skillbench.runs.scanning import Job, ScanWorker
+from pytest_skillbench.runs.scanning import Job, ScanWorker, Task
 from pytest_skillbench.runs.scope import Selection
 from pytest_skillbench.runs.sharing import SharedScans, worth_sharing
 from pytest_skillbench.runs.survey import EarlierScans, survey
@@ -55,6 +56,8 @@ class RunLifecycle:
     live: LiveRun
     """From ``start`` on."""
     sharing: SharedScans | None = None
+    base: "BaseLifecycle | None" = None
+    """The run that a git ref stands for. This one takes it through each step first."""
 
     def __init__(self, benchmark: Benchmark, position: int, stop: Stop, notify: Notify) -> None:
         self.benchmark, self.position, self.stop = benchmark, position, stop
@@ -69,13 +72,32 @@ class RunLifecycle:
         """The runs that were stored before this one was planned."""
         return self.benchmark.store.runs()
 
+    @property
+    def with_base(self) -> list["RunLifecycle"]:
+        return [self.base, self] if self.base else [self]
+
+    @property
+    def item_tasks(self) -> Sequence[Task]:
+        """The tasks that have test items."""
+        return self.plan.tasks
+
+    def load_base(self) -> None:
+        """Checks out and proves the base, if the baseline is a git ref. It stops with this run."""
+        if self.benchmark.git_baseline:
+            benchmark = BaseBenchmark(self.benchmark)
+            self.base = BaseLifecycle(benchmark, ~self.position, self.stop, self._notify)
+
     def make_plan(
         self, selection: Selection, *, workers: int, deadline: float | None, keep_order: bool
     ) -> None:
         request, fingerprint = self.benchmark.request, self.benchmark.scanner.info.fingerprint
         is_new = all(run.scanner.fingerprint != fingerprint for run in self.earlier_runs)
         will_scan = not request.execution.dry_run and (request.execution.fresh or is_new)
-        if will_scan and self.position == 0:
+        if base := self.base:
+            base.make_plan(selection, workers=workers, deadline=deadline, keep_order=keep_order)
+            known = as_planned(base.benchmark, base.plan, with_rules=request.criteria.stop_early)
+            self.benchmark.judge = self.benchmark.judge.against(known)
+        elif will_scan and self.position == 0:
             self.preload()  # while the corpus is surveyed, which also takes seconds
         self.plan = make_plan(
             self.benchmark,
@@ -85,6 +107,8 @@ class RunLifecycle:
             deadline=deadline,
             keep_order=keep_order,
         )
+        if base and self.plan.early_stop:
+            base.plan, self.plan = side_by_side(base.plan, self.plan)
 
     def preload(self) -> None:
         """Starts loading the scanner, once, in the parent of the workers' scanner processes."""
@@ -107,7 +131,10 @@ class RunLifecycle:
             )
         resumed = benchmark.resumed.info if benchmark.resumed else None
         budget = self._budget(budgets)
-        self.live = LiveRun(self.plan, benchmark.store, self.stop, resumed=resumed, budget=budget)
+        base = self.base.live if self.base else None
+        self.live = LiveRun(
+            self.plan, benchmark.store, self.stop, resumed=resumed, budget=budget, base=base
+        )
         self._resources.enter_context(self._folding())
 
     @property
@@ -129,6 +156,10 @@ class RunLifecycle:
         benchmark, live, base = self.benchmark, self.live, self.benchmark.judge.baseline
         if base is None or live.info.criteria.update_baseline or live.info.ending.voided:
             return
+        if self.base:
+            if self.base.live.scans_left:
+                return
+            base = benchmark.store.load(base.info.id).with_info(status=Status.COMPLETE)
         head = benchmark.store.load(live.info.id)
         if not head.rows or any(row.result == NEVER_REACHED for row in head.rows):
             return
@@ -157,16 +188,29 @@ class RunLifecycle:
         """Ends the run's processes and threads."""
         self.unload()
         self._resources.close()
+        if self.base:
+            self.base.close()
+
+    @property
+    def why_never_began(self) -> str | None:
+        """Set if its scanner, or its base's, could not be set up, and no scan was made."""
+        if self.base and self.base.live.never_began and not self.live.scanned_any:
+            return self.base.benchmark.refusal(str(self.stop.reason))
+        return str(self.stop.reason) if self.live.never_began else None
 
     def finish(self) -> RunEnd:
         """Stores the run's ending, and judges it."""
         benchmark, live, judge = self.benchmark, self.live, self.benchmark.judge
-        if live.never_began:
+        if problem := self.why_never_began:
             live.discard()
-            return RunEnd(EXIT_USAGE, problems=[str(self.stop.reason)])
+            if self.base:
+                self.base.end_alone()
+            return RunEnd(EXIT_USAGE, problems=[problem])
         if notice := benchmark.scanner.edit_notice():
             live.void(notice)
         try:
+            if self.base:
+                judge = benchmark.judge = judge.against(self.base.live.end())
             run = live.end()
         except SetupError as error:
             return RunEnd(EXIT_STOPPED, problems=[*filter(None, [self.stop.reason]), str(error)])
@@ -209,6 +253,29 @@ class RunLifecycle:
             folding.join()
 
 
+class BaseLifecycle(RunLifecycle):
+    """The base of another run. It is stored as any other, and is neither judged nor reported."""
+
+    benchmark: BaseBenchmark
+
+    @property
+    def item_tasks(self) -> Sequence[Task]:
+        return self.plan.to_scan
+
+    def close(self) -> None:
+        """Also removes the checkout. Each scan was checked against it as it ended."""
+        super().close()
+        self.benchmark.close()
+
+    def end_alone(self) -> None:
+        """Keeps what it has scanned, for a head that never began."""
+        if self.live.scanned_any:
+            with suppress(SetupError):
+                self.live.end()
+        else:
+            self.live.discard()
+
+
 class RunSequence:
     """The runs of one command, whose scans are dealt in this order.
 
@@ -241,17 +308,20 @@ class RunSequence:
         infos = [run.plan.info for run in planned]
         first = next((it.provenance.first_run for it in infos if it.provenance.first_run), None)
         try:
-            self._share_scans(planned)
+            self._share_scans([each for run in planned for each in run.with_base])
             for run in planned:
                 if len(planned) > 1:
                     info = run.plan.info.changed(first_run=first or infos[0].id)
                     run.plan = replace(run.plan, info=info)
                 with naming(run.benchmark.request.pair):
                     try:
-                        run.start(budgets, purse, interactive=interactive)
-                        self.started.append(run)
+                        for each in run.with_base:
+                            each.start(budgets, purse, interactive=interactive)
+                            self.started.append(each)
                     except NoModelError as error:
                         self.refused[run] = str(error)
+                        if run.base in self.started:
+                            self.started.pop().live.discard()
                         run.close()
             if self.refused and not self.started:
                 raise SetupError("\n".join(dict.fromkeys(self.refused.values())))
@@ -283,7 +353,8 @@ class RunSequence:
             if run.live.scans_left and not run.stop.reason:
                 if scans_ahead <= 2 * run.plan.info.provenance.workers:  # each holds two items
                     run.preload()
-                scans_ahead += run.live.scans_left
+                is_beside_its_head = run.position < 0 and run.plan.early_stop
+                scans_ahead += 0 if is_beside_its_head else run.live.scans_left
 
     def keep_to_budget(self) -> None:
         for run in self.started:
@@ -292,7 +363,7 @@ class RunSequence:
     def finish(self) -> dict[RunLifecycle, RunEnd]:
         """Ends and judges the runs that started. One that was left out has its reason."""
         ends = {run: RunEnd(EXIT_USAGE, problems=[why]) for run, why in self.refused.items()}
-        ends |= {run: run.finish() for run in self.started}
+        ends |= {run: run.finish() for run in self.runs if run in self.started}
         return {run: ends[run] for run in self.runs if run in ends}
 
     def discard(self) -> None:

@@ -265,8 +265,8 @@ _TABLE = (
     ),
     Option(
         "baseline",
-        "RUN|FILE",
-        "Compare with a run or a scorecard, and fail if worse.",
+        "RUN|FILE|git:REF",
+        "Compare with a run, a scorecard or a commit, and fail if worse.",
         ini=True,
         path="if_a_file",
         may_be_empty=True,

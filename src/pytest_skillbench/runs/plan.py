@@ -170,7 +170,7 @@ def _record(
         workers=workers,
         command=request.command,
     )
-    return info.changed(criteria=benchmark.judge.criteria)
+    return benchmark.filed(info)
 
 
 def _tasks(

@@ -88,8 +88,10 @@ class LiveRun:
         *,
         resumed: RunInfo | None,
         budget: Budget | None,
+        base: "LiveRun | None" = None,
     ) -> None:
-        self.plan, self.stop = plan, stop
+        """A run is not over until its ``base`` is, if it has one."""
+        self.plan, self.stop, self._base = plan, stop, base
         self.info = plan.info
         """The run's record as it stands. ``end`` stores it."""
         self.progress = Progress(plan)
@@ -193,20 +195,21 @@ class LiveRun:
                 self.note(scanner=scanner.model_copy(update={"model": ", ".join(called)}))
 
     def _ending(self) -> dict[str, object]:
-        plan = self.plan
-        if not self._waiting and not plan.left_out:
+        plan, both = self.plan, (self, self._base or self)
+        is_waiting = any(it.scans_left for it in both)
+        if not is_waiting and not any(it.plan.left_out for it in both):
             return {"status": Status.COMPLETE}
-        if plan.early_stop and (self.stop.reason == _DECIDED or not self._waiting):
+        if plan.early_stop and (self.stop.reason == _DECIDED or not is_waiting):
             return {"status": Status.STOPPED_EARLY, "early_decisions": plan.early_stop.decisions}
-        if self._waiting and self.stop.reason is None:  # another plugin skipped them
+        if is_waiting and self.stop.reason is None:  # another plugin skipped them
             return {"status": Status.COMPLETE}
         reason = self.stop.reason or "Only a part of the run was resumed."
         return {"status": Status.INTERRUPTED, "stop_reason": reason}
 
     def _weigh(self, key: TaskKey, result: Result) -> None:
-        early_stop = self.plan.early_stop
-        if early_stop and early_stop.add(key[0], result):
-            self.stop.request(_DECIDED)
+        if early_stop := self.plan.early_stop:
+            add = early_stop.add_base if self.info.provenance.base_ref else early_stop.add
+            self.stop.request(_DECIDED if add(key[0], result) else None)
 
     def _opening_entries(self) -> Iterator[Entry]:
         """The plan, after the known results, which so count however soon the run stops."""

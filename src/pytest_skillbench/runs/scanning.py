@@ -1,7 +1,7 @@
 """A worker's part of a run: stage a unit, scan it, check the scan and journal it."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -47,7 +47,9 @@ class Task:
     unit: Unit = field(repr=False)  # pytest prints parameters, and a unit may hold its text
     repeat: int = 1
     run: int = 0
-    """Its run's position among the runs of one command."""
+    """Its run's position among the runs of one command. A base has ``~position`` of its head."""
+    turn: int = 0
+    """Its place, from 1, where a base's scans are dealt side by side with its head's."""
     digest: str | None = None
     files: int | None = None
     size: int | None = None
@@ -86,6 +88,11 @@ class Task:
             variant=unit.variant,
             original=unit.original,
         )
+
+
+def in_dealing_order(tasks: Iterable[Task]) -> list[Task]:
+    """Takes the tasks run by run, with each base before its head."""
+    return sorted(tasks, key=lambda task: (max(task.run, ~task.run), task.turn))
 
 
 @dataclass(frozen=True)

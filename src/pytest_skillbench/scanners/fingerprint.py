@@ -16,6 +16,7 @@ from pytest_skillbench.model.secrets import is_secret_name
 from pytest_skillbench.scanners.locate import Build
 from pytest_skillbench.scanners.profile import ORDINARY_VARIABLE, Profile
 from pytest_skillbench.scanners.project import (
+    checkout_of,
     given_files,
     lock_files,
     refuse_other_copy,
@@ -61,7 +62,7 @@ def describe(
     values = profile.settings(root) | {k: v.replace(f"{root}/", "./") for k, v in variables.items()}
     values |= {key: _content(key, sources) for key in named}
     values["python"] = build.python_version  # its parser decides which scripts can be read
-    values["launchers"] = [_place(each, root) for each in build.launchers]
+    values["launchers"] = [_place(each, _root_of(each, profile, root)) for each in build.launchers]
     if endpoint is not None:
         values |= {key: getattr(endpoint, key) for key in ("provider", "model", "base_url")}
     settings = {key: value for key, value in values.items() if value not in (None, [], {})}
@@ -105,7 +106,8 @@ def _variables(
     own = {name for name in environment if name.startswith(profile.variable_prefixes)}
     deciding = listed | {n for n in own if not _IRRELEVANT.fullmatch(n)}
     names = sorted(deciding.intersection(environment).difference(hidden))
-    return {f"${name}": environment[name] for name in names if not is_secret_name(name)}
+    ours = profile.redirection.search_first
+    return {f"${it}": environment[it].removeprefix(ours) for it in names if not is_secret_name(it)}
 
 
 def _further_inputs(
@@ -164,6 +166,12 @@ def _without_defaults(settings: dict[str, Any], profile: Profile) -> dict[str, A
 def _place(launcher: Path, root: Path) -> str:
     """A launcher's path from the rootdir. Two copies of one may start different code."""
     return os.path.relpath(launcher.resolve(), root.resolve())
+
+
+def _root_of(launcher: Path, profile: Profile, root: Path) -> Path:
+    """The user's rootdir, for a launcher that a temporary checkout does not hold."""
+    top = checkout_of(root) if (own := profile.redirection.rootdir) else None
+    return own if own and top and not launcher.resolve().is_relative_to(top) else root
 
 
 def _unseen_code(build: Build, watch: list[CoveredPath], root: Path) -> str | None:

@@ -7,11 +7,11 @@ calls it, and a ``ReportReader`` reads its answer.
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from pytest_skillbench.model.base import Settings
 from pytest_skillbench.model.calls import Price
@@ -80,6 +80,18 @@ class ModelCalls:
     check_credentials: bool = False
 
 
+@dataclass(frozen=True)
+class Redirection:
+    """Turns a scanner from the user's working tree to a temporary checkout."""
+
+    variables: dict[str, str] = field(default_factory=dict)
+    """These replace the inherited ones."""
+    search_first: str = ""
+    """Goes before PYTHONPATH, with its separator."""
+    rootdir: Path | None = None
+    """The user's own."""
+
+
 class Profile(Settings):
     """The keys that every scanner's table has. Each adapter is a subclass."""
 
@@ -105,6 +117,16 @@ class Profile(Settings):
     sandbox: Annotated[bool | None, Operational] = None
     sandbox_read: Annotated[Words, Operational] = ()
     risks: dict[str, Words] = Field(default_factory=dict)
+    _redirection: Redirection = PrivateAttr(default_factory=Redirection)
+
+    @property
+    def redirection(self) -> Redirection:
+        return self._redirection
+
+    def redirected(self, redirection: Redirection) -> Self:
+        copy = self.model_copy()
+        copy._redirection = redirection
+        return copy
 
     @model_validator(mode="after")
     def _holds_no_named_secret(self) -> Self:
@@ -190,16 +212,20 @@ class Profile(Settings):
 
     def environment(self) -> dict[str, str]:
         """The scanner's environment variables, without its key."""
-        variables = {k: v for k, v in os.environ.items() if not _WITHHELD.fullmatch(k)}
+        inherited = os.environ | self._redirection.variables
+        variables = {k: v for k, v in inherited.items() if not _WITHHELD.fullmatch(k)}
         if search := variables.get("PYTHONPATH"):  # the scanner has another working directory
             folders = filter(None, search.split(os.pathsep))
             variables["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, folders))
-        return variables | self.env
+        variables |= self.env
+        if first := self._redirection.search_first:
+            variables["PYTHONPATH"] = (first + variables.get("PYTHONPATH", "")).rstrip(os.pathsep)
+        return variables
 
     def settings(self, rootdir: Path) -> dict[str, Any]:
         """The keys that decide verdicts."""
         fields = type(self).model_fields
-        deciding = {key for key, field in fields.items() if Operational not in field.metadata}
+        deciding = {key for key, it in fields.items() if Operational not in it.metadata}
         return self.model_dump(mode="json", include=deciding)
 
 

@@ -19,7 +19,7 @@ from pytest_skillbench.scanners.sources import (
     name_of,
 )
 
-_LOCK_FILES = (
+LOCK_FILES = (
     *("uv.lock", "poetry.lock", "pdm.lock", "Pipfile.lock", "pixi.lock", "pylock.toml"),
     *("requirements.txt", "package-lock.json", "pnpm-lock.yaml", "yarn.lock", "bun.lock"),
     *("deno.lock", "Cargo.lock", "go.sum", "Gemfile.lock", "composer.lock"),
@@ -42,7 +42,7 @@ def lock_files(build: Build, rootdir: Path) -> Iterator[Path]:
     runners = [it.path for it in build.code if _PACKAGE_RUNNER.fullmatch(it.path.name)]
     for program in (*build.launchers, *runners):
         for folder in (rootdir, *(it for it in program.parents if rootdir in it.parents)):
-            yield from (folder / name for name in _LOCK_FILES if os.path.isfile(folder / name))
+            yield from (folder / name for name in LOCK_FILES if os.path.isfile(folder / name))
 
 
 def given_files(arguments: Sequence[str], rootdir: Path) -> Iterator[Path]:
@@ -92,7 +92,7 @@ def refuse_other_copy(build: Build, watch: Sequence[CoveredPath], rootdir: Path)
 
     A copy elsewhere that ``watch`` names is meant.
     """
-    top = _checkout_of(rootdir.resolve()) or rootdir.resolve()
+    top = checkout_of(rootdir.resolve()) or rootdir.resolve()
     meant = [path for it in watch if not top.is_relative_to(path := it.path.resolve())]
     for source in build.code:
         running = source.path.resolve()
@@ -115,7 +115,7 @@ def refuse_other_copy(build: Build, watch: Sequence[CoveredPath], rootdir: Path)
                 )
 
 
-def _checkout_of(path: Path) -> Path | None:
+def checkout_of(path: Path) -> Path | None:
     return next((it for it in (path, *path.parents) if os.path.exists(it / ".git")), None)
 
 
@@ -123,7 +123,7 @@ def _counterparts(source: CoveredPath, rootdir: Path, top: Path) -> Iterator[Pat
     """The project's own copies of this code, unless it is the project's."""
     running = source.path.resolve()
     installed = is_installed(running)
-    checkout = None if installed else _checkout_of(running)
+    checkout = None if installed else checkout_of(running)
     if running.is_relative_to(top) and checkout in (None, top) and not installed:
         return
     places = [top / running.relative_to(checkout)] if checkout else []
@@ -134,7 +134,7 @@ def _counterparts(source: CoveredPath, rootdir: Path, top: Path) -> Iterator[Pat
         folders = [it / inner for it in (rootdir, top) for inner in usual]
         folders += (*top.glob("[!.]*/src"), *top.glob("packages/*/src"))
         # A folder that holds another checkout is not this project's.
-        places += [it / running.name for it in folders if _checkout_of(it) in (None, top)]
+        places += [it / running.name for it in folders if checkout_of(it) in (None, top)]
         mark = "__init__.py" if os.path.isfile(running / "__init__.py") else "*.py"
         places = [it for it in places if os.path.isfile(it) or any(it.glob(mark))]
     yield from (it for it in places if os.path.exists(it) and it.is_dir() == running.is_dir())

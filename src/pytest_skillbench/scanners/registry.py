@@ -21,7 +21,7 @@ from pytest_skillbench.scanners.derived import (
 from pytest_skillbench.scanners.fingerprint import CONFIG_NAME, describe, digest_of
 from pytest_skillbench.scanners.locate import ScannerMissingError, find_program
 from pytest_skillbench.scanners.model_profile import ModelProfile
-from pytest_skillbench.scanners.profile import Profile
+from pytest_skillbench.scanners.profile import Profile, Redirection
 from pytest_skillbench.scanners.scanner import Scanner
 from pytest_skillbench.scanners.undeclared import with_undeclared_inputs
 
@@ -54,9 +54,11 @@ class ScannerStatus:
         return self.problem is None
 
 
-def load_scanner(name: str, rootdir: Path) -> Scanner:
+def load_scanner(name: str, rootdir: Path, redirection: Redirection | None = None) -> Scanner:
     """Finds and fingerprints the scanner, without importing or starting it."""
-    catalogue = _Catalogue(rootdir)
+    catalogue = _Catalogue(rootdir, redirection)
+    if redirection:  # no other scanner of that commit is of use, so none is tried
+        return catalogue.load(name)
     try:
         return catalogue.load(name)
     except ScannerMissingError as error:
@@ -87,8 +89,8 @@ def list_scanners(rootdir: Path) -> list[ScannerStatus]:
 class _Catalogue:
     """All the scanners that can be named in one rootdir."""
 
-    def __init__(self, rootdir: Path) -> None:
-        self._rootdir = rootdir.absolute()
+    def __init__(self, rootdir: Path, redirection: Redirection | None = None) -> None:
+        self._rootdir, self._redirection = rootdir.absolute(), redirection or Redirection()
         self._file = self._rootdir / CONFIG_NAME
         self._adapters: dict[str, EntryPoint] = {
             each.name: each for each in entry_points(group=ENTRY_POINT_GROUP)
@@ -167,7 +169,7 @@ class _Catalogue:
                     f'{self._where(name)}: {key} needs extends = "{adapter}-llm", which sends '
                     f"skills to a model. {adapter} is static."
                 )
-        return adapter, parse_settings(kind, table, self._where(name))
+        return adapter, parse_settings(kind, table, self._where(name)).redirected(self._redirection)
 
     def _where(self, name: str) -> str:
         return f"{CONFIG_NAME}, [scanners.{name}]"

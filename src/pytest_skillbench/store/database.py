@@ -213,14 +213,14 @@ class Store:
                 "or name another database."
             )
         for run in runs:
-            if ref in (LATEST, run.name, run.id):
+            if run.answers_to(ref):
                 return run
         matches = [run for run in runs if ref and run.id.startswith(ref)]
         if len(matches) > 1:
             ids = ", ".join(run.id for run in matches[:5])
             raise SetupError(f"{ref!r} starts several run ids ({ids}). Type more of it.")
         if not matches:
-            known = [LATEST, *(run.name or run.id for run in runs)]
+            known = {LATEST, *(run.name or run.id for run in runs)} - {ref}
             raise SetupError(f"There is no run {ref!r} in {self.path}. {suggestion(ref, known)}")
         return matches[0]
 

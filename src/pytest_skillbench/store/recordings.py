@@ -72,15 +72,20 @@ class Recordings:
         self._reading = threading.Lock()
         self._file: DatabaseFile | None = None
         self._copy: DuckDBPyConnection | None = None
-        for journal in find_journals(database):
-            if journal.writer == GATEWAY:
-                with suppress(FileNotFoundError):  # it has just been folded
-                    self._index(journal)
+        self._others = {it: (-1, 0) for it in find_journals(database) if it.writer == GATEWAY}
+        """The other gateways' journals, each with its descriptor and how far it has been read."""
+        self.catch_up()
         self._journal = self._resources.enter_context(Journal(database, run_id or "none", GATEWAY))
         self._descriptor, self._news_from = self._open(self._journal.path), 0
 
     def close(self) -> None:
         self._resources.close()
+
+    def catch_up(self) -> None:
+        """Takes in what the gateways that started earlier, as a base's does, have journalled."""
+        for journal in self._others:
+            with suppress(FileNotFoundError):  # it has just been folded
+                self._index(journal)
 
     def keep(self, recording: RecordingEntry) -> None:
         """Journals a reply, so that it survives a kill. Raises RunStoppedError."""
@@ -170,8 +175,10 @@ class Recordings:
         return [RecordingEntry.model_validate_json(each) for each in found.values()]
 
     def _index(self, journal: JournalFile) -> None:
-        descriptor, start = self._open(journal.path), 0
-        for kind, line in journal.lines():
+        descriptor, start = self._others[journal]
+        if descriptor < 0:
+            descriptor = self._open(journal.path)
+        for kind, line in journal.lines(start):
             with suppress(ValidationError):  # a power cut damaged it
                 if kind == "unusable":
                     self._unusable.update(UnusableEntry.model_validate_json(line).recording_ids)
@@ -181,6 +188,7 @@ class Recordings:
                     if entry.run_id == self._run_id and entry.recorded_at >= self._started:
                         self.spent += entry.cost or 0
             start += len(line)
+        self._others[journal] = descriptor, start
 
     def _open(self, path: Path) -> int:
         """Opens a journal, which stays readable after another process has folded and deleted it."""

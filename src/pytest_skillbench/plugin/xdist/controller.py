@@ -176,6 +176,11 @@ class XdistController:
         return pickle.dumps(assignments)
 
     def _for_remote_worker(self, node: Any) -> dict[str, Any]:
+        if min(self._assignments, default=0) < 0:
+            raise pytest.UsageError(
+                "A git baseline is checked out on this machine alone, where a remote worker cannot "
+                "see it. Use -n, or give each machine a shard."
+            )
         assignments, origins, couriers = {}, {}, {}
         for run, it in self._assignments.items():
             job = replace(it.job, shared=None, database=None)

@@ -15,6 +15,7 @@ from pytest_skillbench.plugin.items import Assignment, ItemRunner
 from pytest_skillbench.plugin.settings import usage_errors
 from pytest_skillbench.plugin.xdist import remote
 from pytest_skillbench.plugin.xdist.remote import RemoteRecordings
+from pytest_skillbench.runs.scanning import in_dealing_order
 from pytest_skillbench.runs.varying import with_change
 from pytest_skillbench.scanners.stopping import Stop, on_stop_signal
 from pytest_skillbench.variants.registry import choose_variants
@@ -69,7 +70,8 @@ class XdistWorker:
                 job = replace(own.job, courier=RemoteRecordings(given["couriers"][run]))
                 assignments[run] = replace(own, job=job)
             assignments = {run: _with_variants(it, config) for run, it in assignments.items()}
-        stops = {run: self._stop.child() for run in assignments}
+        stops = {run: self._stop.child() for run in assignments if run >= 0}
+        stops |= {run: stops[~run] for run in assignments if run < 0}  # a base stops with its head
 
         def notify(text: str) -> None:
             with suppress(OSError):  # the controller has gone
@@ -91,7 +93,7 @@ class XdistWorker:
         channel.setcallback(hear, None)
         if "origins" not in given:
             config.pluginmanager.register(_ReportPacker(), "skillbench-packer")
-        tasks = [task for assignment in assignments.values() for task in assignment.tasks]
+        tasks = in_dealing_order(task for each in assignments.values() for task in each.tasks)
         self._collection = Collection(tasks, {run: it.names for run, it in assignments.items()})
         config.pluginmanager.register(self._collection, "skillbench-collection")
 

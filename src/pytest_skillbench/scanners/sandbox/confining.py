@@ -90,11 +90,12 @@ def _needed(environment: dict[str, str], scanner: Scanner) -> dict[str, str]:
     """The ordinary variables, those that the profile names, and those that its adapter sets."""
     profile = scanner.profile
     named = {*profile.env, *profile.secrets, *profile.watched_variables()}
+    inherited = os.environ | profile.redirection.variables
     return {
         name: value
         for name, value in environment.items()
         if name in named
-        or os.environ.get(name) != value
+        or inherited.get(name) != value
         or ORDINARY_VARIABLE.fullmatch(name)
         or (name.startswith(profile.variable_prefixes) and not is_secret_name(name))
     }

@@ -121,7 +121,10 @@ CREATE OR REPLACE VIEW evaluation AS FROM evaluate(NULL, NULL);
 -- One run: the latest, or the one that SET VARIABLE run = '<id>' names.
 CREATE OR REPLACE VIEW selected_run AS
 FROM runs
-WHERE run_id = coalesce(getvariable('run')::VARCHAR, (SELECT arg_max(run_id, started_at) FROM runs));
+WHERE run_id = coalesce(
+    getvariable('run')::VARCHAR,
+    (SELECT arg_max(run_id, started_at) FROM runs WHERE (record ->> '$.base_ref') IS NULL)
+);
 
 -- Its evaluation, under the variables positive and threshold where they are set.
 CREATE OR REPLACE VIEW selected_all AS
