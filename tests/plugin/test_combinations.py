@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from pytest_skillbench.analysis.spending import per_scan
 from support.cli import skillbench
 from support.projects import wait_until
 
@@ -142,7 +143,7 @@ def test_an_edited_member_alone_scans_again(project):
     run(project, "ours")
     asked(project)
     project.write("b.py", MEMBER + "# Edited.\n")
-    run(project, "ours")
+    assert "not reused" not in run(project, "ours").text
     assert asked(project) == ["b:both", "b:first"]
     run(project, "ours", "--skillbench-fresh")
     assert asked(project) == BY_OURS
@@ -216,6 +217,9 @@ def test_a_budget_stops_it_and_a_reused_member_adds_nothing(project):
     run(project, "late", "--skillbench-budget=0.5")
     effort = rows(project)["both"].effort
     assert (effort.cost, effort.saved) == (0, 1)
+    fresh_scan = per_scan([*rows(project).values()])
+    assert (fresh_scan.cost, fresh_scan.seconds > 0) == (1, True)
+    assert "about $4" in run(project, "late", "--skillbench-dry-run", "--skillbench-fresh").text
 
 
 @pytest.mark.parametrize("order", ["a,ours", pytest.param("ours,a", marks=pytest.mark.slow)])

@@ -3,6 +3,8 @@
 import pytest
 
 from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.scan import Effort, Scan, Scored
+from pytest_skillbench.scanners.derived import derive
 from pytest_skillbench.scanners.registry import load_parser, load_scanner
 
 OTHERS = """
@@ -10,6 +12,9 @@ OTHERS = """
 any = ["baseline", "ours"]
 [scanners.plain]
 any = ["baseline"]
+[scanners.noisy]
+extends = "baseline"
+deterministic = false
 [scanners.asker]
 extends = "baseline-llm"
 provider = "openai"
@@ -59,3 +64,12 @@ def test_it_reads_no_reports(tmp_path):
     load(tmp_path, 'all = ["baseline"]')
     with pytest.raises(SetupError, match="Name a member of it: baseline"):
         load_parser("ours", tmp_path)
+
+
+@pytest.mark.parametrize(("other", "answers"), [("baseline", "0a 0b"), ("noisy", None)])
+def test_a_models_answers_vouch_for_it_only_beside_steady_members(tmp_path, other, answers):
+    def scan_by(leaf):
+        effort = Effort(answers="0a 0b" if leaf.info.name == "asker" else None)
+        return Scan(result=Scored(verdict="benign"), effort=effort), False
+
+    assert derive(load(tmp_path, f'any = ["{other}", "asker"]'), scan_by).effort.answers == answers

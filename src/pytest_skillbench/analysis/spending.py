@@ -63,7 +63,7 @@ class Spending:
 def per_scan(rows: Sequence[Row]) -> PerScan:
     """Counts a reused scan as it was first made, so that two scanners can be set side by side."""
     efforts = [row.effort or Effort() for row in rows if row.result.outcome is Outcome.SCORED]
-    seconds = sorted(e.seconds for e in efforts if e.seconds is not None and not e.replayed_calls)
+    seconds = sorted(e.seconds for e in efforts if e.seconds is not None)
     paid = _total([*(e.cost for e in efforts), *(e.saved for e in efforts if e.replayed_calls)])
     return PerScan(
         seconds=_quantile(seconds, 0.5) if seconds else None,

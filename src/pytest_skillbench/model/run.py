@@ -414,7 +414,7 @@ class PerScan:
     """What a scan takes when nothing is reused or replayed. None is unknown."""
 
     seconds: float | None
-    """The median, over scored scans that replayed no call."""
+    """The median, over scored scans whose time is known."""
     cost: float | None
     """The mean, with replayed calls at their price."""
 

@@ -101,6 +101,8 @@ def _why_nothing_is_reused(plan: Plan, earlier: Sequence[RunInfo]) -> str | None
         return None
     if not scanner.reusable:
         return scanner.no_reuse
+    if any(task.of_members for task in plan.to_scan):
+        return None
     last = next((run for run in earlier if run.scanner.name == scanner.name), None)
     if last and (change := what_changed(last.scanner, scanner)):
         return f"the scanner differs from run {last.id}'s, so its scans are not reused ({change})"

@@ -187,8 +187,10 @@ def _effort(scanner: Scanner, asked: Sequence[tuple[ScannerInfo, Scan, bool]]) -
     if counted := [effort for effort in billed if effort.live_calls is not None]:
         for name in _OF_CALLS:
             sums[name] = _sum(getattr(effort, name) for effort in counted)
-    if billed and all(effort.answers for effort in billed):
-        sums["answers"] = " ".join(sorted(" ".join(it.answers or "" for it in billed).split()))
+    # The same answers give the same result only if no member has other noise.
+    if all(effort.answers or info.deterministic for info, effort, _ in tried):
+        answers = (it for effort in billed for it in (effort.answers or "").split())
+        sums["answers"] = " ".join(sorted(answers)) or None
     return Effort(attempts=max(effort.attempts for _, effort, _ in tried), **sums)
 
 

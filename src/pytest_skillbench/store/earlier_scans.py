@@ -30,7 +30,9 @@ _REUSABLE = f"""
 # Failures count, since the next run will have them too. Builds that went by the same name and
 # model stand in for one that has no scans yet.
 _TYPICAL = f"""
-    SELECT fingerprint = $fingerprint AS same_build, count(*), avg(seconds), avg(cost) FROM scans
+    SELECT fingerprint = $fingerprint AS same_build, count(*), avg(seconds),
+        avg(cost + coalesce(saved, 0))
+    FROM scans
     WHERE seconds IS NOT NULL AND outcome <> 'not_scanned' AND (
         fingerprint = $fingerprint OR fingerprint IN (
             SELECT fingerprint FROM runs
