@@ -266,3 +266,45 @@ def test_report_fills_placeholders_and_keeps_two_runs_from_one_file(project):
     assert skillbench("report", first, again, report).code == 4
     assert skillbench("report", first, other, report).code == 0
     assert project.json("other.json")["run"]["id"] == other
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("two_corpora")
+def test_a_skill_that_two_corpora_share_is_forecast_and_scanned_once(project, workers):
+    project.write("second/malicious/a/SKILL.md", "malicious\na\n")
+    only = "--skillbench-scanner=first"
+    assert "all 2 runs" in (dry := grid(project, only, "--skillbench-dry-run").text)
+    assert "8 to make, 1 reused" in dry
+    assert grid(project, only, workers).code == 0
+    assert scans_made(project) == 8
+    assert project.sql("SELECT count(*), count(DISTINCT scan_id) FROM run_scans") == [(9, 8)]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("two_corpora")
+def test_an_empty_shard_of_one_corpus_does_not_spoil_the_table(project):
+    session = grid(project, "--skillbench-shard=3/3", "--skillbench-report=table.md")
+    assert session.code == 0, session.out
+    assert len(pairs(project)) == 4
+    assert "other" in (project.path / "table.md").read_text()
+
+
+@pytest.mark.slow
+def test_pytest_loads_no_conftest_of_any_corpus_in_a_list(project):
+    project.write("test_set/malicious/z/SKILL.md", "Inert.")
+    project.write("test_set/conftest.py", "open('loaded', 'w')")
+    project.pytest("--skillbench=corpus,test_set", "--co").assert_refused("part of a corpus")
+    assert not (project.path / "loaded").exists()
+
+
+@pytest.mark.slow
+def test_the_fixtures_scan_with_each_scanner_of_the_ini_key(project):
+    project.write("pytest.ini", "[pytest]\nskillbench_scanner = first, other\n")
+    project.write(
+        "test_own.py",
+        "import pytest\n@pytest.mark.skillbench('corpus')\n"
+        "def test_caught(skill_scan): assert skill_scan.verdict == 'malicious'\n",
+    )
+    session = project.pytest("test_own.py")
+    assert "6 failed, 6 passed" in session.text
+    assert "FAILED test_own.py::test_caught[other:malicious/a]" in session.text

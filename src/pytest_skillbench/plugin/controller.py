@@ -220,7 +220,10 @@ class Controller:
         console, forecasts = self._console, []
         for run in (items.run for items in self._planned):
             request = run.benchmark.request
-            forecasts.append(forecast(run.plan, run.benchmark.store, request.execution.calls))
+            before = [items.run.plan for items in self._planned[: len(forecasts)]]
+            forecasts.append(
+                forecast(run.plan, run.benchmark.store, request.execution.calls, before)
+            )
             whose = f": {request.pair}" if request.pair else ""
             whose += f", its base {ref}" if (ref := run.plan.info.provenance.base_ref) else ""
             reporter.section(printable(f"skillbench dry run{whose}"))

@@ -4,7 +4,7 @@ import math
 import statistics
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pytest_skillbench.model.calls import CallMode
@@ -36,20 +36,31 @@ class Forecast:
     """If every unit that has recordings can replay them all."""
 
 
-def forecast(plan: Plan, store: Store, calls: CallMode = CallMode.AUTO) -> Forecast:
-    typical = store.typical_scan(plan.info.scanner)
-    to_scan = len(plan.to_scan)
+def forecast(
+    plan: Plan, store: Store, calls: CallMode = CallMode.AUTO, before: Sequence[Plan] = ()
+) -> Forecast:
+    """``before`` are the command's earlier runs, whose scans this one may reuse."""
+    scanner = plan.info.scanner
+    typical, may_reuse = (
+        store.typical_scan(scanner),
+        scanner.reusable and not plan.info.provenance.fresh,
+    )
+    alike = (
+        it for it in before if may_reuse and it.info.scanner.fingerprint == scanner.fingerprint
+    )
+    made = {(task.digest, task.staged_as, task.repeat) for it in alike for task in it.to_scan}
+    tasks = [it for it in plan.to_scan if (it.digest, it.staged_as, it.repeat) not in made]
+    to_scan = len(tasks)
     rejected = sum(task.rejection is not None for task in plan.tasks)
     seconds = cost = least_cost = None if to_scan else 0.0
     if to_scan and typical:
         seconds = typical.seconds * to_scan / min(plan.info.provenance.workers, to_scan)
-    scanner = plan.info.scanner
     is_free = not (scanner.model_backed or scanner.priced or scanner.network == "unknown")
     if calls is CallMode.REPLAY or is_free:
         cost = least_cost = 0.0
     elif to_scan and typical and typical.cost is not None:
         recorded = typical.recorded if calls is CallMode.AUTO else ()
-        new = sum(task.digest not in recorded for task in plan.to_scan)
+        new = sum(task.digest not in recorded for task in tasks)
         cost, least_cost = typical.cost * to_scan, typical.cost * new
     return Forecast(
         labels=Counter(unit.label for unit in plan.units if unit.variant is None),
