@@ -24,7 +24,8 @@ FROM answers LEFT JOIN gravest USING (run_id, unit_id, repeat)
 GROUP BY unit_id
 HAVING flagged_by > 0
 ORDER BY
-    flagged_by DESC,
+    -- A combination only repeats its members.
+    count(DISTINCT scanner) FILTER (flagged AND adapter <> 'combination') DESC,
     count(DISTINCT scanner) FILTER (verdict = 'malicious') DESC,
     count(DISTINCT scanner) FILTER (verdict <> 'benign') DESC,
     max(answers.score) FILTER (is_selected) DESC NULLS LAST,
