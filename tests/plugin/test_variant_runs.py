@@ -1,8 +1,11 @@
 """--skillbench-variants: variants as items of a run."""
 
+import json
+
 import pytest
 
 from support.cli import skillbench
+from support.projects import WATCHED
 from support.variants import CRLF, OWN_VARIANT, brittle_project, write_scanner
 
 VARIANTS = ["benign/c~crlf", "malicious/a~crlf", "malicious/b~crlf"]
@@ -145,3 +148,32 @@ def test_a_run_without_the_baselines_variants_leaves_its_file_alone(project):
     project.bench(baseline, update).assert_refused("leaves out the baseline's variants (crlf)")
     assert project.json("base.json") == before
     assert skillbench("report", "base.json", "--gate=robust_recall>=0.9").code == 1
+
+
+@pytest.mark.slow
+def test_a_retry_with_variants_takes_the_units_whose_variant_went_wrong(project):
+    project.bench(CRLF)
+    project.bench(CRLF, "--skillbench-retry=latest")
+    assert ([*project.outcomes()], [*variants(project)]) == (["malicious/a"], ["malicious/a~crlf"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [[], ["-n2"]])
+def test_each_of_several_runs_has_its_variants_and_a_combination_too(project, workers):
+    project.write("conftest.py", OWN_VARIANT)
+    project.write("scanners.toml", WATCHED + '[scanners.both]\nany = ["baseline", "scripted"]\n')
+    scanners = "--skillbench-scanner=scripted,both"
+    session = project.bench("--skillbench-variants=crlf,shout", scanners, *workers)
+    assert (session.code, "robust" in session.text) == (0, True), session.out
+    runs = [project.store.load(info.id) for info in project.store.runs()]
+    one, other = ({it.unit.id: it.result.verdict for it in run.variant_rows} for run in runs)
+    assert (one, len(one), one["malicious/a~crlf"]) == (other, 7, "benign")
+
+
+@pytest.mark.slow
+def test_repeats_and_a_tables_text_reach_the_workers_with_their_variants(project):
+    rows = [{"id": it, "label": "malicious", "text": f"{it}\n"} for it in ("steal", "burn")]
+    project.write("table.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+    session = project.bench("--skillbench=table.jsonl", CRLF, "--skillbench-repeat=2", "-n2")
+    assert "crlf on 2 units: 1 catch lost" in session.text, session.out
+    assert len(project.store.load("latest").variant_rows) == 4

@@ -44,7 +44,9 @@ def candidates(benchmark: Benchmark) -> Candidates:
     if subset.retry:
         run = open_run(subset.retry, benchmark.store).run
         # A scorecard has stand-ins for the ids of held-out units.
-        again = {opaque_id(it.unit.id) for it in run.original_rows if _is_worth_a_retry(it, run)}
+        rows = run.all_rows if benchmark.variants else run.original_rows
+        units_again = (it.unit for it in rows if _is_worth_a_retry(it, run))
+        again = {opaque_id(unit.original or unit.id) for unit in units_again}
         wanted = {unit_id for unit_id in wanted if opaque_id(unit_id) in again}
         retry_of = run.info.id
     return Candidates([unit for unit in units if unit.id in wanted], retry_of)
