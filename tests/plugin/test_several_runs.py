@@ -161,7 +161,9 @@ def test_each_run_is_judged_against_its_own_baseline(project, baseline):
 @pytest.mark.slow
 @pytest.mark.usefixtures("two_corpora")
 def test_a_corpus_with_nothing_selected_has_no_run_and_cannot_pass_a_gate(project):
-    grid(project, "-k", "benign", "--skillbench-gate=fpr<=1").assert_refused("no unit is selected")
+    gated = ("-k", "benign", "--skillbench-gate=fpr<=1")
+    grid(project, *gated).assert_refused("no unit is selected")
+    grid(project, *gated, "--skillbench-variants=crlf").assert_refused("no unit is selected")
     session = grid(project, "-k", "benign")
     assert session.code == 0, session.out
     assert "first on corpus has no run" in session.text

@@ -291,12 +291,12 @@ class Controller:
             self._planned.append(RunItems(run, names, {key: items[key].nodeid for key in keys}))
             tasks = in_dealing_order(task for each in run.with_base for task in each.item_tasks)
             return [dealt[task.run, task.key] for task in tasks]
-        if run.benchmark.variants:
+        if not selection.all_shards:
+            self._unselected.append(run)
+        elif run.benchmark.variants:
             tasks = listed_tasks(run.benchmark, selection, run.position)
             items |= self._selector.variant_items(self._session, run.position, tasks)
             keys = [task.key for task in tasks]
-        elif not selection.all_shards:
-            self._unselected.append(run)
         return [items[key] for key in keys]
 
     def _start_for_workers(self) -> list[RunItems]:
