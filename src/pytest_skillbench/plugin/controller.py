@@ -39,7 +39,7 @@ from pytest_skillbench.reports.lines import Line
 from pytest_skillbench.reports.saving import check_report_paths
 from pytest_skillbench.reports.scorecard import scorecard
 from pytest_skillbench.runs.benchmark import Benchmark
-from pytest_skillbench.runs.forecast import forecast
+from pytest_skillbench.runs.forecast import Forecast, forecast
 from pytest_skillbench.runs.lifecycle import RunLifecycle, RunSequence
 from pytest_skillbench.runs.loaded_corpora import Corpora
 from pytest_skillbench.runs.plan import listed_tasks
@@ -217,7 +217,8 @@ class Controller:
         return [items for items in self._planned if items.run in self._sequence.runs]
 
     def _show_forecasts(self, reporter: pytest.TerminalReporter) -> None:
-        console, forecasts = self._console, []
+        console = self._console
+        forecasts: list[Forecast] = []
         for run in (items.run for items in self._planned):
             request = run.benchmark.request
             before = [items.run.plan for items in self._planned[: len(forecasts)]]
