@@ -28,7 +28,7 @@ def said(*args):
 
 def test_show_sets_a_variant_beside_its_original_and_the_report_has_the_grid(scanned):
     text = said("show", "a~crlf")
-    assert "verdict malicious benign ends SKILL.md:10 - vanished" in text
+    assert "verdict malicious benign ends high SKILL.md:10 - vanished" in text
     assert r"What crlf changed SKILL.md:10 - | steal + | steal\r SKILL.md:1 " in text
     assert "and 6 more" in text
     assert "Variants crlf (missed)" in said("show", "malicious/a")
@@ -58,7 +58,7 @@ def test_a_projects_own_variant_is_shown_without_a_diff(scanned):
     scanned.write("conftest.py", OWN_VARIANT)
     scanned.bench("--skillbench-variants=shout")
     text = said("show", "b~shout")
-    assert "holds SKILL.md:1 - vanished" in text
+    assert "holds high SKILL.md:1 - vanished" in text
     assert "no diff follows" in text
     assert "--skillbench-variants=shout" in said("scan", "b~shout")
 

@@ -13,7 +13,7 @@ def scan(path):
     if b"\\r" in text and os.path.exists(Path(__file__).with_name("broken")):
         raise ValueError("cannot read it")
     findings = [
-        {{"rule": rule, "file": "SKILL.md", "line": number}}
+        {{"rule": rule, "severity": "high", "file": "SKILL.md", "line": number}}
         for number, line in enumerate(text.split(b"\\n"), 1)
         for rule, pattern in RULES.items()
         if re.search(pattern, line)

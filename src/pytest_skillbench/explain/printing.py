@@ -214,7 +214,7 @@ def _cell_name(cell: Cell | None) -> str:
 
 
 def _side_by_side(before: Sequence[ScanDetails], after: Sequence[ScanDetails]) -> ReportTable:
-    """The verdicts, and then where each rule fired. Rules on one side alone come first."""
+    """The verdicts, and each rule's gravest finding. Rules on one side alone come first."""
     old, new = _places_by_rule(before), _places_by_rule(after)
     rules = sorted(old | new, key=lambda rule: (rule in old and rule in new, rule in new, rule))
     verdicts = (
@@ -231,7 +231,8 @@ def _side_by_side(before: Sequence[ScanDetails], after: Sequence[ScanDetails]) -
 def _places_by_rule(scans: Sequence[ScanDetails]) -> dict[str, list[str]]:
     places: dict[str, dict[str, None]] = {}
     for finding in (it for scan in scans for it in scan.findings if not it.artefact):
-        places.setdefault(finding.rule or "(no rule)", {})[_place(finding) or "fired"] = None
+        place = " ".join(filter(None, (finding.severity, _place(finding)))) or "fired"
+        places.setdefault(finding.rule or "(no rule)", {})[place] = None
     return {rule: [*each] for rule, each in places.items()}
 
 
