@@ -196,3 +196,28 @@ def test_a_new_scale_of_scores_does_not_leave_a_baseline_that_anything_beats(
     )
     (gate,) = assess(head, baseline=base).gates
     assert (gate.passed, gate.detail) == (passes, "same" if passes else "worse")
+
+
+@pytest.mark.parametrize(
+    ("gate", "passed"),
+    [
+        ("review<=0.375", True),
+        ("review<0.375", False),
+        ("review>=0.275", True),
+        ("review>0.275", False),
+    ],
+)
+def test_the_review_load_weighs_the_classes_and_an_unscored_unit_of_either_may_add_to_it(
+    gate, passed
+):
+    (result,) = assess(make_run(LOSSY, gates=(gate,), prevalence=0.25)).gates
+    assert result.passed is passed
+
+
+def test_the_review_load_has_an_interval_and_needs_both_classes():
+    load = assess(make_run(rows_of(tp=10, tn=100))).review
+    assert (load.value, load.high) == pytest.approx((0.01, 0.01 + 0.99 * wilson(0, 100)[1]))
+    assert load.low == pytest.approx(0.01 * wilson(10, 10)[0])
+    assert judged("review<=2%", rows_of(tp=10, tn=100)).passed
+    assert not judged("review.high<=2%", rows_of(tp=10, tn=100)).passed
+    assert not judged("review<=2%", rows_of(tn=100)).passed

@@ -21,7 +21,7 @@ from pytest_skillbench.analysis.corrections import Corrected, corrected
 from pytest_skillbench.analysis.flagging import Flagging, flagging
 from pytest_skillbench.analysis.holdout import Holdout, grade_with_holdout, hidden, holdout_of
 from pytest_skillbench.analysis.judging import GateResult
-from pytest_skillbench.analysis.metrics import RATES, Rate, Tally, marks, tally
+from pytest_skillbench.analysis.metrics import RATES, REVIEW, Rate, Tally, estimates, marks, tally
 from pytest_skillbench.analysis.robustness import Robustness, robustness
 from pytest_skillbench.analysis.spending import Spending, spending
 from pytest_skillbench.model.run import Row, Run, is_opaque, opaque_id
@@ -132,6 +132,11 @@ class Assessment:
             at(recall.worst, fpr.worst),
             at(recall.best, fpr.best),
         )
+
+    @property
+    def review(self) -> Rate:
+        """The share of all uploads that would be flagged, at the stated prevalence."""
+        return Rate.of(*estimates(self.whole, REVIEW, self.prevalence))
 
     @property
     def exit_code(self) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from pytest_skillbench.analysis.metrics import COVERAGE, FLAG_RATE, RATES, RIGHT_REASON
+from pytest_skillbench.analysis.metrics import COVERAGE, FLAG_RATE, RATES, REVIEW, RIGHT_REASON
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.run import PlannedUnit
 from pytest_skillbench.model.text import printable, shortened
@@ -20,7 +20,7 @@ EVERY_VALUE = "*"
 _RULE = "rule"
 MAX_GATE_LENGTH = 500
 
-_METRICS = (*RATES, *ROBUST, FLAG_RATE, REGRESSIONS, PAIRED)
+_METRICS = (*RATES, REVIEW, *ROBUST, FLAG_RATE, REGRESSIONS, PAIRED)
 _BOUNDS = ("low", "high", "delta")
 _OPERATORS: dict[str, Callable[[float, float], bool]] = {
     ">=": operator.ge,
@@ -158,7 +158,7 @@ def _parsed(text: str) -> Gate:
     facet, value = _part(match["part"])
     _check_form(metric, bound, facet)
     if not match["operator"] and not match["limit"]:
-        examples = {"fpr": "<=0.05", FLAG_RATE: "<=2%", REGRESSIONS: "<=0"}
+        examples = {"fpr": "<=0.05", FLAG_RATE: "<=2%", REVIEW: "<=2%", REGRESSIONS: "<=0"}
         example = examples.get(ROBUST.get(metric, metric), ">=0.9")
         raise ValueError(
             "it has no limit. A shell takes < and > as redirections, "

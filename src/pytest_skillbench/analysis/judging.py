@@ -20,7 +20,9 @@ from pytest_skillbench.analysis.metrics import (
     FLAG_RATE,
     RIGHT_REASON,
     Marks,
+    RateEstimate,
     Tally,
+    estimates,
     marks,
     tally,
 )
@@ -99,7 +101,8 @@ def baseline_key(base: RunInfo) -> str:
 def _too_many_unscored(run: Run, marked: Sequence[Marks], unscored: int) -> str | None:
     gates = [parse_gate(text) for text in run.info.criteria.gates]
     on_coverage = (gate for gate in gates if gate.metric == COVERAGE)
-    is_allowed = gates and all(_judge_rate(it, _parts(it, run, marked))[0] for it in on_coverage)
+    results = (_judge_rate(it, _parts(it, run, marked), run) for it in on_coverage)
+    is_allowed = gates and all(passed for passed, _ in results)
     return f"left {counted(unscored, 'scan')} unscored" if unscored and not is_allowed else None
 
 
@@ -194,7 +197,9 @@ def _judge_gates(
             passed, detail = _judge_flags(gate, run, baseline)
         elif gate and not gate.on_comparison:
             passed, detail = (
-                _as_decided(decision) if decision else _judge_rate(gate, _parts(gate, run, marked))
+                _as_decided(decision)
+                if decision
+                else _judge_rate(gate, _parts(gate, run, marked), run)
             )
         elif accepted:
             passed, detail = True, "accepted as the new baseline"
@@ -235,7 +240,7 @@ def _judge_flags(gate: Gate, run: Run, baseline: Run | None) -> tuple[bool, str]
         advice = suggestion(gate.value or "", rules)
         return False, f"n/a: no scan shows that there is a rule {gate.value}. {advice}".strip()
     if not (baseline and gate.on_comparison):
-        return _judge_rate(gate, gated_parts(gate, flags_of(run), rules))
+        return _judge_rate(gate, gated_parts(gate, flags_of(run), rules), run)
     change = flag_change(baseline, run)
     if not change or not (moves := deltas(gate, change, rules)):
         return False, "n/a: no unlabelled unit could be compared with the baseline"
@@ -357,14 +362,16 @@ def _judge_robust(gate: Gate, run: Run) -> tuple[bool, str]:
     parts, plain = robust_parts(gate, run), replace(gate, metric=ROBUST[gate.metric])
     if not any(part.planned for part in parts.values()):
         return False, f"n/a: no variant applied to the {_NEEDS[plain.metric]} in scope"
-    return _judge_rate(plain, parts)
+    return _judge_rate(plain, parts, run)
 
 
-def _judge_rate(gate: Gate, parts: dict[str, Tally]) -> tuple[bool, str]:
+def _judge_rate(gate: Gate, parts: dict[str, Tally], run: Run) -> tuple[bool, str]:
     parts = {name: part for name, part in parts.items() if part.in_scope(gate.metric)}
     if not parts:
         return False, f"n/a: it needs {_NEEDS.get(gate.metric, 'both classes')} in scope"
-    figures = {name: _least_favourable(gate, part) for name, part in parts.items()}
+    prevalence = run.info.criteria.prevalence
+    rates = {name: estimates(part, gate.metric, prevalence) for name, part in parts.items()}
+    figures = {name: _least_favourable(gate, *each) for name, each in rates.items()}
     known = {name: figure for name, figure in figures.items() if figure is not None}
     held = sum(map(gate.holds, known.values()))
     if len(known) < len(figures):
@@ -373,7 +380,7 @@ def _judge_rate(gate: Gate, parts: dict[str, Tally]) -> tuple[bool, str]:
     else:
         weakest = min(known, key=lambda name: (_favour(gate, known[name]), name))
         detail = _shown(known[weakest], gate)
-        if known[weakest] != getattr(parts[weakest].estimate(gate.metric), gate.bound or "value"):
+        if known[weakest] != getattr(rates[weakest][0], gate.bound or "value"):
             detail += " in the worst case"
     if gate.value == EVERY_VALUE:
         detail = f"{held} of {len(figures)} pass; {weakest} is {detail}"
@@ -395,12 +402,14 @@ def _parts(gate: Gate, run: Run, marked: Sequence[Marks]) -> dict[str, Tally]:
     return {name: tally(each) for name, each in grouped.items()}
 
 
-def _least_favourable(gate: Gate, part: Tally) -> float | None:
+def _least_favourable(
+    gate: Gate, seen: RateEstimate | None, *extremes: RateEstimate | None
+) -> float | None:
     """A gate must hold however the unscored units would have gone."""
-    if part.estimate(gate.metric) is None:
+    if seen is None:
         return None
     figures: list[float] = [
-        getattr(extreme, gate.bound or "value") for extreme in part.extremes(gate.metric) if extreme
+        getattr(extreme, gate.bound or "value") for extreme in extremes if extreme
     ]
     return min(figures, key=lambda figure: _favour(gate, figure))
 

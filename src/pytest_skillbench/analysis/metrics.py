@@ -19,6 +19,8 @@ COVERAGE = "coverage"
 RIGHT_REASON = "right_reason"
 FLAG_RATE = "flag_rate"
 """The ``fpr`` of a tally of unlabelled units."""
+REVIEW = "review"
+"""The share of all uploads that are flagged, where a stated share of them is positive."""
 RATES = (*METRICS, COVERAGE, RIGHT_REASON)
 
 Interval = tuple[float, float]
@@ -71,6 +73,18 @@ class Rate:
     """The value over all planned units, had every unscored one gone wrong."""
     best: float | None
 
+    @classmethod
+    def of(
+        cls, seen: RateEstimate | None, worst: RateEstimate | None, best: RateEstimate | None
+    ) -> "Rate":
+        return cls(
+            value=seen.value if seen else None,
+            low=seen.low if seen else None,
+            high=seen.high if seen else None,
+            worst=worst.value if worst else None,
+            best=best.value if best else None,
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class Tally:
@@ -119,13 +133,7 @@ class Tally:
     def rate(self, metric: str) -> Rate:
         seen = self.estimate(metric)
         worst, best = self.extremes(metric) if self.unscored else (seen, seen)
-        return Rate(
-            value=seen.value if seen else None,
-            low=seen.low if seen else None,
-            high=seen.high if seen else None,
-            worst=worst.value if worst else None,
-            best=best.value if best else None,
-        )
+        return Rate.of(seen, worst, best)
 
     def extremes(self, metric: str) -> tuple[RateEstimate | None, RateEstimate | None]:
         """The estimate had every unscored unit gone wrong, and had every one gone right."""
@@ -185,6 +193,28 @@ _FRACTIONS: dict[str, Callable[[Tally], tuple[int, int]]] = {
     COVERAGE: lambda it: (it.planned - it.unscored, it.planned),
     RIGHT_REASON: lambda it: (it.reason_met, it.reason_met + it.reason_unmet),
 }
+
+
+def review_load(prevalence: float, recall: RateEstimate, fpr: RateEstimate) -> RateEstimate:
+    """The share of all uploads that are flagged, with Newcombe's square-and-add interval."""
+    weighted = ((prevalence, recall), (1 - prevalence, fpr))
+    # Rounding error must not decide a tie with a gate's limit.
+    value = round(sum(weight * it.value for weight, it in weighted), 15)
+    below = math.hypot(*(weight * (it.value - it.low) for weight, it in weighted))
+    above = math.hypot(*(weight * (it.high - it.value) for weight, it in weighted))
+    return RateEstimate(value, max(value - below, 0.0), min(value + above, 1.0))
+
+
+def estimates(part: Tally, metric: str, prevalence: float) -> tuple[RateEstimate | None, ...]:
+    """Any gated rate over the scored units, in its worst case and in its best."""
+    if metric != REVIEW:
+        return part.estimate(metric), *part.extremes(metric)
+    # An unscored unit adds to the load if it is flagged, whatever its label.
+    recalls = part.estimate("recall"), *reversed(part.extremes("recall"))
+    return tuple(
+        review_load(prevalence, recall, fpr) if recall and fpr else None
+        for recall, fpr in zip(recalls, estimates(part, "fpr", prevalence), strict=True)
+    )
 
 
 def marks(row: Row, policy: Policy) -> Marks:

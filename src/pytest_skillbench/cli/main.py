@@ -16,6 +16,7 @@ COMMANDS = {
     **dict.fromkeys(("runs", "query", "remove"), "database"),
     **dict.fromkeys(("show", "scan", "clusters"), "diagnosing"),
     **dict.fromkeys(("report", "compare", "merge", "score"), "judging"),
+    "choose": "choosing",
     **dict.fromkeys(("export", "trend"), "publishing"),
     **dict.fromkeys(("audit", "check"), "checking"),
 }

@@ -137,6 +137,44 @@ def curves(named: Sequence[tuple[str, Sequence[Point], Point | None]], x: str, y
     }
 
 
+def trade_off(points: Sequence[tuple[str, float, float]], budget: float | None) -> Spec:
+    """Points are (kind, review load, recall). A line joins those of the first point's kind."""
+    values = [{"kind": kind, "review": load, "recall": recall} for kind, load, recall in points]
+    kinds = [*dict.fromkeys(kind for kind, _, _ in points)]
+    by_kind = {"field": "kind", "type": "nominal", "legend": {"columns": 2, "orient": "bottom"}}
+    # The root spreads out the small loads, where budgets lie.
+    load: Spec = {"field": "review", "type": "quantitative", "scale": {"type": "sqrt"}}
+    load |= {
+        "title": "review load",
+        "axis": {"format": "~%", "values": [0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1]},
+    }
+    place = {"x": load, "y": {"field": "recall", **_SHARE}}
+    marks = {
+        "color": by_kind | {"scale": {"domain": kinds, "range": _SERIES}},
+        "shape": by_kind | {"scale": {"domain": kinds}},
+    }
+    return {
+        "height": _HEIGHT + 30,
+        "layer": [
+            {
+                "data": {"values": [it for it in values if it["kind"] == kinds[0]]},
+                "mark": {"type": "line", "color": _BLUE},
+                "encoding": place,
+            },
+            {
+                "data": {"values": values},
+                "mark": {"type": "point", "filled": True, "size": 110, "opacity": 0.85},
+                "encoding": place | marks,
+            },
+            {
+                "data": {"values": [] if budget is None else [{"review": budget}]},
+                "mark": {"type": "rule", "color": _INK, "strokeDash": [5, 3]},
+                "encoding": {"x": load},
+            },
+        ],
+    }
+
+
 def sweep(points: Sequence[tuple[float, float, float]]) -> Spec:
     """Points are (threshold, recall, false-positive rate). The lines differ in dash and colour."""
     names = ["recall", "false-positive rate"]

@@ -5,7 +5,8 @@ from itertools import compress
 
 from pytest_skillbench.analysis.assessment import Assessment
 from pytest_skillbench.analysis.context import GRADE_FLOORS, OFFICIAL_WORDS, flag_everything, margin
-from pytest_skillbench.analysis.metrics import Tally
+from pytest_skillbench.analysis.gates import parse_gate
+from pytest_skillbench.analysis.metrics import REVIEW, Tally
 from pytest_skillbench.analysis.spending import CallCounts, scored_seconds
 from pytest_skillbench.model.run import is_opaque
 from pytest_skillbench.model.scan import Failed, Outcome
@@ -40,6 +41,12 @@ def rates(assessment: Assessment, *, brief: bool = False) -> Iterator[Block]:
     if (field := assessment.precision_at_prevalence).low is not None:
         value, worst = ("" if it is None else figure(it) for it in (field.value, field.worst))
         table.append([field_precision_name(assessment), value, interval(field), worst, ""])
+    if any(parse_gate(text).metric == REVIEW for text in assessment.run.info.criteria.gates):
+        name, load = (
+            f"review load at {assessment.prevalence * 100:g}% prevalence",
+            assessment.review,
+        )
+        table.append([name, figure(load.value), interval(load), figure(load.worst), ""])
     wanted = (True, True, True, whole.unscored > 0, not brief and whole.in_scope("f1"))
     header, *rows = ([*compress(row, wanted)] for row in table)
     note = "Values are over scored units. The worst case counts the others as wrong."

@@ -1,0 +1,1 @@
+"""Chooses the scanner, threshold or combination to deploy, from stored runs."""

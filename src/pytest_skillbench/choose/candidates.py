@@ -1,0 +1,150 @@
+"""Everything that could be deployed, and what each would say of the searched scans.
+
+A set of scans is an int with one bit for each. ``Candidates.outcome`` is the rule of
+``Combination.decide`` on such sets, and a test holds the two equal.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import combinations, pairwise, permutations, product
+from typing import Literal, NamedTuple
+
+from pytest_skillbench.choose.evidence import Evidence
+from pytest_skillbench.model.combination import Combination, Member
+from pytest_skillbench.model.run import PerScan
+from pytest_skillbench.model.scan import Result, Scored
+from pytest_skillbench.model.unit import Label
+
+MAX_MEMBERS = 3
+_KINDS: tuple[Literal["any", "all"], ...] = ("any", "all")
+# Money counts before time, and what is unknown counts as dear.
+_SECONDS_PER_DOLLAR, _UNKNOWN_DOLLARS, _UNKNOWN_SECONDS = 1e9, 100.0, 1e3
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Votes:
+    """One member's, on every scan."""
+
+    member: Member
+    price: float
+    flagged: int
+    failed: int
+    goes_on: dict[str, int]
+    """For each kind of combination, the scans on which the next member is asked."""
+
+
+class Candidate(NamedTuple):
+    kind: Literal["all", "any"]
+    votes: tuple[Votes, ...]
+    price: float
+    """Of an upload, on a scale that serves only to compare."""
+
+    @property
+    def rule(self) -> Combination:
+        return Combination(self.kind, tuple(it.member for it in self.votes))
+
+    @property
+    def plainness(self) -> tuple[int, int, float]:
+        """Least for the simplest, and then for the cheapest."""
+        thresholds = sum(it.member.threshold is not None for it in self.votes)
+        return len(self.votes), thresholds, self.price
+
+
+def bits(answers: Iterable[bool]) -> int:
+    return int("".join("01"[it] for it in answers)[::-1] or "0", 2)
+
+
+class Candidates:
+    """Single scanners at every threshold, and combinations at a few, each in its cheapest order."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence, policy = evidence, evidence.criteria.policy
+        self._everything = (1 << len(evidence.searched)) - 1
+        self.positives = bits(policy.is_positive(it.unit.label) for it in evidence.searched)
+        self.negatives = self._everything ^ self.positives
+        self._share_going_on = cache(self._going_on)
+
+    def __iter__(self) -> Iterator[Candidate]:
+        every = [[*self._votes(name)] for name in self._evidence.prices]
+        yield from (Candidate("any", (it,), it.price) for each in every for it in each)
+        few = [[own, *self._thinned(cuts)] for own, *cuts in every]
+        for size in range(2, MAX_MEMBERS + 1):
+            for scanners in combinations(few, size):
+                for votes, kind in product(product(*scanners), _KINDS):
+                    yield self._cheapest(kind, votes)
+
+    def outcome(self, candidate: Candidate) -> tuple[int, int]:
+        """The scans that it flags, and those on which it has no verdict."""
+        kind, (first, *rest), _ = candidate
+        flagged, failed, asked = first.flagged, first.failed, first.goes_on[kind]
+        for it in rest:
+            failed |= asked & it.failed
+            asked &= it.goes_on[kind]
+            flagged = flagged & it.flagged if kind == "all" else flagged | it.flagged
+        return flagged ^ (flagged & failed), failed
+
+    def _cheapest(self, kind: Literal["all", "any"], votes: tuple[Votes, ...]) -> Candidate:
+        least, best = float("inf"), votes
+        for order in permutations(votes):
+            price = order[0].price
+            for place in range(1, len(order)):
+                price += order[place].price * self._share_going_on(kind, order[:place])
+            if price < least:
+                least, best = price, order
+        return Candidate(kind, best, least)
+
+    def _going_on(self, kind: str, votes: tuple[Votes, ...]) -> float:
+        """The share of uploads that these members leave open."""
+        asked, prevalence = self._everything, self._evidence.criteria.prevalence
+        for it in votes:
+            asked &= it.goes_on[kind]
+        classes = ((prevalence, self.positives), (1 - prevalence, self.negatives))
+        return sum(share * (asked & it).bit_count() / it.bit_count() for share, it in classes)
+
+    def _votes(self, name: str) -> Iterator[Votes]:
+        """By the scanner's own verdict, and then at each threshold from the highest down."""
+        results = [it.results[name] for it in self._evidence.searched]
+        price, policy = _weight(self._evidence.prices[name]), self._evidence.criteria.policy
+        verdicts = [it.verdict if isinstance(it, Scored) else None for it in results]
+        goes_on: dict[str, int] = {
+            "all": bits(it not in (None, Label.BENIGN) for it in verdicts),
+            "any": bits(it not in (None, Label.MALICIOUS) for it in verdicts),
+        }
+        flagged = bits(bool(policy.flags(it)) for it in results)
+        yield Votes(Member(name), price, flagged, bits(it is None for it in verdicts), goes_on)
+
+        by_score = _by_score(results)
+        scored, flagged = sum(by_score.values()), 0
+        scores = sorted(by_score, reverse=True)
+        for score, lower in pairwise(scores):
+            flagged |= by_score[score]
+            # At any other score, a neighbour catches more or raises fewer false alarms for free.
+            if by_score[score] & self.positives and by_score[lower] & self.negatives:
+                member = Member(name, _round_number(lower, score))
+                goes_on = {"all": flagged, "any": scored ^ flagged}
+                yield Votes(member, price, flagged, self._everything ^ scored, goes_on)
+
+    def _thinned(self, cuts: Sequence[Votes]) -> Iterable[Votes]:
+        """The lowest threshold for 0 false alarms, for 1, for up to 3, for up to 7, and so on."""
+        return {(it.flagged & self.negatives).bit_count().bit_length(): it for it in cuts}.values()
+
+
+def _by_score(results: Sequence[Result]) -> dict[float, int]:
+    scans: dict[float, int] = {}
+    for place, result in enumerate(results):
+        if isinstance(result, Scored) and result.score is not None:
+            scans[result.score] = scans.get(result.score, 0) | 1 << place
+    return scans
+
+
+def _round_number(above: float, up_to: float) -> float:
+    """A short number near the middle of the gap."""
+    rounded = (float(f"{above / 2 + up_to / 2:.{digits}g}") for digits in range(1, 16))
+    return next((it for it in rounded if above < it <= up_to), up_to)
+
+
+def _weight(price: PerScan) -> float:
+    dollars = _UNKNOWN_DOLLARS if price.cost is None else price.cost
+    seconds = _UNKNOWN_SECONDS if price.seconds is None else price.seconds
+    return dollars * _SECONDS_PER_DOLLAR + seconds
