@@ -116,7 +116,7 @@ def _gaps_in_base(run: Run, base: Run | None) -> Iterator[str]:
         return
     gates = [it for it in map(parse_gate, run.info.criteria.gates) if it.metric == COVERAGE]
     marked = [marks(row, base.info.policy) for row in base.rows]
-    if not (gates and all(_judge_rate(it, _parts(it, base, marked))[0] for it in gates)):
+    if not (gates and all(_judge_rate(it, _parts(it, base, marked), base)[0] for it in gates)):
         yield printable(
             f"The base {ref} left {counted(unscored, 'scan')} unscored: see skillbench report "
             f"{base.info.id}. To allow some, set a gate that it meets, such as 'coverage>=0.95'."

@@ -4,6 +4,7 @@ A set of scans is an int with one bit for each. ``Candidates.outcome`` is the ru
 ``Combination.decide`` on such sets, and a test holds the two equal.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -68,8 +69,8 @@ class Candidates:
     def __iter__(self) -> Iterator[Candidate]:
         every = [[*self._votes(name)] for name in self._evidence.prices]
         yield from (Candidate("any", (it,), it.price) for each in every for it in each)
-        few = [[own, *self._thinned(cuts)] for own, *cuts in every]
         for size in range(2, MAX_MEMBERS + 1):
+            few = [[own, *self._thinned(cuts, size - 1)] for own, *cuts in every]
             for scanners in combinations(few, size):
                 for votes, kind in product(product(*scanners), _KINDS):
                     yield self._cheapest(kind, votes)
@@ -85,7 +86,7 @@ class Candidates:
         return flagged ^ (flagged & failed), failed
 
     def _cheapest(self, kind: Literal["all", "any"], votes: tuple[Votes, ...]) -> Candidate:
-        least, best = float("inf"), votes
+        least, best = math.inf, votes
         for order in permutations(votes):
             price = order[0].price
             for place in range(1, len(order)):
@@ -125,9 +126,11 @@ class Candidates:
                 goes_on = {"all": flagged, "any": scored ^ flagged}
                 yield Votes(member, price, flagged, self._everything ^ scored, goes_on)
 
-    def _thinned(self, cuts: Sequence[Votes]) -> Iterable[Votes]:
-        """The lowest threshold for 0 false alarms, for 1, for up to 3, for up to 7, and so on."""
-        return {(it.flagged & self.negatives).bit_count().bit_length(): it for it in cuts}.values()
+    def _thinned(self, cuts: Sequence[Votes], doublings: int) -> Iterable[Votes]:
+        """The lowest threshold with no false alarm, and one each time they double so often."""
+        alarms = ((it.flagged & self.negatives).bit_count() for it in cuts)
+        steps = (math.ceil(count.bit_length() / doublings) for count in alarms)
+        return dict(zip(steps, cuts, strict=True)).values()
 
 
 def _by_score(results: Sequence[Result]) -> dict[float, int]:
