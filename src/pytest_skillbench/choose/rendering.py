@@ -88,7 +88,10 @@ def _compared(choice: Choice) -> dict[str, Estimate]:
 
 def _figures(choice: Choice) -> Iterator[Block]:
     compared = _compared(choice)
-    yield Facts([Fact(role.capitalize(), _name(it.rule)) for role, it in compared.items()])
+    names = [Fact(role.capitalize(), _name(it.rule)) for role, it in compared.items()]
+    if choice.single is choice.chosen:
+        names.insert(1, Fact("Best single scanner", "the same"))
+    yield Facts(names)
     assessments = [it.assessment for it in compared.values()]
     rates: dict[str, list[Rate]] = {
         "recall": [it.rates["recall"] for it in assessments],
@@ -114,7 +117,10 @@ def _misses(chosen: Estimate) -> Iterator[Block]:
     unscored = f", and has no verdict on {whole.unscored_positives:,}" * bool(
         whole.unscored_positives
     )
-    yield Paragraph(f"It misses {whole.fn:,} of {whole.positives:,}{unscored}.")
+    plain = " The corpus has no categories to sort them by." * bool(
+        whole.fn and not assessment.main_facets
+    )
+    yield Paragraph(f"It misses {whole.fn:,} of {whole.positives:,}{unscored}.{plain}")
     for facet in assessment.main_facets:
         names = value_names(assessment.run, facet)
         rows = [
@@ -136,12 +142,15 @@ def _point(estimate: Estimate) -> tuple[float, float]:
 
 
 def _trade_off(choice: Choice) -> Iterator[Block]:
-    curve = sorted({it.rule: it for it in (*choice.curve, choice.chosen)}.values(), key=_point)
+    load, recall = _point(choice.chosen)
+    unbeaten = (it for it in choice.curve if _point(it)[0] < load or _point(it)[1] > recall)
+    curve = sorted([choice.chosen, *unbeaten], key=_point)
     rows = [
         (_name(it.rule) + " (choice)" * (it is choice.chosen), *map(figure, _point(it)))
         for it in curve
     ]
-    note = "The search's pick for each of several budgets, with unscored units at their worst."
+    note = "The search's picks for other budgets, unless the choice beats them on both counts."
+    note += " Unscored units are at their worst." * any(it.assessment.unscored for it in curve)
     points = [("other budgets", *_point(it)) for it in curve]
     points += [(role, *_point(it)) for role, it in _compared(choice).items()]
     limits = (it.limit for it in choice.gates if it.metric == REVIEW and not it.facet)
