@@ -139,7 +139,7 @@ def main(trials=250):
             f"harmless, {name}: a median of {statistics.median(shares):.1%} of the scans, at most "
             f"{max(shares):.1%}, wrong in {wrong} of {len(shares)}"
         )
-    # One gate alone may spend the whole 1%, so this is the hardest case.
+    # One gate alone gets all the allowed error, so this is the hardest case.
     for fixed, noisy in ((0, False), (120, True)):
         for net in (41, 40):
             _, wrong = flips(net + fixed, fixed, trials, gates=DELTAS[:1], noisy=noisy)

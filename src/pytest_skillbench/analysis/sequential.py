@@ -23,7 +23,9 @@ from pytest_skillbench.model.scan import Outcome, Result
 from pytest_skillbench.model.unit import Label
 
 ALPHA = 0.01
-"""The chance that any gate of a run is decided wrongly."""
+"""The most that the chance can be of any gate of a run being decided wrongly."""
+# Next to a gate's limit the test errs nearly as often as it may, so it gets only half.
+_SPENT = ALPHA / 2
 
 # Shares of the purse to stake. Bold ones win soonest if nothing flips, and timid ones in noise.
 _STAKES = (0.99, 0.9, 0.7, 0.5, 0.3, 0.15, 0.07, 0.03)
@@ -139,7 +141,7 @@ class EarlyStop:
 
         # A run that must go on anyway is judged on all its scans, which cannot be wrong.
         deciding = [it for it in claims.values() if it and (outlook or not self.undecidable)]
-        alpha = ALPHA / max(sum(len(it.sums) for it in deciding if it.can_pass), 1)
+        alpha = _SPENT / max(sum(len(it.sums) for it in deciding if it.can_pass), 1)
         self._trials = [_Trial(claim, outlook, alpha) for claim in deciding]
         # It can only hold a pass back, so it takes no share of the error.
         self._conditions = []
