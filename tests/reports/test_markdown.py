@@ -123,11 +123,11 @@ def test_next_steps_follow_from_the_figures():
         "2 scans ended as timeout",
         "Start with vector=PI. Its recall is 0.000 against 0.667 overall",
         "No rule fired on 30 of the 30 misses",
-        "Review rule NOISY. It fired on 10 of the 10 false alarms, and on 0 of the 60 catches",
         "Flagging at a score of 45 would give recall 1.000 and a false-positive rate of 0.000",
         "scan the whole corpus",
     ):
         assert expected in text
+    assert "Review rule" not in text  # that it fired does not show that it decided
 
 
 def test_a_section_of_charts_alone_leaves_no_empty_heading():

@@ -21,8 +21,15 @@ BY_SEVERITY = {
 COSTS = ("rule", "sole_false_alarms", "sole_catches", "estimate")
 
 
-def stored(db, units):
+MAPPED = {
+    "verdict": "[].severity",
+    "verdicts": '{"info": "benign", "medium": "suspicious", "*": "malicious"}',
+}
+
+
+def stored(db, units, settings=MAPPED):
     run = make_run(make_row(name, label, said) for name, (label, said, _) in units.items())
+    run = with_scanner(run, settings=settings)
     scans = {}
     for row in run.rows:
         pairs = (each.split(":") for each in units[row.unit.id][2].split())
@@ -48,8 +55,7 @@ def test_a_rule_is_charged_only_with_what_no_other_would_have_flagged(tmp_path):
         ("EVAL", 0, 1, False),
         ("LICENCE", 0, 0, False),
     ]
-    # Now MEDIUM flags too, and no scan is cleared, so none shows that INFO is harmless.
-    assert picked(query(db, "rules", "--positive=suspicious"), *COSTS)[0] == ("NET", 2, 0, True)
+    assert picked(query(db, "rules", "--positive=suspicious"), *COSTS)[0] == ("NET", 2, 0, False)
 
     assert picked(query(db, "false-positives"), "unit_id", "rule", "file", "line") == [
         ("b1", "NET", "run.sh", 2),
@@ -62,14 +68,16 @@ def test_a_rule_is_charged_only_with_what_no_other_would_have_flagged(tmp_path):
     assert skillbench("query", "rules", "--db", db).err == ""
 
 
-def test_where_points_add_up_the_cost_is_called_an_estimate(tmp_path):
+def test_severities_that_the_profile_does_not_map_give_an_estimate(tmp_path):
+    db = stored(tmp_path / "db", BY_SEVERITY, settings={})
+    assert picked(query(db, "rules"), *COSTS)[:2] == [("NET", 1, 0, True), ("EVAL", 0, 1, True)]
+    assert "These are estimates" in skillbench("query", "rules", "--db", db).err
+
+
+def test_one_verdict_that_does_not_come_out_again_makes_every_effect_unknown(tmp_path):
     db = stored(tmp_path / "db", BY_SEVERITY | {"b4": ("benign", "benign", "NET:HIGH")})
-    assert picked(query(db, "rules"), *COSTS) == [
-        ("EVAL", 1, 1, True),
-        ("NET", 1, 0, True),
-        ("LICENCE", 0, 0, True),
-    ]
-    assert "An estimate" in skillbench("query", "rules", "--db", db).err
+    assert picked(query(db, "rules"), *COSTS[1:]) == [(None, None, True)] * 3
+    assert "1 of 5 stored verdicts did not" in skillbench("query", "rules", "--db", db).err
 
 
 def test_a_label_is_disputed_if_every_scanners_latest_verdict_contradicts_it(tmp_path):

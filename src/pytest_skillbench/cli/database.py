@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
-from pytest_skillbench.cli.options import db_option, policy_options
-from pytest_skillbench.clusters.listing import SOLE_IS_AN_ESTIMATE, held_out_note
+from pytest_skillbench.cli.options import db_option, policy_options, rootdir
+from pytest_skillbench.clusters.listing import effects_note, held_out_note
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import Status
 from pytest_skillbench.model.text import counted, printable
@@ -16,15 +16,18 @@ from pytest_skillbench.reports.document import ReportTable
 from pytest_skillbench.reports.lines import as_text
 from pytest_skillbench.reports.markdown import markdown_table
 from pytest_skillbench.reports.tables import as_csv, as_json
-from pytest_skillbench.runs.opening import open_run
+from pytest_skillbench.runs.opening import OpenedRun, open_run
+from pytest_skillbench.runs.rescoring import RunRescorer
 from pytest_skillbench.store.database import LATEST, Store
 from pytest_skillbench.store.queries import (
     QueryResult,
     find_query,
     named_queries,
     reads_one_run,
+    reads_rule_effects,
     reads_variable,
 )
+from pytest_skillbench.store.rescored import Rescored, as_variable, other_runs_in_queue
 
 _NO_AGREEMENT = (
     "Where agreed is false, only one scanner has judged the unit, which says little of its label."
@@ -99,9 +102,9 @@ def query_command(
     # Read before the query: a user's SQL seals DuckDB, which would have to be started again.
     note = opened.note() if reads_one_run(sql) else None
     held = store.held_out_count(info.id) if not holdout and reads_variable(sql, "holdout") else 0
-    answer = store.ask(
-        sql, run=info.id, facet=facet, holdout=holdout, positive=positive, threshold=threshold
-    )
+    policy: dict[str, str | float | None] = {"positive": positive, "threshold": threshold}
+    unkept, doubts = _rescore(store, sql, opened) if reads_rule_effects(sql) else (None, [])
+    answer = store.ask(sql, run=info.id, facet=facet, holdout=holdout, unkept=unkept, **policy)
     if layout in ("table", "markdown"):
         answer = answer.for_people(sql)
     click.echo(_written(answer, layout), nl=False)
@@ -111,10 +114,24 @@ def query_command(
         click.echo(note, err=True)
     if held:
         click.echo(held_out_note(held), err=True)
-    if sql == find_query("rules") and any(answer.column("estimate")):
-        click.echo(SOLE_IS_AN_ESTIMATE, err=True)
+    for doubt in doubts if answer.rows else ():
+        click.echo(printable(doubt), err=True)
     if sql == find_query("disputed") and not all(answer.column("agreed")):
         click.echo(_NO_AGREEMENT, err=True)
+
+
+def _rescore(store: Store, sql: str, opened: OpenedRun) -> tuple[str, list[str]]:
+    """Works out the effects of rules. Returns those that could not be stored, and any doubts."""
+    runs = [opened.run]
+    if sql == find_query("queue"):
+        runs += map(store.load, other_runs_in_queue(store, opened.info.id))
+    unkept: list[Rescored] = []
+    doubts = []
+    for run in runs:
+        with RunRescorer(store, run, rootdir()) as rescorer:
+            doubts.append(effects_note(run, rescorer.each_rule()))
+        unkept += rescorer.unkept
+    return as_variable(unkept), [*dict.fromkeys(filter(None, doubts))]
 
 
 def _catalogue() -> QueryResult:

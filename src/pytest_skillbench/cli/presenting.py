@@ -2,12 +2,14 @@
 
 import shutil
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 import click
 
 from pytest_skillbench.analysis.assessment import Assessment
 from pytest_skillbench.analysis.leaderboard import leaderboard
+from pytest_skillbench.cli.options import rootdir
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.reports.comparison import comparison_in_full
 from pytest_skillbench.reports.document import Block, Code, Document, Section, sections
@@ -18,7 +20,9 @@ from pytest_skillbench.reports.saving import save_runs
 from pytest_skillbench.reports.summary import summary
 from pytest_skillbench.reports.unlabelled import flag_rate_change
 from pytest_skillbench.runs.criteria import Judge
+from pytest_skillbench.runs.rescoring import rescore
 from pytest_skillbench.runs.rootdir import database_to_name
+from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.loading import Quotes
 
 MAX_WIDTH = 100
@@ -56,6 +60,7 @@ def present(
         baselines=[file for judge in judges for file in judge.baseline_files],
         accept_into=[judge.file_to_update for judge in judges],
         quotes=quotes,
+        rescore=partial(rescore, Store(db), rootdir()) if db else None,
     )
     echo(shown)
     echo([Code([*saved.lines()])])

@@ -1,10 +1,11 @@
 """Reads a stored run's wrong units from disk, and groups them by what they have in common."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from pytest_skillbench.analysis.rules import Effect, Rescoring, rule_effects
 from pytest_skillbench.clusters.grouping import (
     AlarmCluster,
     Clusters,
@@ -20,9 +21,11 @@ from pytest_skillbench.clusters.grouping import (
 from pytest_skillbench.model.policy import Cell
 from pytest_skillbench.model.run import PlannedUnit, Run
 from pytest_skillbench.model.unit import is_held_out
+from pytest_skillbench.runs.rescoring import RunRescorer
 from pytest_skillbench.runs.revisiting import UnitsOnDisk, reported_member
 from pytest_skillbench.staging.tree import Member, RejectedError, Tree
 from pytest_skillbench.store.database import Store
+from pytest_skillbench.store.rescored import as_variable
 from pytest_skillbench.store.unit_details import DecidingFinding, deciding_findings
 
 MAX_FILE_BYTES = 4 << 20
@@ -44,9 +47,13 @@ def find_clusters(store: Store, run: Run, rootdir: Path, *, holdout: bool = Fals
     negatives = [it.id for it in units.values() if not run.info.policy.is_positive(it.label)]
     texts = _UnitTexts(UnitsOnDisk(run.info, rootdir), units)
     miss_clusters = cluster_misses(texts.traits(misses), texts.traits(negatives))
-    found = deciding_findings(store, run.info.id, run.info.policy) if false_alarms else []
+    with RunRescorer(store, run, rootdir) as rescorer:
+        rescoring = rescorer.each_rule() if false_alarms else Rescoring()
+    unkept = as_variable(rescorer.unkept)
+    found = deciding_findings(store, run.info.id, run.info.policy, unkept) if false_alarms else []
+    effects = rule_effects(run.with_rows(it for it in run.rows if it.unit.id in units), rescoring)
     visible = [finding for finding in found if finding.unit_id in units]
-    alarm_clusters = list(_cluster_alarms(visible, set(false_alarms), texts))
+    alarm_clusters = list(_cluster_alarms(visible, set(false_alarms), texts, effects))
     return Clusters(
         run=run,
         units=units,
@@ -59,6 +66,7 @@ def find_clusters(store: Store, run: Run, rootdir: Path, *, holdout: bool = Fals
             it.lead.trait: seen for it in miss_clusters if (seen := texts.first_occurrence(it))
         },
         alarm_clusters=alarm_clusters,
+        rescoring=rescoring,
         unread=texts.unread,
         corpus_problem=texts.disk.corpus_problem,
     )
@@ -120,7 +128,10 @@ def _text(member: Member) -> bytes:
 
 
 def _cluster_alarms(
-    findings: Sequence[DecidingFinding], false_alarms: set[str], texts: _UnitTexts
+    findings: Sequence[DecidingFinding],
+    false_alarms: set[str],
+    texts: _UnitTexts,
+    effects: Mapping[str, Effect | None],
 ) -> Iterator[AlarmCluster]:
     by_rule = defaultdict(list)
     for finding in sorted(findings, key=lambda finding: finding.rule or ""):
@@ -131,14 +142,11 @@ def _cluster_alarms(
     chosen = list(greedy_cover(alarms))
     matched = texts.matched_lines(finding for rule, _ in chosen for finding in by_rule[rule])
     for rule, new in chosen:
-        sole = {finding.unit_id for finding in by_rule[rule] if finding.sole}
         yield AlarmCluster(
             rule=rule,
             false_alarms=alarms[rule],
             new=new,
-            sole_false_alarms=len(sole & false_alarms),
-            sole_catches=len(sole - false_alarms),
-            estimate=any(finding.estimate for finding in by_rule[rule]),
+            effect=effects.get(rule or ""),
             lines=list(_lines(by_rule[rule], false_alarms, matched)),
         )
 

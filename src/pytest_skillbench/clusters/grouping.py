@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
+from pytest_skillbench.analysis.rules import Effect, Rescoring
 from pytest_skillbench.model.run import PlannedUnit, Run
 from pytest_skillbench.store.unit_details import DecidingFinding
 
@@ -98,10 +99,8 @@ class AlarmCluster:
     false_alarms: list[str]
     new: list[str]
     """Its false alarms that no earlier cluster has."""
-    sole_false_alarms: int
-    """Those that no other rule would have caused."""
-    sole_catches: int
-    estimate: bool
+    effect: Effect | None
+    """None if it is unknown."""
     lines: list[MatchedLine]
 
 
@@ -121,6 +120,7 @@ class Clusters:
     occurrences: dict[Trait, Occurrence]
     """One for the lead of each cluster of misses."""
     alarm_clusters: list[AlarmCluster]
+    rescoring: Rescoring
     unread: dict[str, str]
     """Why each of these units' text could not be used."""
     corpus_problem: str | None

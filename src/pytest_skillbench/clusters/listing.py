@@ -4,7 +4,9 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from pytest_skillbench.analysis.rules import Rescoring, rule_effects
 from pytest_skillbench.clusters.grouping import AlarmCluster, Clusters, MissCluster, SharedTrait
+from pytest_skillbench.model.run import Run
 from pytest_skillbench.model.text import (
     abridged,
     and_more,
@@ -15,19 +17,30 @@ from pytest_skillbench.model.text import (
 )
 from pytest_skillbench.model.unit import Label, is_held_out
 from pytest_skillbench.reports.document import Code, Document, Fact, Item, Paragraph, Section, facts
+from pytest_skillbench.reports.mistakes import effect_of
 from pytest_skillbench.reports.next_commands import unit_command
+from pytest_skillbench.scanners.rescoring import NOT_DECLARED
 
 CLUSTERS_SHOWN = 10
-SOLE_IS_AN_ESTIMATE = (
-    "An estimate is marked where this run does not show that the highest severity alone decides a "
-    "verdict. To be sure, switch the rule off and compare the two runs."
-)
 _EXAMPLES_SHOWN = 3
 _MAX_QUOTE = 300
 
 
 def held_out_note(units: int) -> str:
     return f"Held-out units are not named ({units:,} in this run). --holdout names them too."
+
+
+def effects_note(run: Run, rescoring: Rescoring) -> str | None:
+    """Why the effects of the run's rules, or some of them, are unknown or only estimates."""
+    name = run.info.scanner.name
+    if rescoring.unknown:
+        return rescoring.unknown
+    if None in rule_effects(run, rescoring).values():
+        what = "verdict" if run.info.policy.threshold is None else "score"
+        return f"A rule's effect is unknown where {name}'s reports do not show the new {what}."
+    if rescoring.estimate:
+        return f"These are estimates. Every verdict of {name} fits them, but {NOT_DECLARED}."
+    return None
 
 
 def clusters_document(found: Clusters, db: Path | None, *, in_full: bool = False) -> Document:
@@ -128,8 +141,8 @@ class _Listing:
         if rest := [unit_id for unit_id in alarms if unit_id not in explained]:
             title = f"{counted(len(rest), 'false alarm')} with no finding"
             yield Section(title, facts(self._ids("", rest)))
-        if any(cluster.estimate for cluster in shown):
-            yield Section("", [Paragraph(SOLE_IS_AN_ESTIMATE)])
+        if shown and (note := effects_note(self._found.run, self._found.rescoring)):
+            yield Section("", [Paragraph(note)])
 
     def _alarm_cluster(self, number: int, cluster: AlarmCluster) -> Item:
         alarms = cluster.false_alarms
@@ -137,10 +150,9 @@ class _Listing:
         title += f" in {self._families(alarms)}"
         if len(cluster.new) < len(alarms):
             title += f", {len(cluster.new):,} of them new"
-        cost = (
-            f"Without this rule: {counted(cluster.sole_false_alarms, 'false alarm')} fewer, and "
-            f"{_catches(cluster.sole_catches)} lost{' (estimate)' if cluster.estimate else ''}."
-        )
+        cost = "The effect of this rule is unknown."
+        if effect := cluster.effect:
+            cost = f"Without this rule: {effect_of(effect, self._found.rescoring)}."
         lines = []
         for line in cluster.lines[: self._examples]:
             where, alike = line.example, None

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,7 @@ from pytest_skillbench.reports.saving import Saved, save_runs
 from pytest_skillbench.reports.summary import summary
 from pytest_skillbench.runs.lifecycle import RunEnd, RunLifecycle
 from pytest_skillbench.runs.request import Request
+from pytest_skillbench.runs.rescoring import rescore
 from pytest_skillbench.runs.rootdir import database_to_name
 
 # These must not see the reports that no test made: they would count, or rerun, them.
@@ -56,11 +58,13 @@ class CommandEnd:
     def saving(cls, runs: dict[RunLifecycle, RunEnd], reports: Sequence[Path]) -> "CommandEnd":
         """Writes the baselines and the ``reports``, which are as they were typed."""
         judges = [run.benchmark.judge for run, end in runs.items() if end.assessment]
+        first = next(iter(runs)).benchmark if runs else None
         saved = save_runs(
             [end.assessment for end in runs.values() if end.assessment],
             reports,
             baselines=[file for run in runs for file in run.benchmark.judge.baseline_files],
             accept_into=[judge.file_to_update for judge in judges],
+            rescore=partial(rescore, first.store, first.request.rootdir) if first else None,
         )
         return cls(runs, saved)
 

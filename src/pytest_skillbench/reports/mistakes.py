@@ -1,11 +1,13 @@
 """A report's sections on what went wrong: next steps, common patterns, and each wrong unit."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 
 from pytest_skillbench.analysis.assessment import Assessment
 from pytest_skillbench.analysis.breakdowns import Pattern
 from pytest_skillbench.analysis.context import Cut
 from pytest_skillbench.analysis.corrections import EXCLUDED
+from pytest_skillbench.analysis.rules import Effect, Rescoring, rule_effects
 from pytest_skillbench.model.policy import Cell
 from pytest_skillbench.model.run import Row
 from pytest_skillbench.model.scan import Failed, Outcome, Scored
@@ -36,7 +38,10 @@ _MAX_QUOTE = 500
 
 
 def next_steps(
-    assessment: Assessment, visible: Assessment, found: Mapping[Cell, list[Pattern]]
+    assessment: Assessment,
+    visible: Assessment,
+    found: Mapping[Cell, list[Pattern]],
+    rescoring: Callable[[], Rescoring] | None,
 ) -> Iterator[Block]:
     """Advice on the scanner itself rests on ``visible``, which has no held-out unit."""
     if assessment.run.info.ending.voided:  # no advice can rest on its figures
@@ -44,7 +49,7 @@ def next_steps(
     advice = [
         *_on_weakest_facet(visible),
         *_on_misses(visible, found[Cell.FN]),
-        *_on_false_alarms(visible, found[Cell.FP]),
+        *_on_false_alarms(visible, rescoring),
         *_on_threshold(visible),
     ]
     if advice and visible.units < assessment.units:
@@ -106,17 +111,29 @@ def _on_misses(assessment: Assessment, found: list[Pattern]) -> Iterator[str]:
             yield advice
 
 
-def _on_false_alarms(assessment: Assessment, found: list[Pattern]) -> Iterator[str]:
-    """Of the rules behind many false alarms, the one that helps least with catches."""
-    whole = assessment.whole
-    least = max(_LARGE_SHARE * whole.fp, 2)
-    common = [each for each in found if each.kind == "rule" and each.counts[Cell.FP] >= least]
-    if common:
-        rule = max(common, key=lambda each: each.counts[Cell.FP] - each.counts[Cell.TP])
-        yield (
-            f"Review rule {rule.name}. It fired on {rule.counts[Cell.FP]:,} of the {whole.fp:,} "
-            f"false alarms, and on {rule.counts[Cell.TP]:,} of the {whole.tp:,} catches."
-        )
+def _on_false_alarms(
+    assessment: Assessment, rescoring: Callable[[], Rescoring] | None
+) -> Iterator[str]:
+    """Of the rules that decide many false alarms, the one that decides the fewest catches."""
+    run, total = assessment.run, len({row.unit.id for row in assessment.false_alarms})
+    least = max(_LARGE_SHARE * total, 2)
+    alarms = {(rule, row.unit.id) for row in assessment.false_alarms for rule in row.rules}
+    # Rescoring may start a process, so it is left out where no rule could be worth naming.
+    if not rescoring or max(Counter(rule for rule, _ in alarms).values(), default=0) < least:
+        return
+    if (rescored := rescoring()).unknown:
+        yield rescored.unknown
+        return
+    effects = rule_effects(run, rescored)
+    if common := {rule: it for rule, it in effects.items() if it and it.false_alarms >= least}:
+        rule = max(common, key=lambda each: common[each].false_alarms - common[each].catches)
+        yield f"Review rule {rule}. Without it: {effect_of(common[rule], rescored)}."
+
+
+def effect_of(effect: Effect, rescoring: Rescoring) -> str:
+    catches = "1 catch" if effect.catches == 1 else f"{effect.catches:,} catches"
+    fewer = counted(effect.false_alarms, "false alarm")
+    return f"{fewer} fewer, and {catches} lost{' (estimate)' * rescoring.estimate}"
 
 
 def _on_threshold(assessment: Assessment) -> Iterator[str]:

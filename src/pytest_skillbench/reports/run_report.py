@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from datetime import UTC
+from functools import partial
 
 from pytest_skillbench.analysis.assessment import Assessment, of_units_in_sight
 from pytest_skillbench.analysis.breakdowns import patterns
+from pytest_skillbench.analysis.rules import Rescore
 from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_PASSED, EXIT_STOPPED
 from pytest_skillbench.model.files import REPORT_SIGNATURE
 from pytest_skillbench.model.run import RunInfo
@@ -33,9 +35,12 @@ _RESULTS = {EXIT_PASSED: "passed", EXIT_FAILED: "failed", EXIT_STOPPED: "unfinis
 _FOLDED = ("Families", "Patterns", "Spread of scores", "Time and cost", "Method")
 
 
-def run_report(assessment: Assessment, quotes: Quotes | None = None) -> Document:
+def run_report(
+    assessment: Assessment, quotes: Quotes | None = None, rescore: Rescore | None = None
+) -> Document:
     visible, info = of_units_in_sight(assessment), assessment.run.info
     found = patterns(visible.run, visible.main_facets)
+    rescoring = partial(rescore, info) if rescore else None
     troubles = [*results.troubles(assessment)]
     spent = facts(*results.spending(assessment))
     return Document(
@@ -55,7 +60,7 @@ def run_report(assessment: Assessment, quotes: Quotes | None = None) -> Document
             ("Holdout", _holdout(assessment)),
             ("Variants", variants_in_full(assessment)),
             ("Corrections", results.corrections(assessment)),
-            ("Next steps", mistakes.next_steps(assessment, visible, found)),
+            ("Next steps", mistakes.next_steps(assessment, visible, found, rescoring)),
             ("Facets", breakdown.by_facet(assessment)),
             ("Repeats", [*facts(*breakdown.repeats(assessment)), *breakdown.flipped(assessment)]),
             ("Scores", breakdown.scores(assessment)),

@@ -13,6 +13,7 @@ from pytest_skillbench.analysis.assessment import Assessment
 from pytest_skillbench.analysis.holdout import hidden
 from pytest_skillbench.analysis.leaderboard import leaderboard
 from pytest_skillbench.analysis.ratchet import why_not_accepted, why_not_advanced
+from pytest_skillbench.analysis.rules import Rescore
 from pytest_skillbench.model.errors import EXIT_PASSED, SetupError
 from pytest_skillbench.model.files import check_writable, read_text, write_atomically
 from pytest_skillbench.model.pair import Pair, has_placeholder
@@ -61,11 +62,12 @@ def save_runs(
     baselines: Sequence[Path],
     accept_into: Sequence[Path | None],
     quotes: Quotes | None = None,
+    rescore: Rescore | None = None,
 ) -> Saved:
     """Writes each run's own reports and baseline. A path with no placeholder gets the table."""
     alone, parts = len(assessments) == 1, []
     guarded = [Pair.of(each.run.info).path(file) for each in assessments for file in baselines]
-    write = partial(save, baselines=[*dict.fromkeys(guarded)], quotes=quotes)
+    write = partial(save, baselines=[*dict.fromkeys(guarded)], quotes=quotes, rescore=rescore)
     for each, file in zip(assessments, accept_into, strict=True):
         own = [Pair.of(each.run.info).path(it) for it in reports if alone or has_placeholder(it)]
         parts.append(write([each], own, accept_into=file, step_summary=alone))
@@ -85,6 +87,7 @@ def save(
     baselines: Sequence[Path] = (),
     accept_into: Path | None = None,
     quotes: Quotes | None = None,
+    rescore: Rescore | None = None,
     step_summary: bool = True,
 ) -> Saved:
     """Writes the reports, and the baseline that the user asked to ``accept_into``.
@@ -100,14 +103,14 @@ def save(
                 saved.notes[path] = _write_baseline(assessments, path, accept=path is accept_into)
                 saved.baselines.add(path)
             else:
-                write_atomically(path, _text(assessments, path.suffix.lower(), quotes))
+                write_atomically(path, _text(assessments, path.suffix.lower(), quotes, rescore))
                 saved.notes[path] = None
         except SetupError as problem:
             saved.problems.append(str(problem))
     if step_summary and (job_page := os.environ.get(STEP_SUMMARY)):
         try:
             with open(job_page, "a", encoding="utf-8") as file:
-                file.write(f"\n{_text(assessments, '.md', None)}")
+                file.write(f"\n{_text(assessments, '.md', None, rescore)}")
         except OSError as error:
             # Nobody asked for this file, so a runner that hides it must not fail the run.
             message = f"Cannot add to {STEP_SUMMARY} ({job_page}): {error.strerror}."
@@ -153,7 +156,9 @@ def _is_one_file(one: Path, other: Path) -> bool:
     return os.path.realpath(one) == os.path.realpath(other)
 
 
-def _text(assessments: Sequence[Assessment], suffix: str, quotes: Quotes | None) -> str:
+def _text(
+    assessments: Sequence[Assessment], suffix: str, quotes: Quotes | None, rescore: Rescore | None
+) -> str:
     first, *others = assessments
     if suffix == ".json":
         return leaderboard_text(leaderboard(assessments)) if others else scorecard_text(first)
@@ -172,4 +177,4 @@ def _text(assessments: Sequence[Assessment], suffix: str, quotes: Quotes | None)
     render, quotes = (html, quotes) if suffix == ".html" else (markdown, None)
     if others:
         return render(leaderboard_report(leaderboard(assessments)))
-    return render(run_report(first, quotes))
+    return render(run_report(first, quotes, rescore))

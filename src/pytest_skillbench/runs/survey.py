@@ -1,6 +1,6 @@
 """What is known of each unit before any scan: its digest, size, family and earlier scans."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -12,10 +12,12 @@ from pytest_skillbench.model.text import storable
 from pytest_skillbench.model.unit import Corpus, Unit
 from pytest_skillbench.runs.scanning import Task, derived_entry
 from pytest_skillbench.runs.sharing import KeptScan
+from pytest_skillbench.scanners.ignoring import ignored_rules
 from pytest_skillbench.scanners.scanner import Scanner
 from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.earlier_scans import EarlierScan
 from pytest_skillbench.store.journal import ScanEntry
+from pytest_skillbench.store.rescored import reports_naming
 
 
 @contextmanager
@@ -60,8 +62,16 @@ def digests(corpus: Corpus, units: Iterable[Unit], blind: bool = True) -> dict[s
 class EarlierScans:
     """A scanner's reusable scans, found by the staged bytes, the folder's name and the repeat."""
 
-    def __init__(self, store: Store, scanner: ScannerInfo, *, fresh: bool = False) -> None:
-        self._store, self._fingerprint = store, scanner.fingerprint
+    def __init__(
+        self,
+        store: Store,
+        scanner: ScannerInfo,
+        *,
+        fresh: bool = False,
+        rules: Collection[str] = (),
+    ) -> None:
+        """A scan comes with its report only if that names one of the ``rules``."""
+        self._store, self._fingerprint, self._rules = store, scanner.fingerprint, rules
         self.unsaved: list[ScanEntry] = []
         """Those that ``find`` has given, and that the caller is to store."""
         scans = []
@@ -98,12 +108,17 @@ class EarlierScans:
             return None
         findings = tuple(self._findings.get(earlier.scan_id, ()))
         effort = self._efforts.get(earlier.scan_id) or Effort()
-        scan = Scan(result=earlier.result, findings=findings, effort=effort)
+        report = self._reports.get(earlier.scan_id)
+        scan = Scan(result=earlier.result, findings=findings, effort=effort, report=report)
         return KeptScan(scan_id=earlier.scan_id, scan=scan)
 
     @cached_property
     def _findings(self) -> dict[str, list[Finding]]:
         return self._store.findings_by_scan(self._fingerprint)
+
+    @cached_property
+    def _reports(self) -> dict[str, str]:
+        return reports_naming(self._store, self._fingerprint, self._rules)
 
     @cached_property
     def _efforts(self) -> dict[str, Effort]:
@@ -121,7 +136,10 @@ class _DerivedScans(EarlierScans):
         super().__init__(store, scanner.info, fresh=True)
         self._scanner = scanner
         self._leaves = {
-            leaf.info.name: EarlierScans(store, leaf.info, fresh=fresh) for leaf in scanner.leaves
+            leaf.info.name: EarlierScans(
+                store, leaf.info, fresh=fresh, rules=ignored_rules(scanner)
+            )
+            for leaf in scanner.leaves
         }
 
     def find(self, task: Task) -> EarlierScan | None:

@@ -28,10 +28,10 @@ class DerivedProfile(Profile):
     def member_names(self) -> Sequence[str]:
         raise NotImplementedError
 
-    def check_members(self, members: Sequence[ScannerInfo]) -> None:
+    def check_members(self, members: Sequence[Scanner]) -> None:
         """Raises SetupError if it cannot be made of these, which are in the order of the names."""
 
-    def derive(self, ask: Ask) -> Scan:
+    def derive(self, ask: Ask, members: Sequence[Scanner]) -> Scan:
         """Its scan of a unit, without effort. It asks only for the scans that it needs."""
         raise NotImplementedError
 
@@ -71,12 +71,12 @@ class CombinationProfile(DerivedProfile):
     def settings(self, rootdir: Path) -> dict[str, Any]:
         return {self.rule.kind: ", ".join(map(str, self.rule.members))}
 
-    def check_members(self, members: Sequence[ScannerInfo]) -> None:
-        for member, info in zip(self.rule.members, members, strict=True):
+    def check_members(self, members: Sequence[Scanner]) -> None:
+        for member, info in zip(self.rule.members, (it.info for it in members), strict=True):
             if member.threshold is not None and info.gives_score is False:
                 raise SetupError(f'{info.name} gives no score. Write "{info.name}" for "{member}".')
 
-    def derive(self, ask: Ask) -> Scan:
+    def derive(self, ask: Ask, members: Sequence[Scanner]) -> Scan:
         """It has the findings of the members whose verdict is as grave as its own, or graver."""
         scans: list[Scan] = []
 
@@ -157,7 +157,7 @@ def derive(scanner: Scanner, scan_by: Callable[[Scanner], tuple[Scan, bool]]) ->
         if name in scans:
             return scans[name]
         if isinstance(each.profile, DerivedProfile):
-            scans[name] = each.profile.derive(lambda member: scan_of(members[member]))
+            scans[name] = each.profile.derive(lambda member: scan_of(members[member]), each.members)
         else:
             scans[name], reused = scan_by(each)
             asked.append((each.info, scans[name], reused))

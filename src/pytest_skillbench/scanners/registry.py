@@ -19,6 +19,7 @@ from pytest_skillbench.scanners.derived import (
     derived_scanner,
 )
 from pytest_skillbench.scanners.fingerprint import CONFIG_NAME, describe, digest_of
+from pytest_skillbench.scanners.ignoring import IGNORE_RULES, IgnoringProfile
 from pytest_skillbench.scanners.locate import ScannerMissingError, find_program
 from pytest_skillbench.scanners.model_profile import ModelProfile
 from pytest_skillbench.scanners.profile import Profile, Redirection
@@ -38,6 +39,8 @@ ENTRY_POINT_GROUP = "pytest_skillbench.adapters"
 # A table with one of these keys uses the adapter of that name, which is no scanner by itself.
 _GENERIC = ("command", "callable")
 _DEFINING = (*_GENERIC, *COMBINATION_KEYS)
+# After a name, this means that scanner without its ignore_rules.
+_ALL_RULES = " (all rules)"
 _SHIPPED = Path(__file__).with_name("shipped.toml")
 
 Table = dict[str, Any]
@@ -135,7 +138,7 @@ class _Catalogue:
     def _members(self, profile: DerivedProfile, within: tuple[str, ...]) -> list[Scanner]:
         where = self._where(within[-1])
         for name in profile.member_names():
-            if name not in self.names:
+            if name.removesuffix(_ALL_RULES) not in self.names:
                 hint = suggestion(name, set(self.names).difference(within))
                 raise SetupError(f"{where}: unknown member {name!r}. {hint}")
             if name in within:
@@ -143,7 +146,7 @@ class _Catalogue:
                 raise SetupError(f"{where}: its members go in a circle: {circle}.")
         members = [self.load(name, within) for name in profile.member_names()]
         try:
-            profile.check_members([member.info for member in members])
+            profile.check_members(members)
         except SetupError as error:
             raise SetupError(f"{where}: {error}") from None
         return members
@@ -157,11 +160,14 @@ class _Catalogue:
         return Scanner(info, profile, rootdir, build.python, endpoint, sources)
 
     def profile(self, name: str) -> tuple[str, Profile]:
+        name, keeps_all_rules = name.removesuffix(_ALL_RULES), name.endswith(_ALL_RULES)
         if name not in self.names:
             raise SetupError(f"Unknown scanner {name!r}. {suggestion(name, self.names)}")
         adapter, table = self._resolve(name, ())
         if not table.keys().isdisjoint(COMBINATION_KEYS):
             return COMBINATION, parse_settings(CombinationProfile, table, self._where(name))
+        if (rules := table.pop(IGNORE_RULES, [])) != [] and not keeps_all_rules:
+            return IGNORE_RULES, self._ignoring(name, rules)
         kind = self._adapter(adapter)
         if f"{adapter}-llm" in self._adapters:
             for key in table.keys() & ModelProfile.model_fields.keys() - kind.model_fields.keys():
@@ -170,6 +176,17 @@ class _Catalogue:
                     f"skills to a model. {adapter} is static."
                 )
         return adapter, parse_settings(kind, table, self._where(name)).redirected(self._redirection)
+
+    def _ignoring(self, name: str, rules: object) -> Profile:
+        """Its parent goes by the name of the scanner that it extends, if that is the same."""
+        base, parent = self._tables[name].get("extends"), self.profile(name + _ALL_RULES)
+        is_base = base not in (None, name) and self.profile(str(base)) == parent
+        table = {
+            IGNORE_RULES: rules,
+            "parent": base if is_base else name + _ALL_RULES,
+            "parent_has_score": parent[1].has_score(),
+        }
+        return parse_settings(IgnoringProfile, table, self._where(name))
 
     def _where(self, name: str) -> str:
         return f"{CONFIG_NAME}, [scanners.{name}]"

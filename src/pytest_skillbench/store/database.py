@@ -32,7 +32,7 @@ from pytest_skillbench.store.loading import (
 
 LATEST = "latest"
 # Scans come last: while a merge fills the others, they tell which scans were there already.
-_SCAN_TABLES = ("findings", "components", "calls", "member_scans", "scans")
+_SCAN_TABLES = ("findings", "components", "calls", "member_scans", "rescored", "scans")
 _RUN_TABLES = ("planned_units", "run_scans")
 # Recordings whose run is gone, and that no scan uses. A fixture's recordings never had a run.
 _REMOVE_RECORDINGS = """
@@ -60,8 +60,8 @@ class Store:
         """A read-only connection that sees every journalled scan, for this package alone."""
         return self._file.reading()
 
-    def writing(self) -> AbstractContextManager[DuckDBPyConnection]:
-        return self._file.writing()
+    def writing(self, patience: float = 5) -> AbstractContextManager[DuckDBPyConnection]:
+        return self._file.writing(patience)
 
     def try_folding(self) -> bool:
         """Folds the journals in. False if they must wait: the file is taken, or the disk full."""

@@ -296,14 +296,14 @@ class DecidingFinding(NamedTuple):
     severity: str | None
     file: str | None
     line: int | None
-    sole: bool
-    estimate: bool
 
 
-def deciding_findings(store: Store, run_id: str, policy: Policy) -> list[DecidingFinding]:
+def deciding_findings(
+    store: Store, run_id: str, policy: Policy, unkept: str
+) -> list[DecidingFinding]:
     """The findings that made the run flag its units, by unit and the most severe first."""
     sql = f"SELECT {', '.join(DecidingFinding._fields)} FROM deciding ORDER BY unit_id, position"
     variables = {"run": run_id, "positive": policy.positive, "threshold": policy.threshold}
     with store.reading() as connection:
-        set_variables(connection, variables)
+        set_variables(connection, variables | {"unkept": unkept})
         return [DecidingFinding(*row) for row in connection.execute(sql).fetchall()]

@@ -337,7 +337,7 @@ class MappedReader(ReportReader):
             raise unknown_shape(f"a verdict at {keys.verdict or 'verdict'!r}")
         else:
             words = words if isinstance(words, list) else [words]
-            meanings = {**_by_pattern(words, keys.verdicts), **meanings, **keys.verdicts}
+            meanings = {**by_pattern(words, keys.verdicts), **meanings, **keys.verdicts}
             verdict, said = worst(words, meanings)
         result = Scored(verdict=verdict, said=said, score=score, risks=read_risks(document))
         return Scan(result=result, findings=findings, effort=effort)
@@ -351,7 +351,7 @@ class MappedReader(ReportReader):
         return worst(reached, WORDS)[0]
 
 
-def _by_pattern(words: list[Any], verdicts: Mapping[str, Label]) -> dict[str, Label]:
+def by_pattern(words: list[Any], verdicts: Mapping[str, Label]) -> dict[str, Label]:
     """The meaning of each word that a glob pattern matches: the longest, and then the gravest."""
     patterns = [key for key in verdicts if _GLOB.search(key)]
     patterns.sort(key=lambda key: (len(key), list(Label).index(verdicts[key])))

@@ -80,6 +80,10 @@ def reads_one_run(sql: str) -> bool:
     return bool(re.search(r"(?i)\b(selected|selected_all|selected_run|deciding|opinions)\b", sql))
 
 
+def reads_rule_effects(sql: str) -> bool:
+    return bool(re.search(r"(?i)\b(from|join)\s+(deciding|deciding_of|effects_of|rescored)\b", sql))
+
+
 def find_facet(connection: DuckDBPyConnection, run_id: str, typed: str) -> str:
     """The run's own spelling of a facet's name."""
     sql = "SELECT DISTINCT unnest(map_keys(facets)) FROM units WHERE run_id = ? ORDER BY 1"

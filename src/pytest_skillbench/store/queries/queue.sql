@@ -4,14 +4,17 @@ WITH answers AS (
     FROM opinions
     WHERE label = 'unlabelled' AND (getvariable('holdout') OR NOT held_out(facets))
 ),
--- All of a run's scans show which severities decide.
+-- A rule's effect is known only if all of its run's verdicts came out again.
 evidence AS (
     FROM selected_all WHERE variant IS NULL
     UNION ALL
     FROM evaluate_all(getvariable('positive')::VARCHAR, NULL)
     WHERE variant IS NULL AND run_id IN (SELECT run_id FROM answers WHERE NOT is_selected)
 ),
-gravest AS (SELECT run_id, unit_id, repeat, rule FROM deciding_of('evidence') WHERE position = 1)
+gravest AS (
+    SELECT run_id, unit_id, repeat, rule || if(sole IS NULL, '?', '') AS rule
+    FROM deciding_of('evidence') WHERE position = 1
+)
 SELECT
     unit_id,
     count(DISTINCT scanner) FILTER (flagged) AS flagged_by,

@@ -1,8 +1,8 @@
 -- What each rule costs and earns, and on how many scored units of each label, or none, it fired.
--- A sole false alarm or catch is one that no other rule would have made. See the view deciding.
+-- A sole false alarm or catch is one that would be cleared without the rule. NULL is unknown.
 WITH scored AS (
     SELECT unit_id, label, scan_id, cell, predicted FROM selected_all
-    WHERE outcome = 'scored' AND variant IS NULL
+    WHERE outcome = 'scored' AND variant IS NULL AND (getvariable('holdout') OR NOT held_out(facets))
 ),
 in_the_field AS (
     SELECT rule, count(DISTINCT unit_id) AS units, count(*) FILTER (predicted) AS flags
@@ -34,24 +34,24 @@ counts AS (
 decided AS (
     SELECT
         rule,
-        count(DISTINCT unit_id) FILTER (cell = 'fp') AS caused,
+        count(*) FILTER (cell IS NOT NULL AND sole IS NULL) = 0 AS known,
         count(DISTINCT unit_id) FILTER (cell = 'fp' AND sole) AS alarms,
         count(DISTINCT unit_id) FILTER (cell = 'tp' AND sole) AS catches,
         bool_or(estimate) AS estimate
-    FROM deciding
+    FROM effects_of('selected_all')
+    WHERE getvariable('holdout') OR NOT held_out(facets)
     GROUP BY rule
 )
 SELECT
     counts.*,
     rate(malicious, all_malicious) AS malicious_rate,
     rate(benign, all_benign) AS benign_rate,
-    coalesce(alarms, 0) AS sole_false_alarms,
-    coalesce(catches, 0) AS sole_catches,
-    -- Where points add up, a rule that never decides may still tip a verdict.
-    coalesce(estimate, (SELECT bool_and(estimate) FROM deciding), false) AS estimate,
+    CASE WHEN known THEN alarms END AS sole_false_alarms,
+    CASE WHEN known THEN catches END AS sole_catches,
+    estimate,
     coalesce(units, 0) AS unlabelled,
     rate(coalesce(flags, 0), unlabelled_scans) AS flag_rate
 FROM counts LEFT JOIN decided USING (rule) LEFT JOIN in_the_field USING (rule), totals
 ORDER BY
-    sole_false_alarms DESC, caused DESC NULLS LAST, sole_catches DESC, flag_rate DESC,
+    sole_false_alarms DESC NULLS LAST, sole_catches DESC, flag_rate DESC, false_alarms DESC,
     malicious + suspicious + benign DESC, rule;

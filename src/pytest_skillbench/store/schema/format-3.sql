@@ -17,3 +17,12 @@ CREATE TABLE member_scans (
     member_scan_id VARCHAR NOT NULL,
     reused BOOLEAN NOT NULL
 );
+
+-- A scan's result without one rule, or with rule NULL without none. It is added when first needed.
+CREATE TABLE rescored (
+    scan_id VARCHAR NOT NULL,
+    rule VARCHAR,
+    verdict VARCHAR,
+    score DOUBLE,
+    estimate BOOLEAN NOT NULL
+);

@@ -159,39 +159,61 @@ CASE lower(trim(severity))
     ELSE coalesce(try_cast(severity AS DOUBLE), 0)
 END;
 
--- The findings that made each run of a source flag a unit. If highest severity tells every flagged
--- scan from every cleared one, they are those at a severity that flags. If not, as when a scanner
--- adds up points, they are those at the scan's highest severity, and that is an estimate.
+CREATE OR REPLACE MACRO rescored_in(text) AS TABLE
+SELECT
+    entry ->> 'scan_id' AS scan_id, entry ->> 'rule' AS rule, entry ->> 'verdict' AS verdict,
+    (entry ->> 'score')::DOUBLE AS score, (entry ->> 'estimate')::BOOLEAN AS estimate
+FROM (SELECT unnest(coalesce(text, '[]')::JSON::JSON[]) AS entry);
+
+-- With the rows that a command has worked out and could not store.
+CREATE OR REPLACE VIEW all_rescored AS
+FROM rescored UNION FROM rescored_in(getvariable('unkept')::VARCHAR);
+
+-- Each rule that fired in a source's scans. It is sole if the unit is flagged, and would be cleared
+-- without it. That is unknown unless all of the run's verdicts came out again with no rule removed.
+CREATE OR REPLACE MACRO effects_of(source) AS TABLE
+SELECT
+    run_id, unit_id, repeat, scan_id, cell, facets, rule,
+    CASE WHEN confirmed THEN predicted AND NOT CASE
+        WHEN threshold IS NULL THEN again.verdict IN ('malicious', positive)
+        ELSE again.score >= threshold
+    END END AS sole,
+    sole IS NULL OR again.estimate AS estimate
+FROM (
+    SELECT
+        run_id, unit_id, repeat, scan_id, cell, facets, predicted, positive, threshold,
+        bool_and(whole.verdict IS NOT NULL) OVER (PARTITION BY run_id) AS confirmed
+    FROM query_table(source)
+    LEFT JOIN (FROM all_rescored WHERE rule IS NULL) AS whole USING (scan_id)
+    WHERE predicted IS NOT NULL AND variant IS NULL
+)
+JOIN fired USING (scan_id)
+LEFT JOIN all_rescored AS again USING (scan_id, rule);
+
+-- The findings behind each flagged scan: the gravest of each sole rule, or else the gravest of all.
 CREATE OR REPLACE MACRO deciding_of(source) AS TABLE
 SELECT
     run_id, unit_id, repeat, cell, scan_id, rule, severity, file, line, message,
     row_number() OVER (PARTITION BY run_id, unit_id, repeat ORDER BY rank DESC, place) AS position,
-    count(DISTINCT coalesce(rule, '')) OVER (PARTITION BY run_id, unit_id, repeat) = 1 AS sole,
-    estimate
+    sole, estimate
 FROM (
     SELECT
-        *,
-        findings.rowid AS place,
-        severity_rank(severity) AS rank,
-        rank >= CASE WHEN flags > clears THEN flags ELSE highest END AS decides,
-        -- No scan shows what a severity between the two would do alone.
-        flags <= clears OR bool_or(rank > clears AND rank < flags)
-            OVER (PARTITION BY run_id, unit_id, repeat) AS estimate
-    FROM (
-        SELECT
-            run_id, unit_id, repeat, cell, scan_id, predicted,
-            coalesce(max(severity_rank(severity)) FILTER (NOT artefact), -1) AS highest,
-            min(highest) FILTER (predicted) OVER (PARTITION BY run_id) AS flags,
-            coalesce(max(highest) FILTER (NOT predicted) OVER (PARTITION BY run_id), -1) AS clears
-        FROM query_table(source) LEFT JOIN findings USING (scan_id)
-        WHERE predicted IS NOT NULL
-        GROUP BY run_id, unit_id, repeat, cell, scan_id, predicted
-    ) JOIN findings USING (scan_id)
-    WHERE predicted AND NOT artefact
-)
-WHERE decides;
+        run_id, unit_id, repeat, flagged.cell, scan_id, rule, severity, file, line, findings.message,
+        findings.rowid AS place, severity_rank(severity) AS rank,
+        sole, coalesce(estimate, true) AS estimate
+    FROM (FROM query_table(source) WHERE predicted AND variant IS NULL) AS flagged
+    JOIN findings USING (scan_id)
+    LEFT JOIN effects_of(source) USING (run_id, unit_id, repeat, scan_id, rule)
+    WHERE NOT artefact
+    QUALIFY CASE
+        WHEN bool_or(sole) OVER (PARTITION BY run_id, unit_id, repeat)
+        THEN sole AND rank = max(rank) OVER (PARTITION BY run_id, unit_id, repeat, rule)
+        ELSE rank = max(rank) OVER (PARTITION BY run_id, unit_id, repeat)
+    END
+);
 
-CREATE OR REPLACE VIEW deciding AS SELECT * EXCLUDE (run_id) FROM deciding_of('selected');
+CREATE OR REPLACE VIEW deciding AS
+SELECT * EXCLUDE (run_id) FROM deciding_of('selected_all') WHERE cell IS NOT NULL;
 
 -- What each stored scanner says of the selected run's originals, whose labels these are. A scanner
 -- speaks through its verdicts on the same files: the selected run's, or else its latest.

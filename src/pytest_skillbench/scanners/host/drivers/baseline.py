@@ -37,10 +37,14 @@ def start(options: Message) -> Callable[[str], Message]:
 
 def scan(path: str) -> Message:
     findings = list(_findings(path))
-    fired = {finding["rule"]: POINTS[finding["severity"]] for finding in findings}
-    score = min(sum(fired.values()), 100)
-    verdict = "malicious" if score >= POINTS["high"] else "suspicious" if score else "benign"
+    verdict, score = judge({finding["rule"]: finding["severity"] for finding in findings})
     return {"report": json.dumps({"verdict": verdict, "score": score, "findings": findings})}
+
+
+def judge(fired: dict[str, str]) -> tuple[str, int]:
+    """The verdict and the score, from the severity of each rule that fired."""
+    score = min(sum(POINTS[severity] for severity in fired.values()), 100)
+    return "malicious" if score >= POINTS["high"] else "suspicious" if score else "benign", score
 
 
 def _findings(root: str) -> Iterator[Message]:
