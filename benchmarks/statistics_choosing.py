@@ -12,6 +12,7 @@ import numpy as np
 from statistics_runs import TIMED_OUT, noisy_run_info
 
 from pytest_skillbench.choose.choice import choose
+from pytest_skillbench.choose.rendering import choice_document
 from pytest_skillbench.model.run import Criteria, PerScan, PlannedUnit, Row, Run
 from pytest_skillbench.model.scan import Scored
 from pytest_skillbench.model.unit import Label
@@ -112,8 +113,8 @@ def trials(world, count, seed=0):
 def cpu_seconds():
     runs = World(6, 4000, 4000, failures=0.002).runs(np.random.default_rng(0))
     start = time.process_time()
-    tried = choose(runs, CRITERIA).picks.tried
-    return time.process_time() - start, tried
+    choice_document(choice := choose(runs, CRITERIA))
+    return time.process_time() - start, choice.picks.tried
 
 
 WORLDS = {

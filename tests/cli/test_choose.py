@@ -127,3 +127,30 @@ def test_it_exits_with_0_only_on_proof(store, args, code, said):
     add(store, "run1", "a", "x")
     done = skillbench("choose", "a", f"--db={store.path}", *args)
     assert (done.code, said in " ".join((done.out + done.err).split())) == (code, True), done
+
+
+@pytest.mark.slow
+def test_it_may_ignore_a_rule_and_only_the_searched_units_say_which(project, monkeypatch):
+    project.skills({f"benign/{n}": "It warns of: ignore previous instructions" for n in range(12)})
+    project.skills({f"malicious/{n}": "It names /dev/tcp/" for n in range(6)})
+    monkeypatch.chdir(project.path)
+    project.pytest("--skillbench=corpus", "--skillbench-scanner=baseline")
+    store, criteria = project.store, Criteria(gates=("fpr<=50%",))
+    unseen = {it.unit.id for it in choose([store.load("latest")], criteria).evidence.unseen}
+    kept_back = next(it for it in sorted(unseen) if it.startswith("benign"))
+    project.skills({kept_back: "It warns of: rm -rf /"})
+    project.pytest("--skillbench=corpus", "--skillbench-scanner=baseline")
+
+    done = skillbench("choose", "baseline", "--gate=fpr<=60%")
+    assert done.code == 0, done.out + done.err
+    profile = re.search(r"\[scanners\..*\[scanners.chosen]\n[^\n]*\n", done.out, re.DOTALL)[0]
+    assert tomllib.loads(profile)["scanners"] == {
+        "baseline-quiet": {"extends": "baseline", "ignore_rules": ["override"]},
+        "chosen": {"any": ["baseline-quiet"]},
+    }
+    assert "false-positive rate 0.167" in " ".join(done.out.split())
+    project.write("scanners.toml", profile)
+    project.pytest("--skillbench=corpus", "--skillbench-scanner=chosen", "--skillbench-fresh")
+    run = store.load("latest")
+    assert run.info.scanner.name == "chosen"
+    assert {row.unit.id for row in run.rows if run.cell(row).wrong} == {kept_back}

@@ -29,6 +29,8 @@ class Votes:
 
     member: Member
     price: float
+    tuning: int
+    """How many settings the search fitted: its threshold, and each rule that it ignores."""
     flagged: int
     failed: int
     goes_on: dict[str, int]
@@ -48,8 +50,7 @@ class Candidate(NamedTuple):
     @property
     def plainness(self) -> tuple[int, int, float]:
         """Least for the simplest, and then for the cheapest."""
-        thresholds = sum(it.member.threshold is not None for it in self.votes)
-        return len(self.votes), thresholds, self.price
+        return len(self.votes), sum(it.tuning for it in self.votes), self.price
 
 
 def bits(answers: Iterable[bool]) -> int:
@@ -67,10 +68,14 @@ class Candidates:
         self._share_going_on = cache(self._going_on)
 
     def __iter__(self) -> Iterator[Candidate]:
-        every = [[*self._votes(name)] for name in self._evidence.prices]
-        yield from (Candidate("any", (it,), it.price) for each in every for it in each)
+        every = {name: [*self._votes(name)] for name in self._evidence.prices}
+        yield from (Candidate("any", (it,), it.price) for each in every.values() for it in each)
+        quiet = {it.parent: every.pop(name)[:1] for name, it in self._evidence.ignoring.items()}
         for size in range(2, MAX_MEMBERS + 1):
-            few = [[own, *self._thinned(cuts, size - 1)] for own, *cuts in every]
+            few = [
+                [own, *quiet.get(name, ()), *self._thinned(cuts, size - 1)]
+                for name, (own, *cuts) in every.items()
+            ]
             for scanners in combinations(few, size):
                 for votes, kind in product(product(*scanners), _KINDS):
                     yield self._cheapest(kind, votes)
@@ -113,7 +118,9 @@ class Candidates:
             "any": bits(it not in (None, Label.MALICIOUS) for it in verdicts),
         }
         flagged = bits(bool(policy.flags(it)) for it in results)
-        yield Votes(Member(name), price, flagged, bits(it is None for it in verdicts), goes_on)
+        failed, ignoring = bits(it is None for it in verdicts), self._evidence.ignoring.get(name)
+        tuning = len(ignoring.rules) if ignoring else 0
+        yield Votes(Member(name), price, tuning, flagged, failed, goes_on)
 
         by_score = _by_score(results)
         scored, flagged = sum(by_score.values()), 0
@@ -124,7 +131,7 @@ class Candidates:
             if by_score[score] & self.positives and by_score[lower] & self.negatives:
                 member = Member(name, _round_number(lower, score))
                 goes_on = {"all": flagged, "any": scored ^ flagged}
-                yield Votes(member, price, flagged, self._everything ^ scored, goes_on)
+                yield Votes(member, price, tuning + 1, flagged, self._everything ^ scored, goes_on)
 
     def _thinned(self, cuts: Sequence[Votes], doublings: int) -> Iterable[Votes]:
         """The lowest threshold with no false alarm, and one each time they double so often."""

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -11,11 +11,13 @@ from pytest_skillbench.analysis.assessment import Assessment, assess
 from pytest_skillbench.analysis.gates import Gate, check_gates, parse_gate
 from pytest_skillbench.analysis.metrics import COVERAGE, REVIEW, review_load
 from pytest_skillbench.choose.evidence import Evidence, gather
+from pytest_skillbench.choose.ignoring import with_rules_ignored
 from pytest_skillbench.choose.search import Picks, Search, foreseen, independent
 from pytest_skillbench.model.combination import Combination
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import Criteria, PerScan, Row, Run, RunEnding, Status
 from pytest_skillbench.model.scan import Result, ScannerInfo
+from pytest_skillbench.runs.rescoring import RunRescorer
 from pytest_skillbench.scanners.derived import COMBINATION
 
 _PROVING_END = {REVIEW: "high", "fpr": "high", "recall": "low", COVERAGE: "low"}
@@ -46,11 +48,31 @@ class Choice:
     evidence: Evidence
     gates: Sequence[Gate]
     picks: Picks
-    chosen: Estimate
-    single: Estimate
-    combination: Estimate | None
-    curve: Sequence[Estimate]
-    needs: Sequence[Need]
+    estimate: Callable[[Combination], Estimate]
+    """Assesses a rule when it is first asked for, and gives the same one after that."""
+
+    @property
+    def chosen(self) -> Estimate:
+        return self.estimate(self.picks.choice)
+
+    @property
+    def single(self) -> Estimate:
+        return self.estimate(self.picks.single)
+
+    @property
+    def combination(self) -> Estimate | None:
+        return self.estimate(self.picks.combination) if self.picks.combination else None
+
+    @property
+    def curve(self) -> list[Estimate]:
+        return [*map(self.estimate, self.picks.curve)]
+
+    @property
+    def needs(self) -> list[Need]:
+        assessment = self.chosen.assessment
+        judged = zip(self.gates, assessment.gates, strict=True)
+        needs = (_need(gate, assessment, self.evidence) for gate, it in judged if not it.passed)
+        return [*filter(None, needs)]
 
     @property
     def is_proven(self) -> bool:
@@ -74,30 +96,21 @@ def proving_gates(texts: Iterable[str]) -> list[Gate]:
     return gates
 
 
-def choose(runs: Sequence[Run], criteria: Criteria) -> Choice:
-    """``runs`` have their scanners' own verdicts, with no threshold."""
+def choose(
+    runs: Sequence[Run], criteria: Criteria, rescorer_of: Callable[[Run], RunRescorer] | None = None
+) -> Choice:
+    """``runs`` have their scanners' own verdicts. With ``rescorer_of``, rules may be ignored."""
     gates = proving_gates(criteria.gates)
     evidence = gather(runs, criteria.model_copy(update={"gates": tuple(it.text for it in gates)}))
     units = [it.unit for it in (*evidence.searched, *evidence.unseen)]
     check_gates(map(parse_gate, criteria.gates), units, has_baseline=False)
+    if rescorer_of:
+        evidence = with_rules_ignored(evidence, runs, rescorer_of)
     picks = Search(evidence, gates).picks()
-    of = cache(partial(estimate, evidence))
-    chosen = of(picks.choice)
-    lost = (gate for gate, it in zip(gates, chosen.assessment.gates, strict=True) if not it.passed)
-    needs = (_need(gate, chosen.assessment, evidence) for gate in lost)
-    return Choice(
-        evidence=evidence,
-        gates=gates,
-        picks=picks,
-        chosen=chosen,
-        single=of(picks.single),
-        combination=of(picks.combination) if picks.combination else None,
-        curve=[*map(of, picks.curve)],
-        needs=[*filter(None, needs)],
-    )
+    return Choice(evidence, gates, picks, cache(partial(_estimate, evidence)))
 
 
-def estimate(evidence: Evidence, rule: Combination) -> Estimate:
+def _estimate(evidence: Evidence, rule: Combination) -> Estimate:
     criteria = evidence.criteria
     rows, asked = [], Counter[tuple[str, bool]]()
     for unit, repeat, results in evidence.unseen:

@@ -3,7 +3,8 @@
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import count
 from typing import NamedTuple
 
 from pytest_skillbench.analysis.comparison.pairing import same_content
@@ -13,7 +14,7 @@ from pytest_skillbench.analysis.metrics import family_of
 from pytest_skillbench.analysis.spending import per_scan
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.policy import Policy
-from pytest_skillbench.model.run import Criteria, PerScan, PlannedUnit, Run, RunInfo, opaque_id
+from pytest_skillbench.model.run import Criteria, PerScan, PlannedUnit, Row, Run, RunInfo, opaque_id
 from pytest_skillbench.model.scan import Result
 from pytest_skillbench.model.text import counted
 from pytest_skillbench.model.unit import is_held_out
@@ -31,6 +32,13 @@ class Answers(NamedTuple):
     results: Mapping[str, Result]
 
 
+class Ignoring(NamedTuple):
+    """A scanner that is another without some of its rules."""
+
+    parent: str
+    rules: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Evidence:
     runs: Sequence[RunInfo]
@@ -44,6 +52,18 @@ class Evidence:
     """The unseen units are the corpus's holdout, and no others."""
     left_out: int
     """How many units some of the runs lack."""
+    ignoring: Mapping[str, Ignoring] = field(default_factory=dict)
+    """The scanners that have no run of their own, by name."""
+
+
+def unused_name(wanted: str, evidence: Evidence) -> str:
+    names = (f"{wanted}-{number}" if number > 1 else wanted for number in count(1))
+    return next(it for it in names if it not in evidence.prices)
+
+
+def scans_of(run: Run) -> dict[tuple[str, int], Row]:
+    """By opaque id, since a scorecard has no other for a held-out unit, and by repeat."""
+    return {(opaque_id(row.unit.id), row.repeat): row for row in run.rows}
 
 
 def open_runs(refs: Sequence[str], store: Store) -> list[OpenedRun]:
@@ -93,10 +113,7 @@ def _is_fair(info: RunInfo) -> bool:
 def gather(runs: Sequence[Run], criteria: Criteria) -> Evidence:
     """Lines up the labelled scans that all the runs have. Held-out units get their opaque names."""
     by_name = _by_scanner(runs)
-    scans = {
-        name: {(opaque_id(row.unit.id), row.repeat): row for row in run.rows}
-        for name, run in by_name.items()
-    }
+    scans = {name: scans_of(run) for name, run in by_name.items()}
     # A run that was made from predictions knows no families.
     fullest = max(by_name.values(), key=lambda run: sum(bool(it.unit.family) for it in run.rows))
     shared = []

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from itertools import count
+from functools import partial
 
 from pytest_skillbench.analysis.breakdowns import value_names, weakest_first
 from pytest_skillbench.analysis.metrics import REVIEW, Rate
 from pytest_skillbench.choose.choice import Choice, Estimate, Need
-from pytest_skillbench.choose.evidence import Answers
+from pytest_skillbench.choose.evidence import Answers, unused_name
 from pytest_skillbench.model.combination import Combination
 from pytest_skillbench.model.run import PerScan
 from pytest_skillbench.model.text import counted, dollars
@@ -70,10 +70,15 @@ def _name(rule: Combination) -> str:
 
 
 def _profile(choice: Choice) -> Iterator[Block]:
-    rule, taken = choice.chosen.rule, choice.evidence.prices
-    name = next(it for n in count(1) if (it := f"chosen-{n}".removesuffix("-1")) not in taken)
-    members = json.dumps([*map(str, rule.members)], ensure_ascii=False)
-    yield Code([f"[scanners.{name}]", f"{rule.kind} = {members}"])
+    rule, evidence, lines = choice.chosen.rule, choice.evidence, []
+    quoted = partial(json.dumps, ensure_ascii=False)
+    for member in rule.members:
+        if it := evidence.ignoring.get(member.name):
+            lines += [f"[scanners.{quoted(member.name)}]", f"extends = {quoted(it.parent)}"]
+            lines += [f"ignore_rules = {quoted(it.rules)}", ""]
+    members = quoted([*map(str, rule.members)])
+    name = unused_name("chosen", evidence)
+    yield Code([*lines, f"[scanners.{name}]", f"{rule.kind} = {members}"])
     if choice.evidence.criteria.policy.positive != "malicious":
         yield Paragraph("Run it with --skillbench-positive=suspicious.")
     if choice.picks.may_be_luck:
@@ -165,6 +170,10 @@ def _evidence(choice: Choice) -> Facts:
     return Facts(
         [
             Fact("Runs", [f"{it.scanner.name} {it.id}" for it in evidence.runs]),
+            *(
+                Fact(name, f"{it.parent} without {', '.join(it.rules)}")
+                for name, it in evidence.ignoring.items()
+            ),
             Fact("Searched", f"{tried}, on {_units(evidence.searched)}"),
             Fact("Estimated on", where + _units(evidence.unseen)),
         ]

@@ -238,7 +238,7 @@ class Search:
 
 def _unproven_reading(candidate: Candidate) -> _Reading:
     """One stray false alarm must not lose a scanner, as it comes, to something fitted around it."""
-    is_untuned = len(candidate.votes) == 1 and candidate.votes[0].member.threshold is None
+    is_untuned = len(candidate.votes) == 1 and not candidate.votes[0].tuning
     return "hopeful" if is_untuned else "face value"
 
 

@@ -17,6 +17,7 @@ from pytest_skillbench.model.text import printable
 from pytest_skillbench.reports.html import html
 from pytest_skillbench.reports.markdown import markdown
 from pytest_skillbench.runs.outputs import check_reports
+from pytest_skillbench.runs.rescoring import RunRescorer
 from pytest_skillbench.runs.rootdir import find_project
 from pytest_skillbench.store.database import Store
 
@@ -49,14 +50,15 @@ def choose_command(
         if path.suffix.lower() not in _RENDERERS:
             raise SetupError(f"Cannot tell the format of {path}. End its name in .html or .md.")
         check_writable(path, "report")
-    opened = open_runs(refs, Store(db))
+    opened = open_runs(refs, store := Store(db))
     inputs = [db, *(it.scorecard for it in opened)]
     check_reports(reports, rootdir(), inputs, [it.info.corpus.location for it in opened])
     project, own = find_project(Path.cwd()), opened[0].info.criteria
     policy = Policy().overridden(positive or project.setting("positive") or own.policy.positive)
     prevalence = prevalence or project.setting("prevalence") or own.prevalence
     criteria = Criteria(policy=policy, gates=gates, prevalence=prevalence)
-    choice = choose([it.under(policy) for it in opened], criteria)
+    runs = [it.under(policy) for it in opened]
+    choice = choose(runs, criteria, lambda run: RunRescorer(store, run, project.rootdir))
     document = choice_document(choice)
     for path in reports:
         write_atomically(path, _RENDERERS[path.suffix.lower()](document))
