@@ -173,6 +173,18 @@ def test_a_gain_on_variants_alone_is_better_and_a_loss_never_moves_the_baseline(
     assert "is worse" in why_not_advanced(weak, strong, passed=True)
 
 
+@pytest.mark.parametrize("edited", [True, False], ids=["edited", "unscored before"])
+def test_a_wrong_variant_that_cannot_be_paired_holds_the_baseline_back(edited):
+    """The run may have passed against another baseline, such as a git ref."""
+    base, head = varied(BASE | {"m1": "MMM" if edited else "MTM"}), varied(BASE | {"m1": "MBM"})
+    if edited:
+        head = head.with_rows(
+            replace(it, unit=replace(it.unit, digest="new")) if "m1" in it.unit.id else it
+            for it in head.all_rows
+        )
+    assert "is inconclusive" in why_not_advanced(head, base, passed=True)
+
+
 def test_a_run_with_fewer_variants_passes_but_cannot_replace_the_baseline():
     fewer = varied({unit: letters[:2] for unit, letters in BASE.items()}, NAMES[:1])
     assessment = assess(fewer, baseline=varied(BASE))

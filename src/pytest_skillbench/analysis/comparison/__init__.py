@@ -189,7 +189,8 @@ def _with_variants(originals: Comparison, base: Run, head: Run) -> Comparison:
         not it.noisy and after[it.id].original not in weighed for it in found.regressed
     )
     own = _joined(found.conclusion, Conclusion.WORSE) if is_brittle else found.conclusion
-    if own is Conclusion.INCONCLUSIVE and not found.regressed:
+    may_hide_a_loss = found.regressed or found.unrecorded or found.unaccepted.besides_gone
+    if own is Conclusion.INCONCLUSIVE and not may_hide_a_loss:
         conclusion = originals.conclusion
     else:
         conclusion = _joined(originals.conclusion, own)
