@@ -10,6 +10,7 @@ import pytest
 from support.cli import skillbench
 from support.gateways import CALL_COST
 from support.projects import finish, wait_until
+from support.repositories import commit
 from support.talking_model import KEY, Fail, Say
 
 # It asks about each line of a skill, and calls the skill benign whatever goes wrong. It speaks
@@ -93,6 +94,15 @@ def test_an_edited_scanner_pays_only_for_the_calls_that_changed(project, model, 
     assert project.path / "environment" in files
     assert not any(KEY.encode() in each.read_bytes() for each in files)
     assert (project.processes(), project.leftovers()) == ([], [])
+
+
+@pytest.mark.slow
+def test_a_head_replays_the_calls_that_its_git_base_has_just_made(project, model):
+    commit(project)
+    edit(project)
+    session = project.bench("--skillbench-baseline=git:HEAD")
+    assert (session.code, len(model.heard)) == (0, 8), session.out
+    assert "0 live, 8 replayed" in session.text
 
 
 @pytest.mark.slow
