@@ -2,15 +2,20 @@
 
 import json
 import sys
+from contextlib import closing
 
 import duckdb
 import pytest
 
 from pytest_skillbench.analysis.rules import rule_effects
+from pytest_skillbench.model.scan import Finding, Scan
 from pytest_skillbench.runs.rescoring import RunRescorer
+from pytest_skillbench.scanners.registry import load_scanner
+from pytest_skillbench.scanners.rescoring import rescorer_for
 from pytest_skillbench.store.database import Store
 from support.cli import skillbench
 from support.querying import query
+from support.runs import make_row, make_run
 
 # It stands in for SkillSpector: a skill lists its findings as RULE:points, and 51 points flag it.
 PACKAGE = {
@@ -141,6 +146,13 @@ def test_every_command_gives_what_a_rule_decides_from_one_process(project, db):
 
 
 @pytest.mark.slow
+def test_a_pytest_run_asks_the_scorer_only_for_a_report(project):
+    run(project, "skillspector", "--skillbench-report=report.md")
+    assert "Review rule TIPS." in (project.path / "report.md").read_text()
+    assert tally(project) == (2, 5)
+
+
+@pytest.mark.slow
 def test_an_edited_scanner_is_not_asked_about_an_old_run(project, db):
     run(project, "skillspector")
     project.write("lib/skillspector/suppression.py", "EDITED = True")
@@ -210,3 +222,34 @@ def test_it_is_refused_where_a_verdict_would_be_a_guess(name, why):
     finished = skillbench("scan", "corpus/benign/b1", f"--scanner={name}")
     assert f"[scanners.{name}]: ignore_rules cannot work" in finished.err
     assert why in finished.err
+
+
+@pytest.mark.slow
+def test_a_report_without_what_was_scored_gives_only_verdicts_that_are_beyond_doubt(project):
+    scanner = load_scanner("skillspector", project.path)
+    issues = [
+        {"id": rule, "severity": "HIGH", "confidence": points, "location": {"file": "SKILL.md"}}
+        for rule, points in (("NEAR", 10), ("FAR", 30), ("REST", 20))
+    ]
+    report = {
+        "risk_assessment": {"score": 62, "recommendation": "DO_NOT_INSTALL"},
+        "issues": issues,
+        "components": [{"path": "SKILL.md"}],
+        "metadata": {"has_executable_scripts": False},
+        "analysis_completeness": {"ledger_exceptions": []},
+        "execution_successful": True,
+    }
+    with closing(rescorer_for(scanner.info, scanner)) as rescorer:
+        near, far = rescorer.without(scanner.parse_report(json.dumps(report)), [["NEAR"], ["FAR"]])
+    assert near is None
+    assert (far.verdict, far.score) == ("suspicious", None)
+
+
+def test_held_out_units_count_for_no_rule_unless_asked_for(tmp_path):
+    facets = {"part": "holdout"}
+    rows = [make_row("a", "benign", "malicious", facets=facets)]
+    run = make_run(rows)
+    scan = Scan(result=rows[0].result, findings=(Finding(rule="SECRET", severity="high"),))
+    Store(tmp_path / "db").add(run.info, [rows[0].unit], {"a": scan})
+    assert costs(tmp_path / "db") == {}
+    assert costs(tmp_path / "db", "--holdout") == {"SECRET": (1, 0)}
