@@ -7,6 +7,7 @@ from pytest_skillbench.analysis.gates import check_gates, parse_gate
 from pytest_skillbench.analysis.metrics import wilson
 from pytest_skillbench.analysis.ratchet import why_not_advanced
 from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.model.unit import Correction
 from pytest_skillbench.reports.scorecard import scorecard
 from support.runs import make_row, make_run
 
@@ -79,6 +80,21 @@ def test_a_gate_is_refused_without_the_units_that_it_is_about():
 )
 def test_uploads_that_come_and_go_neither_fail_nor_flatter_a_baseline(gate, now, passed):
     assert judged(LABELLED + now, gate, base=LABELLED + uploads("mbbb"))[gate][0] is passed
+
+
+def test_excluding_an_upload_cannot_hide_its_new_flag():
+    base, gate = make_run(LABELLED + uploads("mbb"), id="base"), "flag_rate.delta<=0"
+
+    def after_excluding(unit_id):
+        rows = [row for row in base.all_rows if row.unit.id != unit_id]
+        run = make_run(rows, gates=(gate,), baseline="base")
+        gone = Correction(id=unit_id, published="unlabelled", label=None, reason="A test")
+        run = run.with_info(corpus=run.info.corpus.model_copy(update={"corrections": (gone,)}))
+        passed = assess(run, baseline=base).gates[0].passed
+        return passed, why_not_advanced(run, base, passed=True) is None
+
+    assert after_excluding("up2") == (False, False)
+    assert after_excluding("up0") == (True, True)  # it was flagged already
 
 
 def test_an_edited_upload_is_not_compared():

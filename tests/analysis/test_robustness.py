@@ -54,6 +54,15 @@ def test_a_unit_counts_for_the_scanner_only_if_every_form_is_scored_and_right():
     assert (recall.low, recall.high) == wilson(1, 4)
 
 
+def test_a_combination_blames_no_rule_since_a_member_may_not_have_been_asked():
+    run = varied({"m1": "MBM"})
+    scanner = run.info.scanner.model_copy(update={"deterministic": True})
+    combination = scanner.model_copy(update={"adapter": "combination"})
+    alone, combined = (robustness(run.with_info(scanner=it)) for it in (scanner, combination))
+    assert (alone.vanished, combined.vanished) == ({"R": 1}, {})
+    assert combined.effects["crlf"].catches_lost == 1
+
+
 def test_near_copies_widen_the_interval_and_more_variants_do_not_narrow_it():
     units = {"m1": "MMM", "m2": "MMM", "m3": "MBM", "m4": "MBM"}
     about = {it: {"family": "one" if it < "m3" else "other"} for it in units}

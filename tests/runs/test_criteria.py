@@ -136,6 +136,7 @@ def test_a_stopped_run_that_was_to_be_the_first_baseline_can_be_resumed(project)
     assert not (project.path / "b.json").exists()
     session = project.pytest("--skillbench-resume=latest")
     assert (session.code, project.store.find("latest").status) == (0, "complete"), session.out
+    assert "does not carry over to a resume" in " ".join(session.out.split())
 
 
 def test_a_report_is_not_written_inside_a_unit(project):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pytest_skillbench.analysis.comparison.pairing import same_content
 from pytest_skillbench.analysis.gates import EVERY_VALUE, Gate
 from pytest_skillbench.analysis.metrics import Marks, Tally, family_of, tally
-from pytest_skillbench.model.run import PlannedUnit, Run
+from pytest_skillbench.model.run import PlannedUnit, Run, opaque_id
 
 NO_RULE = "(no rule)"
 """Stands for the rule of a scan that flags its unit and names none."""
@@ -83,6 +83,7 @@ def flag_change(base: Run, head: Run) -> FlagChange | None:
     """Pairs the baseline's unlabelled units, so that uploads which come and go move nothing.
 
     A unit that has since been labelled harmless stays in, or that label would hide its new flag.
+    For the same reason, one that a correction has since excluded counts as unscored.
     """
     policy = head.info.policy
     old_policy = base.info.policy.overridden(policy.positive)
@@ -95,6 +96,11 @@ def flag_change(base: Run, head: Run) -> FlagChange | None:
         if (was_raised := old_policy.flags(old.result)) is not None:
             before.append(Flag(row.unit, was_raised, old.rules))
             after.append(Flag(row.unit, policy.flags(row.result), row.rules))
+    excluded = {opaque_id(it.id) for it in head.info.corpus.corrections if it.label is None}
+    for old in earlier.values() if excluded else ():
+        if opaque_id(old.unit.id) in excluded and old_policy.flags(old.result) is False:
+            before.append(Flag(old.unit, False, old.rules))
+            after.append(Flag(old.unit, None, ()))
     return FlagChange(before, after) if after else None
 
 

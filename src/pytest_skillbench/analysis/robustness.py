@@ -16,6 +16,7 @@ from pytest_skillbench.analysis.comparison.significance import (
 )
 from pytest_skillbench.analysis.gates import EVERY_VALUE, ROBUST, Gate
 from pytest_skillbench.analysis.metrics import Marks, Rate, Tally, family_of, tally
+from pytest_skillbench.model.combination import COMBINATION
 from pytest_skillbench.model.run import Row, Run, is_opaque
 
 Key = TypeVar("Key")
@@ -90,7 +91,9 @@ def robustness(run: Run) -> Robustness | None:
         for name, each in pairs.items()
     }
     harmful = _harmful(moves, steady=steady)
-    vanished, appeared = _rule_changes(moves, steady=steady)
+    # A rule also leaves a combination's findings when its member is no longer asked.
+    names_rules = scanner.adapter != COMBINATION
+    vanished, appeared = _rule_changes(moves if names_rules else {}, steady=steady)
     effects = {}
     for name in names:
         flips = Counter((it.pair.positive, it.is_right) for it in moves[name] if it.flipped)

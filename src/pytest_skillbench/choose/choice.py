@@ -13,12 +13,11 @@ from pytest_skillbench.analysis.metrics import COVERAGE, REVIEW, review_load
 from pytest_skillbench.choose.evidence import Evidence, gather
 from pytest_skillbench.choose.ignoring import with_rules_ignored
 from pytest_skillbench.choose.search import Picks, Search, foreseen, independent
-from pytest_skillbench.model.combination import Combination
+from pytest_skillbench.model.combination import COMBINATION, Combination
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import Criteria, PerScan, Row, Run, RunEnding, Status
 from pytest_skillbench.model.scan import Result, ScannerInfo
 from pytest_skillbench.runs.rescoring import RunRescorer
-from pytest_skillbench.scanners.derived import COMBINATION
 
 _PROVING_END = {REVIEW: "high", "fpr": "high", "recall": "low", COVERAGE: "low"}
 _MOST_UNITS = 10**7

@@ -9,6 +9,8 @@ from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.scan import Failed, Result, Scored
 from pytest_skillbench.model.unit import Label
 
+COMBINATION = "combination"
+"""The adapter that a combination's runs record."""
 gravity = list(Label).index
 """Orders verdicts, the mildest first."""
 

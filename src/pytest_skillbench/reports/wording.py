@@ -157,6 +157,7 @@ def caveat(code: str) -> str:
 
 def uses_a_model(run: Run) -> bool:
     """Whether tokens and cost are worth showing, even as unknown."""
-    return run.info.scanner.model_backed or any(
+    scanner = run.info.scanner
+    return (scanner.model_backed or scanner.priced) or any(
         row.effort and (row.effort.prompt_tokens or row.effort.cost) for row in run.all_rows
     )

@@ -1,5 +1,6 @@
 """What the user asked for, loaded and checked before anything is scanned."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -54,7 +55,7 @@ class Benchmark:
         assert setup.corpus is not None
         self.variants = choose_variants(setup.variants, request.own_variants)
         corpus = self.corpora.load(setup.corpus, request.rootdir, setup.kinds, fetch=fetch)
-        warnings = (*request.warnings, *corpus.info.warnings)
+        warnings = (*request.warnings, *_update_left_out(request, own), *corpus.info.warnings)
         self.corpus = replace(corpus, info=corpus.info.model_copy(update={"warnings": warnings}))
         inputs = (request.database, request.subset.targets)
         check_reports(request.reports, request.rootdir, inputs, [corpus.info.location])
@@ -111,6 +112,14 @@ def _git_baseline(given: Criteria, resumed: RunInfo | None) -> str | None:
             "name a file, as in --skillbench-baseline=baseline.json."
         )
     return ref
+
+
+def _update_left_out(request: Request, resumed: RunInfo | None) -> Iterator[str]:
+    if resumed and resumed.criteria.update_baseline and not request.criteria.update_baseline:
+        yield (
+            "--skillbench-update-baseline does not carry over to a resume, so no baseline is "
+            "written. Run the first command again, which reuses these scans."
+        )
 
 
 def _judge(request: Request, store: Store, resumed: RunInfo | None, git_ref: str | None) -> Judge:

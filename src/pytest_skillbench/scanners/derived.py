@@ -14,7 +14,7 @@ from pytest_skillbench.scanners.fingerprint import digest_of
 from pytest_skillbench.scanners.profile import Profile
 from pytest_skillbench.scanners.scanner import Scanner
 
-COMBINATION, COMBINATION_KEYS = "combination", ("all", "any")
+COMBINATION_KEYS = ("all", "any")
 
 Ask = Callable[[str], Scan]
 """Gives the scan of one unit by the member of that name."""

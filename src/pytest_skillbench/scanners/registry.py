@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from pytest_skillbench.model.base import parse_settings
+from pytest_skillbench.model.combination import COMBINATION
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.files import read_toml
 from pytest_skillbench.model.scan import ScannerInfo
 from pytest_skillbench.scanners.derived import (
-    COMBINATION,
     COMBINATION_KEYS,
     CombinationProfile,
     DerivedProfile,

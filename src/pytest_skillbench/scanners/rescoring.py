@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
+from pytest_skillbench.model.combination import COMBINATION
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Finding, Scan, ScannerInfo, Scored
 from pytest_skillbench.model.text import shortened
@@ -91,7 +92,7 @@ def rescorer_for(info: ScannerInfo, scanner: Scanner | None = None) -> Rescorer:
         return _OwnScorer(scanner)
     if kind := {"cisco": _Cisco, "baseline": _Baseline}.get(info.adapter):
         return kind()
-    if info.adapter == "combination":
+    if info.adapter == COMBINATION:
         raise UnknownEffectError("it is a combination. Ask about a run of each member")
     if "thresholds" in info.settings:
         raise UnknownEffectError("its verdict comes from a score that only it can work out")
