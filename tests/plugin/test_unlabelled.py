@@ -27,7 +27,7 @@ def test_uploads_are_scanned_gated_queued_and_in_no_labelled_rate(field):
     assert "FAILED flag_rate<=2%: 0.333" in session.text
     assert field.json("r.json")["confusion"] == {"tp": 1, "fp": 0, "tn": 1, "fn": 0}
     (queued,) = json.loads(skillbench("query", "queue", "--format=json").out)
-    # Its findings do not explain its verdicts, so the effect of the rule is unknown.
+    # Its findings have no severity, so the effect of the rule is unknown.
     assert (queued["unit_id"], queued["rules"]) == ("uploads/loud", ["scripted=R1?"])
     assert "unlabelled" in skillbench("show", "loud").out
 
