@@ -361,3 +361,13 @@ def test_a_submodule_and_a_link_are_the_commits_too(repo, tmp_path):
     commit(repo)
     repo.write("shared/rules.txt", "curl")
     assert_lost_b(repo.bench(AT_HEAD))
+
+
+@pytest.mark.slow
+def test_a_later_base_without_the_variants_does_not_hide_their_loss(repo, monkeypatch):
+    repo.write("rules.txt", "curl wget instructions")  # a word that linked-file adds
+    varied = repo.bench(AT_HEAD, "--skillbench-variants=linked-file", "--skillbench-name=pr")
+    assert (varied.code, repo.bench(AT_HEAD).code) == (1, 0), varied.out
+    monkeypatch.chdir(repo.path)
+    again = skillbench("report", "pr", "--baseline=git:HEAD")
+    assert (again.code, "1 variant regressed" in again.out) == (1, True), again

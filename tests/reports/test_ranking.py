@@ -171,3 +171,11 @@ def test_the_command_in_a_report_names_the_configuration_that_it_needs(tmp_path)
     run = run_of("a").with_info(command="pytest", configuration=tuple(configuration(tmp_path)))
     needs = "# In a folder with the project's scanners.toml, pytest.ini\n$ pytest\n"
     assert needs in written(tmp_path / "report.md", run)
+
+
+def test_the_json_table_lists_no_units_of_any_kind(tmp_path):
+    run = run_of("a")
+    others = make_variant(run.rows[0], "crlf", "benign"), make_row("u", "unlabelled", "benign")
+    varied = run.with_rows([*run.rows, *others]).with_info(variants=("crlf",))
+    for entry in json.loads(written(tmp_path / "t.json", varied, run_of("b")))["leaderboard"]:
+        assert not entry.keys() & {"units", "unlabelled_units", "variant_units"}

@@ -70,3 +70,17 @@ def test_runs_that_could_be_confused_are_refused(requests, given, message):
 )
 def test_a_name_leads_to_no_other_folder(name, safe):
     assert Pair("s", name).path(Path("out/{corpus}/r.md")) == Path(f"out/{safe}/r.md")
+
+
+def test_two_datasets_of_one_folder_are_each_surveyed_by_their_own_rules(requests, tmp_path):
+    (tmp_path / "x/malicious/one/answer.txt").write_text("malicious")
+    (tmp_path / "fixes.csv").write_text("id,label,reason\nmalicious/one,benign,It is inert.\n")
+    (tmp_path / "datasets.toml").write_text(
+        '[datasets.plain]\npath = "x"\n'
+        '[datasets.mended]\npath = "x"\nhide = ["answer.txt"]\ncorrections = "fixes.csv"\n'
+    )
+    corpora, found = Corpora(), []
+    for name in ("plain", "mended"):
+        corpus = corpora.load(name, tmp_path, ("skill",), fetch=False)
+        found += [(it.unit.label, it.files) for it in corpora.survey(corpus, corpus.units, True)]
+    assert found == [("malicious", 2), ("benign", 1)]

@@ -171,7 +171,8 @@ def leaderboard_text(board: Leaderboard) -> str:
     entries = []
     for entrant in board.entrants:
         entry = {"rank": entrant.rank, **scorecard(entrant.assessment)}
-        del entry["format"], entry["units"]
+        del entry["format"]
+        _take_units(entry)
         entries.append(entry)
     gaps = [
         {

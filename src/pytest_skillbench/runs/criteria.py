@@ -193,17 +193,22 @@ def _named_baseline(ref: str, store: Store, rootdir: Path, own: RunInfo | None) 
 def _stored_base(ref: str, store: Store, rootdir: Path, own: RunInfo | None) -> Run:
     """The base that pytest made of this commit, on the same units. A command scans nothing."""
     commit = find_commit(ref.removeprefix(GIT_PREFIX), rootdir).id
-    for info in store.runs() if own else ():
-        is_of_commit = info.provenance.base_ref and info.provenance.git_commit == commit
-        if own and is_of_commit and info.id != own.id and not _why_unfit(info):
-            is_alike = info.scanner.name == own.scanner.name
-            is_whole = info.status is Status.COMPLETE or info.id == own.criteria.baseline_id
-            if is_alike and is_whole and info.corpus_digest == own.corpus_digest:
-                return store.load(info.id)
+    for info in store.runs():
+        if own and info.provenance.git_commit == commit and _can_be_base(info, own):
+            return store.load(info.id)
     raise SetupError(
         f"No run of {ref} on these units is stored, and only pytest can make one. Give pytest "
         f"--skillbench-baseline={ref}, or name another baseline."
     )
+
+
+def _can_be_base(base: RunInfo, head: RunInfo) -> bool:
+    """Whether it is a base of the head's scanner, with all the head's units and variants."""
+    if not base.provenance.base_ref or base.id == head.id or _why_unfit(base):
+        return False
+    is_alike = (base.scanner.name, base.corpus_digest) == (head.scanner.name, head.corpus_digest)
+    is_whole = base.status is Status.COMPLETE or base.id == head.criteria.baseline_id
+    return is_alike and is_whole and set(head.experiment.variants) <= set(base.experiment.variants)
 
 
 def _last_that_advanced(run: Run, ref: str, store: Store, *, is_new_run: bool) -> Run:

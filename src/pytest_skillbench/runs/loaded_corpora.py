@@ -22,7 +22,9 @@ class Corpora:
         return self.loaded[spec, kinds]
 
     def survey(self, corpus: Corpus, units: Sequence[Unit], blind: bool) -> list[Task]:
-        key = corpus.info.location, blind, tuple(unit.id for unit in units)
+        # Two datasets may share a folder, and label or hide its files differently.
+        which = corpus.info.name, corpus.info.location, corpus.info.as_published
+        key = which, blind, tuple(unit.id for unit in units)
         if key not in self._surveys:
             self._surveys[key] = survey(corpus, units, blind)
         return self._surveys[key]
