@@ -25,6 +25,12 @@ def released(request, tmp_path):
     return folder
 
 
+def restore(released, project):
+    """Writes the files of the project in which the runs were made."""
+    for name, text in json.loads((released / "project.json").read_text()).items():
+        project.write(name, text)
+
+
 def holds(now, then):
     """Later releases may add keys."""
     if isinstance(then, dict):
@@ -148,8 +154,7 @@ def test_what_we_write_opens_in_the_oldest_duckdb_that_we_allow(project):
 @pytest.mark.parametrize("released", RELEASES[1:], indirect=True, ids=lambda folder: folder.name)
 def test_recorded_calls_are_still_replayed(released, project):
     """How a request is hashed is a stored format too. Format 1 had no recordings."""
-    for name, text in json.loads((released / "project.json").read_text()).items():
-        project.write(name, text)
+    restore(released, project)
     database = released / "results.duckdb"
     options = ("--skillbench-scanner=asker", "--skillbench-calls=replay", "--skillbench-fresh")
     session = project.pytest("--skillbench=ours", f"--skillbench-db={database}", *options)
@@ -162,3 +167,36 @@ def test_recorded_calls_are_still_replayed(released, project):
         for ref in ("second", "latest")
     )
     assert (len(now), now) == (9, then), session.out
+
+
+with_variants = pytest.mark.parametrize(
+    "released", RELEASES[2:], indirect=True, ids=lambda folder: folder.name
+)
+
+
+@with_variants
+@pytest.mark.parametrize("name", ["gated", "both"])
+def test_a_run_with_variants_and_unlabelled_units_gives_its_scorecard(released, name):
+    """One was judged against a git ref. The other is a combination, made beside another run."""
+    card, database = released / "now.json", released / "results.duckdb"
+    assert skillbench("report", name, "--holdout", "--db", database, "--report", card).code == 0
+    now, then = json.loads(card.read_text()), json.loads((released / f"{name}.json").read_text())
+    assert [key for key in then if not holds(now[key], then[key])] == []
+
+
+@with_variants
+def test_the_baseline_file_still_guards_its_variants_and_unlabelled_units(released, project):
+    restore(released, project)
+    options = (
+        "--skillbench=wide",
+        "--skillbench-scanner=words",
+        "--skillbench-variants=crlf,padding",
+        f"--skillbench-baseline={released / 'baseline.json'}",
+        "--skillbench-gate=flag_rate.delta<=0",
+    )
+    brittle = (project.path / "words.py").read_text().replace('"worse"}', '"worse\\n", "u": "-u"}')
+    project.write("words.py", brittle)
+    session = project.pytest(*options)
+    assert session.code == 1, session.out
+    assert "2 variants regressed" in session.text
+    assert "FAILED flag_rate.delta<=0: +0.500 (2 units paired)" in session.text
