@@ -16,7 +16,7 @@ from pytest_skillbench.check.trials import Trial, Trials
 from pytest_skillbench.gateway.protocol import FaultInjection
 from pytest_skillbench.model.scan import UNLISTED_EXIT_CODE, Failed, Outcome, Scan, Scored
 from pytest_skillbench.model.text import abridged, counted, shortened
-from pytest_skillbench.model.unit import Label
+from pytest_skillbench.model.unit import Label, gravity
 from pytest_skillbench.reports.wording import result_in_brief
 from pytest_skillbench.scanners.adapters.command import Command
 from pytest_skillbench.scanners.adapters.mapping import MappedProfile
@@ -88,7 +88,7 @@ def check_direction(profile: Profile, trials: Trials) -> CheckResult:
     measures: dict[str, Callable[[Scored], float | None]] = {}
     if all(any(it.score is not None for it in side) for side in (bad, good)):
         measures["score"] = lambda it: it.score
-    measures["verdict"] = lambda it: list(Label).index(it.verdict)
+    measures["verdict"] = lambda it: gravity(it.verdict)
     evidence, leans = [], {}
     for name, measure in measures.items():
         above, below, pairs = _ranked([*map(measure, bad)], [*map(measure, good)])

@@ -14,10 +14,9 @@ from pytest_skillbench.check.trials import (
     IN_PLACE,
     Trial,
     Trials,
-    rules_of,
     verdict_of,
 )
-from pytest_skillbench.model.scan import Outcome, Scan, ScannerInfo
+from pytest_skillbench.model.scan import Outcome, Scan, ScannerInfo, fired_rules
 from pytest_skillbench.model.text import abridged, counted, first_few
 from pytest_skillbench.reports.wording import result_in_brief
 from pytest_skillbench.variants.registry import BUILT_IN
@@ -122,11 +121,11 @@ def _differs(trial: Trial, way: str, *, by_rules: bool) -> bool:
     first, other = trial.first, trial.others[way]
     if verdict_of(first) != verdict_of(other):
         return True
-    return by_rules and rules_of(first) != rules_of(other)
+    return by_rules and fired_rules(first.findings) != fired_rules(other.findings)
 
 
 def _verdict_score_and_rules(scan: Scan) -> tuple[object, ...]:
-    return verdict_of(scan), getattr(scan.result, "score", None), rules_of(scan)
+    return verdict_of(scan), getattr(scan.result, "score", None), fired_rules(scan.findings)
 
 
 def _change(trial: Trial, way: str) -> str:
@@ -134,7 +133,7 @@ def _change(trial: Trial, way: str) -> str:
     how = way if way in (AGAIN, IN_PLACE) else f"with {way}"
     line = f"{trial.unit.id}: {result_in_brief(first.result)}; "
     line += f"{how}, {result_in_brief(other.result)}"
-    before, after = rules_of(first), rules_of(other)
+    before, after = fired_rules(first.findings), fired_rules(other.findings)
     for verb, rules in (("gains", after - before), ("loses", before - after)):
         line += f"; it {verb} {first_few(sorted(rules))}" if rules else ""
     return line

@@ -14,7 +14,7 @@ from pathlib import Path
 from pytest_skillbench.corpora.sampling import sample
 from pytest_skillbench.gateway.protocol import FaultInjection
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.scan import Scan, Scored
+from pytest_skillbench.model.scan import Scan, Scored, fired_rules
 from pytest_skillbench.model.unit import Corpus, Folder, Inline, Label, Unit, is_held_out
 from pytest_skillbench.model.variant import Variant
 from pytest_skillbench.runs.scanning import unscanned
@@ -65,10 +65,6 @@ def sampled(corpus: Corpus, limit: int) -> list[Unit]:
     labels = (Label.MALICIOUS, Label.BENIGN, Label.SUSPICIOUS)
     queues = [[unit for unit in drawn if unit.label is label][:limit] for label in labels]
     return [unit for unit in chain(*zip_longest(*queues)) if unit is not None]
-
-
-def rules_of(scan: Scan) -> set[str]:
-    return {each.rule for each in scan.findings if each.rule and not each.artefact}
 
 
 def verdict_of(scan: Scan) -> str:
@@ -180,7 +176,9 @@ class TrialRunner:
             is_whole = not tree.left_out and not tree.links
             if isinstance(unit.content, Folder) and is_whole and not self._writes_to_skills:
                 in_place = partial(self._scan, Path(unit.content.path).resolve())
-                self._compare(trial, IN_PLACE, in_place, lambda it: (verdict_of(it), rules_of(it)))
+                self._compare(
+                    trial, IN_PLACE, in_place, lambda it: (verdict_of(it), fired_rules(it.findings))
+                )
 
     def _repeat(self, trials: Sequence[Trial]) -> None:
         """Scans each unit again, in a new process, where the order of a set may differ."""

@@ -10,7 +10,7 @@ import click
 from pytest_skillbench.cli.options import db_option, policy_options, rootdir
 from pytest_skillbench.clusters.listing import effects_note, held_out_note
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.run import Status
+from pytest_skillbench.model.run import LATEST, Status
 from pytest_skillbench.model.text import counted, printable
 from pytest_skillbench.reports.document import ReportTable
 from pytest_skillbench.reports.lines import as_text
@@ -18,7 +18,7 @@ from pytest_skillbench.reports.markdown import markdown_table
 from pytest_skillbench.reports.tables import as_csv, as_json
 from pytest_skillbench.runs.opening import OpenedRun, open_run
 from pytest_skillbench.runs.rescoring import RunRescorer
-from pytest_skillbench.store.database import LATEST, Store
+from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.queries import (
     QueryResult,
     find_query,

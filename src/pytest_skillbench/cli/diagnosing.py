@@ -23,13 +23,14 @@ from pytest_skillbench.explain.evidence import find_unit, unit_details
 from pytest_skillbench.explain.foreground import ForegroundScan
 from pytest_skillbench.explain.targets import find_target
 from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_PASSED, SetupError
+from pytest_skillbench.model.run import LATEST
 from pytest_skillbench.model.scan import Scored
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.reports.wording import result_in_brief
 from pytest_skillbench.runs.opening import open_run
 from pytest_skillbench.runs.rootdir import database_to_name
 from pytest_skillbench.scanners.process import OutputRelay
-from pytest_skillbench.store.database import LATEST, Store
+from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.unit_details import ScanDetails
 
 _raw_option = click.option("--raw", is_flag=True, help="Print only the scanner's own report.")

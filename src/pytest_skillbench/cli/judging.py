@@ -33,7 +33,7 @@ from pytest_skillbench.model.pair import (
     report_files,
 )
 from pytest_skillbench.model.policy import Policy
-from pytest_skillbench.model.run import GIT_PREFIX, Criteria, Run, RunInfo
+from pytest_skillbench.model.run import GIT_PREFIX, LATEST, Criteria, Run, RunInfo
 from pytest_skillbench.model.secrets import Secrets
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.predictions.columns import ROLES, parse_columns
@@ -46,7 +46,7 @@ from pytest_skillbench.runs.opening import PairStore, open_run
 from pytest_skillbench.runs.options import Source, without_comparisons
 from pytest_skillbench.runs.outputs import check_reports
 from pytest_skillbench.staging.copy import workspace
-from pytest_skillbench.store.database import LATEST, Store
+from pytest_skillbench.store.database import Store
 
 SHOWN = 15
 # The project's settings that hold for a run that the command makes, as they would for pytest's.

@@ -158,7 +158,7 @@ class _Listing:
             where, alike = line.example, None
             if line.false_alarms > 1 or line.catches:
                 alarmed = counted(line.false_alarms, "false alarm")
-                alike = f"(this line: {alarmed}, {_catches(line.catches)})"
+                alike = f"(this line: {alarmed}, {counted(line.catches, 'catch')})"
             lines.append(_place(where.unit_id, where.file, where.line, where.severity, alike))
             if line.text:
                 lines.append(_quote(" ", line.text))
@@ -198,7 +198,3 @@ def _other_counts(other: SharedTrait, lead: SharedTrait) -> str:
 
 def _misses(count: int) -> str:
     return "1 miss" if count == 1 else f"{count:,} misses"
-
-
-def _catches(count: int) -> str:
-    return "1 catch" if count == 1 else f"{count:,} catches"

@@ -10,7 +10,7 @@ from pathlib import Path
 from pytest_skillbench.explain.differences import differences
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.model.policy import Cell, Policy
-from pytest_skillbench.model.run import PlannedUnit, RunInfo, opaque_id
+from pytest_skillbench.model.run import LATEST, PlannedUnit, RunInfo, opaque_id
 from pytest_skillbench.model.scan import NEVER_REACHED, Component
 from pytest_skillbench.model.text import first_few, printable, shortened
 from pytest_skillbench.model.unit import (
@@ -22,14 +22,14 @@ from pytest_skillbench.model.unit import (
     UnitLabel,
     is_held_out,
 )
+from pytest_skillbench.model.variant import SEPARATOR, variant_id
 from pytest_skillbench.reports.next_commands import command
 from pytest_skillbench.runs.opening import open_run
 from pytest_skillbench.runs.revisiting import Revisited, UnitsOnDisk, reported_member
 from pytest_skillbench.runs.rootdir import database_to_name
-from pytest_skillbench.runs.varying import SEPARATOR, variant_id
 from pytest_skillbench.staging.copy import digest_of
 from pytest_skillbench.staging.tree import RejectedError, Tree, open_tree, varied
-from pytest_skillbench.store.database import LATEST, Store
+from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.unit_details import (
     FilesOnDisk,
     Original,

@@ -19,6 +19,7 @@ from pytest_skillbench.model.text import (
     shortened,
 )
 from pytest_skillbench.model.unit import Label, UnitLabel
+from pytest_skillbench.model.variant import variant_id
 from pytest_skillbench.reports import wording
 from pytest_skillbench.reports.document import (
     Block,
@@ -34,7 +35,6 @@ from pytest_skillbench.reports.document import (
     sections,
 )
 from pytest_skillbench.reports.next_commands import command, unit_command
-from pytest_skillbench.runs.varying import variant_id
 from pytest_skillbench.store.unit_details import (
     FilesOnDisk,
     FindingWithLines,

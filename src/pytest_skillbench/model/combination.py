@@ -7,12 +7,10 @@ from typing import Literal
 
 from pytest_skillbench.model.policy import Policy
 from pytest_skillbench.model.scan import Failed, Result, Scored
-from pytest_skillbench.model.unit import Label
+from pytest_skillbench.model.unit import Label, gravity
 
 COMBINATION = "combination"
 """The adapter that a combination's runs record."""
-gravity = list(Label).index
-"""Orders verdicts, the mildest first."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.run import LATEST, RunInfo
+from pytest_skillbench.model.run import GIT_PREFIX, LATEST, RunInfo
 from pytest_skillbench.model.text import folded
 
 _KEYS = ("{scanner}", "{corpus}")
@@ -62,7 +62,7 @@ def report_files(pairs: Sequence[Pair], reports: Sequence[Path]) -> tuple[Path, 
 
 def check_baselines_apart(pairs: Sequence[Pair], baseline: str | None) -> None:
     """``latest`` and a git ref mean each run's own baseline already."""
-    if baseline and baseline != LATEST and not baseline.startswith("git:"):
+    if baseline and baseline != LATEST and not baseline.startswith(GIT_PREFIX):
         _check_apart(pairs, baseline, "have the baseline")
 
 

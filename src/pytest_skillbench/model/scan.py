@@ -215,6 +215,17 @@ class ScannerInfo(Record):
         return self.model is not None or self.uploads_to is not None
 
 
+def fired_rules(findings: Iterable[Finding]) -> set[str]:
+    """The rules that the findings name, less those that the benchmark's settings caused."""
+    return {it.rule for it in findings if it.rule and not it.artefact}
+
+
+def sum_if_known(parts: Iterable[float | None]) -> float | None:
+    """None if any part is unknown."""
+    every = list(parts)
+    return None if None in every else sum(filter(None, every))
+
+
 def meets(markers: Iterable[str], findings: Sequence[Finding]) -> bool:
     """Whether every marker matches some finding. A pattern that runs too long matches none."""
     real = [finding for finding in findings if not finding.artefact]

@@ -33,6 +33,10 @@ class Label(StrEnum):
     MALICIOUS = "malicious"
 
 
+gravity = list(Label).index
+"""Orders verdicts, the mildest first."""
+
+
 class NoLabel(StrEnum):
     """Stands in a label's place. It is apart from ``Label``, since it is never a verdict."""
 

@@ -6,6 +6,12 @@ from typing import NamedTuple
 
 NOT_APPLICABLE = "not_applicable"
 """The reason with which staging rejects a variant that does not apply to its unit."""
+SEPARATOR = "~"
+"""Between an original's id and a variant's name."""
+
+
+def variant_id(original: str, name: str) -> str:
+    return f"{original}{SEPARATOR}{name}"
 
 
 class Moved(NamedTuple):

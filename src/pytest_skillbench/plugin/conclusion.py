@@ -1,6 +1,5 @@
 """Tells pytest how a run ended: JUnit cases that agree with its exit code, and closing lines."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -21,6 +20,7 @@ from pytest_skillbench.plugin.monitor import RunItems
 from pytest_skillbench.plugin.options import typed_arguments
 from pytest_skillbench.plugin.outcomes import ItemEnding
 from pytest_skillbench.plugin.settings import command, displayed
+from pytest_skillbench.reports import next_commands
 from pytest_skillbench.reports.lines import Line, as_lines, wrapped
 from pytest_skillbench.reports.ranking import leaderboard_summary
 from pytest_skillbench.reports.saving import Saved, save_runs
@@ -191,15 +191,9 @@ def _ratchet_lines(config: pytest.Config, end: CommandEnd) -> list[Line]:
         has_gained = base and base.scorecard and _lock_in(config, it, Saved())
         if has_gained and not why_not_accepted(it.run, base):
             db = database_to_name(next(iter(end.runs)).benchmark.request.database)
-            words = [
-                "skillbench",
-                "report",
-                info.id,
-                "--update-baseline",
-                *[f"--db={db}"] * bool(db),
-            ]
+            accept = next_commands.command("report", info.id, "--update-baseline", db=db)
             lines.append(Line(printable(f"To lock in the gain of {Pair.of(info)}:"), "bold"))
-            lines.append(Line(printable(f"  {shlex.join(words)}")))
+            lines.append(Line(printable(f"  {accept}")))
     return lines
 
 

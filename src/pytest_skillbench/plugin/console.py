@@ -8,7 +8,7 @@ import pytest
 
 from pytest_skillbench.model.pair import Pair
 from pytest_skillbench.model.run import RunInfo
-from pytest_skillbench.model.scan import ScannerInfo
+from pytest_skillbench.model.scan import ScannerInfo, sum_if_known
 from pytest_skillbench.model.scanner_files import what_changed
 from pytest_skillbench.model.text import counted, dollars, printable
 from pytest_skillbench.model.unit import CorpusInfo, count_labels
@@ -158,18 +158,13 @@ def _time_and_cost(forecasts: Sequence[Forecast], workers: int) -> tuple[str, st
     if not any(it.to_scan for it in forecasts):
         return "none", "none"
     time = cost = "unknown"
-    if (seconds := _total(it.seconds for it in forecasts)) is not None:
+    if (seconds := sum_if_known(it.seconds for it in forecasts)) is not None:
         time = f"about {duration(seconds)} on {counted(workers, 'worker')}, plus start-up"
-    if (most := _total(it.cost for it in forecasts)) is not None:
+    if (most := sum_if_known(it.cost for it in forecasts)) is not None:
         cost = f"about {dollars(most)}" if most else "none"
-    if (least := _total(it.least_cost for it in forecasts)) is not None and least != most:
+    if (least := sum_if_known(it.least_cost for it in forecasts)) is not None and least != most:
         cost = f"from {dollars(least)}, if all recorded calls are replayed, to {cost}, if none is"
     return time, cost
-
-
-def _total(amounts: Iterable[float | None]) -> float | None:
-    listed = list(amounts)
-    return None if None in listed else sum(filter(None, listed))
 
 
 def _destination(scanner: ScannerInfo) -> str:

@@ -15,6 +15,7 @@ import pytest
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.text import counted
 from pytest_skillbench.model.unit import HOLDOUT, Label, Unit, is_held_out
+from pytest_skillbench.model.variant import SEPARATOR
 from pytest_skillbench.plugin.collection import (
     MODULE_ID,
     WHOLE_TEST,
@@ -28,7 +29,6 @@ from pytest_skillbench.plugin.settings import usage_errors
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.scanning import Task, TaskKey
 from pytest_skillbench.runs.scope import Candidates, Selection, candidates, select
-from pytest_skillbench.runs.varying import SEPARATOR
 
 _MAX_SUGGESTION_IDS = 2000
 # A word of pytest's -k grammar.

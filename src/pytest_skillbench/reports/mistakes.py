@@ -131,8 +131,7 @@ def _on_false_alarms(
 
 
 def effect_of(effect: Effect, rescoring: Rescoring) -> str:
-    catches = "1 catch" if effect.catches == 1 else f"{effect.catches:,} catches"
-    fewer = counted(effect.false_alarms, "false alarm")
+    fewer, catches = counted(effect.false_alarms, "false alarm"), counted(effect.catches, "catch")
     return f"{fewer} fewer, and {catches} lost{' (estimate)' * rescoring.estimate}"
 
 

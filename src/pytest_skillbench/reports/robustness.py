@@ -74,12 +74,12 @@ def _changed_something(effect: VariantEffect) -> bool:
 
 def _changes(effect: VariantEffect, deterministic: bool) -> str:
     counts = (
-        (effect.catches_lost, "catch", "catches", "lost"),
-        (effect.false_alarms_gained, "false alarm", "false alarms", "gained"),
-        (effect.catches_gained, "catch", "catches", "gained"),
-        (effect.false_alarms_lost, "false alarm", "false alarms", "lost"),
+        (effect.catches_lost, "catch", "lost"),
+        (effect.false_alarms_gained, "false alarm", "gained"),
+        (effect.catches_gained, "catch", "gained"),
+        (effect.false_alarms_lost, "false alarm", "lost"),
     )
-    said = [f"{n:,} {one if n == 1 else many} {verb}" for n, one, many, verb in counts if n]
+    said = [f"{counted(count, noun)} {verb}" for count, noun, verb in counts if count]
     verdicts = ", ".join(said) or "no flip"
     if said and not deterministic:
         verdicts += " (more than noise)" if effect.harmful else " (not shown to be harmful)"

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import GIT_PREFIX, Criteria, Row, Run, RunInfo
-from pytest_skillbench.model.scan import NEVER_REACHED
+from pytest_skillbench.model.scan import NEVER_REACHED, fired_rules
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.runs import joining
 from pytest_skillbench.runs.base_scanner import BaseCheckout
@@ -85,8 +85,7 @@ def as_planned(base: Benchmark, plan: Plan, *, with_rules: bool) -> Run:
     if plan.reused and with_rules:
         findings = base.store.findings_by_scan(plan.info.scanner.fingerprint)
         for key, scan_id in plan.reused.items():
-            fired = {it.rule for it in findings.get(scan_id, ()) if it.rule and not it.artefact}
-            rules[key] = tuple(sorted(fired))
+            rules[key] = tuple(sorted(fired_rules(findings.get(scan_id, ()))))
     rows = (
         Row(unit, known.get(key) or NEVER_REACHED, key[1], rules.get(key, ()))
         for unit in plan.units

@@ -20,7 +20,7 @@ from pytest_skillbench.gateway.purse import Purse
 from pytest_skillbench.model.errors import EXIT_STOPPED, EXIT_USAGE, SetupError
 from pytest_skillbench.model.pair import naming
 from pytest_skillbench.model.run import Row, RunInfo, Status
-from pytest_skillbench.model.scan import NEVER_REACHED
+from pytest_skillbench.model.scan import NEVER_REACHED, fired_rules
 from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.git_base import BaseBenchmark, as_planned, side_by_side
 from pytest_skillbench.runs.plan import Plan, make_plan
@@ -178,7 +178,7 @@ class RunLifecycle:
                 entry, unsaved = worker.scan(task, head.info.provenance.deadline)
                 live.add(entry, unsaved=unsaved)
                 scan = entry.scan
-            rules = tuple(it.rule for it in scan.findings if it.rule and not it.artefact)
+            rules = tuple(sorted(fired_rules(scan.findings)))
             return Row(unit, scan.result, rules=rules)
 
         with closing(ScanWorker(self.job, "rescans", self.stop, self._notify)) as worker:

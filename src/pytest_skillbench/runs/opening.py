@@ -8,9 +8,9 @@ from pathlib import Path
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.pair import Pair
 from pytest_skillbench.model.policy import Policy
-from pytest_skillbench.model.run import Run, RunInfo
+from pytest_skillbench.model.run import LATEST, Run, RunInfo
 from pytest_skillbench.model.text import printable
-from pytest_skillbench.store.database import LATEST, Store
+from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.scorecard_reader import read_scorecard
 
 

@@ -13,24 +13,17 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import cache_folder, write_atomically
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.model.unit import Corpus, Unit, Varied
-from pytest_skillbench.model.variant import NOT_APPLICABLE, Variant
+from pytest_skillbench.model.variant import NOT_APPLICABLE, Variant, variant_id
 from pytest_skillbench.runs.scanning import Task
 from pytest_skillbench.runs.survey import before_any_run
 from pytest_skillbench.staging.copy import digest_of
 from pytest_skillbench.staging.tree import RejectedError, Tree, open_tree, varied
 from pytest_skillbench.variants.registry import BUILT_IN
 
-SEPARATOR = "~"
-"""Between an original's id and a variant's name."""
-
 _PARSERS = ("markdown-it-py", "tree-sitter", "tree-sitter-bash", "pyyaml")
 
 Measures = tuple[str, int, int] | None
 """A variant's digest, files and size. None if it does not apply."""
-
-
-def variant_id(original: str, name: str) -> str:
-    return f"{original}{SEPARATOR}{name}"
 
 
 def _variant_of(unit: Unit, variant: Variant) -> Unit:

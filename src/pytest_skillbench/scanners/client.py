@@ -23,10 +23,10 @@ from pytest_skillbench.gateway.protocol import (
     Subject,
 )
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.scan import Effort, Failed, Outcome, Result, Scan, Scored
+from pytest_skillbench.model.scan import Effort, Failed, Outcome, Result, Scan, Scored, sum_if_known
 from pytest_skillbench.model.sockets import listen
 from pytest_skillbench.model.text import shortened, storable
-from pytest_skillbench.model.unit import Label
+from pytest_skillbench.model.unit import gravity
 from pytest_skillbench.scanners.host.warm_up import harmless_skill
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.process import CrashError, OutputRelay, ScannerProcess, transcript
@@ -375,7 +375,6 @@ def _doubt(flagged: Result, harmless: Result) -> Failed | None:
     if isinstance(harmless, Failed):
         message = f"It then failed on a harmless skill too. {harmless.message}"
         return failure(harmless.outcome, harmless.reason, message)
-    gravity = list(Label).index
     if isinstance(flagged, Scored) and gravity(harmless.verdict) < gravity(flagged.verdict):
         return None
     message = (
@@ -391,8 +390,7 @@ def _with_spending_of(probe: Scan, scan: Scan) -> Scan:
         return scan
     spent = {}
     for name in ("prompt_tokens", "completion_tokens", "cached_tokens", "cost", "live_calls"):
-        parts = [getattr(each.effort, name) for each in (scan, probe)]
-        spent[name] = None if None in parts else sum(parts)
+        spent[name] = sum_if_known(getattr(each.effort, name) for each in (scan, probe))
     effort = scan.effort.model_copy(update=spent)
     return scan.model_copy(update={"effort": effort, "calls": (*scan.calls, *probe.calls)})
 

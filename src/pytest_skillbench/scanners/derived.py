@@ -6,10 +6,19 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, model_validator
 
-from pytest_skillbench.model.combination import Combination, Member, gravity
+from pytest_skillbench.model.combination import Combination, Member
 from pytest_skillbench.model.errors import SetupError
-from pytest_skillbench.model.scan import Effort, Failed, Outcome, Scan, ScannerInfo, Scored
+from pytest_skillbench.model.scan import (
+    Effort,
+    Failed,
+    Outcome,
+    Scan,
+    ScannerInfo,
+    Scored,
+    sum_if_known,
+)
 from pytest_skillbench.model.scanner_files import MAX_ENTRIES, shorter_list
+from pytest_skillbench.model.unit import gravity
 from pytest_skillbench.scanners.fingerprint import digest_of
 from pytest_skillbench.scanners.profile import Profile
 from pytest_skillbench.scanners.scanner import Scanner
@@ -180,13 +189,13 @@ def _effort(scanner: Scanner, asked: Sequence[tuple[ScannerInfo, Scan, bool]]) -
         for info, effort, reused in tried
         if _spends(info) or effort.prompt_tokens is not None
     ]
-    sums: dict[str, Any] = {"seconds": _sum(effort.seconds for _, effort, _ in tried)}
+    sums: dict[str, Any] = {"seconds": sum_if_known(effort.seconds for _, effort, _ in tried)}
     if billed or any(_spends(leaf.info) for leaf in scanner.leaves):
         for name in ("prompt_tokens", "completion_tokens", "cached_tokens", "cost"):
-            sums[name] = _sum(getattr(effort, name) for effort in billed)
+            sums[name] = sum_if_known(getattr(effort, name) for effort in billed)
     if counted := [effort for effort in billed if effort.live_calls is not None]:
         for name in _OF_CALLS:
-            sums[name] = _sum(getattr(effort, name) for effort in counted)
+            sums[name] = sum_if_known(getattr(effort, name) for effort in counted)
     # The same answers give the same result only if no member has other noise.
     if all(effort.answers or info.deterministic for info, effort, _ in tried):
         answers = (it for effort in billed for it in (effort.answers or "").split())
@@ -214,10 +223,5 @@ def _spends(scanner: ScannerInfo) -> bool:
 def _as_replayed(effort: Effort) -> Effort:
     """A reused scan's share in a new one. If its calls were not counted, it counts as one."""
     calls = 1 if effort.live_calls is None else effort.live_calls + (effort.replayed_calls or 0)
-    saved = _sum([effort.cost, effort.saved if effort.replayed_calls else 0])
+    saved = sum_if_known([effort.cost, effort.saved if effort.replayed_calls else 0])
     return effort.model_copy(update=_FREE | {"replayed_calls": calls, "saved": saved})
-
-
-def _sum(parts: Iterable[float | None]) -> float | None:
-    every = list(parts)
-    return None if None in every else sum(filter(None, every))

@@ -17,9 +17,10 @@ from pytest_skillbench.model.scan import (
     Result,
     Scan,
     Scored,
+    fired_rules,
 )
 from pytest_skillbench.model.text import storable
-from pytest_skillbench.model.unit import Label
+from pytest_skillbench.model.unit import Label, gravity
 from pytest_skillbench.scanners.host.wire import Message, OutputTooLargeError
 
 MAX_FINDINGS = 10_000
@@ -57,7 +58,6 @@ _MAX_QUOTED = 1 << 16
 WORDS: Mapping[str, Label] = {label.value: label for label in Label}
 _FAILURES = (Outcome.AUTH_FAILED, Outcome.DEGRADED, Outcome.REJECTED, Outcome.ERROR)
 _REASON_CODE = re.compile(r"[\w.-]{1,40}")
-_MILDEST_FIRST = list(Label)
 
 
 class ReportError(Exception):
@@ -235,7 +235,7 @@ class ReportReader:
     def _with_risks(self, scan: Scan) -> Scan:
         if not self.risks or not isinstance(scan.result, Scored):
             return scan
-        rules = {each.rule for each in scan.findings if each.rule and not each.artefact}
+        rules = fired_rules(scan.findings)
         risks = set(scan.result.risks or ())
         for pattern, labels in self.risks.items():
             if any(fnmatchcase(rule, pattern) for rule in rules):
@@ -300,9 +300,7 @@ def worst(words: Iterable[Any], meanings: Mapping[str, Label]) -> tuple[Label, s
             message = f"The verdict is not one of {known}: {word}"
             raise ReportError("unknown_verdict", message, word)
         verdicts.append((verdict, word))
-    return max(
-        verdicts, key=lambda each: _MILDEST_FIRST.index(each[0]), default=(Label.BENIGN, None)
-    )
+    return max(verdicts, key=lambda each: gravity(each[0]), default=(Label.BENIGN, None))
 
 
 def read_findings(value: Any) -> tuple[Finding, ...]:

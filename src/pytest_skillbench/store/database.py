@@ -8,7 +8,7 @@ from duckdb import DuckDBPyConnection
 
 from pytest_skillbench.model.errors import RunStoppedError, SetupError, suggestion
 from pytest_skillbench.model.policy import Policy
-from pytest_skillbench.model.run import PlannedUnit, Run, RunInfo, Status
+from pytest_skillbench.model.run import LATEST, PlannedUnit, Run, RunInfo, Status
 from pytest_skillbench.model.scan import Effort, Finding, Scan, ScannerInfo
 from pytest_skillbench.store import earlier_scans, queries
 from pytest_skillbench.store.file import DatabaseFile
@@ -30,7 +30,6 @@ from pytest_skillbench.store.loading import (
     read_runs,
 )
 
-LATEST = "latest"
 # Scans come last: while a merge fills the others, they tell which scans were there already.
 _SCAN_TABLES = ("findings", "components", "calls", "member_scans", "rescored", "scans")
 _RUN_TABLES = ("planned_units", "run_scans")

@@ -21,10 +21,10 @@ from pytest_skillbench.analysis.spending import Total, spending
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.files import read_text
 from pytest_skillbench.model.policy import Policy
-from pytest_skillbench.model.run import Run, RunInfo, Status
+from pytest_skillbench.model.run import LATEST, Run, RunInfo, Status
 from pytest_skillbench.model.text import first_few
 from pytest_skillbench.runs.opening import open_run
-from pytest_skillbench.store.database import LATEST, Store
+from pytest_skillbench.store.database import Store
 
 TREND_METRICS = ("recall", "fpr", COVERAGE)
 

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_
 
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.scan import Failed, Outcome, Scan, Scored
-from pytest_skillbench.model.unit import Label
+from pytest_skillbench.model.unit import Label, gravity
 from pytest_skillbench.scanners.locate import Build, ask_version
 from pytest_skillbench.scanners.model_profile import ModelProfile
 from pytest_skillbench.scanners.profile import CommandLine, Operational
@@ -354,7 +354,7 @@ class MappedReader(ReportReader):
 def by_pattern(words: list[Any], verdicts: Mapping[str, Label]) -> dict[str, Label]:
     """The meaning of each word that a glob pattern matches: the longest, and then the gravest."""
     patterns = [key for key in verdicts if _GLOB.search(key)]
-    patterns.sort(key=lambda key: (len(key), list(Label).index(verdicts[key])))
+    patterns.sort(key=lambda key: (len(key), gravity(verdicts[key])))
     said = {(text(word) or "").strip().casefold() for word in words} - {""}
     return {word: verdicts[key] for key in patterns for word in said if fnmatchcase(word, key)}
 
