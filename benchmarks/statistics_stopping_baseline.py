@@ -13,7 +13,7 @@ from dataclasses import replace
 from statistics_runs import answer, noisy_run_info, planned_units
 
 from pytest_skillbench.analysis.gates import parse_gate
-from pytest_skillbench.analysis.outlook import Outlook
+from pytest_skillbench.analysis.paired_baseline import PairedBaseline
 from pytest_skillbench.analysis.sequential import EarlyStop
 from pytest_skillbench.model.run import Row, Run
 from pytest_skillbench.model.scan import Scored
@@ -32,12 +32,12 @@ class Bench:
         self.info = info.changed(scanner=scanner, gates=gates)
         self.units = [row.unit for row in rows]
         self.before = {row.unit.id: row.result for row in rows}
-        self.outlook = Outlook(Run(self.info, tuple(rows)), self.info, self.units)
+        self.paired = PairedBaseline(Run(self.info, tuple(rows)), self.info, self.units)
 
     def stop(self, changed, seed):
         """The share of the plan that was scanned, and what was decided of each gate."""
         gates = [parse_gate(text) for text in self.info.criteria.gates]
-        stop = EarlyStop(gates, self.units, self.info.policy, seed, self.outlook)
+        stop = EarlyStop(gates, self.units, self.info.policy, seed, self.paired)
         results = self.before | changed
         scans = (n for n, each in enumerate(stop.order, 1) if stop.add(each, results[each]))
         share = next(scans, len(self.units)) / len(self.units)

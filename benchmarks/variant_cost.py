@@ -11,7 +11,8 @@ from pathlib import Path
 from pytest_skillbench.corpora.registry import load_corpus
 from pytest_skillbench.model.unit import Varied
 from pytest_skillbench.staging.copy import digest_of
-from pytest_skillbench.staging.tree import RejectedError, open_tree
+from pytest_skillbench.staging.listing import open_tree
+from pytest_skillbench.staging.tree import RejectedError
 from pytest_skillbench.variants.page import blocks
 from pytest_skillbench.variants.registry import BUILT_IN
 

@@ -8,8 +8,8 @@ from pytest_skillbench.analysis.assessment import assess
 from pytest_skillbench.analysis.holdout import with_real_ids
 from pytest_skillbench.analysis.leaderboard import leaderboard
 from pytest_skillbench.model.run import Scope, id_marks, opaque_id
+from pytest_skillbench.reports.leaderboard import leaderboard_summary
 from pytest_skillbench.reports.lines import as_text
-from pytest_skillbench.reports.ranking import leaderboard_summary
 from pytest_skillbench.reports.scorecard import baseline_text, scorecard, scorecard_text
 from pytest_skillbench.store.scorecard_reader import read_scorecard
 from pytest_skillbench.trend.series import trend_point

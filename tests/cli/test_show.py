@@ -12,7 +12,7 @@ from pytest_skillbench.model.unit import Folder
 from pytest_skillbench.reports.document import Code, Item, Notice, ReportTable
 from pytest_skillbench.runs.revisiting import Revisited
 from pytest_skillbench.scanners.process import CUT, MAX_KEPT
-from pytest_skillbench.staging.tree import open_tree
+from pytest_skillbench.staging.listing import open_tree
 from support import talkative
 from support.cli import skillbench
 from support.listings import listing

@@ -6,7 +6,8 @@ import pytest
 
 from pytest_skillbench.explain.differences import differences
 from pytest_skillbench.model.unit import Inline
-from pytest_skillbench.staging.tree import open_tree, varied
+from pytest_skillbench.staging.editing import varied
+from pytest_skillbench.staging.listing import open_tree
 from pytest_skillbench.variants.registry import BUILT_IN
 from support.cli import skillbench
 from support.variants import CRLF, OWN_VARIANT, brittle_project

@@ -7,7 +7,7 @@ import pytest
 from pytest_skillbench.corpora.download.fetch import fetch
 from pytest_skillbench.corpora.download.source import Source
 from pytest_skillbench.corpora.registry import load_corpus
-from pytest_skillbench.staging.tree import open_tree
+from pytest_skillbench.staging.listing import open_tree
 from support.corpora import load, load_dataset, refusal, write_files, write_skills, write_zip
 from support.hosts import commit_all, git
 

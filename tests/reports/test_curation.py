@@ -11,9 +11,9 @@ from pytest_skillbench.model.run import Scope
 from pytest_skillbench.model.unit import Correction
 from pytest_skillbench.reports import charts
 from pytest_skillbench.reports.html import html
+from pytest_skillbench.reports.leaderboard import leaderboard_report, leaderboard_summary
 from pytest_skillbench.reports.lines import as_lines, as_text
 from pytest_skillbench.reports.markdown import markdown
-from pytest_skillbench.reports.ranking import leaderboard_report, leaderboard_summary
 from pytest_skillbench.reports.run_report import run_report
 from pytest_skillbench.reports.scorecard import baseline_text, leaderboard_text, scorecard_text
 from pytest_skillbench.reports.summary import summary

@@ -12,9 +12,9 @@ from pytest_skillbench.model.run import Status
 from pytest_skillbench.model.scan import UNKNOWN_REASON, Effort, Failed, Scored
 from pytest_skillbench.reports import charts
 from pytest_skillbench.reports.html import html
+from pytest_skillbench.reports.leaderboard import leaderboard_report, leaderboard_summary
 from pytest_skillbench.reports.lines import as_text
 from pytest_skillbench.reports.markdown import markdown
-from pytest_skillbench.reports.ranking import leaderboard_report, leaderboard_summary
 from pytest_skillbench.reports.run_report import run_report
 from pytest_skillbench.reports.summary import summary
 from support.assessments import corpus_info, rows_of

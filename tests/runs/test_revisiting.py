@@ -6,7 +6,7 @@ from pytest_skillbench.corpora.registry import load_corpus
 from pytest_skillbench.model.unit import Inline
 from pytest_skillbench.runs.revisiting import UnitsOnDisk, reported_member
 from pytest_skillbench.runs.survey import survey
-from pytest_skillbench.staging.tree import open_tree
+from pytest_skillbench.staging.listing import open_tree
 from support.runs import make_info
 
 FOLDERS = "[datasets.mine]\npath = '{}'\nhide = ['answer.txt']\n"

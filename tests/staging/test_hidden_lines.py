@@ -6,7 +6,7 @@ from pytest_skillbench.corpora import measuring
 from pytest_skillbench.model.unit import Archive, Folder, HiddenLine, Inline
 from pytest_skillbench.runs.survey import digests
 from pytest_skillbench.staging.copy import digest_of
-from pytest_skillbench.staging.tree import open_tree
+from pytest_skillbench.staging.listing import open_tree
 from support.corpora import (
     by_id,
     load,

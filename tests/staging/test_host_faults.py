@@ -13,7 +13,7 @@ from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.model.unit import Archive, Folder, Inline
 from pytest_skillbench.runs.survey import survey
 from pytest_skillbench.staging.copy import staged, sweep_abandoned, workspace
-from pytest_skillbench.staging.tree import open_tree
+from pytest_skillbench.staging.listing import open_tree
 from support.corpora import write_files, write_zip
 
 FILES = {"SKILL.md": "a", "docs/b": "b"}

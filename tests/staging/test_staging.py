@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from pytest_skillbench.model.scan import Scan, Scored
 from pytest_skillbench.model.unit import Archive, Folder, Inline, Label, LoneFile, Unit, Unusable
 from pytest_skillbench.runs.scanning import stage_and_scan
+from pytest_skillbench.staging import listing
 from pytest_skillbench.staging import tree as content
 from pytest_skillbench.staging.copy import digest_of, workspace
 
@@ -40,7 +41,7 @@ def stage(unit, hide=(), **options):
     seen, staged = {}, SimpleNamespace(digest=None, staged_as=None)
 
     def look(path):
-        with content.open_tree(unit, hide, options.get("blind", True)) as tree:
+        with listing.open_tree(unit, hide, options.get("blind", True)) as tree:
             staged.digest, staged.staged_as = digest_of(tree), path.name
         assert path == path.resolve()
         assert list(path.parent.iterdir()) == [path]
@@ -260,8 +261,9 @@ def test_a_unit_over_the_size_limit_is_rejected_without_being_read(tmp_path):
 @pytest.mark.parametrize("make", [folder, archive])
 def test_the_limits_are_inclusive(tmp_path, monkeypatch, make):
     assert (content.MAX_BYTES, content.MAX_FILES) == (256 * 1024 * 1024, 20_000)
-    monkeypatch.setattr(content, "MAX_FILES", 2)
-    monkeypatch.setattr(content, "MAX_BYTES", 1000)
+    for module in (content, listing):
+        monkeypatch.setattr(module, "MAX_FILES", 2)
+        monkeypatch.setattr(module, "MAX_BYTES", 1000)
     assert len(stage(make(tmp_path / "at", {"a": "x" * 999, "b": "x"}))[0]) == 2
     assert reason(make(tmp_path / "many", dict.fromkeys("abc", "x"))) == "too_many_files"
     assert reason(make(tmp_path / "large", {"a": "x" * 1001})) == "too_large"
@@ -284,7 +286,7 @@ def test_what_cannot_be_read_safely_is_rejected(tmp_path):
 
 @pytest.mark.parametrize("names", [["a", "a/b"], ["a", "./a"], ["a" * 256 + "/b"], ["\ud800"]])
 def test_names_that_no_folder_can_hold_are_rejected_before_any_copy(names):
-    with pytest.raises(content.RejectedError), content.open_tree(Inline(dict.fromkeys(names, "x"))):
+    with pytest.raises(content.RejectedError), listing.open_tree(Inline(dict.fromkeys(names, "x"))):
         pass
 
 

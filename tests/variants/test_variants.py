@@ -18,7 +18,8 @@ from pytest_skillbench import SetupError, Variant
 from pytest_skillbench.model.unit import Folder, HiddenLine, Inline, Varied
 from pytest_skillbench.model.variant import NOT_APPLICABLE
 from pytest_skillbench.staging.copy import digest_of, staged
-from pytest_skillbench.staging.tree import RejectedError, open_tree
+from pytest_skillbench.staging.listing import open_tree
+from pytest_skillbench.staging.tree import RejectedError
 from pytest_skillbench.variants.registry import BUILT_IN, choose_variants
 from support.variants import brittle_project
 
@@ -305,7 +306,7 @@ def test_another_process_makes_the_same_bytes_and_loads_parsers_late():
     program = """if True:
         import pickle, sys
         from pytest_skillbench.staging.copy import digest_of
-        from pytest_skillbench.staging.tree import open_tree
+        from pytest_skillbench.staging.listing import open_tree
         contents = pickle.load(sys.stdin.buffer)
         assert not {"markdown_it", "tree_sitter", "yaml"} & set(sys.modules)
         for content in contents:

@@ -18,12 +18,12 @@ from pytest_skillbench.analysis.context import (
     three_way,
 )
 from pytest_skillbench.analysis.corrections import Corrected, corrected
-from pytest_skillbench.analysis.flagging import Flagging, flagging
 from pytest_skillbench.analysis.holdout import Holdout, grade_with_holdout, hidden, holdout_of
 from pytest_skillbench.analysis.judging import GateResult
 from pytest_skillbench.analysis.metrics import RATES, REVIEW, Rate, Tally, estimates, marks, tally
 from pytest_skillbench.analysis.robustness import Robustness, robustness
 from pytest_skillbench.analysis.spending import Spending, spending
+from pytest_skillbench.analysis.unlabelled import UnlabelledFigures, unlabelled_figures
 from pytest_skillbench.model.run import Row, Run, is_opaque, opaque_id
 from pytest_skillbench.model.scan import Outcome, Scored
 from pytest_skillbench.model.unit import UnitLabel, count_labels
@@ -82,7 +82,7 @@ class Assessment:
     corrected: Corrected | None = None
     holdout: Holdout | None = None
     robustness: Robustness | None = None
-    flagging: Flagging | None = None
+    unlabelled: UnlabelledFigures | None = None
     names_holdout: bool = False
     """The user asked for reports that name held-out units."""
 
@@ -201,7 +201,7 @@ def assess(
         corrected=corrected(run),
         holdout=holdout,
         robustness=robustness(run),
-        flagging=flagging(run, baseline),
+        unlabelled=unlabelled_figures(run, baseline),
         names_holdout=names_holdout,
     )
 

@@ -1,53 +1,36 @@
-"""Decides whether a run passes: each gate, what else fails it, and so its exit code."""
+"""Decides whether a run passes: which gates apply, what else fails it, and so its exit code."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from pytest_skillbench.analysis.comparison import Comparison, Conclusion, are_rivals
-from pytest_skillbench.analysis.comparison.corpus_changes import Unaccepted
-from pytest_skillbench.analysis.flagging import deltas, flag_change, flags_of, gated_parts
+from pytest_skillbench.analysis.comparison import Comparison, are_rivals
+from pytest_skillbench.analysis.gate_figures import (
+    judge_comparison,
+    judge_flags,
+    judge_rate,
+    judge_robust,
+)
 from pytest_skillbench.analysis.gates import (
-    EVERY_VALUE,
     PAIRED,
-    REGRESSIONS,
     ROBUST,
-    Gate,
     parse_gate,
 )
 from pytest_skillbench.analysis.metrics import (
     COVERAGE,
     FLAG_RATE,
-    RIGHT_REASON,
     Marks,
-    RateEstimate,
-    Tally,
-    estimates,
     marks,
-    tally,
 )
 from pytest_skillbench.analysis.ratchet import why_not_accepted
-from pytest_skillbench.analysis.robustness import robust_parts
-from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_PASSED, EXIT_STOPPED, suggestion
+from pytest_skillbench.model.errors import EXIT_FAILED, EXIT_PASSED, EXIT_STOPPED
 from pytest_skillbench.model.run import EarlyDecision, Run, RunInfo, Status
 from pytest_skillbench.model.scan import Outcome
-from pytest_skillbench.model.text import counted, first_few, printable
+from pytest_skillbench.model.text import counted, printable
 
 IMPLICIT_GATE = "no worse than baseline"
-# Every comparison gate needs this too, unless the run has a gate of its own on `paired`.
-ENOUGH_PAIRED = parse_gate("paired>=0.8")
-_NOTHING_COMPARED = "no unit could be compared with the baseline"
 _NO_LABELS = (
     "no unit has a label. Compare unlabelled ones with a gate such as 'flag_rate.delta<=0'."
 )
-_NAMED = 10
-_NEEDS = {
-    "recall": "positive units",
-    "fpr": "negative units",
-    COVERAGE: "units",
-    FLAG_RATE: "unlabelled units",
-    RIGHT_REASON: "positive units with markers",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,8 +84,7 @@ def baseline_key(base: RunInfo) -> str:
 def _too_many_unscored(run: Run, marked: Sequence[Marks], unscored: int) -> str | None:
     gates = [parse_gate(text) for text in run.info.criteria.gates]
     on_coverage = (gate for gate in gates if gate.metric == COVERAGE)
-    results = (_judge_rate(it, _parts(it, run, marked), run) for it in on_coverage)
-    is_allowed = gates and all(passed for passed, _ in results)
+    is_allowed = gates and all(judge_rate(it, run, marked)[0] for it in on_coverage)
     return f"left {counted(unscored, 'scan')} unscored" if unscored and not is_allowed else None
 
 
@@ -116,7 +98,7 @@ def _gaps_in_base(run: Run, base: Run | None) -> Iterator[str]:
         return
     gates = [it for it in map(parse_gate, run.info.criteria.gates) if it.metric == COVERAGE]
     marked = [marks(row, base.info.policy) for row in base.rows]
-    if not (gates and all(_judge_rate(it, _parts(it, base, marked), base)[0] for it in gates)):
+    if not (gates and all(judge_rate(it, base, marked)[0] for it in gates)):
         yield printable(
             f"The base {ref} left {counted(unscored, 'scan')} unscored: see skillbench report "
             f"{base.info.id}. To allow some, set a gate that it meets, such as 'coverage>=0.95'."
@@ -192,15 +174,11 @@ def _judge_gates(
         if info.ending.voided:
             passed, detail = False, "the run is void"
         elif gate and gate.metric in ROBUST:
-            passed, detail = _judge_robust(gate, run)
+            passed, detail = judge_robust(gate, run)
         elif gate and gate.metric == FLAG_RATE and not (gate.on_comparison and has_no_base):
-            passed, detail = _judge_flags(gate, run, baseline)
+            passed, detail = judge_flags(gate, run, baseline)
         elif gate and not gate.on_comparison:
-            passed, detail = (
-                _as_decided(decision)
-                if decision
-                else _judge_rate(gate, _parts(gate, run, marked), run)
-            )
+            passed, detail = _as_decided(decision) if decision else judge_rate(gate, run, marked)
         elif accepted:
             passed, detail = True, "accepted as the new baseline"
         elif baseline and not run.rows:
@@ -211,7 +189,7 @@ def _judge_gates(
             # What a stopped run scanned is no fair sample, so its own figure decides nothing.
             is_part = Status.STOPPED_EARLY in (info.status, baseline.info.status)
             settled = _as_decided(decision) if is_part else None
-            passed, detail = _judge_comparison(gate, comparison, settled, sets_share=sets_share)
+            passed, detail = judge_comparison(gate, comparison, settled, sets_share=sets_share)
         else:
             problem = baseline_problem or "there is no baseline to compare with"
             passed, detail = False, f"cannot be judged: {problem}. Name one with --baseline."
@@ -230,195 +208,3 @@ def _compares_only_flags(run: Run, baseline: Run) -> bool:
     was_left_out, gates = run.info.scope.was_left_out(), map(parse_gate, run.info.criteria.gates)
     is_gated = any(gate.metric == FLAG_RATE and gate.on_comparison for gate in gates)
     return is_gated and not run.rows and all(was_left_out(row.unit.id) for row in baseline.rows)
-
-
-def _judge_flags(gate: Gate, run: Run, baseline: Run | None) -> tuple[bool, str]:
-    rows = run.all_rows + (baseline.all_rows if baseline else ())
-    rules = {rule for row in rows for rule in row.rules} if gate.on_rule else set()
-    # A mistyped rule would never fire, and so always pass.
-    if gate.on_rule and gate.value != EVERY_VALUE and not gated_parts(gate, (), rules):
-        advice = suggestion(gate.value or "", rules)
-        return False, f"n/a: no scan shows that there is a rule {gate.value}. {advice}".strip()
-    if not (baseline and gate.on_comparison):
-        return _judge_rate(gate, gated_parts(gate, flags_of(run), rules), run)
-    change = flag_change(baseline, run)
-    if not change or not (moves := deltas(gate, change, rules)):
-        return False, "n/a: no unlabelled unit could be compared with the baseline"
-    weakest = min(moves, key=lambda name: (_favour(gate, moves[name]), name))
-    worst = " in the worst case" * bool(change.moved_to(None))
-    detail = f"{_shown(moves[weakest], gate, sign='+')}{worst}"
-    if gate.value == EVERY_VALUE:
-        detail = (
-            f"{sum(map(gate.holds, moves.values()))} of {len(moves)} pass; {weakest} is {detail}"
-        )
-    return gate.holds(moves[weakest]), f"{detail} ({counted(change.units, 'unit')} paired)"
-
-
-def _judge_comparison(
-    gate: Gate | None, comparison: Comparison, early: tuple[bool, str] | None, *, sets_share: bool
-) -> tuple[bool, str]:
-    """None is the implicit gate. ``early`` stands in for the figure of a run that stopped early."""
-    if comparison.unrecorded and not (sets_share and comparison.compared):
-        return False, (
-            f"cannot be judged without live calls for {counted(comparison.unrecorded, 'unit')}. "
-            "Run it with a key and --skillbench-calls=auto."
-        )
-    if not comparison.compared:
-        return False, _NOTHING_COMPARED
-    if gate and gate.metric == PAIRED:
-        return early or _judge_paired(gate, comparison)
-    passed, detail = early or (
-        _judge_change(gate, comparison) if gate else _judge_conclusion(comparison)
-    )
-    if changed := "; ".join(_corpus_changes(comparison.unaccepted, gone_too=not sets_share)):
-        return False, (
-            f"{detail}, and {changed}. That could hide a loss. If it is right, accept it with "
-            "--skillbench-update-baseline."
-        )
-    enough, share = _judge_paired(ENOUGH_PAIRED, comparison)
-    if not enough and not sets_share:
-        if (lost := comparison.head.unscored) > comparison.base.unscored:
-            # A new baseline or a lower share would only hide that the scanner broke.
-            scans = counted(lost, "scan")
-            return False, f"paired is {share}, with {scans} of this run unscored. Mend that first."
-        return False, (
-            f"{detail}, but paired is {share}. It takes {ENOUGH_PAIRED.limit:.0%}: make the "
-            "baseline again, or set another share with a gate such as 'paired>=0.5'."
-        )
-    if passed and comparison.base_is_retry:
-        return False, f"{detail}, but the baseline is a retry, with no right verdict to lose"
-    return passed, detail
-
-
-def _corpus_changes(unaccepted: Unaccepted, *, gone_too: bool) -> Iterator[str]:
-    """A gate on ``paired`` says how many units may be missing."""
-    for ids, change in (
-        (unaccepted.relabelled, "relabelled or excluded"),
-        (unaccepted.new, "new, and wrong or unscored"),
-        (unaccepted.edited, "edited, and now wrong or unscored"),
-        (unaccepted.unknown_before, "wrong, with no verdict in the baseline"),
-        (unaccepted.gone if gone_too else (), "right in the baseline, and gone"),
-    ):
-        if ids:
-            verb = "is" if len(ids) == 1 else "are"
-            yield f"{counted(len(ids), 'unit')} {verb} {change} ({first_few(ids, _NAMED)})"
-
-
-def _judge_paired(gate: Gate, comparison: Comparison) -> tuple[bool, str]:
-    least = min(comparison.paired_by_class, key=lambda each: each.share)
-    units = "positive" if least.positive else "negative"
-    counts = f"{least.compared:,} of the baseline's {least.expected:,} {units} units were compared"
-    if not least.expected:
-        counts = f"the baseline has none of the selected {units} units"
-    return gate.holds(least.share), f"{_shown(least.share, gate)} ({counts})"
-
-
-def _judge_conclusion(comparison: Comparison) -> tuple[bool, str]:
-    conclusion = comparison.conclusion
-    if conclusion in (Conclusion.WORSE, Conclusion.MIXED):
-        return False, ", and ".join([conclusion.value, *_variants_lost(comparison)])
-    # On a handful of units or families, no fall is large enough for the test to call it real.
-    rates = [("recall", comparison.recall, 1), ("fpr", comparison.fpr, 0)]
-    if variants := comparison.variants:
-        rates += [("recall on variants", variants.recall, 1), ("fpr on variants", variants.fpr, 0)]
-    for name, rate, best in rates:
-        if rate.base is None or rate.head is None:
-            continue
-        was_right, is_right = (1 - abs(best - each) for each in (rate.base, rate.head))
-        if round(was_right - 2 * is_right, 12) > 0:
-            return False, (
-                f"{conclusion}, but {name} went from {rate.base:.3f} to {rate.head:.3f}, on too "
-                "few independent units to tell from noise. Compare more units."
-            )
-    if suspects := [change.id for change in comparison.suspects]:
-        return True, f"{conclusion}, though rules changed on {first_few(suspects, _NAMED)}"
-    if drifted := len(comparison.drifted):
-        return True, f"{conclusion}, and {counted(drifted, 'verdict')} drifted below the line"
-    return True, conclusion.value
-
-
-def _variants_lost(comparison: Comparison) -> list[str]:
-    lost = len(comparison.regressed_variants)
-    return [f"{counted(lost, 'variant')} regressed"] if lost else []
-
-
-def _judge_change(gate: Gate, comparison: Comparison) -> tuple[bool, str]:
-    if gate.metric == REGRESSIONS:
-        regressed = len(comparison.regressed)
-        how = (
-            f"that only {comparison.base.scanner} gets right" if comparison.rivals else "regressed"
-        )
-        detail = ", and ".join([f"{counted(regressed, 'unit')} {how}", *_variants_lost(comparison)])
-        return gate.holds(regressed + len(comparison.regressed_variants)), detail
-    change = comparison.recall if gate.metric == "recall" else comparison.fpr
-    if change.delta is None:
-        return False, f"n/a: no {_NEEDS[gate.metric]} are paired"
-    # A difference of two rates carries rounding error, which must not decide a tie.
-    delta = round(change.delta, 12)
-    return gate.holds(delta), _shown(delta, gate, sign="+")
-
-
-def _judge_robust(gate: Gate, run: Run) -> tuple[bool, str]:
-    parts, plain = robust_parts(gate, run), replace(gate, metric=ROBUST[gate.metric])
-    if not any(part.planned for part in parts.values()):
-        return False, f"n/a: no variant applied to the {_NEEDS[plain.metric]} in scope"
-    return _judge_rate(plain, parts, run)
-
-
-def _judge_rate(gate: Gate, parts: dict[str, Tally], run: Run) -> tuple[bool, str]:
-    parts = {name: part for name, part in parts.items() if part.in_scope(gate.metric)}
-    if not parts:
-        return False, f"n/a: it needs {_NEEDS.get(gate.metric, 'both classes')} in scope"
-    prevalence = run.info.criteria.prevalence
-    rates = {name: estimates(part, gate.metric, prevalence) for name, part in parts.items()}
-    figures = {name: _least_favourable(gate, *each) for name, each in rates.items()}
-    known = {name: figure for name, figure in figures.items() if figure is not None}
-    held = sum(map(gate.holds, known.values()))
-    if len(known) < len(figures):
-        weakest = min(figures.keys() - known.keys())
-        detail = "n/a: undefined on the scored units"
-    else:
-        weakest = min(known, key=lambda name: (_favour(gate, known[name]), name))
-        detail = _shown(known[weakest], gate)
-        if known[weakest] != getattr(rates[weakest][0], gate.bound or "value"):
-            detail += " in the worst case"
-    if gate.value == EVERY_VALUE:
-        detail = f"{held} of {len(figures)} pass; {weakest} is {detail}"
-    elif weakest:
-        detail += f" {weakest}"
-    return held == len(figures), detail
-
-
-def _parts(gate: Gate, run: Run, marked: Sequence[Marks]) -> dict[str, Tally]:
-    grouped: dict[str, list[Marks]] = defaultdict(list)
-    for row, own in zip(run.rows, marked, strict=True):
-        for name in gate.parts_of(row.unit):
-            grouped[name].append(own)
-    # Coverage must hold for each kind of row, so that many of one cannot hide losses of another.
-    for row in run.unlabelled_rows + run.variant_rows if gate.metric == COVERAGE else ():
-        kind = "on variants" if row.unit.variant else "on unlabelled units"
-        for name in gate.parts_of(row.unit):
-            grouped[f"{name} {kind}".strip()].append(marks(row, run.info.policy))
-    return {name: tally(each) for name, each in grouped.items()}
-
-
-def _least_favourable(
-    gate: Gate, seen: RateEstimate | None, *extremes: RateEstimate | None
-) -> float | None:
-    """A gate must hold however the unscored units would have gone."""
-    if seen is None:
-        return None
-    figures: list[float] = [
-        getattr(extreme, gate.bound or "value") for extreme in extremes if extreme
-    ]
-    return min(figures, key=lambda figure: _favour(gate, figure))
-
-
-def _favour(gate: Gate, figure: float) -> float:
-    return figure if gate.is_floor else -figure
-
-
-def _shown(figure: float, gate: Gate, sign: str = "") -> str:
-    """With enough digits that 0.8996 does not read as 0.900 beside a limit of 0.9."""
-    texts = (f"{figure:{sign}.{digits}f}" for digits in range(3, 18))
-    return next((t for t in texts if gate.holds(float(t)) == gate.holds(figure)), repr(figure))

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from pytest_skillbench.analysis.comparison import Conclusion, compare
 from pytest_skillbench.analysis.comparison.pairing import standings, variants_of
-from pytest_skillbench.analysis.flagging import flag_change
+from pytest_skillbench.analysis.unlabelled import flag_change
 from pytest_skillbench.model.run import Run, RunInfo, Status
 from pytest_skillbench.model.scan import Outcome
 from pytest_skillbench.model.text import counted, first_few

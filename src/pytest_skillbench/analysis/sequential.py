@@ -13,10 +13,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from pytest_skillbench.analysis.gate_figures import ENOUGH_PAIRED
 from pytest_skillbench.analysis.gates import PAIRED, REGRESSIONS, Gate
-from pytest_skillbench.analysis.judging import ENOUGH_PAIRED, IMPLICIT_GATE
+from pytest_skillbench.analysis.judging import IMPLICIT_GATE
 from pytest_skillbench.analysis.metrics import COVERAGE, RATES, RIGHT_REASON
-from pytest_skillbench.analysis.outlook import ANY, Outlook, Standing
+from pytest_skillbench.analysis.paired_baseline import ANY, PairedBaseline, Standing
 from pytest_skillbench.model.policy import Cell, Policy
 from pytest_skillbench.model.run import EarlyDecision, PlannedUnit
 from pytest_skillbench.model.scan import Outcome, Result
@@ -123,13 +124,13 @@ class EarlyStop:
         units: Sequence[PlannedUnit],
         policy: Policy,
         seed: int | str,
-        outlook: Outlook | None = None,
+        baseline: PairedBaseline | None = None,
     ) -> None:
-        """``outlook`` is what the baseline says of these units, if the run has one."""
-        self._policy, self._outlook = policy, outlook
-        claims = {gate.text: _claim(gate, units, policy, outlook) for gate in gates}
-        if outlook and outlook.has_implicit_gate:
-            claims[IMPLICIT_GATE] = _no_worse(outlook)
+        """``baseline`` has been paired with these units, if the run has one."""
+        self._policy, self._baseline = policy, baseline
+        claims = {gate.text: _claim(gate, units, policy, baseline) for gate in gates}
+        if baseline and baseline.has_implicit_gate:
+            claims[IMPLICIT_GATE] = _no_worse(baseline)
         self.undecidable = [text for text, claim in claims.items() if not claim]
         """The gates that keep the run going to the end of ``order``, unless another is lost."""
         self.only_lost = [text for text, claim in claims.items() if claim and not claim.can_pass]
@@ -140,13 +141,13 @@ class EarlyStop:
         """The gates that a harmless edit passes only at the end."""
 
         # A run that must go on anyway is judged on all its scans, which cannot be wrong.
-        deciding = [it for it in claims.values() if it and (outlook or not self.undecidable)]
+        deciding = [it for it in claims.values() if it and (baseline or not self.undecidable)]
         alpha = _SPENT / max(sum(len(it.sums) for it in deciding if it.can_pass), 1)
-        self._trials = [_Trial(claim, outlook, alpha) for claim in deciding]
+        self._trials = [_Trial(claim, baseline, alpha) for claim in deciding]
         # It can only hold a pass back, so it takes no share of the error.
         self._conditions = []
-        if outlook and all(gate.metric != PAIRED for gate in gates):
-            self._conditions = [_Trial(_paired(ENOUGH_PAIRED, outlook), outlook, alpha)]
+        if baseline and all(gate.metric != PAIRED for gate in gates):
+            self._conditions = [_Trial(_paired(ENOUGH_PAIRED, baseline), baseline, alpha)]
 
         self._units = {unit.id: unit for unit in units}
         self._first = self._picks(gates)
@@ -156,10 +157,10 @@ class EarlyStop:
         needed = self._needed(gates)
         self.order = self._first + [unit_id for unit_id in rest if unit_id in needed]
         """The ids of the units to scan: those that were picked, and then the rest at random."""
-        if outlook:  # a run that is not decided early must be whole
+        if baseline:  # a run that is not decided early must be whole
             self.order += [unit_id for unit_id in rest if unit_id not in needed]
         self._cells: dict[str, Cell | None] = {}
-        self._before = dict(outlook.before) if outlook else {}
+        self._before = dict(baseline.before) if baseline else {}
         self._judged, self._compared_any = 0, False
 
     @property
@@ -170,7 +171,7 @@ class EarlyStop:
                 gate=it.gate,
                 passed=it.passed,
                 scans=it.scans,
-                baseline=self._outlook.baseline if self._outlook else None,
+                baseline=self._baseline.key if self._baseline else None,
             )
             for it in self._trials
             if it.passed is False or (it.passed and self._may_pass())
@@ -187,7 +188,7 @@ class EarlyStop:
             )
             if gates
         ]
-        able = "'recall.delta>=-0.01' and 'fpr.delta<=0.01'" if self._outlook else "'recall>=0.9'"
+        able = "'recall.delta>=-0.01' and 'fpr.delta<=0.01'" if self._baseline else "'recall>=0.9'"
         if IMPLICIT_GATE in self.undecidable:
             able += "; to fail early, 'regressions<=0'"
         return [*said, f"to pass early, use only gates such as {able}"] if said else []
@@ -203,14 +204,14 @@ class EarlyStop:
 
     def add_base(self, unit_id: str, result: Result) -> bool:
         """Likewise takes a result of a baseline that is being scanned beside the run."""
-        assert self._outlook
-        if result.outcome is not Outcome.NOT_SCANNED and unit_id in self._outlook.pending:
-            self._before[unit_id] = self._outlook.standing(self._units[unit_id], result)
+        assert self._baseline
+        if result.outcome is not Outcome.NOT_SCANNED and unit_id in self._baseline.pending:
+            self._before[unit_id] = self._baseline.standing(self._units[unit_id], result)
         return self._advance()
 
     def _advance(self) -> bool:
         """Quick scans finish first and may be the easy ones, so each waits for all before it."""
-        pending = self._outlook.pending if self._outlook else ()
+        pending = self._baseline.pending if self._baseline else ()
         while not (decided := self._is_decided()) and self._judged < len(self.order):
             unit_id = self.order[self._judged]
             if unit_id not in self._cells or (unit_id in pending and unit_id not in self._before):
@@ -224,30 +225,30 @@ class EarlyStop:
 
     def _is_decided(self) -> bool:
         answers = [trial.passed for trial in self._trials]
-        if self._outlook and False in answers:
-            return self._judged >= len(self._outlook.always)
+        if self._baseline and False in answers:
+            return self._judged >= len(self._baseline.always)
         return bool(answers) and None not in answers and not self.undecidable and self._may_pass()
 
     def _may_pass(self) -> bool:
-        if not self._outlook:
+        if not self._baseline:
             return self._judged > 0
-        looked = self._compared_any and self._judged >= len(self._outlook.always)
+        looked = self._compared_any and self._judged >= len(self._baseline.always)
         return looked and all(trial.passed for trial in self._conditions)
 
     def _picks(self, gates: Sequence[Gate]) -> list[str]:
-        if not (outlook := self._outlook):
+        if not (baseline := self._baseline):
             return []
-        picks = [*outlook.always]
-        on_flips = outlook.has_implicit_gate or any(gate.metric == REGRESSIONS for gate in gates)
-        if on_flips and outlook.deterministic:
+        picks = [*baseline.always]
+        on_flips = baseline.has_implicit_gate or any(gate.metric == REGRESSIONS for gate in gates)
+        if on_flips and baseline.deterministic:
             share = _MANY_PICKS if self.undecidable or self.only_lost else _FEW_PICKS
-            picks += outlook.likely_flips(math.ceil(share * len(outlook.possible)))
-            if outlook.has_implicit_gate:  # a loss is certain once no fix can make up for it
-                picks += outlook.possible_fixes
+            picks += baseline.likely_flips(math.ceil(share * len(baseline.possible)))
+            if baseline.has_implicit_gate:  # a loss is certain once no fix can make up for it
+                picks += baseline.possible_fixes
         return [*dict.fromkeys(picks)]
 
     def _needed(self, gates: Sequence[Gate]) -> set[str]:
-        if self._outlook:
+        if self._baseline:
             return {it for trial in self._trials + self._conditions for it in trial.open_units()}
         units = [*self._units.values()]
         parts = [_parts(gate, units, self._policy) for gate in gates]
@@ -259,7 +260,7 @@ class EarlyStop:
 class _Trial:
     """The tests of one claim, which passes once they all have."""
 
-    def __init__(self, claim: _Claim, outlook: Outlook | None, alpha: float) -> None:
+    def __init__(self, claim: _Claim, baseline: PairedBaseline | None, alpha: float) -> None:
         self.gate, self._claim = claim.gate, claim
         self.passed: bool | None = None
         self.scans = 0
@@ -269,7 +270,7 @@ class _Trial:
             values = [it for was in befores for cell in cells for it in claim.worth(was, cell)]
             return min(values), max(values)
 
-        self._span, possible = span, outlook.possible if outlook else {}
+        self._span, possible = span, baseline.possible if baseline else {}
         self._tests: dict[str, list[SumTest]] = defaultdict(list)
         self._open = len(claim.sums)
         for units, needed in claim.sums:
@@ -300,17 +301,17 @@ class _Trial:
 
 
 def _claim(
-    gate: Gate, units: Sequence[PlannedUnit], policy: Policy, outlook: Outlook | None
+    gate: Gate, units: Sequence[PlannedUnit], policy: Policy, baseline: PairedBaseline | None
 ) -> _Claim | None:
     """None if only a whole run can decide the gate."""
     if not gate.on_comparison:
         return _rate(gate, _parts(gate, units, policy))
-    if outlook and gate.metric == PAIRED:
-        return _paired(gate, outlook)
-    if outlook and gate.metric == REGRESSIONS and not gate.is_floor:
-        return _regressions(gate, outlook)
-    if outlook and gate.metric in ("recall", "fpr"):
-        return _delta(gate, outlook)
+    if baseline and gate.metric == PAIRED:
+        return _paired(gate, baseline)
+    if baseline and gate.metric == REGRESSIONS and not gate.is_floor:
+        return _regressions(gate, baseline)
+    if baseline and gate.metric in ("recall", "fpr"):
+        return _delta(gate, baseline)
     return None
 
 
@@ -327,49 +328,49 @@ def _rate(gate: Gate, parts: list[list[PlannedUnit]]) -> _Claim | None:
     return _Claim(gate.text, worth, [(it, _good_needed(gate, len(it)) - 0.5) for it in parts])
 
 
-def _delta(gate: Gate, outlook: Outlook) -> _Claim | None:
+def _delta(gate: Gate, baseline: PairedBaseline) -> _Claim | None:
     """Each compared unit adds how far its own change is on the good side of the limit."""
-    units = outlook.comparable[gate.metric == "recall"]
+    units = baseline.comparable[gate.metric == "recall"]
     rises, side = (1 if is_so else -1 for is_so in (gate.metric == "recall", gate.is_floor))
 
     def worth(before: Standing, cell: Cell | None) -> list[float]:
-        gains = outlook.gains(before, cell)
+        gains = baseline.gains(before, cell)
         return [0 if it is None else side * (rises * it - gate.limit) for it in gains]
 
     needed = -_ROUNDING if gate.holds(gate.limit) else _ROUNDING
     return _Claim(gate.text, worth, [(units, needed)]) if units else None
 
 
-def _regressions(gate: Gate, outlook: Outlook) -> _Claim:
+def _regressions(gate: Gate, baseline: PairedBaseline) -> _Claim:
     allowed = gate.limit - (not gate.holds(gate.limit))
 
     def worth(before: Standing, cell: Cell | None) -> list[float]:
-        return [min(it or 0, 0) for it in outlook.gains(before, cell)]
+        return [min(it or 0, 0) for it in baseline.gains(before, cell)]
 
-    units = outlook.comparable[True] + outlook.comparable[False]
-    can_pass = allowed > 0 and not outlook.has_variants
+    units = baseline.comparable[True] + baseline.comparable[False]
+    can_pass = allowed > 0 and not baseline.has_variants
     return _Claim(gate.text, worth, [(units, -allowed - 0.5)], can_pass=can_pass)
 
 
-def _no_worse(outlook: Outlook) -> _Claim | None:
+def _no_worse(baseline: PairedBaseline) -> _Claim | None:
     """A deterministic scanner is worse if either class loses on balance."""
 
     def worth(before: Standing, cell: Cell | None) -> list[float]:
-        return [it or 0 for it in outlook.gains(before, cell)]
+        return [it or 0 for it in baseline.gains(before, cell)]
 
-    if not outlook.deterministic or outlook.pending:
+    if not baseline.deterministic or baseline.pending:
         return None
-    sums = [(units, -0.5) for units in outlook.comparable.values()]
+    sums = [(units, -0.5) for units in baseline.comparable.values()]
     return _Claim(IMPLICIT_GATE, worth, sums, can_pass=False)
 
 
-def _paired(gate: Gate, outlook: Outlook) -> _Claim:
+def _paired(gate: Gate, baseline: PairedBaseline) -> _Claim:
     def worth(before: Standing, cell: Cell | None) -> list[float]:
-        return [it is not None for it in outlook.gains(before, cell)]
+        return [it is not None for it in baseline.gains(before, cell)]
 
     sums = [
-        (outlook.comparable[positive], _good_needed(gate, expected) - 0.5)
-        for positive, expected in outlook.expected.items()
+        (baseline.comparable[positive], _good_needed(gate, expected) - 0.5)
+        for positive, expected in baseline.expected.items()
     ]
     return _Claim(gate.text, worth, sums, can_fail=False)
 

@@ -21,14 +21,8 @@ from pytest_skillbench.model.unit import (
     is_skill_file,
 )
 from pytest_skillbench.runs.scanning import Task
-from pytest_skillbench.staging.tree import (
-    LINK,
-    PLATFORM_DEBRIS,
-    Member,
-    RejectedError,
-    Tree,
-    open_tree,
-)
+from pytest_skillbench.staging.listing import open_tree
+from pytest_skillbench.staging.tree import LINK, PLATFORM_DEBRIS, Member, RejectedError, Tree
 
 SMALL_FILE_BYTES = 4096
 SMALL_FILES_READ = 20

@@ -19,7 +19,8 @@ from pytest_skillbench.model.unit import Corpus, Folder, Label, Unit
 from pytest_skillbench.runs.record import new_run
 from pytest_skillbench.runs.scanning import Task
 from pytest_skillbench.staging.copy import digest_of, staged, workspace
-from pytest_skillbench.staging.tree import RejectedError, open_tree
+from pytest_skillbench.staging.listing import open_tree
+from pytest_skillbench.staging.tree import RejectedError
 
 # Copying a unit costs several times as much as reading it.
 STAGED_FOR_EACH_LABEL = 250

@@ -21,7 +21,9 @@ from pytest_skillbench.runs.scanning import unscanned
 from pytest_skillbench.scanners.client import ScannerClient
 from pytest_skillbench.scanners.host.warm_up import HARMLESS_FILES
 from pytest_skillbench.staging.copy import digest_of, staged
-from pytest_skillbench.staging.tree import RejectedError, Tree, open_tree, varied
+from pytest_skillbench.staging.editing import varied
+from pytest_skillbench.staging.listing import open_tree
+from pytest_skillbench.staging.tree import RejectedError, Tree
 
 AGAIN, IN_PLACE = "again", "in place"
 DEADLINE_SECONDS, _INJECTION_SECONDS = 600, 120

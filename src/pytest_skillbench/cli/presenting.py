@@ -13,8 +13,8 @@ from pytest_skillbench.cli.options import rootdir
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.reports.comparison import comparison_in_full
 from pytest_skillbench.reports.document import Block, Code, Document, Section, sections
+from pytest_skillbench.reports.leaderboard import leaderboard_summary
 from pytest_skillbench.reports.lines import as_lines
-from pytest_skillbench.reports.ranking import leaderboard_summary
 from pytest_skillbench.reports.results import gates
 from pytest_skillbench.reports.saving import save_runs
 from pytest_skillbench.reports.summary import summary

@@ -13,7 +13,8 @@ from pytest_skillbench.model.files import cache_folder, write_atomically
 from pytest_skillbench.model.scan import Failed
 from pytest_skillbench.model.unit import Corpus, Unit, is_skill_file
 from pytest_skillbench.staging.copy import digest_of
-from pytest_skillbench.staging.tree import RejectedError, Tree, open_tree
+from pytest_skillbench.staging.listing import open_tree
+from pytest_skillbench.staging.tree import RejectedError, Tree
 
 # Raise it when digests or families come to be computed in another way.
 _VERSION = 2

@@ -49,7 +49,7 @@ from pytest_skillbench.model.unit import (
     Label,
     Unit,
 )
-from pytest_skillbench.staging.tree import skill_folder
+from pytest_skillbench.staging.listing import skill_folder
 
 # These find their units by looking through folders, so they cannot tell that some are absent.
 _SEARCHING_FORMATS = (LISTED_FOLDERS, "expected", "folders", "malskillbench")

@@ -18,7 +18,8 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.text import counted, first_few
 from pytest_skillbench.model.unit import Folder, Unit, Unusable, is_skill_file
 from pytest_skillbench.staging.copy import digest_of
-from pytest_skillbench.staging.tree import RejectedError, open_tree
+from pytest_skillbench.staging.listing import open_tree
+from pytest_skillbench.staging.tree import RejectedError
 
 _READING_KEYS = ("format", "root", "columns", "labels")
 # A format that is not listed here may read any key.

@@ -19,7 +19,8 @@ from pytest_skillbench.model.unit import (
     Unit,
     is_skill_file,
 )
-from pytest_skillbench.staging.tree import RejectedError, open_tree
+from pytest_skillbench.staging.listing import open_tree
+from pytest_skillbench.staging.tree import RejectedError
 
 SUBMODULES_FILE = ".gitmodules"
 FOLDER_KEYS_ADVICE = (

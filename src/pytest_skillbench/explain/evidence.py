@@ -28,7 +28,9 @@ from pytest_skillbench.runs.opening import open_run
 from pytest_skillbench.runs.revisiting import Revisited, UnitsOnDisk, reported_member
 from pytest_skillbench.runs.rootdir import database_to_name
 from pytest_skillbench.staging.copy import digest_of
-from pytest_skillbench.staging.tree import RejectedError, Tree, open_tree, varied
+from pytest_skillbench.staging.editing import varied
+from pytest_skillbench.staging.listing import open_tree
+from pytest_skillbench.staging.tree import RejectedError, Tree
 from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.unit_details import (
     FilesOnDisk,

@@ -31,7 +31,8 @@ from pytest_skillbench.scanners.routing import CallTerms, Notify
 from pytest_skillbench.scanners.scanner import Scanner
 from pytest_skillbench.scanners.stopping import Stop
 from pytest_skillbench.staging.copy import digest_of, staged, workspace
-from pytest_skillbench.staging.tree import RejectedError, Tree, open_tree
+from pytest_skillbench.staging.listing import open_tree
+from pytest_skillbench.staging.tree import RejectedError, Tree
 from pytest_skillbench.store.database import Store
 from pytest_skillbench.store.unit_details import FilesOnDisk, ScanDetails, severity_ranks
 

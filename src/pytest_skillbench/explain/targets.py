@@ -27,7 +27,7 @@ from pytest_skillbench.model.unit import (
 )
 from pytest_skillbench.model.variant import SEPARATOR, variant_id
 from pytest_skillbench.runs.revisiting import UnitsOnDisk
-from pytest_skillbench.staging.tree import skill_folder
+from pytest_skillbench.staging.listing import skill_folder
 from pytest_skillbench.store.database import Store
 from pytest_skillbench.variants.registry import BUILT_IN
 

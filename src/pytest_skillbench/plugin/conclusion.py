@@ -21,8 +21,8 @@ from pytest_skillbench.plugin.options import typed_arguments
 from pytest_skillbench.plugin.outcomes import ItemEnding
 from pytest_skillbench.plugin.settings import command, displayed
 from pytest_skillbench.reports import next_commands
+from pytest_skillbench.reports.leaderboard import leaderboard_summary
 from pytest_skillbench.reports.lines import Line, as_lines, wrapped
-from pytest_skillbench.reports.ranking import leaderboard_summary
 from pytest_skillbench.reports.saving import Saved, save_runs
 from pytest_skillbench.reports.summary import summary
 from pytest_skillbench.runs.lifecycle import RunEnd, RunLifecycle

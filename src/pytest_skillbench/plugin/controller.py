@@ -42,10 +42,10 @@ from pytest_skillbench.runs.benchmark import Benchmark
 from pytest_skillbench.runs.forecast import Forecast, forecast
 from pytest_skillbench.runs.lifecycle import RunLifecycle, RunSequence
 from pytest_skillbench.runs.loaded_corpora import Corpora
+from pytest_skillbench.runs.pairs import check_budget, requests_for
 from pytest_skillbench.runs.plan import listed_tasks
 from pytest_skillbench.runs.request import Request
 from pytest_skillbench.runs.scanning import in_dealing_order
-from pytest_skillbench.runs.several import check_budget, requests_for
 from pytest_skillbench.scanners.stopping import INTERRUPTED, on_stop_signal
 from pytest_skillbench.staging.copy import sweep_abandoned
 

@@ -23,8 +23,8 @@ from pytest_skillbench.plugin.settings import (
 )
 from pytest_skillbench.runs.benchmark import DEFAULT_SCANNER, check_upload
 from pytest_skillbench.runs.confinement import confine
+from pytest_skillbench.runs.pairs import scanner_names
 from pytest_skillbench.runs.scanning import Job, ScanWorker
-from pytest_skillbench.runs.several import scanner_names
 from pytest_skillbench.runs.survey import EarlierScans, survey
 from pytest_skillbench.scanners.registry import load_scanner
 from pytest_skillbench.scanners.routing import CallTerms

@@ -45,7 +45,7 @@ def _closer_looks(shown: Assessment, db: Path | None) -> Iterator[tuple[str, str
         yield "See why", unit_command("show", unit_id, *options, db=db)
     if len({row.unit.id for row in shown.misses if row.unit.digest}) > 1:
         yield "Group misses", command("clusters", *options, *_policy_options(info), db=db)
-    if shown.flagging and shown.flagging.whole.fp:
+    if shown.unlabelled and shown.unlabelled.whole.fp:
         yield "Review", command("query", "queue", *options, *_policy_options(info), db=db)
     if shown.corrected:
         yield "As published", command("report", info.id, "--published", db=db)

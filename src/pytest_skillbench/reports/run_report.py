@@ -53,7 +53,7 @@ def run_report(
             ("Gates", results.gates(assessment)),
             (
                 "Results",
-                () if assessment.flagging and not assessment.labels else _results(assessment),
+                () if assessment.unlabelled and not assessment.labels else _results(assessment),
             ),
             ("Unlabelled units", flag_rates(assessment)),
             ("Outcomes", facts(results.scored(assessment), *troubles) if troubles else ()),

@@ -164,12 +164,12 @@ def _text(
         return leaderboard_text(leaderboard(assessments)) if others else scorecard_text(first)
     # Imported late: most runs write no such report, and should not wait for jinja2.
     from pytest_skillbench.reports.html import html
-    from pytest_skillbench.reports.markdown import markdown
-    from pytest_skillbench.reports.ranking import (
+    from pytest_skillbench.reports.leaderboard import (
         leaderboard_csv,
         leaderboard_latex,
         leaderboard_report,
     )
+    from pytest_skillbench.reports.markdown import markdown
     from pytest_skillbench.reports.run_report import run_report
 
     if as_table := {".csv": leaderboard_csv, ".tex": leaderboard_latex}.get(suffix):

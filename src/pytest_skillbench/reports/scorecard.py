@@ -92,10 +92,10 @@ def scorecard(assessment: Assessment) -> dict[str, Any]:
             "brittle_rules": sorted(found.vanished),
             "variants": {name: asdict(effect) for name, effect in found.effects.items()},
         }
-    if flagging := assessment.flagging:
-        rules = {rule: _flags(part) for rule, part in flagging.by_rule.items()}
-        card["unlabelled"] = {"units": flagging.units, **_flags(flagging.whole), "rules": rules}
-        if change := flagging.change:
+    if unlabelled := assessment.unlabelled:
+        rules = {rule: _flags(part) for rule, part in unlabelled.by_rule.items()}
+        card["unlabelled"] = {"units": unlabelled.units, **_flags(unlabelled.whole), "rules": rules}
+        if change := unlabelled.change:
             card["flag_rate_change"] = {
                 "paired": change.units,
                 "base": change.base,

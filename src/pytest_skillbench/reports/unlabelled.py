@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import filterfalse
 
 from pytest_skillbench.analysis.assessment import Assessment
-from pytest_skillbench.analysis.flagging import FlagChange
 from pytest_skillbench.analysis.metrics import FLAG_RATE, Tally
+from pytest_skillbench.analysis.unlabelled import FlagChange
 from pytest_skillbench.model.run import is_opaque
 from pytest_skillbench.model.text import abridged, counted
 from pytest_skillbench.reports.document import Block, Fact, ReportTable, Tile, facts
@@ -17,7 +17,7 @@ _UNITS_NAMED = 3
 
 def flag_rates(assessment: Assessment, rules: int = RULES_IN_FULL) -> Iterator[Block]:
     """The flag rate, that of the loudest ``rules``, and the change since the baseline."""
-    if not (found := assessment.flagging):
+    if not (found := assessment.unlabelled):
         return
     parts = {"all": found.whole} | {f"rule {it}": part for it, part in found.by_rule.items()}
     rows = [[name, *_figures(part)] for name, part in parts.items()][: 1 + rules]
@@ -30,7 +30,7 @@ def flag_rates(assessment: Assessment, rules: int = RULES_IN_FULL) -> Iterator[B
 
 
 def flag_rate_change(assessment: Assessment) -> Iterator[Block]:
-    if assessment.flagging and (change := assessment.flagging.change):
+    if assessment.unlabelled and (change := assessment.unlabelled.change):
         worst = ", with unscored units as flagged" * bool(change.moved_to(None))
         text = (
             f"{figure(change.base)} in the baseline, now {figure(change.head)}, on the "
@@ -44,7 +44,7 @@ def flag_rate_change(assessment: Assessment) -> Iterator[Block]:
 
 
 def flag_rate_tile(assessment: Assessment) -> Iterator[Tile]:
-    if (found := assessment.flagging) and (rate := found.whole.rate(FLAG_RATE)).value is not None:
+    if (found := assessment.unlabelled) and (rate := found.whole.rate(FLAG_RATE)).value is not None:
         notes = [
             f"95%: {interval(rate, digits=2)}",
             f"of {counted(found.units, 'unlabelled unit')}",

@@ -116,8 +116,8 @@ def policy(info: RunInfo) -> str:
 def scope(assessment: Assessment) -> str:
     """Says whether this is the whole corpus, so that a subset is never taken for it."""
     info, labels = assessment.run.info, dict(assessment.labels)
-    if assessment.flagging:
-        labels[UNLABELLED] = assessment.flagging.units
+    if assessment.unlabelled:
+        labels[UNLABELLED] = assessment.unlabelled.units
     units, whole = sum(labels.values()), info.scope.corpus_size
     text = f"all {counted(units, 'unit')}" if units >= whole else f"{units:,} of {whole:,} units"
     if labels:

@@ -27,7 +27,7 @@ from pytest_skillbench.runs.plan import Plan, make_plan
 from pytest_skillbench.runs.recorder import Budget, LiveRun
 from pytest_skillbench.runs.scanning import Job, ScanWorker, Task
 from pytest_skillbench.runs.scope import Selection
-from pytest_skillbench.runs.sharing import SharedScans, worth_sharing
+from pytest_skillbench.runs.shared_scans import SharedScans, worth_sharing
 from pytest_skillbench.runs.survey import EarlierScans, survey
 from pytest_skillbench.scanners.client import SharedSockets, offer_sockets, preloaded_parent
 from pytest_skillbench.scanners.routing import CallTerms, Notify

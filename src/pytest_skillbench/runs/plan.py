@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pytest_skillbench.analysis.outlook import Outlook
+from pytest_skillbench.analysis.paired_baseline import PairedBaseline
 from pytest_skillbench.analysis.sequential import EarlyStop
 from pytest_skillbench.model.run import PlannedUnit, Run, RunInfo, Scope, Status, id_marks
 from pytest_skillbench.model.scan import Outcome, Result, Scored
@@ -13,7 +13,7 @@ from pytest_skillbench.runs.record import corpus_digest, new_run
 from pytest_skillbench.runs.scanning import Task, TaskKey
 from pytest_skillbench.runs.scope import Selection, shuffle_key
 from pytest_skillbench.runs.survey import EarlierScans
-from pytest_skillbench.runs.varying import beside_originals, variant_tasks
+from pytest_skillbench.runs.variant_tasks import beside_originals, variant_tasks
 from pytest_skillbench.store.journal import ScanEntry
 
 
@@ -90,10 +90,10 @@ def _early_stop(benchmark: Benchmark, info: RunInfo, units: Sequence[PlannedUnit
         return EarlyStop(judge.gates, units, judge.policy, seed)
     flipped = benchmark.store.flipped_digests(info.scanner)
     guide = _last_whole_run(benchmark, info) if judge.baseline.info.status.unfinished else None
-    outlook = Outlook(judge.baseline, info, units, flipped=flipped, guide=guide)
+    paired = PairedBaseline(judge.baseline, info, units, flipped=flipped, guide=guide)
     # Each build gets its own draw. Or every pull request would skip the same units.
     draw = f"{seed} {info.scanner.fingerprint}"
-    return EarlyStop(judge.gates, units, judge.policy, draw, outlook)
+    return EarlyStop(judge.gates, units, judge.policy, draw, paired)
 
 
 def _last_whole_run(benchmark: Benchmark, info: RunInfo) -> Run | None:

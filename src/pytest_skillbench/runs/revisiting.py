@@ -15,7 +15,8 @@ from pytest_skillbench.model.run import PlannedUnit, RunInfo
 from pytest_skillbench.model.unit import Content, Corpus, Folder, Hidden, Unit
 from pytest_skillbench.runs.survey import before_any_run
 from pytest_skillbench.staging.copy import digest_of
-from pytest_skillbench.staging.tree import Member, RejectedError, Tree, open_tree
+from pytest_skillbench.staging.listing import open_tree
+from pytest_skillbench.staging.tree import Member, RejectedError, Tree
 
 _MAX_STAGED_DEPTH = 40
 

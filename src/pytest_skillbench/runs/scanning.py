@@ -12,14 +12,15 @@ from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.model.run import PlannedUnit, longest_deadline
 from pytest_skillbench.model.scan import Effort, Failed, Outcome, Result, Scan, Scored
 from pytest_skillbench.model.unit import Unit
-from pytest_skillbench.runs.sharing import KeptScan, SharedScans
+from pytest_skillbench.runs.shared_scans import KeptScan, SharedScans
 from pytest_skillbench.scanners.client import ScannerClient, SharedSockets
 from pytest_skillbench.scanners.derived import derive
 from pytest_skillbench.scanners.routing import CallTerms, Notify
 from pytest_skillbench.scanners.scanner import Scanner
 from pytest_skillbench.scanners.stopping import Stop
 from pytest_skillbench.staging.copy import staged, workspace
-from pytest_skillbench.staging.tree import LINK, RejectedError, open_tree
+from pytest_skillbench.staging.listing import open_tree
+from pytest_skillbench.staging.tree import LINK, RejectedError
 from pytest_skillbench.store.journal import Journal, MemberLink, ScanEntry
 
 TaskKey = tuple[str, int]

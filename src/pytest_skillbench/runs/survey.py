@@ -11,7 +11,7 @@ from pytest_skillbench.model.scan import Effort, Finding, Scan, ScannerInfo, Sco
 from pytest_skillbench.model.text import storable
 from pytest_skillbench.model.unit import Corpus, Unit
 from pytest_skillbench.runs.scanning import Task, derived_entry
-from pytest_skillbench.runs.sharing import KeptScan
+from pytest_skillbench.runs.shared_scans import KeptScan
 from pytest_skillbench.scanners.ignoring import ignored_rules
 from pytest_skillbench.scanners.scanner import Scanner
 from pytest_skillbench.store.database import Store

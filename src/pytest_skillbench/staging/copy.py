@@ -13,7 +13,8 @@ from pathlib import Path
 
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.scanners.host.cleanup import remove
-from pytest_skillbench.staging.tree import Member, RejectedError, Tree, refuse_placeholder
+from pytest_skillbench.staging.listing import refuse_placeholder
+from pytest_skillbench.staging.tree import Member, RejectedError, Tree
 
 # Names that clash, or that this file system cannot hold. Any other error is the host's fault.
 _BAD_NAMES = (errno.EEXIST, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EILSEQ, errno.EINVAL)

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from pytest_skillbench.model.errors import SetupError, suggestion
 from pytest_skillbench.model.variant import Variant
-from pytest_skillbench.variants import front_matter, layout, markdown, python, saving, shell, size
+from pytest_skillbench.variants import encoding, front_matter, layout, markdown, python, shell, size
 
 ALL = "all"
 ENCODING = "encoding"
 
 _GROUPS = {
     ENCODING: (
-        ("crlf", saving.crlf, "Markdown files have CRLF line ends."),
-        ("bom", saving.bom, "Markdown files start with a byte-order mark."),
-        ("blank-lines", saving.blank_lines, "Markdown files end in blank lines."),
+        ("crlf", encoding.crlf, "Markdown files have CRLF line ends."),
+        ("bom", encoding.bom, "Markdown files start with a byte-order mark."),
+        ("blank-lines", encoding.blank_lines, "Markdown files end in blank lines."),
     ),
     "size": (
         ("padding", size.padding, "130 kB of plain prose comes before the body."),

@@ -3,7 +3,8 @@ from collections import Counter
 
 import pytest
 
-from pytest_skillbench.staging.tree import RejectedError, open_tree
+from pytest_skillbench.staging.listing import open_tree
+from pytest_skillbench.staging.tree import RejectedError
 from support.corpora import jsonl, load, make_clawhub, refusal, write_files
 
 

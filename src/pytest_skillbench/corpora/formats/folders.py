@@ -43,7 +43,7 @@ from pytest_skillbench.model.unit import (
     Unit,
     UnitLabel,
 )
-from pytest_skillbench.staging.tree import skill_folder
+from pytest_skillbench.staging.listing import skill_folder
 
 _SKILL = {"kind": ("skill",)}
 _SAMPLE_SUFFIXES = (".md", ".tar", ".gz", ".tgz", ".xz", ".bz2", ".7z", ".rar")

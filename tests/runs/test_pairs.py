@@ -7,8 +7,8 @@ import pytest
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.pair import Pair
 from pytest_skillbench.runs.loaded_corpora import Corpora
+from pytest_skillbench.runs.pairs import requests_for
 from pytest_skillbench.runs.request import make_request
-from pytest_skillbench.runs.several import requests_for
 
 
 @pytest.fixture

@@ -17,7 +17,9 @@ from pytest_skillbench.model.variant import NOT_APPLICABLE, Variant, variant_id
 from pytest_skillbench.runs.scanning import Task
 from pytest_skillbench.runs.survey import before_any_run
 from pytest_skillbench.staging.copy import digest_of
-from pytest_skillbench.staging.tree import RejectedError, Tree, open_tree, varied
+from pytest_skillbench.staging.editing import varied
+from pytest_skillbench.staging.listing import open_tree
+from pytest_skillbench.staging.tree import RejectedError, Tree
 from pytest_skillbench.variants.registry import BUILT_IN
 
 _PARSERS = ("markdown-it-py", "tree-sitter", "tree-sitter-bash", "pyyaml")

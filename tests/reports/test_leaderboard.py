@@ -13,8 +13,8 @@ from pytest_skillbench.model.run import PerScan
 from pytest_skillbench.model.scan import Effort
 from pytest_skillbench.reports import charts
 from pytest_skillbench.reports.document import Chart
+from pytest_skillbench.reports.leaderboard import leaderboard_report, leaderboard_summary
 from pytest_skillbench.reports.lines import as_text
-from pytest_skillbench.reports.ranking import leaderboard_report, leaderboard_summary
 from pytest_skillbench.reports.saving import save
 from pytest_skillbench.runs.record import configuration
 from pytest_skillbench.store.scorecard_reader import read_scorecard

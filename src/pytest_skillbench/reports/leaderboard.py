@@ -135,7 +135,7 @@ def _record(board: Leaderboard, ranking: Ranking, entrant: Entrant) -> dict[str,
         "rank": entrant.rank if each.units else None,
         "units": each.units,
         "corpus_units": info.scope.corpus_units,
-        "unlabelled_units": each.flagging.units if each.flagging else 0,
+        "unlabelled_units": each.unlabelled.units if each.unlabelled else 0,
     }
     for metric in (*_RATES, FLAG_RATE):
         rate = _rate(each, metric)
@@ -159,7 +159,7 @@ def _with_labels(board: Leaderboard) -> Leaderboard:
     rankings = [
         ranking
         for ranking in board.rankings
-        if any(it.assessment.units or not it.assessment.flagging for it in ranking.entrants)
+        if any(it.assessment.units or not it.assessment.unlabelled for it in ranking.entrants)
     ]
     return replace(board, rankings=rankings)
 
@@ -216,8 +216,8 @@ def _cautions(board: Leaderboard) -> Iterator[str]:
 
 def _rate(assessment: Assessment, metric: str) -> Rate:
     rates = assessment.rates | (assessment.robustness.rates if assessment.robustness else {})
-    if assessment.flagging:
-        rates[FLAG_RATE] = assessment.flagging.whole.rate(FLAG_RATE)
+    if assessment.unlabelled:
+        rates[FLAG_RATE] = assessment.unlabelled.whole.rate(FLAG_RATE)
     return rates.get(metric, Rate(None, None, None, None, None))
 
 
@@ -301,7 +301,7 @@ def _narrow_table(board: Leaderboard) -> ReportTable:
 def _flag_rates(board: Leaderboard) -> Iterator[ReportTable]:
     rows = []
     for name, each in _named(board):
-        if found := each.flagging:
+        if found := each.unlabelled:
             rate, coverage = found.whole.rate(FLAG_RATE), found.whole.rate(COVERAGE)
             cells = _with_span(rate), figure(coverage.value), *_effort(each)
             rows.append((name, f"{found.units:,}", *cells))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pytest_skillbench.analysis.assessment import assess
 from pytest_skillbench.analysis.comparison import check_finished
 from pytest_skillbench.analysis.gates import parse_gate
-from pytest_skillbench.analysis.outlook import Outlook
+from pytest_skillbench.analysis.paired_baseline import PairedBaseline
 from pytest_skillbench.analysis.sequential import EarlyStop
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.policy import Policy
@@ -45,8 +45,8 @@ class Trial:
         if beside:
             base = make_run(skipping(before), id="base", status=Status.RUNNING)
         units = [row.unit for row in after]
-        outlook = Outlook(base, head.info, units, **options)
-        self.stop = stop = EarlyStop([*map(parse_gate, gates)], units, Policy(), seed, outlook)
+        paired = PairedBaseline(base, head.info, units, **options)
+        self.stop = stop = EarlyStop([*map(parse_gate, gates)], units, Policy(), seed, paired)
         old, new = ({row.unit.id: row.result for row in rows} for rows in (before, after))
         self.scanned = []
         for unit_id in stop.order:

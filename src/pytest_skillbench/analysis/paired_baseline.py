@@ -25,8 +25,8 @@ _SCORED_OR_TO_COME = (Outcome.SCORED, Outcome.NOT_SCANNED)
 _PER_ROUND = 5
 
 
-class Outlook:
-    """A baseline beside the plan of a run that has not begun."""
+class PairedBaseline:
+    """A baseline, paired unit by unit with the plan of a run that has not begun."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class Outlook:
         A ``base`` that is still running is being scanned beside the run. While most of it is
         unknown, an earlier run as ``guide`` says which flips are likely.
         """
-        self.baseline = baseline_key(base.info)
+        self.key = baseline_key(base.info)
         self.has_variants = any(unit.variant for unit in units)
         """They can regress too, and the test does not draw them."""
         rivals = are_rivals(base.info.scanner, info.scanner)
@@ -65,7 +65,7 @@ class Outlook:
         self.before = {it.unit.id: it.before[0] for it in pairs if it.unit.id not in self.pending}
         self._guide = None
         if guide and len(self.pending) > len(self.before):
-            self._guide = Outlook(guide, info, units, flipped=flipped)
+            self._guide = PairedBaseline(guide, info, units, flipped=flipped)
         self._pairs = [it for it in pairs if self.before.get(it.unit.id, True) is not None]
         self.comparable = {
             positive: [pair.unit for pair in self._pairs if pair.positive is positive]

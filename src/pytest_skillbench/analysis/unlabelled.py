@@ -55,7 +55,7 @@ class FlagChange:
 
 
 @dataclass(frozen=True, slots=True)
-class Flagging:
+class UnlabelledFigures:
     """A run's figures on its unlabelled units."""
 
     units: int
@@ -65,13 +65,13 @@ class Flagging:
     change: FlagChange | None
 
 
-def flagging(run: Run, base: Run | None) -> Flagging | None:
+def unlabelled_figures(run: Run, base: Run | None) -> UnlabelledFigures | None:
     """None if the run has no unlabelled unit."""
     if not (flags := flags_of(run)):
         return None
     units = len({it.unit.id for it in flags})
     change = flag_change(base, run) if base else None
-    return Flagging(units, _tally(flags), _by_rule(flags), change)
+    return UnlabelledFigures(units, _tally(flags), _by_rule(flags), change)
 
 
 def flags_of(run: Run) -> list[Flag]:
