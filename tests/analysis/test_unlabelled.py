@@ -74,6 +74,7 @@ def test_a_gate_is_refused_without_the_units_that_it_is_about():
         (uploads("mmbb" + "b" * 50), False),  # a new flag, among many quiet new ones
         (uploads("mtbb"), False),
         (uploads("bbbb", 4), False),  # nothing to compare
+        (uploads("bbbb", 3), False),  # too few to compare
         ([make_row("up1", "benign", "malicious", rules=("R1",)), *uploads("bb", 2)], False),
         ([make_row("up1", "malicious", "malicious", rules=("R1",)), *uploads("bb", 2)], True),
     ],

@@ -77,6 +77,12 @@ def judge_flags(gate: Gate, run: Run, baseline: Run | None) -> tuple[bool, str]:
     change = flag_change(baseline, run)
     if not change or not (moves := deltas(gate, change, rules)):
         return False, "n/a: no unlabelled unit could be compared with the baseline"
+    fewest = min(len({row.unit.id for row in it.unlabelled_rows}) for it in (baseline, run))
+    if 2 * change.units < fewest:
+        return False, (
+            f"only {change.units:,} of {fewest:,} unlabelled units could be compared with the "
+            "baseline, and it takes half. Make the baseline again, or use a git ref."
+        )
     weakest = min(moves, key=lambda name: (_favour(gate, moves[name]), name))
     worst = " in the worst case" * bool(change.moved_to(None))
     detail = f"{_shown(moves[weakest], gate, sign='+')}{worst}"
