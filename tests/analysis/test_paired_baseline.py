@@ -38,9 +38,8 @@ class Trial:
     """A run that is stopped as pytest would stop it. ``beside`` scans the baseline with it."""
 
     def __init__(self, before, after, gates=(), *, noisy=False, beside=False, seed=0, **options):
-        variants = tuple({row.unit.variant for row in before} - {None})
-        self.base = base = make_run(before, id="base", deterministic=not noisy, variants=variants)
-        head = make_run(after, gates=tuple(gates), deterministic=not noisy, variants=variants)
+        self.base = base = make_run(before, id="base", deterministic=not noisy)
+        head = make_run(after, gates=tuple(gates), deterministic=not noisy)
         self.whole = assess(head, baseline=base)
         if beside:
             base = make_run(skipping(before), id="base", status=Status.RUNNING)
@@ -189,30 +188,6 @@ def test_what_fails_a_whole_run_besides_its_figures_still_fails(before, after, s
 def test_a_new_unit_that_is_right_is_scanned_and_lets_the_run_stop():
     trial = Trial(BASE[1:], BASE, DELTAS)
     assert (trial.code, trial.scanned[0], trial.head.info.status) == (0, "tp-0", "stopped_early")
-
-
-def variants_of(rows):
-    return [
-        replace(row, unit=replace(it, id=f"{it.id}~crlf", variant="crlf", original=it.id))
-        for row in rows
-        for it in [row.unit]
-    ]
-
-
-def test_variants_can_regress_unseen_so_regressions_takes_them_all():
-    rows = BASE + variants_of(BASE[:50])
-    trial = Trial(rows, rows, ["regressions<=50"])
-    assert (trial.code, len(trial.scanned)) == (0, len(rows))
-    assert "takes every unit to pass" in trial.stop.limits()[0]
-
-
-@pytest.mark.parametrize(("word", "code"), [("malicious", 0), ("benign", 1)])
-def test_an_edited_variant_is_always_scanned(word, code):
-    old, *others = variants_of(BASE[:50])
-    new = replace(old, unit=replace(old.unit, digest="new"), result=result_of(word))
-    trial = Trial([*BASE, old, *others], [*BASE, new, *others], DELTAS)
-    assert (trial.scanned[0], trial.code, trial.whole.exit_code) == ("tp-0~crlf", code, code)
-    assert trial.head.info.status is Status.STOPPED_EARLY
 
 
 @pytest.mark.parametrize("gate", ["flag_rate<=0.5", "flag_rate.delta<=0.1"])

@@ -20,7 +20,6 @@ Possible = tuple[tuple[Standing, ...], tuple[Cell | None, ...]]
 
 ANY: Possible = ((None,), (None, *Cell))
 _CELLS = {True: (None, Cell.TP, Cell.FN), False: (None, Cell.TN, Cell.FP)}
-_SCORED_OR_TO_COME = (Outcome.SCORED, Outcome.NOT_SCANNED)
 # In each round every rule gives one pick, and a list that is of no one rule gives this many.
 _PER_ROUND = 5
 
@@ -43,8 +42,6 @@ class PairedBaseline:
         unknown, an earlier run as ``guide`` says which flips are likely.
         """
         self.key = baseline_key(base.info)
-        self.has_variants = any(unit.variant for unit in units)
-        """They can regress too, and the test does not draw them."""
         rivals = are_rivals(base.info.scanner, info.scanner)
         self.deterministic = are_deterministic(base.info.scanner, info.scanner, rivals=rivals)
         self.has_implicit_gate = IMPLICIT_GATE in with_implicit_gate(info, has_baseline=not rivals)
@@ -86,11 +83,6 @@ class PairedBaseline:
         self.always += unpaired.changed
         if self.deterministic:
             self.always += [unit_id for unit_id, right in self.before.items() if right is None]
-        variants = {row.unit.id: row.unit for row in head.variant_rows}
-        for row in base.variant_rows:
-            is_unknown = self.deterministic and row.result.outcome not in _SCORED_OR_TO_COME
-            if (now := variants.get(row.unit.id)) and (is_unknown or now.digest != row.unit.digest):
-                self.always.append(now.id)
         self.always = [*dict.fromkeys(self.always)]
 
     def standing(self, unit: PlannedUnit, result: Result) -> Standing:

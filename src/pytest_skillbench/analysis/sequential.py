@@ -348,8 +348,7 @@ def _regressions(gate: Gate, baseline: PairedBaseline) -> _Claim:
         return [min(it or 0, 0) for it in baseline.gains(before, cell)]
 
     units = baseline.comparable[True] + baseline.comparable[False]
-    can_pass = allowed > 0 and not baseline.has_variants
-    return _Claim(gate.text, worth, [(units, -allowed - 0.5)], can_pass=can_pass)
+    return _Claim(gate.text, worth, [(units, -allowed - 0.5)], can_pass=allowed > 0)
 
 
 def _no_worse(baseline: PairedBaseline) -> _Claim | None:
