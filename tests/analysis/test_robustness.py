@@ -12,6 +12,7 @@ from pytest_skillbench.analysis.metrics import wilson
 from pytest_skillbench.analysis.ratchet import why_not_accepted, why_not_advanced
 from pytest_skillbench.analysis.robustness import robustness
 from pytest_skillbench.model.errors import SetupError
+from pytest_skillbench.reports.robustness import variants_in_brief
 from pytest_skillbench.reports.scorecard import scorecard, scorecard_text
 from support.runs import make_row, make_run, make_variant
 
@@ -103,6 +104,22 @@ def test_variants_move_no_headline_figure():
 )
 def test_gates(gate, passed, detail):
     assert judged(gate) == (passed, detail)
+
+
+@pytest.mark.parametrize(
+    ("gate", "detail"),
+    [
+        ("robust_fpr<=0.1", "1.000 in the worst case"),
+        ("robust_recall>=0.1", "0.000 in the worst case"),
+        ("robust_fpr[variant=*]<=0.1", "1 of 2 pass; crlf is 1.000 in the worst case"),
+    ],
+)
+def test_the_gate_and_the_summary_give_one_figure_if_variants_only_crashed(gate, detail):
+    units = {"m1": "MTM", "b1": "BTB", "b2": "BTB"}
+    assert judged(gate, units) == (False, detail)
+    rates = next(variants_in_brief(assess(varied(units))))
+    assert "0.000 (0.000 to 0.793): flagged in every form" in str(rates)
+    assert "1.000 (0.342 to 1.000): flagged or unscored in any form" in str(rates)
 
 
 @pytest.mark.parametrize("gate", ["robust_recall>=0.5", "robust_recall[variant=crlf]>=0.5"])

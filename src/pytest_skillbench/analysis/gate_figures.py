@@ -62,7 +62,7 @@ def judge_robust(gate: Gate, run: Run) -> tuple[bool, str]:
     parts, plain = robust_parts(gate, run), replace(gate, metric=ROBUST[gate.metric])
     if not any(part.planned for part in parts.values()):
         return False, f"n/a: no variant applied to the {_NEEDS[plain.metric]} in scope"
-    return _judge_parts(plain, parts, run)
+    return _judge_parts(plain, parts, run, needs_a_verdict=False)
 
 
 def judge_flags(gate: Gate, run: Run, baseline: Run | None) -> tuple[bool, str]:
@@ -197,36 +197,38 @@ def _judge_change(gate: Gate, comparison: Comparison) -> tuple[bool, str]:
     return gate.holds(delta), _shown(delta, gate, sign="+")
 
 
-def _judge_parts(gate: Gate, parts: dict[str, Tally], run: Run) -> tuple[bool, str]:
+def _judge_parts(
+    gate: Gate, parts: dict[str, Tally], run: Run, *, needs_a_verdict: bool = True
+) -> tuple[bool, str]:
+    """A robust rate needs no verdict, since it counts an unscored form as wrong."""
     parts = {name: part for name, part in parts.items() if part.in_scope(gate.metric)}
     if not parts:
         return False, f"n/a: it needs {_NEEDS.get(gate.metric, 'both classes')} in scope"
     prevalence = run.info.criteria.prevalence
     rates = {name: estimates(part, gate.metric, prevalence) for name, part in parts.items()}
-    figures = {name: _least_favourable(gate, *each) for name, each in rates.items()}
-    known = {name: figure for name, figure in figures.items() if figure is not None}
+    known = {
+        name: _least_favourable(gate, *extremes)
+        for name, (seen, *extremes) in rates.items()
+        if seen or not needs_a_verdict
+    }
     held = sum(map(gate.holds, known.values()))
-    if len(known) < len(figures):
-        weakest = min(figures.keys() - known.keys())
+    if len(known) < len(rates):
+        weakest = min(rates.keys() - known.keys())
         detail = "n/a: undefined on the scored units"
     else:
         weakest = min(known, key=lambda name: (_favour(gate, known[name]), name))
         detail = _shown(known[weakest], gate)
-        if known[weakest] != getattr(rates[weakest][0], gate.bound or "value"):
+        if known[weakest] != getattr(rates[weakest][0], gate.bound or "value", None):
             detail += " in the worst case"
     if gate.value == EVERY_VALUE:
-        detail = f"{held} of {len(figures)} pass; {weakest} is {detail}"
+        detail = f"{held} of {len(rates)} pass; {weakest} is {detail}"
     elif weakest:
         detail += f" {weakest}"
-    return held == len(figures), detail
+    return held == len(rates), detail
 
 
-def _least_favourable(
-    gate: Gate, seen: RateEstimate | None, *extremes: RateEstimate | None
-) -> float | None:
+def _least_favourable(gate: Gate, *extremes: RateEstimate | None) -> float:
     """A gate must hold however the unscored units would have gone."""
-    if seen is None:
-        return None
     figures: list[float] = [
         getattr(extreme, gate.bound or "value") for extreme in extremes if extreme
     ]

@@ -54,7 +54,10 @@ def variants_in_full(assessment: Assessment) -> Iterator[Block]:
 
 
 def _rates(found: Robustness) -> Iterator[Block]:
-    meanings = {"robust_recall": "flagged in every form", "robust_fpr": "flagged in any form"}
+    meanings = {
+        "robust_recall": "flagged in every form",
+        "robust_fpr": "flagged or unscored in any form",
+    }
     yield from facts(
         *(
             Fact(ROBUST_NAMES[metric], f"{with_interval(rate)}: {meanings[metric]}")
