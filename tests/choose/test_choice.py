@@ -33,7 +33,7 @@ def scanner(name, catches, alarms=(), *, size=(200, 200), price=(1, None), fails
         )
         for n in range(count)
     ]
-    info = ScannerInfo(name=name, adapter="command", fingerprint=name)
+    info = ScannerInfo(name=name, adapter="command", fingerprint=name, network="none")
     return replace(make_run(rows, id=name, scanner=info), stated_per_scan=PerScan(*price))
 
 
@@ -79,6 +79,65 @@ def test_a_real_gain_wins_and_the_members_are_ordered_to_cost_least():
     price = choice.chosen.per_upload
     assert (price.seconds, price.cost) == pytest.approx((9 + asked / 100, 0.5 * asked / 100))
     assert spelled(choice.single) == ("any", "b")
+
+
+def test_a_cheap_member_is_asked_last_if_it_fails_on_what_the_other_catches():
+    dear = scanner("a", range(100), price=(9, 1))
+    cheap = scanner("z", range(100, 200), fails={("malicious", n) for n in range(60)})
+    choice = chosen(dear, cheap).chosen
+    assert (spelled(choice), choice.assessment.rates["recall"].worst) == (("any", "a", "z"), 1)
+
+
+def test_a_cheap_member_is_asked_last_if_it_fails_on_what_the_other_clears():
+    dear = scanner("a", range(200), range(100), price=(9, 1))
+    cheap = scanner(
+        "z", range(200), range(100, 190), fails={("benign", n) for n in range(194, 200)}
+    )
+    choice = chosen(dear, cheap, gate="fpr<=20%").chosen
+    assert (spelled(choice), choice.assessment.unscored) == (("all", "a", "z"), 0)
+
+
+def test_the_gates_decide_between_orders_that_fail_on_different_units():
+    def facets(label, n):
+        return {"vector": "PI" if n < 20 else "CI"} if label == "malicious" else {}
+
+    runs = [
+        scanner(name, catches, fails={("malicious", n) for n in fails}, facets=facets)
+        for name, catches, fails in (
+            ("a", range(100), range(100, 160)),
+            ("z", range(100, 200), range(20)),
+        )
+    ]
+    assert spelled(chosen(*runs).chosen) == ("any", "z", "a")
+    assert spelled(chosen(*runs, gate="recall[vector=PI]>=0.5").chosen) == ("any", "a", "z")
+
+
+def test_a_cost_is_unknown_if_it_was_not_measured_and_the_network_is_unknown():
+    def opaque(run):
+        return run.with_info(scanner=run.info.scanner.model_copy(update={"network": "unknown"}))
+
+    quick = opaque(scanner("a", range(200), range(100)))
+    slow = scanner("b", range(200), range(100, 150), price=(9, None))
+    choice = chosen(quick, slow)
+    assert (spelled(choice.chosen), choice.chosen.per_upload.cost) == (("all", "b", "a"), None)
+    assert (choice.single.per_upload.cost, "unknown price" in text(choice)) == (0, True)
+    assert spelled(chosen(quick, opaque(slow)).chosen) == ("all", "a", "b")
+    measured = chosen(opaque(scanner("a", range(9), price=(1, 0.5))))
+    assert measured.chosen.per_upload.cost == pytest.approx(0.5)
+
+
+def test_a_gate_on_every_category_is_not_proven_if_one_has_no_unseen_unit():
+    def on(rare):
+        def facets(label, n):
+            return {"vector": "PI" if f"{label}/{n}" == rare else "CI"}
+
+        caught = [n for n in range(200) if f"malicious/{n}" != rare]
+        return chosen(scanner("a", caught, facets=facets), gate="recall[vector=*]>=0.5")
+
+    plain = on(None)
+    rare = on(next(it.unit.id for it in plain.evidence.searched if it.unit.label == "malicious"))
+    assert (plain.is_proven, rare.is_proven) == (True, False)
+    assert "no unseen unit can prove it for PI" in text(rare)
 
 
 def test_a_gain_that_may_be_luck_goes_to_the_single_scanner():

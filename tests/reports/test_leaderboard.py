@@ -34,7 +34,9 @@ def run_of(scanner, corpus="ours", *, caught=20, size=20, model=None, scores=Tru
         for n, pair in enumerate(words)
         for label, word in (pair, ("benign", "benign"))
     ]
-    info = make_info().scanner.model_copy(update={"name": scanner, "model": model})
+    info = make_info().scanner.model_copy(
+        update={"name": scanner, "model": model, "network": "none"}
+    )
     return make_run(rows, scanner=info, corpus=corpus_info(name=corpus))
 
 
@@ -65,6 +67,14 @@ def test_the_table_fits_a_terminal_and_says_which_gaps_are_real():
     assert "1 gap is significant, allowing for 2 comparisons. The others may be luck." in lines
     assert "- skillspector on ours has higher recall than baseline." in lines
     assert "theirs has an exact copy of 4 of the 40 units of ours" in text
+
+
+def test_a_scanner_whose_network_is_unknown_is_not_called_free():
+    run = run_of("skillspector")
+    scanner = run.info.scanner.model_copy(update={"network": "unknown"})
+    text = printed(run.with_info(scanner=scanner), run_of("b"))
+    assert re.search(r"skillspector .* s +unknown\n", text)
+    assert max(map(len, text.splitlines())) <= 80
 
 
 def test_robust_recall_stands_beside_recall_and_still_fits(tmp_path):

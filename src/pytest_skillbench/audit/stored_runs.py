@@ -105,7 +105,7 @@ def _speed(run: Run, corpus_units: int) -> _Observation:
 def _cost(run: Run, corpus_units: int) -> _Observation:
     scanner, spent = run.info.scanner, spending(run).cost
     if not spent.at_least:
-        if scanner.model_backed or scanner.network == "unknown":
+        if not scanner.is_free:
             return None, "no cost was recorded"
         return True, "it calls no model, so it costs nothing"
     paid = [

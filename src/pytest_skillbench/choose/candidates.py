@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations, pairwise, permutations, product
+from operator import itemgetter, le
 from typing import Literal, NamedTuple
 
 from pytest_skillbench.choose.evidence import Evidence
@@ -19,8 +20,9 @@ from pytest_skillbench.model.unit import Label
 
 MAX_MEMBERS = 3
 _KINDS: tuple[Literal["any", "all"], ...] = ("any", "all")
-# Money counts before time, and what is unknown counts as dear.
-_SECONDS_PER_DOLLAR, _UNKNOWN_DOLLARS, _UNKNOWN_SECONDS = 1e9, 100.0, 1e3
+# Money counts before time. What is unknown counts as dear, and the dearer the longer it takes.
+_SECONDS_PER_DOLLAR, _UNKNOWN_SECONDS = 1e9, 1e3
+_UNKNOWN_DOLLARS, _UNKNOWN_DOLLARS_PER_SECOND = 100.0, 1e6
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -53,19 +55,33 @@ class Candidate(NamedTuple):
         return len(self.votes), sum(it.tuning for it in self.votes), self.price
 
 
+class _Asked(NamedTuple):
+    """Where the first members of a combination leave it."""
+
+    open: int
+    """The scans on which the next member is asked."""
+    share: float
+    """The share of uploads that those stand for."""
+    failed: int
+    price: float
+
+
 def bits(answers: Iterable[bool]) -> int:
     return int("".join("01"[it] for it in answers)[::-1] or "0", 2)
 
 
 class Candidates:
-    """Single scanners at every threshold, and combinations at a few, each in its cheapest order."""
+    """Single scanners at every threshold, and combinations at a few, each in its best orders."""
 
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: Evidence, parts: Iterable[int] = ()) -> None:
+        """``parts`` are the sets of scans that gates are about, besides the whole."""
         self._evidence, policy = evidence, evidence.criteria.policy
         self._everything = (1 << len(evidence.searched)) - 1
         self.positives = bits(policy.is_positive(it.unit.label) for it in evidence.searched)
         self.negatives = self._everything ^ self.positives
-        self._share_going_on = cache(self._going_on)
+        sides = (self.positives, self.negatives)
+        self._pools = {part & side for part in (self._everything, *parts) for side in sides}
+        self._after = cache(self._asking)
 
     def __iter__(self) -> Iterator[Candidate]:
         every = {name: [*self._votes(name)] for name in self._evidence.prices}
@@ -78,7 +94,7 @@ class Candidates:
             ]
             for scanners in combinations(few, size):
                 for votes, kind in product(product(*scanners), _KINDS):
-                    yield self._cheapest(kind, votes)
+                    yield from self._best_orders(kind, votes)
 
     def outcome(self, candidate: Candidate) -> tuple[int, int]:
         """The scans that it flags, and those on which it has no verdict."""
@@ -90,23 +106,41 @@ class Candidates:
             flagged = flagged & it.flagged if kind == "all" else flagged | it.flagged
         return flagged ^ (flagged & failed), failed
 
-    def _cheapest(self, kind: Literal["all", "any"], votes: tuple[Votes, ...]) -> Candidate:
-        least, best = math.inf, votes
-        for order in permutations(votes):
-            price = order[0].price
-            for place in range(1, len(order)):
-                price += order[place].price * self._share_going_on(kind, order[:place])
-            if price < least:
-                least, best = price, order
-        return Candidate(kind, best, least)
+    def _best_orders(
+        self, kind: Literal["all", "any"], votes: tuple[Votes, ...]
+    ) -> Iterator[Candidate]:
+        """Those that no other order beats in the worst case, and the cheapest of any that tie.
 
-    def _going_on(self, kind: str, votes: tuple[Votes, ...]) -> float:
-        """The share of uploads that these members leave open."""
-        asked, prevalence = self._everything, self._evidence.criteria.prevalence
-        for it in votes:
-            asked &= it.goes_on[kind]
+        Order decides only which scans have no verdict, and each of those can only make a
+        worst-case figure worse. Where orders fail on different kinds of unit, the gates decide.
+        """
+        orders = []
+        for order in permutations(votes):
+            before, last = self._after(kind, order[:-1]), order[-1]
+            failed = before.failed | before.open & last.failed
+            unscored = [(failed & pool).bit_count() for pool in self._pools]
+            orders.append((unscored, before.price + before.share * last.price, order))
+        kept: list[list[int]] = []
+        for unscored, price, order in sorted(orders, key=itemgetter(0, 1)):
+            for other in kept:
+                if all(map(le, other, unscored)):
+                    break
+            else:
+                kept.append(unscored)
+                yield Candidate(kind, order, price)
+
+    def _asking(self, kind: str, votes: tuple[Votes, ...]) -> _Asked:
+        if not votes:
+            return _Asked(self._everything, 1.0, 0, 0.0)
+        before, last = self._after(kind, votes[:-1]), votes[-1]
+        left, prevalence = before.open & last.goes_on[kind], self._evidence.criteria.prevalence
         classes = ((prevalence, self.positives), (1 - prevalence, self.negatives))
-        return sum(share * (asked & it).bit_count() / it.bit_count() for share, it in classes)
+        return _Asked(
+            open=left,
+            share=sum(share * (left & it).bit_count() / it.bit_count() for share, it in classes),
+            failed=before.failed | before.open & last.failed,
+            price=before.price + before.share * last.price,
+        )
 
     def _votes(self, name: str) -> Iterator[Votes]:
         """By the scanner's own verdict, and then at each threshold from the highest down."""
@@ -155,6 +189,7 @@ def _round_number(above: float, up_to: float) -> float:
 
 
 def _weight(price: PerScan) -> float:
-    dollars = _UNKNOWN_DOLLARS if price.cost is None else price.cost
     seconds = _UNKNOWN_SECONDS if price.seconds is None else price.seconds
+    guess = max(_UNKNOWN_DOLLARS, _UNKNOWN_DOLLARS_PER_SECOND * seconds)
+    dollars = guess if price.cost is None else price.cost
     return dollars * _SECONDS_PER_DOLLAR + seconds

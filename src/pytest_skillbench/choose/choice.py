@@ -2,25 +2,28 @@
 
 import math
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from pytest_skillbench.analysis.assessment import Assessment, assess
 from pytest_skillbench.analysis.gates import Gate, check_gates, parse_gate
-from pytest_skillbench.analysis.metrics import COVERAGE, REVIEW, review_load
-from pytest_skillbench.choose.evidence import Evidence, gather
+from pytest_skillbench.analysis.judging import GateResult
+from pytest_skillbench.analysis.metrics import COVERAGE, REVIEW, Tally, review_load
+from pytest_skillbench.choose.evidence import Answers, Evidence, gather
 from pytest_skillbench.choose.ignoring import with_rules_ignored
 from pytest_skillbench.choose.search import Picks, Search, foreseen, independent
 from pytest_skillbench.model.combination import COMBINATION, Combination
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.run import Criteria, PerScan, Row, Run, RunEnding, Status
 from pytest_skillbench.model.scan import Result, ScannerInfo
+from pytest_skillbench.model.text import first_few, printable
 from pytest_skillbench.runs.rescoring import RunRescorer
 
 _PROVING_END = {REVIEW: "high", "fpr": "high", "recall": "low", COVERAGE: "low"}
 _MOST_UNITS = 10**7
+_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -127,12 +130,35 @@ def _estimate(evidence: Evidence, rule: Combination) -> Estimate:
     )
     # Held-out names are hidden already, and hiding them again would hide every category too.
     assessment = assess(Run(info, tuple(rows)), names_holdout=True)
+    assessment = replace(
+        assessment, gates=[_on_every_part(it, evidence) for it in assessment.gates]
+    )
     whole, prevalence = assessment.whole, criteria.prevalence
     weights = {True: prevalence / whole.positives, False: (1 - prevalence) / whole.negatives}
     paid = [(evidence.prices[name], n * weights[positive]) for (name, positive), n in asked.items()]
     seconds = _weighted([(price.seconds, share) for price, share in paid])
     cost = _weighted([(price.cost, share) for price, share in paid])
     return Estimate(rule, assessment, PerScan(seconds, cost))
+
+
+def _on_every_part(result: GateResult, evidence: Evidence) -> GateResult:
+    """A gate on each value of a facet is not proven for a value that only the search saw."""
+    gate, is_positive = parse_gate(result.gate), evidence.criteria.policy.is_positive
+    if not (result.passed and gate.facet):
+        return result
+
+    def parts(answers: Iterable[Answers]) -> set[str]:
+        sides: dict[str, Counter[bool]] = defaultdict(Counter)
+        for it in answers:
+            for name in gate.parts_of(it.unit):
+                sides[name][is_positive(it.unit.label)] += 1
+        tallies = {name: Tally(tp=it[True], tn=it[False]) for name, it in sides.items()}
+        return {name for name, it in tallies.items() if it.in_scope(gate.metric)}
+
+    if lacking := sorted(parts([*evidence.searched, *evidence.unseen]) - parts(evidence.unseen)):
+        detail = f"n/a: no unseen unit can prove it for {first_few(lacking, _NAMED)}"
+        return GateResult(result.gate, passed=False, detail=printable(detail))
+    return result
 
 
 def _weighted(parts: Sequence[tuple[float | None, float]]) -> float | None:

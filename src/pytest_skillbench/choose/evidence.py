@@ -166,10 +166,9 @@ def _check_same(one: PlannedUnit, other: PlannedUnit, first: str, second: str) -
 
 
 def _price(run: Run) -> PerScan:
-    """A static scanner takes time, and no money."""
-    price, scanner = run.stated_per_scan or per_scan(run.rows), run.info.scanner
-    is_free = price.cost is None and not (scanner.model_backed or scanner.priced)
-    return PerScan(price.seconds, 0.0) if is_free else price
+    """A cost that was not measured stays unknown, unless the scanner is known to be free."""
+    price = run.stated_per_scan or per_scan(run.rows)
+    return PerScan(price.seconds, 0.0) if price.cost is None and run.info.scanner.is_free else price
 
 
 def _split(every: Sequence[Answers], policy: Policy) -> tuple[list[Answers], list[Answers]]:

@@ -102,6 +102,7 @@ class _Part:
         is_positive = evidence.criteria.policy.is_positive
         self._prevalence = evidence.criteria.prevalence
         self._all = _Pool(evidence, has)
+        self.scans = self._all.scans
         self._positives = _Pool(evidence, lambda it: has(it) and is_positive(it.label))
         self._negatives = _Pool(evidence, lambda it: has(it) and not is_positive(it.label))
 
@@ -133,9 +134,10 @@ class _Part:
 
 class Search:
     def __init__(self, evidence: Evidence, gates: Sequence[Gate]) -> None:
-        self._evidence, self._candidates = evidence, Candidates(evidence)
+        self._evidence = evidence
         self._parts = [_Part(evidence, lambda _: True)]
         self._gated = [(gate, place) for gate in gates for place in self._add_parts(gate)]
+        self._candidates = Candidates(evidence, (part.scans for part in self._parts))
         self._tried: Counter[int] = Counter()
         plainest: dict[tuple[int, tuple[Counts, ...]], Candidate] = {}
         for it in self._candidates:

@@ -214,6 +214,11 @@ class ScannerInfo(Record):
     def model_backed(self) -> bool:
         return self.model is not None or self.uploads_to is not None
 
+    @property
+    def is_free(self) -> bool:
+        """It is known to cost no money. One whose network is unknown may call a paid service."""
+        return not (self.model_backed or self.priced or self.network == "unknown")
+
 
 def fired_rules(findings: Iterable[Finding]) -> set[str]:
     """The rules that the findings name, less those that the benchmark's settings caused."""

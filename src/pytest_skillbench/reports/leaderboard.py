@@ -237,7 +237,8 @@ def _measured(board: Leaderboard, names: dict[str, str]) -> dict[str, str]:
 def _effort(assessment: Assessment) -> tuple[str, str]:
     """The time and the cost."""
     seconds, cost = assessment.spending.per_scan.seconds, assessment.spending.per_scan.cost
-    unpriced = "unknown" if wording.uses_a_model(assessment.run) else "none"
+    is_free = assessment.run.info.scanner.is_free and not wording.uses_a_model(assessment.run)
+    unpriced = "none" if is_free else "unknown"
     return (
         "unknown" if seconds is None else wording.duration(seconds),
         unpriced if cost is None else dollars(1000 * cost),

@@ -55,8 +55,7 @@ def forecast(
     seconds = cost = least_cost = None if to_scan else 0.0
     if to_scan and typical:
         seconds = typical.seconds * to_scan / min(plan.info.provenance.workers, to_scan)
-    is_free = not (scanner.model_backed or scanner.priced or scanner.network == "unknown")
-    if calls is CallMode.REPLAY or is_free:
+    if calls is CallMode.REPLAY or scanner.is_free:
         cost = least_cost = 0.0
     elif to_scan and typical and typical.cost is not None:
         recorded = typical.recorded if calls is CallMode.AUTO else ()
