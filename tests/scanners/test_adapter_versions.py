@@ -37,15 +37,15 @@ ADAPTERS = {
 }
 # The version, then digests of how it calls, of how it reads, and of an unchanged user's scanner.
 PINNED = {
-    "baseline": (1, "503ec106", "20b4a583", "2cbc870a"),
+    "baseline": (1, "057c296f", "20b4a583", "2cbc870a"),
     "baseline-llm": (1, "2d8b94d1", "00c0d108", "be889c86"),
     "callable": (2, "2ca62712", "20b4a583", "e0270d2f"),
     "command": (2, "534f99ae", "20b4a583", "365d7dac"),
     "sarif": (2, "534f99ae", "234e3365", "f92d23b1"),
     "cisco": (1, "29a50bdf", "ded6bd8a", "f072cf8c"),
     "cisco-llm": (1, "8697c8f6", "64404de3", "0997252e"),
-    "skillspector": (1, "d50d6560", "395b6011", "bf348fc5"),
-    "skillspector-llm": (1, "0a1fead9", "6e469abf", "f74ed776"),
+    "skillspector": (1, "0fd1e664", "395b6011", "bf348fc5"),
+    "skillspector-llm": (1, "d1b9dadc", "6e469abf", "f74ed776"),
     "aig": (1, "2cc3a0cd", "612879ea", "a7abd23b"),
     "aig-cli": (1, "7442a7b2", "c9fc8e4a", "984d30d4"),
 }

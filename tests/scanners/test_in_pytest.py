@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.scanners.registry import ScannerMissingError, load_parser
 from support import projects
 from support.model_server import KEY
@@ -145,8 +146,12 @@ def test_every_profile_in_the_docs_is_valid(rig, page):
     assert examples
     for example in examples:
         (rig.root / "scanners.toml").write_text(example)
-        for name in tomllib.loads(example)["scanners"]:
-            assert load_parser(name, rig.root).info.name == name
+        for name, table in tomllib.loads(example)["scanners"].items():
+            if table.keys() & {"all", "any", "ignore_rules"}:  # valid, but with no reader
+                with pytest.raises(SetupError, match="writes no reports of its own"):
+                    load_parser(name, rig.root)
+            else:
+                assert load_parser(name, rig.root).info.name == name
 
 
 @pytest.mark.slow

@@ -58,7 +58,7 @@ class _Spending(Record):
 
 class _Scorecard(Record):
     run: RunInfo
-    spending: _Spending = _Spending()
+    spending: _Spending | None = None
     planned: int
     units: tuple[_Entry, ...]
     unlabelled_units: tuple[_Entry, ...] = ()
@@ -79,7 +79,7 @@ def read_scorecard(path: Path) -> Run:
             f"{path} is damaged: it does not list each of its {card.planned:,} planned scans "
             f"once. {_REMEDY}"
         )
-    stated = card.spending.of_a_fresh_scan()
+    stated = (card.spending or _Spending()).of_a_fresh_scan()
     return Run(card.run, (), scorecard=path, stated_per_scan=stated).with_rows(rows)
 
 
