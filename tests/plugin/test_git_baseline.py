@@ -129,6 +129,8 @@ def test_an_unchanged_scanner_scans_each_unit_once(repo, workers):
     ids=["unwatched", "shell", "absolute", "on PATH", "unwatched member", "member"],
 )
 def test_each_way_to_name_a_scanner_leads_to_the_commits(repo, table):
+    if ('"sh"' in table or "on-path" in table) and not shutil.which("bwrap"):
+        pytest.skip("bubblewrap is not installed")
     table = table.replace("PYTHON", sys.executable).replace("ROOT", str(repo.path))
     script = f'#!/bin/sh\nexec {sys.executable} "$(dirname "$0")/../mine.py" "$1"\n'
     repo.write("bin/on-path", script).chmod(0o755)
@@ -178,8 +180,107 @@ def test_an_editable_package_is_imported_from_the_commit(repo, line, sandbox):
     assert base == first != head
 
 
+@pytest.fixture
+def no_bubblewrap(repo, tmp_path):
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken/bwrap").symlink_to(shutil.which("false"))
+    repo.environment["PATH"] = f"{tmp_path / 'broken'}:{os.environ['PATH']}"
+
+
+needs_bubblewrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+FROM_HOME = """#!/bin/sh
+grep -qwf "$HOME/FOLDER/project/rules.txt" "$1/SKILL.md" && v=malicious || v=benign
+echo "{\\"verdict\\": \\"$v\\"}"
+"""
+PARENT = """
+import json, pathlib, subprocess
+def scan(path):
+    return json.loads(subprocess.check_output([pathlib.Path(__file__).with_name("s.sh"), path]))
+"""
+SHELL = 'command = ["./s.sh", "{path}"]'
+
+
+def lose_a_rule_that_is_read_from_home(repo, kind):
+    repo.environment["HOME"] = str(repo.path.parents[1])
+    repo.write("s.sh", FROM_HOME.replace("FOLDER", repo.path.parent.name)).chmod(0o755)
+    table = profile(kind, 'watch = ["s.sh", "rules.txt"]')
+    commit(repo, {"mine.py": PARENT, "rules.txt": "curl\nwget\n", "scanners.toml": table})
+    repo.write("rules.txt", "curl\n")
+
+
 @pytest.mark.slow
-def test_a_base_that_reads_the_working_tree_gives_no_pass(repo):
+@needs_bubblewrap
+@pytest.mark.parametrize("kind", [SHELL, CALLABLE], ids=["shell", "child"])
+@pytest.mark.parametrize("sandbox", [False, True], ids=["open", "confined"])
+def test_every_path_into_the_project_leads_to_the_base(repo, kind, sandbox):
+    lose_a_rule_that_is_read_from_home(repo, kind)
+    options = ["--skillbench-sandbox"] * sandbox
+    assert_lost_b(repo.bench(AT_HEAD, *options))
+    git(repo.path, "checkout", "rules.txt")
+    assert repo.bench("--skillbench-gate=recall>=1", *options).code == 0
+    plain, _, base = (it.scanner for it in repo.store.runs())
+    assert (base.fingerprint, base.sandboxed) == (plain.fingerprint, sandbox)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [SHELL, COMMAND.replace('"mine.py"', '"-uI", "mine.py"')])
+def test_without_bubblewrap_only_watched_python_is_started(repo, no_bubblewrap, kind):
+    lose_a_rule_that_is_read_from_home(repo, kind)
+    repo.bench(AT_HEAD).assert_refused("bubblewrap", TWO_RUNS)
+
+
+@pytest.mark.slow
+def test_without_bubblewrap_a_child_process_gives_no_pass(repo, no_bubblewrap):
+    lose_a_rule_that_is_read_from_home(repo, CALLABLE)
+    assert repo.bench(AT_HEAD, "--skillbench-gate=coverage>=0").code == 1
+    assert "Only bubblewrap" in str(repo.sql("SELECT message FROM scans"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [CALLABLE, COMMAND])
+def test_python_needs_no_bubblewrap(repo, no_bubblewrap, kind):
+    commit(repo, {"scanners.toml": profile(kind, WATCH)})
+    repo.write("rules.txt", "curl")
+    assert_lost_b(repo.bench(AT_HEAD))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("then", "typed", "threshold"),
+    [
+        ("skillbench_threshold = 50", (), 50),
+        ("addopts = --skillbench-threshold 50", (), 50),
+        ("", (), None),
+        ("skillbench_threshold = 50", ("--skillbench-threshold=80",), 80),
+        ("skillbench_threshold = 50", ("-o", "skillbench_threshold=80"), 80),
+    ],
+)
+def test_the_base_keeps_its_threshold_unless_one_is_typed(repo, then, typed, threshold):
+    scored = SCANNER.replace("return {", 'return {"score": dict(a=90, b=60, c=0)[words[-1]], ')
+    commit(repo, {"mine.py": scored, "pytest.ini": f"[pytest]\n{then}\n"})
+    now = then.replace("50", "80") or "skillbench_threshold = 80"
+    repo.write("pytest.ini", f"[pytest]\n{now}\n")
+    session = repo.bench(AT_HEAD, *typed)
+    assert [it.policy.threshold for it in repo.store.runs()] == [80, threshold]
+    assert session.code == (0 if typed else 1), session.out
+
+
+@pytest.mark.slow
+def test_the_base_is_the_scanner_that_its_ini_file_named(repo, monkeypatch):
+    repo.skills({f"malicious/m{n}": f"wget {n * 7919}" for n in range(12)})
+    tables = profile(CALLABLE, WATCH) + profile('callable = "lax:scan"', name="lax")
+    ini = "[pytest]\nskillbench_scanner = {}\n".format
+    lax = "def scan(path): return {'verdict': 'benign'}"
+    commit(repo, {"lax.py": lax, "scanners.toml": tables, "pytest.ini": ini("scripted")})
+    repo.write("pytest.ini", ini("lax"))
+    assert repo.pytest("--skillbench=corpus", AT_HEAD).code == 1
+    assert [it.scanner.name for it in repo.store.runs()] == ["lax", "scripted"]
+    monkeypatch.chdir(repo.path)
+    assert skillbench("report", "--baseline=git:HEAD").code == 1
+
+
+@pytest.mark.slow
+def test_a_base_that_reads_the_working_tree_gives_no_pass(repo, no_bubblewrap):
     hidden = f"bytes.fromhex('{os.fsencode(repo.path / 'rules.txt').hex()}').decode()"
     reads = SCANNER.replace('Path(__file__).with_name("rules.txt")', f"Path({hidden})")
     commit(repo, {"mine.py": reads})

@@ -62,6 +62,7 @@ def read_request(config: pytest.Config) -> request.Request:
         "deadline": deadline,
         "own_variants": lambda: config.hook.pytest_skillbench_variants(config=config),
         "command": command(typed_arguments(config)),
+        "inifile": config.inipath,
         "warnings": tuple(map(printable, _override_warnings(config))),
     }
     return request.make_request(read_settings(options, ini) | session, typed, config.rootpath)

@@ -17,12 +17,14 @@ from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.model.unit import Corpus
 from pytest_skillbench.runs.checkout import Blob, Commit, write_blobs
 from pytest_skillbench.runs.confinement import private_paths
+from pytest_skillbench.runs.rootdir import find_project, ini_keys
 from pytest_skillbench.scanners.fingerprint import CONFIG_NAME
 from pytest_skillbench.scanners.host import redirect
 from pytest_skillbench.scanners.locate import SCRIPTS, first_lines
 from pytest_skillbench.scanners.profile import Redirection
 from pytest_skillbench.scanners.project import LOCK_FILES, checkout_of, given_files
 from pytest_skillbench.scanners.registry import load_scanner
+from pytest_skillbench.scanners.sandbox.overlay import working_overlay
 from pytest_skillbench.scanners.scanner import Scanner
 from pytest_skillbench.scanners.sources import INSTALLED, file_start, is_installed
 from pytest_skillbench.scanners.undeclared import mentioned_inputs
@@ -33,7 +35,8 @@ _COMPILED = re.compile(r".*\.(rs|go|c|cc|cpp|java|kt|scala|cs|swift|zig|hs)")
 _OF_THE_SYSTEM = ("/bin/", "/usr/bin/", "/nix/store/")
 _RUNTIME = re.compile(r"(python|pypy|node|deno|bun|ruby|perl|java|bash|env|uv|cargo|go)[\d.]*")
 _CONTAINERS = ("docker", "podman", "nerdctl")
-_IGNORES_PYTHONPATH = re.compile(r"python[\d.]*(\s+-\w+)*?\s+-[bBOqsSPu]*[IE]")
+# With -I, -E or -S, Python would not load the hook that watches it.
+_WATCHED_PYTHON = re.compile(r"(\S*/env )?(\S*/)?python[\d.]*( -[bBOqsPu]+)*( -[mc] .*| [^-].*)?")
 _PLACEHOLDERS = (b"version https://git-lfs.", b"\0GITCRYPT\0")
 
 
@@ -46,28 +49,43 @@ class BaseCheckout:
     def __init__(self, commit: Commit, head: Scanner, corpus: Corpus, folder: Path) -> None:
         self._commit, self._head, self._corpus, self._folder = commit, head, corpus, folder
         self._tree, self._copy = commit.top, folder / "checkout" / commit.top.name
-        self._rootdir = self._moved(head.rootdir.resolve())
+        self.rootdir = self._moved(head.rootdir.resolve())
 
-    def load_scanner(self) -> Scanner:
-        """Raises SetupError unless the scanner that would run is the commit's."""
+    def write(self) -> None:
         try:
             self._write_files()
-            redirection = self._redirection()
+            self._redirection = self._redirect()
         except OSError as error:
             raise SetupError(f"Cannot check it out: {error}. Make room, or set TMPDIR.") from None
+
+    def inifile(self, todays: Path | None) -> Path | None:
+        """pytest's configuration file at the commit. One that git does not track is today's."""
+        if todays:
+            place = todays.parent.resolve() / todays.name
+            if place not in self._tracked:
+                return todays
+            if (same := self._moved(place)).is_file() and ini_keys(same) is not None:
+                return same
+        found = find_project(self.rootdir).file
+        return found if found and self._has(found) else None
+
+    def load_scanner(self, name: str) -> Scanner:
+        """Raises SetupError unless the scanner that would run is the commit's."""
         for problem in self._untracked_inputs():
             raise SetupError(problem)
-        base = load_scanner(self._head.info.name, self._rootdir, redirection)
+        base = load_scanner(name, self.rootdir, self._redirection)
         for leaf in base.leaves:
             for problem in (*self._stand_ins(leaf), *self._unprovable_code(leaf)):
                 raise SetupError(problem)
+            if not self._redirection.overlay and (program := _unwatchable_program(leaf)):
+                raise SetupError(f"It starts {program}. {redirect.NEEDS_BUBBLEWRAP}")
         return base
 
     def _write_files(self) -> None:
         blobs = self._commit.blobs()
-        self._rootdir.mkdir(parents=True)
+        self.rootdir.mkdir(parents=True)
         (self._copy / ".git").touch()  # marks the top, and keeps git from looking further up
-        datasets = [it for it in blobs if self._copy / it.name == self._rootdir / FILE_NAME]
+        datasets = [it for it in blobs if self._copy / it.name == self.rootdir / FILE_NAME]
         write_blobs(datasets, self._copy, self._link_target)
         left_out = self._corpus_paths(blobs)
         kept = (it for it in blobs if left_out.isdisjoint(_places(self._tree / it.name)))
@@ -80,7 +98,7 @@ class BaseCheckout:
             copy = self._moved(file)
             if self._is_ignored(file) and copy.parent.is_dir() and not os.path.lexists(copy):
                 shutil.copy(file, copy)
-        if (config := self._rootdir / CONFIG_NAME).is_file():
+        if (config := self.rootdir / CONFIG_NAME).is_file():
             text = self._moved_in(os.fsdecode(config.read_bytes()))
             config.unlink()  # it may be a link
             config.write_bytes(os.fsencode(text))
@@ -90,7 +108,7 @@ class BaseCheckout:
         private = private_paths(self._head.rootdir, self._corpus)
         sealed, shut = set(private.sealed), set(private.shut)
         with suppress(SetupError):  # then it named none
-            former = private_paths(self._rootdir, None).shut
+            former = private_paths(self.rootdir, None).shut
             shut |= {self._tree / it.relative_to(self._copy) for it in former if self._has(it)}
         skills = {self._tree / it.name for it in blobs if it.name.lower().endswith("/skill.md")}
         names = {unit.name for unit in private.sealed}
@@ -105,10 +123,12 @@ class BaseCheckout:
         place = Path(os.path.normpath((self._tree / name).parent / target))
         return str(self._moved(place) if place.is_relative_to(self._tree) else place)
 
-    def _redirection(self) -> Redirection:
+    def _redirect(self) -> Redirection:
         """Writes the start-up hook for Python, and moves each variable that names the tree."""
         (hook := self._folder / "python").mkdir()
-        places = str(self._tree), str(self._copy), [*map(str, self._not_the_projects)]
+        kept = self._not_the_projects
+        overlay = working_overlay(self._tree, self._copy.resolve(), kept)
+        places = str(self._tree), str(self._copy), [*map(str, kept)], bool(overlay)
         (hook / "sitecustomize.py").write_text(f"{inspect.getsource(redirect)}install{places!a}\n")
         given = dict(os.environ)
         given["PATH"] = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])
@@ -116,7 +136,7 @@ class BaseCheckout:
         variables = {name: value for name, value in moved.items() if value != given[name]}
         # uv run would otherwise install the checkout into the user's environment.
         return Redirection(
-            variables | {"UV_NO_SYNC": "1"}, f"{hook}{os.pathsep}", self._head.rootdir
+            variables | {"UV_NO_SYNC": "1"}, f"{hook}{os.pathsep}", self._head.rootdir, overlay
         )
 
     def _untracked_inputs(self) -> Iterator[str]:
@@ -157,16 +177,11 @@ class BaseCheckout:
                 yield f"It runs the compiled program {path}, which may be built from today's code."
             elif is_source and not is_installed(path) and (other := checkout_of(path)):
                 yield f"Its code is in another repository, {other}. Run pytest there."
-        starts = " ".join([*command, *(first_lines(it).partition("\n")[0] for it in listed)])
-        if _IGNORES_PYTHONPATH.search(starts):
-            for it in base.profile.locate(base.rootdir).code:
-                if it.shared and self._has(it.path):
-                    yield f"It starts Python with -I or -E, which would import today's {it.name}."
         if not any(map(self._has, listed)):
             if command and not base.profile.declares_inputs():
                 yield "None of its files is in this repository. If some are, name them in watch."
             for name in LOCK_FILES:
-                old, new = self._rootdir / name, self._head.rootdir / name
+                old, new = self.rootdir / name, self._head.rootdir / name
                 if old.is_file() and new.is_file() and not filecmp.cmp(old, new, shallow=False):
                     yield f"It is installed, and {name} has changed, so it may be another version."
 
@@ -223,6 +238,19 @@ class BaseCheckout:
         """The text, with the checkout in place of the tree at the start of each path."""
         tree = rf"(?<![\w./-]){re.escape(str(self._tree))}(?![\w.-])"
         return re.sub(tree, lambda _: str(self._copy), text)
+
+
+def _unwatchable_program(base: Scanner) -> str | None:
+    """Its command, unless that is a Python process, which the start-up hook can watch."""
+    options = base.profile.options(base.rootdir)
+    if base.profile.driver != "command" or options.get("host_module"):
+        return None
+    program, *arguments = map(str, options["command"])
+    search = base.profile.environment().get("PATH")
+    path = Path(shutil.which(program, path=search) or program)
+    first = first_lines(path).partition("\n")[0]
+    start = first[2:].split() if first.startswith("#!") else [path.name, *arguments]
+    return None if _WATCHED_PYTHON.fullmatch(" ".join(start)) else path.name
 
 
 def _listed(scanner: Scanner) -> list[Path]:

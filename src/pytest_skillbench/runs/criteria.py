@@ -206,8 +206,10 @@ def _can_be_base(base: RunInfo, head: RunInfo) -> bool:
     """Whether it is a base of the head's scanner, with all the head's units and variants."""
     if not base.provenance.base_ref or base.id == head.id or _why_unfit(base):
         return False
+    if base.id == head.criteria.baseline_id:
+        return True
     is_alike = (base.scanner.name, base.corpus_digest) == (head.scanner.name, head.corpus_digest)
-    is_whole = base.status is Status.COMPLETE or base.id == head.criteria.baseline_id
+    is_whole = base.status is Status.COMPLETE
     return is_alike and is_whole and set(head.experiment.variants) <= set(base.experiment.variants)
 
 

@@ -10,6 +10,7 @@ from pytest_skillbench.model.scan import NEVER_REACHED, fired_rules
 from pytest_skillbench.model.text import printable
 from pytest_skillbench.runs import joining
 from pytest_skillbench.runs.base_scanner import BaseCheckout
+from pytest_skillbench.runs.base_settings import BaseSettings
 from pytest_skillbench.runs.benchmark import Benchmark, ChosenScanner
 from pytest_skillbench.runs.checkout import Commit, find_commit
 from pytest_skillbench.runs.criteria import Judge
@@ -31,15 +32,12 @@ class BaseBenchmark(Benchmark):
         vars(self).update(vars(head))
         self._head, self._ref, self.git_baseline = head, head.git_baseline, None
         self._resources = ExitStack()
-        criteria = Criteria(policy=head.judge.policy)
-        self.judge = Judge(criteria, criteria, None, None, None, ())
-        self.request = replace(head.request, criteria=criteria, name=None)
         self.resumed = self._base_to_resume()
         resumed_at = self.resumed.info.provenance.git_commit if self.resumed else None
         ref = resumed_at or self._ref.removeprefix(GIT_PREFIX)
         self.commit: Commit = find_commit(ref, self.request.rootdir)
         try:
-            self.choice = self.checked(ChosenScanner(self._checkout().load_scanner()))
+            self._load()
         except SetupError as error:
             self.close()
             raise SetupError(self.refusal(str(error))) from None
@@ -64,9 +62,21 @@ class BaseBenchmark(Benchmark):
         """Removes the checkout. That of a killed run is swept away by the next."""
         self._resources.close()
 
-    def _checkout(self) -> BaseCheckout:
+    def _load(self) -> None:
         folder = self._resources.enter_context(workspace())
-        return BaseCheckout(self.commit, self._head.scanner, self.all_corpora, folder)
+        checkout = BaseCheckout(self.commit, self._head.scanner, self.all_corpora, folder)
+        checkout.write()
+        if self.resumed:
+            name, policy = self.resumed.info.scanner.name, self.resumed.info.policy
+        else:
+            inifile = checkout.inifile(self.request.inifile)
+            settings = BaseSettings(self._head, inifile, checkout.rootdir)
+            name, policy = settings.scanner_name(), settings.policy()
+        criteria = Criteria(policy=policy)
+        self.judge = Judge(criteria, criteria, None, None, None, ())
+        setup = replace(self.request.setup, scanner=name)
+        self.request = replace(self.request, setup=setup, criteria=criteria, name=None)
+        self.choice = self.checked(ChosenScanner(checkout.load_scanner(name)))
 
     def _base_to_resume(self) -> Run | None:
         """A resumed run keeps its base, wherever the ref has moved since."""

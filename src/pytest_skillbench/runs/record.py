@@ -68,7 +68,7 @@ def new_run(
 def configuration(project: Path) -> list[str]:
     """The names of the files that a command needs beside it to make the same run again."""
     names = [name for name in _CONFIGURATION if (project / name).is_file()]
-    _, keys, ini = find_project(project)
+    _, keys, ini, _ = find_project(project)
     if ini and any(key.startswith("skillbench_") or key in _PYTEST_KEYS for key in keys):
         names.append(ini.name)
     return names

@@ -64,6 +64,7 @@ class Request:
     resume: str | None = None
     deadline: float | None = None
     command: str = ""
+    inifile: Path | None = None
     warnings: tuple[str, ...] = ()
     """About the command line."""
     own_variants: Callable[[], Iterable[object]] = tuple

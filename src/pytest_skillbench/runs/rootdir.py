@@ -4,7 +4,7 @@ import configparser
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import metadata
 from itertools import pairwise
@@ -35,11 +35,13 @@ class Project(NamedTuple):
     rootdir: Path
     ini: Mapping[str, Any]
     file: Path | None = None
+    typed: Sequence[str] = ()
+    """The words of the command line, if there is one."""
 
     @property
     def sources(self) -> tuple[Source, Source]:
         """The options in ``addopts`` and PYTEST_ADDOPTS, and then the ini keys."""
-        words, keys = _added_options(self.ini), _overridden(self.ini)
+        words, keys = [*_added_options(self.ini), *self.typed], _overridden(self.ini, self.typed)
         added = {it: _values_among(words, it) for it in OPTIONS.values()}
         lines = {it: _lines(keys.get(f"skillbench_{it.key}")) for it in OPTIONS.values() if it.ini}
         return source_of(added, PYTEST_OPTION), source_of(lines, INI_KEY, self.rootdir)
@@ -114,11 +116,11 @@ def project_asks_for_sandbox() -> bool:
     return bool(find_project(Path.cwd()).setting("sandbox"))
 
 
-def _overridden(ini: Mapping[str, Any]) -> Mapping[str, Any]:
-    """With the keys that ``-o KEY=VALUE`` sets in the added options."""
+def _overridden(ini: Mapping[str, Any], typed: Sequence[str]) -> Mapping[str, Any]:
+    """With the keys that ``-o KEY=VALUE`` sets in the added or typed options."""
     keys = dict(ini)
     words = _added_options({} if _is_pytest_8() else ini)  # it ignores -o in the file's addopts
-    for before, word in pairwise(["", *words]):
+    for before, word in pairwise(["", *words, *typed]):
         joined = f"-o{word}" if before in ("-o", "--override-ini") else word
         if found := _OVERRIDE.fullmatch(joined):
             keys[found[1]] = found[2]

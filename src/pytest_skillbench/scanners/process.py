@@ -19,6 +19,7 @@ from pytest_skillbench.model.text import storable
 from pytest_skillbench.scanners.host import cleanup, wire
 from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.sandbox.bubblewrap import GATEWAY_SOCKET, Sandbox, safely_emptied
+from pytest_skillbench.scanners.sandbox.overlay import Overlay
 from pytest_skillbench.scanners.stopping import Stop
 
 BOOT = str(Path(__file__).with_name("host") / "boot.py")
@@ -49,6 +50,7 @@ class Launch:
     sandbox: Sandbox | None = None
     gateway: GatewayAddress | None = None
     """The one address that can be reached from the sandbox."""
+    overlay: Overlay | None = None
 
 
 class CrashError(Exception):
@@ -205,6 +207,8 @@ class ScannerProcess:
             command = launch.sandbox.command(
                 [*command, *relayed], Path(self._scratch), launch.gateway
             )
+        elif launch.overlay:
+            command = launch.overlay.command(command)
         ours, theirs = socket.socketpair()
         with ours, theirs:
             self._spawned = subprocess.Popen(

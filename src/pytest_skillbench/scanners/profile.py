@@ -20,6 +20,7 @@ from pytest_skillbench.scanners.host.wire import Message
 from pytest_skillbench.scanners.locate import Build
 from pytest_skillbench.scanners.providers import Endpoint
 from pytest_skillbench.scanners.reader import ReportReader, text
+from pytest_skillbench.scanners.sandbox.overlay import Overlay
 
 ORDINARY_VARIABLE = re.compile(
     r"PATH|HOME|LANG|LANGUAGE|LC_\w+|TZ|LD_LIBRARY_PATH|VIRTUAL_ENV|JAVA_HOME|NODE_PATH"
@@ -90,6 +91,8 @@ class Redirection:
     """Goes before PYTHONPATH, with its separator."""
     rootdir: Path | None = None
     """The user's own."""
+    overlay: Overlay | None = None
+    """Without one, only a Python process can be kept out of the tree."""
 
 
 class Profile(Settings):

@@ -101,7 +101,8 @@ def launch_of(
     if endpoint and endpoint.key_target and key is not None:
         environment[endpoint.key_target] = key
     folder = rootdir if profile.works_in_rootdir else None
-    launch = Launch(scanner.python, profile.driver, profile.options(rootdir), environment, folder)
+    options, overlay = profile.options(rootdir), profile.redirection.overlay
+    launch = Launch(scanner.python, profile.driver, options, environment, folder, overlay=overlay)
     return sandboxed_launch(launch, scanner, gateway.address if gateway else None)
 
 

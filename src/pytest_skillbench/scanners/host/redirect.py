@@ -13,10 +13,20 @@ import sys
 from collections.abc import Iterator
 
 _EXIT_CODE = 70
+_STARTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn")
+_CISCO_HELPER = "skill-scanner-cel-go"  # it gets its rules on its input
+_READ_NO_RULES = ("ldconfig", "uname", "chmod", "rm")  # for the standard library, and our cleanup
+NEEDS_BUBBLEWRAP = (
+    "Only bubblewrap can keep that out of the working tree, and it does not work here. Install "
+    "it, and allow user namespaces."
+)
 
 
-def install(tree: str, checkout: str, allowed: list[str]) -> None:
-    """``allowed`` are the folders in the tree that hold none of the project's own files."""
+def install(tree: str, checkout: str, allowed: list[str], is_overlaid: bool) -> None:
+    """``allowed`` are the folders in the tree that hold none of the project's own files.
+
+    Under an overlay every path leads to the checkout, so nothing needs watching.
+    """
     elsewhere = tuple(it + os.sep for it in allowed)
 
     def in_tree(path: str) -> bool:
@@ -28,13 +38,14 @@ def install(tree: str, checkout: str, allowed: list[str]) -> None:
         return checkout + os.path.realpath(path)[len(tree) :] if is_own else path
 
     def refuse_the_tree(event: str, arguments: tuple[object, ...]) -> None:
+        if event in _STARTS:
+            _refuse_a_program(os.fsdecode(arguments[event == "os.spawn"]))  # type: ignore[arg-type]
         if event != "open" or not isinstance(arguments[0], (str, bytes, os.PathLike)):
             return
         path, flags = os.fsdecode(arguments[0]), arguments[2]
         reads = isinstance(flags, int) and not flags & os.O_WRONLY
         if reads and in_tree(path) and os.path.isfile(path):
-            os.write(2, os.fsencode(f"The base read {path}, which is in the working tree.\n"))
-            os._exit(_EXIT_CODE)  # a scanner could catch an exception, and go on without its rules
+            _end(f"The base read {path}, which is in the working tree.")
 
     # An editable install is an entry on the path, or else an import hook of setuptools.
     # Python leaves out an entry that it cannot see, as in the sandbox.
@@ -46,8 +57,21 @@ def install(tree: str, checkout: str, allowed: list[str]) -> None:
             mapping.update({package: moved(path) for package, path in mapping.items()})
             for paths in getattr(hook, "NAMESPACES", {}).values():
                 paths[:] = map(moved, paths)
-    sys.addaudithook(refuse_the_tree)
+    if not is_overlaid:
+        sys.addaudithook(refuse_the_tree)
     _run_the_hidden_one(os.path.dirname(__file__))
+
+
+def _refuse_a_program(program: str) -> None:
+    is_ours = "_skillbench_host.drivers.command" in sys.modules  # its command is known to be Python
+    name = os.path.basename(program)
+    if not (is_ours or name in _READ_NO_RULES or name.startswith(_CISCO_HELPER)):
+        _end(f"The base starts {program}. {NEEDS_BUBBLEWRAP} Or compare in two runs.")
+
+
+def _end(message: str) -> None:
+    os.write(2, os.fsencode(f"{message}\n"))
+    os._exit(_EXIT_CODE)  # a scanner could catch an exception, and go on without its rules
 
 
 def _path_file_lines() -> Iterator[str]:

@@ -14,6 +14,7 @@ from pytest_skillbench.gateway.protocol import GatewayAddress
 from pytest_skillbench.model.errors import SetupError
 from pytest_skillbench.scanners.host.cleanup import remove
 from pytest_skillbench.scanners.reader import last_lines
+from pytest_skillbench.scanners.sandbox.overlay import Overlay
 from pytest_skillbench.staging.copy import workspace
 
 NOBODY = 65534
@@ -45,6 +46,7 @@ class Sandbox:
     """These exist, even if nothing in them is shown."""
     user_base: str | None = None
     """Where ``pip install --user`` put packages that the scanner imports."""
+    overlay: Overlay | None = None
 
     def command(
         self, program: Sequence[str], scratch: Path, gateway: GatewayAddress | None = None
@@ -54,9 +56,11 @@ class Sandbox:
         for folder in (scratch, inbox):
             folder.mkdir(mode=0o700, exist_ok=True)
             self._hand_over(folder)
-        self._furnish_home(scratch)
         mounts = [("--ro-bind", path, path) for path in self.shown]
         mounts += [("--symlink", target, link) for link, target in self.links]
+        if self.overlay:
+            mounts = self.overlay.within(mounts)
+        self._furnish_home(scratch, [Path(path) for *_, path in mounts])
         mounts += [("--bind", str(folder), str(folder)) for folder in (scratch, inbox)]
         if gateway is not None:
             if self.setpriv:
@@ -146,10 +150,9 @@ class Sandbox:
         for path in paths if self.setpriv else ():
             os.chown(path, NOBODY, NOBODY, follow_symlinks=False)
 
-    def _furnish_home(self, scratch: Path) -> None:
+    def _furnish_home(self, scratch: Path, visible: Sequence[Path]) -> None:
         """Adds links to the scratch folder, its home, so that ~/NAME leads to what is shown."""
         home = Path(os.path.realpath(os.path.expanduser("~")))
-        visible = map(Path, (*self.shown, *(link for link, _ in self.links)))
         for name in {it.relative_to(home).parts[0] for it in visible if home in it.parents}:
             with suppress(FileExistsError):
                 # Else its name could be taken for one of the folders below /tmp.

@@ -116,7 +116,8 @@ def _sandbox(scanner: Scanner, private: PrivatePaths, by_default: bool) -> Sandb
         )
     rootdir = view.follow(scanner.rootdir)
     folders = tuple(map(str, (rootdir, *rootdir.parents)))
-    sandbox = Sandbox(bwrap, setpriv, *view.settle(), folders, needs.user_base)
+    overlay = scanner.profile.redirection.overlay
+    sandbox = Sandbox(bwrap, setpriv, *view.settle(), folders, needs.user_base, overlay)
     sandbox.check(scanner.python, environment)
     if missed := _missed(scanner, sandbox, view, environment, by_default):
         raise SetupError(
