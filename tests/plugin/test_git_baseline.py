@@ -267,7 +267,6 @@ def test_the_base_keeps_its_threshold_unless_one_is_typed(repo, then, typed, thr
 
 @pytest.mark.slow
 def test_the_base_is_the_scanner_that_its_ini_file_named(repo, monkeypatch):
-    repo.skills({f"malicious/m{n}": f"wget {n * 7919}" for n in range(12)})
     tables = profile(CALLABLE, WATCH) + profile('callable = "lax:scan"', name="lax")
     ini = "[pytest]\nskillbench_scanner = {}\n".format
     lax = "def scan(path): return {'verdict': 'benign'}"
@@ -358,6 +357,15 @@ def test_no_corpus_is_checked_out_and_a_kill_leaves_nothing(repo):
     assert_lost_b(repo.pytest("--skillbench-resume=latest"))
     assert done.isdisjoint(scans(repo))
     assert ([it.status for it in repo.store.runs()], repo.leftovers()) == (["complete"] * 2, [])
+
+
+@pytest.mark.slow
+def test_a_dry_run_scans_nothing_and_the_real_one_finds_the_loss(repo):
+    option = "--skillbench-repeat=2"
+    repo.write("rules.txt", "curl")
+    dry = repo.bench(AT_HEAD, option, "--skillbench-dry-run")
+    assert (dry.code, scans(repo), repo.leftovers()) == (0, [], []), dry.out
+    assert_lost_b(repo.bench(AT_HEAD, option))
 
 
 @pytest.mark.slow

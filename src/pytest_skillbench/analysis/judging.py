@@ -163,7 +163,7 @@ def _judge_gates(
     # Another scanner is allowed to be worse.
     had_baseline = bool(info.criteria.baseline)
     if baseline:
-        is_rival = are_rivals(baseline.info.scanner, info.scanner)
+        is_rival = are_rivals(baseline.info, info)
         had_baseline = not (is_rival or _compares_only_flags(run, baseline))
     results, has_no_base = [], accepted or not baseline
     if not run.all_rows and info.scope.shard:  # more shards than units; the merge judges the whole

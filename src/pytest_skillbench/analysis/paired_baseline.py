@@ -42,7 +42,7 @@ class PairedBaseline:
         unknown, an earlier run as ``guide`` says which flips are likely.
         """
         self.key = baseline_key(base.info)
-        rivals = are_rivals(base.info.scanner, info.scanner)
+        rivals = are_rivals(base.info, info)
         self.deterministic = are_deterministic(base.info.scanner, info.scanner, rivals=rivals)
         self.has_implicit_gate = IMPLICIT_GATE in with_implicit_gate(info, has_baseline=not rivals)
         self._policy = base.info.policy.overridden(positive=info.policy.positive)

@@ -166,7 +166,7 @@ def compare_command(
     assert base is not None
     files = report_files([Pair.of(head.info)], reports)
     check_reports(files, rootdir(), [store.path, head.scorecard], [head.info.corpus.location])
-    if not are_rivals(base.info.scanner, head.info.scanner):  # or the scales may differ
+    if not are_rivals(base.info, head.info):  # or the scales may differ
         judge = replace(judge, baseline=base.under(given.over(base.info.criteria).policy))
     assessment = _assess_again(judge, head.under(judge.policy), given, holdout=holdout)
     return present([assessment], [judge], reports, compared=sys.maxsize if in_full else SHOWN)

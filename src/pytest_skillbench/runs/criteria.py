@@ -237,7 +237,7 @@ def _last_that_passed(run: Run, store: Store, rootdir: Path) -> Run:
             base = _own_baseline(run.info.criteria, rootdir, [store])
         except SetupError:
             break
-        is_rival = are_rivals(base.info.scanner, run.info.scanner)
+        is_rival = are_rivals(base.info, run.info)
         if is_rival or assess(run, baseline=base).exit_code != EXIT_FAILED:
             break
         run = base

@@ -234,7 +234,7 @@ def _variants_gone(base: Run, head: Run) -> list[str]:
 
 def _compare_rows(base: Run, head: Run) -> Comparison:
     pairs, unpaired = pairing.pair_up(base, head)
-    rivals = are_rivals(base.info.scanner, head.info.scanner)
+    rivals = are_rivals(base.info, head.info)
     declared = are_deterministic(base.info.scanner, head.info.scanner, rivals=rivals)
     steady = declared and not significance.repeats_disagree(pairs)
     # Between rivals every flip may be real. The question is whether it carries to other skills.
@@ -372,8 +372,11 @@ def are_deterministic(base: ScannerInfo, head: ScannerInfo, *, rivals: bool) -> 
     return declared and not (base.model_backed or head.model_backed)
 
 
-def are_rivals(base: ScannerInfo, head: ScannerInfo) -> bool:
-    """A profile that was only renamed is the same scanner, and does not escape its baseline."""
+def are_rivals(base_run: RunInfo, head_run: RunInfo) -> bool:
+    """A scanner does not escape its baseline by a new name, nor by replacing a commit's own."""
+    if base_run.provenance.base_ref:
+        return False
+    base, head = base_run.scanner, head_run.scanner
     is_renamed = base.settings and (base.adapter, base.settings) == (head.adapter, head.settings)
     return base.name != head.name and not is_renamed
 
