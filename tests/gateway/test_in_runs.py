@@ -106,6 +106,15 @@ def test_a_head_replays_the_calls_that_its_git_base_has_just_made(project, model
 
 
 @pytest.mark.slow
+def test_a_budget_covers_the_git_base_too(project, model):
+    commit(project)
+    edit(project)
+    options = ("--skillbench-baseline=git:HEAD", f"--skillbench-budget={2.5 * CALL_COST}")
+    session = project.bench(*options)
+    assert (session.code, len(model.heard)) == (2, 3), session.out
+
+
+@pytest.mark.slow
 def test_a_fork_replays_without_a_key_and_fresh_replays_nothing(project, model):
     project.bench()
     edit(project)
