@@ -72,14 +72,20 @@ def assert_did_its_job(command, out, project, before):
     verb = words[1] if words[0] == "skillbench" else words[0]
     added = [after[run_id].load(run_id) for run_id in after.keys() - before.keys()]
     benchmarks = "--skillbench=" in command and "--skillbench-dry-run" not in words
-    assert len(added) == (benchmarks or verb in ("score", "merge"))
+    scanners = 1 + sum(it.count(",") for it in words if it.startswith("--skillbench-scanner="))
+    assert len(added) == scanners * (benchmarks or verb in ("score", "merge"))
     assert len(before.keys() - after.keys()) == (verb == "remove")
     for stored in added:
         assert {row.result.outcome for row in stored.rows} == {"scored"}
-        for cell, count in Counter(map(stored.cell, stored.rows)).items():
-            assert f"({cell.upper()}) {count} " in " ".join(out.split())
-    for name in re.findall(OUTPUT_OPTIONS, command):
-        written = project.path / name
+        cells = Counter(map(stored.cell, stored.rows))
+        if scanners > 1:  # their table has rates, and no counts
+            recall = cells["tp"] / (cells["tp"] + cells["fn"])
+            assert_printed(f"{stored.info.scanner.name} ... {recall:.3f} ... {stored.info.id}", out)
+        else:
+            for cell, count in cells.items():
+                assert f"({cell.upper()}) {count} " in " ".join(out.split())
+    for name in re.findall(OUTPUT_OPTIONS, " ".join(words)):
+        written = project.path / name.replace("{scanner}", "baseline")
         assert list(written.iterdir()) if written.is_dir() else written.read_bytes()
     if verb in ("runs", "trend") and len(words) == 2:
         assert any(run_id[:6] in out for run_id in after)
