@@ -11,7 +11,8 @@ from pytest_skillbench.gateway.protocol import Subject
 from pytest_skillbench.model.errors import RunStoppedError, SetupError
 from pytest_skillbench.model.run import PlannedUnit, longest_deadline
 from pytest_skillbench.model.scan import Effort, Failed, Outcome, Result, Scan, Scored
-from pytest_skillbench.model.unit import Unit
+from pytest_skillbench.model.unit import Unit, Varied
+from pytest_skillbench.model.variant import Variant
 from pytest_skillbench.runs.shared_scans import KeptScan, SharedScans
 from pytest_skillbench.scanners.client import ScannerClient, SharedSockets
 from pytest_skillbench.scanners.derived import derive
@@ -94,6 +95,20 @@ class Task:
 def in_dealing_order(tasks: Iterable[Task]) -> list[Task]:
     """Takes the tasks run by run, with each base before its head."""
     return sorted(tasks, key=lambda task: (max(task.run, ~task.run), task.turn))
+
+
+def without_change(task: Task) -> Task:
+    """The task as it travels to a worker: a project's function may not be fit to send."""
+    if isinstance(content := task.unit.content, Varied):
+        return replace(task, unit=replace(task.unit, content=content.original))
+    return task
+
+
+def with_change(task: Task, variants: Mapping[str, Variant]) -> Task:
+    """Undoes ``without_change``, with the worker's own variants."""
+    if (name := task.unit.variant) is None:
+        return task
+    return replace(task, unit=replace(task.unit, content=Varied(task.unit.content, variants[name])))
 
 
 @dataclass(frozen=True)

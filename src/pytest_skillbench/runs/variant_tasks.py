@@ -3,7 +3,7 @@
 import hashlib
 import json
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib import metadata
@@ -65,20 +65,6 @@ def beside_originals(originals: Iterable[Task], variants: Iterable[Task]) -> lis
     for task in variants:
         forms.get(task.unit.original, []).append(task)
     return [task for each in forms.values() for task in each]
-
-
-def without_change(task: Task) -> Task:
-    """The task as it travels to a worker: a project's function may not be fit to send."""
-    if isinstance(content := task.unit.content, Varied):
-        return replace(task, unit=replace(task.unit, content=content.original))
-    return task
-
-
-def with_change(task: Task, variants: Mapping[str, Variant]) -> Task:
-    """Undoes ``without_change``, with the worker's own variants."""
-    if (name := task.unit.variant) is None:
-        return task
-    return replace(task, unit=replace(task.unit, content=Varied(task.unit.content, variants[name])))
 
 
 class _MeasureCache:

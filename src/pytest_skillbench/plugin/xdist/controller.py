@@ -24,8 +24,7 @@ from pytest_skillbench.plugin.settings import usage_errors
 from pytest_skillbench.plugin.xdist import remote
 from pytest_skillbench.plugin.xdist.remote import RecordingServer
 from pytest_skillbench.plugin.xdist.worker import INPUT_KEY, PACKED_KEY, SpooledFiles, StopStates
-from pytest_skillbench.runs.scanning import Task
-from pytest_skillbench.runs.variant_tasks import without_change
+from pytest_skillbench.runs.scanning import Task, without_change
 from pytest_skillbench.scanners.stopping import CancelledError, Stop
 from pytest_skillbench.staging.copy import workspace
 

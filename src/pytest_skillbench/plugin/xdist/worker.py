@@ -15,8 +15,7 @@ from pytest_skillbench.plugin.items import Assignment, ItemRunner
 from pytest_skillbench.plugin.settings import usage_errors
 from pytest_skillbench.plugin.xdist import remote
 from pytest_skillbench.plugin.xdist.remote import RemoteRecordings
-from pytest_skillbench.runs.scanning import in_dealing_order
-from pytest_skillbench.runs.variant_tasks import with_change
+from pytest_skillbench.runs.scanning import in_dealing_order, with_change
 from pytest_skillbench.scanners.stopping import Stop, on_stop_signal
 from pytest_skillbench.variants.registry import choose_variants
 
