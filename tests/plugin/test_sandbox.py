@@ -2,6 +2,7 @@
 
 import os
 import signal
+from glob import glob
 
 import pytest
 
@@ -130,7 +131,7 @@ def test_a_scanner_can_do_each_thing_unconfined_and_none_in_the_sandbox(probed, 
 def test_a_killed_run_leaves_no_scanner_and_resumes_in_the_sandbox(probed):
     probed.skills({"malicious/b": "hang"})
     with probed.start(*BENCH, "--skillbench-sandbox") as process:
-        wait_until(lambda: list(probed.temp.glob("*/in/*/*/hanging")))
+        wait_until(lambda: glob(f"{probed.temp}/*/in/*/*/hanging"))  # Path.glob fails if one goes
         os.killpg(process.pid, signal.SIGKILL)
     wait_until(lambda: not probed.processes())
     session = probed.pytest("--skillbench-resume=latest", "--timeout=2")
